@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+# make runs a simple command without a shell, and then looks for it on the old PATH.
+SHELL := /usr/bin/env sh
+
+.PHONY: install demo test lint
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: install
+	python examples/speak_corpus.py demo/corpus
+	shardwriter pack demo/corpus --out demo/dataset --codec mimi --overwrite
+	shardwriter info demo/dataset
+	shardstream peek examples/demo.toml --wav demo/listen
+
+test: install
+	pytest $(PYTEST_ARGS)
+
+lint: install
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports

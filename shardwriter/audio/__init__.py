@@ -1,0 +1,1 @@
+"""Decoding, resampling and stretching, on mono float32 numpy arrays."""

@@ -1,0 +1,1 @@
+"""Neural audio codecs behind one protocol."""

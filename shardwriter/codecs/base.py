@@ -1,0 +1,127 @@
+"""What the two codecs share: batching, checks and identity."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, overload
+
+import torch
+
+from shardwriter.codecs.device import full_precision, to_device
+from shardwriter.codecs.ragged import length_sorted_groups
+from shardwriter.codecs.weights import Weights
+from shardwriter.errors import CodecError, UsageError, require_integer
+from shardwriter.format.manifest import CodecInfo
+
+DEFAULT_CODEBOOKS = 8
+_PADDED_SECONDS_PER_BATCH = {"cpu": 120, "cuda": 600}
+
+
+class BatchedCodec(ABC):
+    """Encoding is this project's own, to be exact in batches. Decoding is transformers'."""
+
+    def __init__(
+        self,
+        name: str,
+        weights: Weights,
+        *,
+        sample_rate: int,
+        hop_length: int,
+        codebook_size: int,
+        codebooks: int | None,
+        available_codebooks: int,
+    ) -> None:
+        if codebooks is None:
+            codebooks = min(DEFAULT_CODEBOOKS, available_codebooks)
+        require_integer("codebooks", codebooks, 1)
+        if codebooks > available_codebooks:
+            raise UsageError(f"{name} has {available_codebooks} codebooks, not {codebooks}. Ask for fewer.")
+        self.device = weights.device
+        self.sample_rate, self.hop_length, self.frame_rate = sample_rate, hop_length, sample_rate / hop_length
+        self.codebooks, self.codebook_size = codebooks, codebook_size
+        self._available_codebooks = available_codebooks
+        self.info = CodecInfo(
+            name=name,
+            source=weights.origin,
+            fingerprint=weights.fingerprint(),
+            sample_rate=sample_rate,
+            hop_length=hop_length,
+            frame_rate=self.frame_rate,
+            codebooks=codebooks,
+            codebook_size=codebook_size,
+        )
+
+    @abstractmethod
+    def _encode_batch(self, waves: Sequence[torch.Tensor]) -> torch.Tensor:
+        """Non-empty 1-D waves -> [B, K, T]."""
+
+    @abstractmethod
+    def _decode_item(self, codes: torch.Tensor) -> torch.Tensor:
+        """[K, T] -> a 1-D wave."""
+
+    def encode(self, waves: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        tensors = [torch.as_tensor(wave) for wave in waves]
+        for place, wave in enumerate(tensors):
+            if wave.ndim != 1 or not wave.is_floating_point():
+                raise UsageError(
+                    f"encode takes a list of 1-D float waves, but item {place} is {wave.dtype} "
+                    f"{list(wave.shape)}. Pass [wave] for a single one, and downmix stereo."
+                )
+        filled = [place for place, wave in enumerate(tensors) if len(wave)]
+        capacity = _PADDED_SECONDS_PER_BATCH["cpu" if self.device.type == "cpu" else "cuda"] * self.sample_rate
+        results = [torch.empty(self.codebooks, 0, dtype=torch.int64, device=self.device)] * len(tensors)
+        with full_precision():
+            for group in length_sorted_groups([len(tensors[place]) for place in filled], capacity):
+                places = [filled[member] for member in group]
+                batch = self._encode_batch([to_device(tensors[place], self.device).float() for place in places])
+                for place, codes in zip(places, batch, strict=True):
+                    results[place] = codes[:, : -(-len(tensors[place]) // self.hop_length)].contiguous()
+        return results
+
+    @overload
+    def decode(self, codes: torch.Tensor) -> torch.Tensor: ...
+    @overload
+    def decode(self, codes: Sequence[torch.Tensor]) -> list[torch.Tensor]: ...
+    def decode(self, codes: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor | list[torch.Tensor]:
+        if isinstance(codes, Sequence):
+            return [self.decode(item) for item in codes]
+        item = torch.as_tensor(codes).to(self.device, torch.int64)
+        if item.ndim != 2 or not 1 <= len(item) <= self._available_codebooks:
+            raise UsageError(f"decode takes [K, T] codes or a list of them, not the shape {list(item.shape)}.")
+        if not item.numel():
+            return torch.empty(0, device=self.device)
+        if item.min() < 0 or item.max() >= self.codebook_size:
+            raise UsageError(
+                f"decode takes codes from 0 to {self.codebook_size - 1}. Cut off padding and separators first."
+            )
+        with full_precision():
+            return self._decode_item(item)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads the weights for itself, rather than being sent them."""
+        from shardwriter.codecs.load import load_codec
+
+        return load_codec, (self.info.source, self.codebooks, str(self.device))
+
+
+def library_model(kind: Any, config: Any, weights: Weights) -> Any:
+    """A transformers model, built without its progress bar and without touching the trainer's random state."""
+    from transformers.utils import logging
+
+    had_bar = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            model, report = kind.from_pretrained(
+                None,
+                config=config,
+                state_dict=dict(weights.tensors),
+                dtype=torch.float32,
+                output_loading_info=True,
+            )
+    finally:
+        if had_bar:
+            logging.enable_progress_bar()
+    if report["missing_keys"]:
+        lacking = min(report["missing_keys"])
+        raise CodecError(f"{weights.origin} can't decode: it lacks {lacking!r}. Use the whole checkpoint.")
+    return model.to(weights.device)

@@ -1,0 +1,83 @@
+"""Choosing a device, and computing on it without disturbing the trainer."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from shardwriter.errors import UsageError
+
+
+def resolve_device(device: str | torch.device | None) -> torch.device:
+    """None and "auto" mean this rank's GPU if there is one. A bare "cuda" means this rank's GPU."""
+    if device is None or device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        chosen = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise UsageError(f"{device!r} is not a device. Use auto, cpu, cuda or cuda:N.") from None
+    if chosen.type == "cpu":
+        return torch.device("cpu")
+    if chosen.type != "cuda":
+        raise UsageError(f"The device {device!r} is not supported. Use auto, cpu, cuda or cuda:N.")
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (chosen.index or 0) >= count:
+        raise UsageError(f"The device {device!r} is not there: torch sees {count} CUDA devices. Use cpu.")
+    if chosen.index is not None:
+        return chosen
+    # A script that has chosen no GPU yet is on number 0 in every rank.
+    return torch.device("cuda", torch.cuda.current_device() or int(os.environ.get("LOCAL_RANK", 0)) % count)
+
+
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy through pinned memory, so that the host doesn't wait for the GPU's queue."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Compute in true float32, since TF32 and autocast change codes.
+
+    The TF32 switches are global to the process, so they are put back afterwards.
+    """
+    backends: Any = torch.backends
+    switches = (backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.rnn)
+    with ExitStack() as restore:
+        for switch in switches:
+            restore.callback(_set_precision, switch, switch.fp32_precision)
+        # torch has an older switch too, and complains when the two disagree.
+        if (older := _older_matmul_precision()) != "highest":
+            restore.callback(torch.set_float32_matmul_precision, older)
+            torch.set_float32_matmul_precision("highest")
+        for switch in switches:
+            if switch.fp32_precision != "none":
+                _set_precision(switch, "ieee")
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            yield
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The thread count changes the order of sums, which can flip a rare code."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _set_precision(switch: Any, precision: str) -> None:
+    if switch.fp32_precision != precision:
+        switch.fp32_precision = precision
+
+
+def _older_matmul_precision() -> str:
+    try:
+        return torch.get_float32_matmul_precision()
+    except RuntimeError:  # Only the newer switches have been set.
+        return "highest"

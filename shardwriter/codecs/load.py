@@ -1,0 +1,51 @@
+"""Finding a codec by its name or path."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from shardwriter.codecs.device import resolve_device
+from shardwriter.codecs.encodec import Encodec
+from shardwriter.codecs.mimi import Mimi
+from shardwriter.codecs.protocol import Codec
+from shardwriter.codecs.weights import ALTERNATIVES, Weights, read_checkpoint
+from shardwriter.errors import CodecError, UsageError, first_line
+
+HUB_MODELS = {"mimi": "kyutai/mimi", "encodec_24khz": "facebook/encodec_24khz"}
+
+
+def load_codec(
+    name: str | os.PathLike[str] = "mimi", codebooks: int | None = None, device: str | torch.device = "cpu"
+) -> Codec:
+    """Load "mimi", "encodec_24khz" or a local checkpoint. `codebooks` defaults to 8, or all if fewer."""
+    source, chosen = os.fspath(name), resolve_device(device)
+    if source in HUB_MODELS:
+        path = _download(source)
+    else:
+        path = Path(os.path.abspath(os.path.expanduser(source)))
+        if not source or not path.exists():
+            raise UsageError(f"{source!r} is neither a codec's name nor an existing path. {ALTERNATIVES}")
+        source = str(path)
+    config, tensors = read_checkpoint(path)
+    kind = Mimi if "downsample.conv.weight" in tensors else Encodec
+    return kind(config, Weights(tensors, source, chosen), codebooks)
+
+
+def _download(name: str) -> Path:
+    """The cache is tried first, so that a thousand ranks don't ask the hub, and weights don't change."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    repository = HUB_MODELS[name]
+    for file in ("config.json", "model.safetensors"):
+        path = try_to_load_from_cache(repository, file)
+        if not isinstance(path, str):
+            try:
+                path = hf_hub_download(repository, file)
+            except Exception as error:
+                others = " or ".join(f"--codec {other}" for other in HUB_MODELS if other != name)
+                raise CodecError(
+                    f"Can't fetch the weights of {name} ({repository} on Hugging Face): {first_line(error)}. "
+                    f"Use {others}, --codec PATH with a copy of that repository, or --codec none."
+                ) from error
+    return Path(str(path)).parent

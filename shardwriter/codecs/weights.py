@@ -1,0 +1,90 @@
+"""A codec's tensors, under the names that transformers' checkpoints use."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+from shardwriter.errors import CodecError, first_line
+
+ALTERNATIVES = (
+    "Use --codec mimi or --codec encodec_24khz, --codec PATH for weights that you have downloaded "
+    "(a folder with config.json and model.safetensors, or an EnCodec .th file), or --codec none."
+)
+
+_RENAMES = (
+    (r"^(encoder|decoder)\.model\.", r"\1.layers."),
+    (r"\.(conv\.conv|convtr\.convtr)\.", ".conv."),
+    (r"^quantizer\.vq\.", "quantizer."),
+    (r"\._codebook\.", ".codebook."),
+    (r"\.parametrizations\.weight\.original0$", ".weight_g"),
+    (r"\.parametrizations\.weight\.original1$", ".weight_v"),
+)
+# What decides the codes. Decoders and training statistics are left out of the fingerprint.
+_ENCODING_TENSOR = re.compile(r"^(encoder|downsample)|\.(embed|embed_sum|cluster_usage|input_proj\.weight)$")
+
+
+class Weights:
+    def __init__(self, tensors: Mapping[str, torch.Tensor], origin: str, device: torch.device) -> None:
+        self.tensors = {_rename(name): tensor for name, tensor in tensors.items()}
+        self.origin, self.device = origin, device
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        if name not in self.tensors:
+            raise CodecError(f"{self.origin} lacks the codec's tensor {name!r}. {ALTERNATIVES}")
+        return self.tensors[name].to(self.device, torch.float32)
+
+    def conv(self, name: str) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """A convolution's weight, with its weight norm folded in, and its bias."""
+        bias = self[f"{name}.bias"] if f"{name}.bias" in self.tensors else None
+        if f"{name}.weight_v" not in self.tensors:
+            return self[f"{name}.weight"], bias
+        direction = self[f"{name}.weight_v"]
+        norm = torch.linalg.vector_norm(direction, dim=(1, 2), keepdim=True)
+        return direction * (self[f"{name}.weight_g"] / norm), bias
+
+    def count(self, pattern: str) -> int:
+        return sum(re.fullmatch(pattern, name) is not None for name in self.tensors)
+
+    def fingerprint(self) -> str:
+        """The same for the same weights, whichever library saved them."""
+        digest = hashlib.sha256()
+        for name in sorted(filter(_ENCODING_TENSOR.search, self.tensors)):
+            digest.update(name.encode())
+            digest.update(self.tensors[name].detach().float().contiguous().numpy().data)
+        return digest.hexdigest()
+
+
+def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    """The configuration (empty if the checkpoint has none) and the tensors of a file or a hub-style folder."""
+    if path.is_dir():
+        path = path / ("pytorch_model.bin" if not (path / "model.safetensors").exists() else "model.safetensors")
+        if not path.exists():
+            raise CodecError(f"{path.parent} holds no model.safetensors. {ALTERNATIVES}")
+    config_path = path.with_name("config.json")
+    try:
+        # A lone .th file may lie in a folder whose config.json is about something else.
+        has_config = path.suffix in (".safetensors", ".bin") and config_path.exists()
+        config = json.loads(config_path.read_bytes()) if has_config else {}
+        if path.suffix == ".safetensors":
+            tensors = load_file(path)
+        else:
+            tensors = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        # torch's own message advises unpickling freely, which is not a way out here.
+        cause = "it is not a plain file of tensors" if "weights_only" in str(error) else first_line(error)
+        raise CodecError(f"Can't read the codec's weights in {path}: {cause}. {ALTERNATIVES}") from error
+    if not isinstance(tensors, dict) or not all(isinstance(value, torch.Tensor) for value in tensors.values()):
+        raise CodecError(f"{path} is not a codec's state dict. {ALTERNATIVES}")
+    return config, tensors
+
+
+def _rename(name: str) -> str:
+    for pattern, replacement in _RENAMES:
+        name = re.sub(pattern, replacement, name)
+    return name

@@ -1,0 +1,1 @@
+"""What a dataset looks like on storage. docs/format.md specifies it."""

@@ -1,0 +1,116 @@
+"""Checking an utterance's fields, and putting them into one plain form."""
+
+import hashlib
+import math
+import os
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from shardwriter.errors import UsageError
+from shardwriter.storage.store import is_remote, local_path, redact
+from shardwriter.utterance import Rejected, Utterance
+
+_LABELS = ("speaker", "language", "split", "recording")
+
+
+def normalise(utterance: Utterance, number: int) -> Utterance | Rejected:
+    """A field of the wrong type is the caller's mistake and raises. A bad value rejects just this input."""
+    if not isinstance(utterance, Utterance):
+        raise UsageError(f"Input {number} is a {type(utterance).__name__}. pack takes shardwriter.Utterance.")
+    audio = utterance.audio
+    if isinstance(audio, str | os.PathLike):
+        name = os.fspath(audio)
+        audio = name if is_remote(name) else os.path.abspath(local_path(name))
+    source = utterance.source or (redact(name) if isinstance(audio, str) else f"input {number}")
+    try:
+        clean = replace(
+            utterance,
+            id=_typed("id", utterance.id, str),
+            audio=_optional("audio", audio, str | bytes),
+            text=_optional("text", utterance.text, str),
+            phonemes=_symbols(utterance.phonemes),
+            codes=None if utterance.codes is None else _codes(utterance.codes),
+            start=_seconds("start", utterance.start),
+            end=_seconds("end", utterance.end),
+            position=None if utterance.position is None else int(_typed("position", utterance.position, Integral)),
+            metadata=_plain(dict(utterance.metadata or {})),
+            source=source,
+            **{label: _label(label, getattr(utterance, label)) for label in _LABELS},
+        )
+        _require_unicode(clean)
+    except UnicodeEncodeError:
+        return Rejected(utterance.id, source, "bad text", "a name or text is not valid Unicode; rename or mend it")
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The utterance {utterance.id!r} at {source}: {error}.") from None
+    if fault := _fault(clean):
+        return Rejected(clean.id, source, *fault)
+    if clean.recording is None and isinstance(audio, str) and (clean.start, clean.end) != (None, None):
+        # Spans of one file must be known to overlap, without a local path going into the dataset.
+        digest = hashlib.sha256(os.fsencode(redact(audio))).hexdigest()[:16]
+        clean = replace(clean, recording=digest)
+    return clean
+
+
+def _fault(utterance: Utterance) -> tuple[str, str] | None:
+    start, end = utterance.start or 0.0, utterance.end
+    if not utterance.id:
+        return "malformed row", "the id is empty"
+    if utterance.audio is None and utterance.codes is None:
+        return "missing", "it has neither audio nor codes"
+    if not 0 <= start < math.inf or (end is not None and not start < end < math.inf):
+        return "bad span", f"start={utterance.start} and end={end} must be seconds with 0 <= start < end"
+    return None
+
+
+def _typed(name: str, value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"its {name} must be {getattr(kind, '__name__', kind)}, not {type(value).__name__}")
+    return str(value) if isinstance(value, str) else value
+
+
+def _optional(name: str, value: Any, kind: Any) -> Any:
+    return None if value is None else _typed(name, value, kind)
+
+
+def _label(name: str, value: Any) -> Any:
+    return str(value) if isinstance(value, Integral) else _optional(name, value, str) or None
+
+
+def _seconds(name: str, value: Any) -> float | None:
+    return None if value is None else float(_typed(name, value, Real))
+
+
+def _symbols(phonemes: Any) -> list[str] | None:
+    return None if phonemes is None else check_symbols(phonemes.split() if isinstance(phonemes, str) else phonemes)
+
+
+def check_symbols(symbols: Any) -> list[str]:
+    checked = [_typed("phoneme", symbol, str) for symbol in symbols]
+    if " ".join(checked).split() != checked:
+        raise ValueError("a phoneme is empty or holds white space; use a symbol such as '_' between words")
+    return checked
+
+
+def _codes(codes: Any) -> np.ndarray:
+    array = np.asarray(codes.cpu() if hasattr(codes, "cpu") else codes)
+    if array.ndim != 2 or array.dtype.kind not in "iu":
+        raise ValueError(f"its codes must be integers of shape [K, T], not {array.dtype} {list(array.shape)}")
+    return array
+
+
+def _plain(metadata: dict[str, Any]) -> Any:
+    def from_numpy(value: Any) -> Any:
+        if not hasattr(value, "tolist"):
+            raise TypeError(f"its metadata must be JSON values, not {type(value).__name__}")
+        return value.tolist()
+
+    return msgspec.json.decode(msgspec.json.encode(metadata, enc_hook=from_numpy))
+
+
+def _require_unicode(utterance: Utterance) -> None:
+    labels = [getattr(utterance, label) for label in _LABELS]
+    "".join(filter(None, [utterance.id, utterance.text, *labels, *(utterance.phonemes or ())])).encode()

@@ -1,0 +1,74 @@
+import json
+import shutil
+
+import pytest
+
+from tests.support.commands import error_line, run
+from tests.support.datasets import listing
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--layout", "timit"], "librispeech, ljspeech, folder"),
+        (["--shard-size", "big"], "500MB"),
+        (["--max-rejected", "5"], "5% or 0.05"),
+        (["--jobs", "0"], "--jobs"),
+        (["--jobs", "many"], "--jobs"),
+        (["--language", "xx"], "no language 'xx'"),
+        (["--audio-format", "wav"], "flac, mp3"),
+        (["--colour"], "--colour"),
+        (["--out", "nowhere://a/b"], "nowhere"),
+        (["--codec", "dac"], "--codec mimi"),
+        (["--codec", "mimi", "--device", "cuda:99"], "cuda:99"),
+        (["/no/such/corpus"], "/no/such/corpus"),
+    ],
+)
+def test_wrong_usage_is_one_line(spoken, tmp_path, options, words):
+    arguments = ["pack", spoken, "--out", tmp_path / "out", "--codec", "none", *options]
+    assert words in error_line("shardwriter", *arguments, status=2)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_failure_is_one_line(spoken, tmp_path, s3_server):
+    (tmp_path / "file").write_text("")
+    pack = ["shardwriter", "pack", "--codec", "none", "--out"]
+    assert "Found nothing" in error_line(*pack, tmp_path / "out", tmp_path, status=1)
+    assert "Not a directory" in error_line(*pack, tmp_path / "file/out", spoken, status=1)
+    assert "Create the bucket" in error_line(*pack, "s3://no-such-bucket/a", spoken, status=1)
+    assert "too long: 32" in error_line(*pack, tmp_path / "out", spoken, "--max-seconds", "0.1", "--jobs", 1, status=1)
+    assert "No dataset at" in error_line("shardwriter", "info", tmp_path, status=1)
+
+
+def test_damage_is_named(spoken_dataset, tmp_path):
+    copy = shutil.copytree(spoken_dataset, tmp_path / "copy")
+    with (copy / "tokens/000000.tar").open("r+b") as tar:
+        tar.seek(520)
+        tar.write(b"\xff")
+    line = error_line("shardwriter", "list", copy, status=1)
+    assert "tokens/000000.tar" in line
+    assert repr(next(iter(listing(spoken_dataset)))) in line
+    (copy / "dataset.json").write_text('{"format": "speechshards", "version": 99}')
+    assert "version 99" in error_line("shardwriter", "info", copy, status=1)
+    (copy / "dataset.json").write_text("{")
+    assert "damaged" in error_line("shardwriter", "info", copy, status=1)
+
+
+def test_info(spoken_dataset):
+    facts = json.loads(run("shardwriter", "info", "--json", spoken_dataset).stdout)
+    records = listing(spoken_dataset).values()
+    assert (facts["samples"], facts["speakers"], facts["codec"]["frame_rate"]) == (32, 4, 75)
+    assert facts["seconds"] == pytest.approx(sum(r["num_samples"] / r["sample_rate"] for r in records))
+    assert facts["vocabulary"] == sorted({symbol for record in records for symbol in record["phonemes"]})
+    assert "encodec_24khz, 8 x 1024" in run("shardwriter", "info", spoken_dataset).stdout
+
+
+def test_help_and_info_start_without_torch(spoken_dataset):
+    for module, arguments in [
+        ("shardwriter", ["info", spoken_dataset]),
+        ("shardwriter", ["--help"]),
+        ("stream", ["--help"]),
+    ]:
+        imports = run("python", "-X", "importtime", "-c", f"from {module}.cli import main; main()", *arguments).stderr
+        assert "typer" in imports
+        assert " torch" not in imports

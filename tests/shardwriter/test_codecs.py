@@ -1,0 +1,220 @@
+import hashlib
+import os
+import pickle
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import save
+from transformers import EncodecConfig, EncodecModel, MimiModel
+
+import shardwriter
+from shardwriter.codecs.conv import Conv
+from shardwriter.codecs.device import full_precision
+from shardwriter.codecs.ragged import Ragged
+from shardwriter.codecs.weights import Weights, read_checkpoint
+from tests.support.commands import error_line, run
+from tests.support.datasets import listing
+from tests.support.speech import library_encodec
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+class Case:
+    """A codec's name, and its library's results for one item at a time."""
+
+    def __init__(self, name, encode, decode, speech):
+        self.name, self.decode = name, decode
+        hop = shardwriter.load_codec(name).hop_length
+        lengths = [1, 2, 5, 6, 7, 8, 9, 100, hop // 2, hop // 2 + 1, hop - 1, hop, hop + 1, 2 * hop + 3, 6 * hop]
+        lengths += [7 * hop - 1, *torch.randint(1, 12 * hop, (30,), generator=torch.manual_seed(0)).tolist()]
+        clips = [speech[n % len(speech)][12_000:][:length] for n, length in enumerate(lengths)]
+        # The last is longer than two tiles, and than twice Mimi's attention window.
+        self.waves = [*clips, *speech[1:4], torch.cat(speech)[:530_001]]
+        with torch.no_grad():
+            self.codes = [encode(wave[None, None]) for wave in self.waves]
+
+
+@pytest.fixture(scope="module", params=["mimi", "encodec"])
+def case(request, speech, encodec_path):
+    if request.param == "mimi":
+        model = MimiModel.from_pretrained("kyutai/mimi")
+        encode = lambda wave: model.encode(wave, num_quantizers=8).audio_codes[0]  # noqa: E731
+        return Case("mimi", encode, lambda codes: model.decode(codes[None]).audio_values[0, 0], speech)
+    model = library_encodec(encodec_path)
+    encode = lambda wave: model.encode(wave)[0][0][0]  # noqa: E731
+    return Case(encodec_path, encode, lambda codes: model.decode([(codes[None], None)])[0, 0], speech)
+
+
+def assert_equal_codes(ours, theirs):
+    assert [item.shape for item in ours] == [item.shape for item in theirs]
+    same = [one.cpu() == other for one, other in zip(ours, theirs, strict=True)]
+    assert torch.cat(same, dim=1).float().mean() >= 0.999
+    assert torch.stack([item[:, -1] for item in same]).float().mean() >= 0.999
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_codes_equal_the_librarys_whatever_the_batch_mates(case, device):
+    codec = shardwriter.load_codec(case.name, device=device)
+    together = codec.encode(case.waves)
+    assert_equal_codes(together, case.codes)
+    assert {(codes.dtype, codes.device.type) for codes in together} == {(torch.int64, device)}
+    assert [codes.shape[1] for codes in together] == [-(-len(wave) // codec.hop_length) for wave in case.waves]
+    assert len(torch.cat(case.codes, dim=1)[0].unique()) > 100, "the codes must vary for equality to mean much"
+    short = case.waves[:-4]
+    assert_equal_codes([codec.encode([wave])[0] for wave in short], case.codes[:-4])
+    assert_equal_codes(codec.encode(short[::-2]), case.codes[:-4][::-2])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_decoding_equals_the_librarys(case, device):
+    codec = shardwriter.load_codec(case.name, device=device)
+    codes = case.codes[-2][:, :30]
+    wave = codec.decode(codes)
+    assert wave.shape == (30 * codec.hop_length,)
+    torch.testing.assert_close(wave.cpu(), case.decode(codes).detach(), atol=1e-3, rtol=0)
+    assert [len(wave) for wave in codec.decode([codes[:1, :2], codes[:, :0]])] == [2 * codec.hop_length, 0]
+    with pytest.raises(shardwriter.UsageError, match="padding"):
+        codec.decode(torch.full((8, 3), codec.codebook_size))
+
+
+@pytest.mark.parametrize("codebooks", [1, 32])
+def test_any_number_of_codebooks_shares_the_first_rows(case, codebooks):
+    codec = pickle.loads(pickle.dumps(shardwriter.load_codec(case.name, codebooks)))
+    codes, empty = codec.encode([case.waves[20], torch.zeros(0)])
+    assert (len(codes), empty.shape) == (codebooks, (codebooks, 0))
+    assert torch.equal(codes[:8], case.codes[20][:codebooks])
+
+
+def test_encoding_reads_no_value_back_from_its_device(case):
+    """A meta tensor has no values and mixes with no CPU tensor, so this runs the GPU's branch without one."""
+    from shardwriter.codecs.load import _download
+
+    real = shardwriter.load_codec(case.name)
+    config, tensors = read_checkpoint(_download("mimi") if case.name == "mimi" else case.name)
+    codec = type(real)(config, Weights(tensors, "meta", torch.device("meta")), None)
+    waves = [*case.waves[:12], torch.zeros(9000)]
+    assert [codes.shape for codes in codec.encode(waves)] == [codes.shape for codes in real.encode(waves)]
+
+
+@given(
+    lengths=st.lists(st.integers(1, 30), min_size=1, max_size=4),
+    shape=st.sampled_from([(7, 1, 1), (3, 1, 2), (1, 1, 1), (4, 2, 1), (10, 5, 1), (16, 8, 1)]),
+    channels=st.sampled_from([1, 3]),
+    causal=st.booleans(),
+    pad_mode=st.sampled_from(["constant", "reflect", "replicate"]),
+)
+def test_each_item_of_a_convolution_gets_its_own_padding(lengths, shape, channels, causal, pad_mode):
+    from encodec.modules import SConv1d
+
+    torch.manual_seed(0)
+    kernel, stride, dilation = shape
+    theirs = SConv1d(channels, 2, kernel, stride, dilation, causal=causal, pad_mode=pad_mode).requires_grad_(False)
+    inner = theirs.conv.conv
+    ours = Conv(inner.weight, inner.bias, stride=stride, dilation=dilation, causal=causal, pad_mode=pad_mode)
+    values = torch.randn(len(lengths), max(lengths), channels)
+    result = ours(Ragged(values, torch.tensor(lengths)))
+    for row, length in enumerate(lengths):
+        alone = theirs(values[row, :length].T[None])[0].T
+        torch.testing.assert_close(result.values[row, : result.lengths[row]], alone)
+
+
+def test_the_trainers_precision_and_random_state_are_left_alone(encodec_path, speech):
+    waves = [speech[0][:24_000]]
+    before = torch.get_rng_state()
+    codec = shardwriter.load_codec(encodec_path)
+    (expected,) = codec.encode(waves)
+    codec.decode(expected)
+    assert torch.equal(torch.get_rng_state(), before)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with full_precision():
+            assert not torch.backends.cuda.matmul.allow_tf32
+            assert torch.backends.cudnn.rnn.fp32_precision == "ieee"
+        with torch.autocast("cpu", torch.bfloat16):
+            assert torch.equal(codec.encode(waves)[0], expected)
+        assert torch.get_float32_matmul_precision() == "medium"
+        assert torch.backends.cudnn.allow_tf32
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_transformers_checkpoints_are_the_same_codec(encodec_path, speech, tmp_path):
+    ours = shardwriter.load_codec(encodec_path)
+    ours._library_model.save_pretrained(tmp_path)
+    again = shardwriter.load_codec(tmp_path)
+    wave = speech[0][:30_001]
+    assert again.info.fingerprint == ours.info.fingerprint
+    theirs = EncodecModel.from_pretrained(tmp_path).encode(wave[None, None], bandwidth=6.0).audio_codes[0, 0]
+    assert_equal_codes(again.encode([wave]), [theirs])
+
+
+@contextmanager
+def hub(files, home):
+    """Settings that point huggingface_hub at a loopback server with just these files."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            body = files.get(self.path)
+            self.send_response(403 if body is None else 200)
+            self.send_header("Content-Length", str(len(body or b"")))
+            self.send_header("ETag", f'"{hashlib.sha256(body or b"").hexdigest()}"')
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(files.get(self.path, b""))
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        others = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        try:
+            yield others | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(home)}
+        finally:
+            server.shutdown()
+
+
+def test_encodec_is_fetched_by_name(encodec_path, spoken, spoken_dataset, tmp_path):
+    tensors = Weights(torch.load(encodec_path), "", torch.device("cpu")).tensors
+    files = {"config.json": EncodecConfig().to_json_string().encode(), "model.safetensors": save(tensors)}
+    served = {f"/facebook/encodec_24khz/resolve/main/{name}": body for name, body in files.items()}
+    with hub(served, tmp_path / "home") as env:
+        run("shardwriter", "pack", spoken / "ada", "--out", tmp_path / "out", "--codec", "encodec_24khz", env=env)
+    assert listing(tmp_path / "out")["0"]["frames"] == listing(spoken_dataset)["ada/0"]["frames"]
+
+
+def test_weights_that_cant_be_fetched_name_the_alternatives(spoken, tmp_path):
+    with hub({}, tmp_path / "home") as env:
+        arguments = ("pack", spoken, "--out", tmp_path / "out", "--codec", "encodec_24khz")
+        line = error_line("shardwriter", *arguments, status=1, env=env)
+    for words in ("facebook/encodec_24khz", "--codec mimi", "--codec PATH", "--codec none"):
+        assert words in line
+
+
+def test_a_checkpoint_is_never_unpickled_freely(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    torch.save({"weight": Touch()}, tmp_path / "odd.th")
+    with pytest.raises(shardwriter.CodecError, match="not a plain file of tensors"):
+        shardwriter.load_codec(tmp_path / "odd.th")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_wrong_arguments_are_explained(encodec_path, tmp_path):
+    torch.save({"weight": torch.zeros(1)}, tmp_path / "other.th")
+    with pytest.raises(shardwriter.CodecError, match=r"other\.th lacks"):
+        shardwriter.load_codec(tmp_path / "other.th")
+    with pytest.raises(shardwriter.UsageError, match="has 32 codebooks"):
+        shardwriter.load_codec(encodec_path, codebooks=33)
+    with pytest.raises(shardwriter.UsageError, match="1-D float"):
+        shardwriter.load_codec(encodec_path).encode([torch.zeros(2, 100)])

@@ -1,0 +1,113 @@
+import pytest
+
+import shardwriter
+from shardwriter import CorpusError, Rejected, read_corpus
+from tests.support.commands import json_lines, run
+from tests.support.datasets import listing
+from tests.support.speech import expected_rows
+
+
+def write(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def read(root, layout=None):
+    return {
+        item.id: item.reason if isinstance(item, Rejected) else (item.text, item.speaker)
+        for item in read_corpus(root, layout)
+    }
+
+
+@pytest.mark.parametrize("place", ["folder", "s3"])
+@pytest.mark.parametrize("name", ["librispeech", "ljspeech"])
+def test_real_corpora_match_their_tables(name, place, corpora, tmp_path, request):
+    out = tmp_path if place == "folder" else request.getfixturevalue("bucket") + "/data"
+    printed = run("shardwriter", "pack", corpora / name, "--out", out, "--codec", "none", "--shard-size", "3MB").stdout
+    rows = expected_rows(corpora, name)
+    assert f"as {name}" in printed
+    assert f"Packed {len(rows)} samples" in printed
+    records = json_lines(run("shardwriter", "list", out).stdout)
+    assert sorted((r["id"], r["text"], r["speaker"], r["num_samples"], r["sample_rate"]) for r in records) == sorted(
+        (r["utt_id"], r["transcript"], r["speaker"], int(r["num_samples"]), int(r["sample_rate"])) for r in rows
+    )
+    assert [r["phonemes"] for r in records] == shardwriter.phonemize([r["text"] for r in records])
+    assert len({r["shard"] for r in records}) > 1
+
+
+@pytest.mark.parametrize("name", ["formats", "formats_transcoded", "mfa_textgrid", "praat_textgrid", "libritts"])
+def test_real_folders_match_their_tables(name, corpora, tmp_path):
+    shardwriter.pack(read_corpus(corpora / name, "folder"), tmp_path, codec=None, jobs=1)
+    records, rows = listing(tmp_path), expected_rows(corpora, name)
+    assert len(records) == len(rows)
+    for row in rows:
+        record = records.get(row["audio_path"]) or records[row["audio_path"].rpartition(".")[0]]
+        # Decoders differ on a lossy file's padding, but never by this much.
+        slack = 0.06 if row["audio_path"].endswith((".mp3", ".m4a", ".aac", ".opus", ".ogg", ".wma", ".webm")) else 0
+        seconds = int(row["num_samples"]) / int(row["sample_rate"])
+        assert record["num_samples"] / record["sample_rate"] == pytest.approx(seconds, abs=slack), row["audio_path"]
+        if not name.startswith("formats"):
+            assert record["text"] == row["transcript"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_ljspeech_rows(tmp_path, encoding):
+    rows = 'a|"Raw 1|"Raw one\r\n\r\n001|NA\r\n||\r\nc|café\u2028x|\r\ngone|x|x\r\nno pipes\r\nd|1|2|3'
+    write(tmp_path, {"metadata.csv": rows.encode(encoding)} | {f"wavs/{id}.wav": "" for id in ("a", "001", "c", "d")})
+    assert read(tmp_path) == read(tmp_path / "metadata.csv")
+    assert read(tmp_path) == {
+        "a": ('"Raw one', "LJ"),
+        "001": ("NA", "LJ"),
+        "c": ("café\u2028x", "LJ"),
+        "gone": "missing",
+        "no pipes": "malformed row",
+        "d": "malformed row",
+    }
+
+
+def test_another_encoding_is_refused_with_its_line(tmp_path):
+    write(tmp_path, {"metadata.csv": "a|one\nb|café\n".encode("cp1252"), "wavs/a.wav": ""})
+    with pytest.raises(CorpusError, match=r"metadata\.csv:2 is not UTF-8"):
+        read(tmp_path)
+
+
+def test_librispeech_reports_both_kinds_of_orphan(tmp_path):
+    chapter = {"7-8.trans.txt": "7-8-0 A B\n7-8-1 C\n", "7-8-0.flac": "", "7-8-2.flac": ""}
+    write(tmp_path / "dev-clean/7/8", chapter)
+    assert read(tmp_path) == {"7-8-0": ("A B", "7"), "7-8-1": "missing", "7-8-2": "no transcript"}
+    first = next(read_corpus(tmp_path))
+    assert (first.split, first.recording, first.position) == ("dev-clean", "7-8", 0)
+
+
+def test_folder_ids_speakers_and_transcripts(tmp_path):
+    files = {
+        "ann/a.1.WAV": "",
+        "ann/a.1.txt": "raw",
+        "ann/a.1.normalized.txt": "two\nlines\n",
+        "ann/._a.1.WAV": "",
+        "bob/b.wav": "",
+        "bob/b.mp3": "",
+        "bob/b.lab": "both",
+        "bob/bad.wav": "",
+        "bob/bad.TextGrid": "nonsense",
+        "x/wavs/c.flac": "",
+        "y/wavs/c.flac": "",
+    }
+    write(tmp_path, files)
+    (tmp_path / "y/loop").symlink_to(tmp_path)
+    assert read(tmp_path) == {
+        "ann/a.1": ("two lines", "ann"),
+        "bob/b.wav": ("both", "bob"),
+        "bob/b.mp3": ("both", "bob"),
+        "bob/bad": "unreadable transcript",
+        "x/wavs/c": (None, "x/wavs"),
+        "y/wavs/c": (None, "y/wavs"),
+    }
+    assert read(tmp_path / "ann") == {"a.1": ("two lines", None)}
+
+
+def test_the_wrong_layout_says_what_it_expects(tmp_path):
+    with pytest.raises(CorpusError, match=r"expects metadata\.csv"):
+        read(write(tmp_path, {"a.wav": ""}), "ljspeech")

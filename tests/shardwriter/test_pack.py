@@ -1,0 +1,290 @@
+import io
+import json
+import subprocess
+import tarfile
+import zlib
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import soundfile
+import torch
+
+import shardwriter
+from shardwriter import CorpusError, UsageError, Utterance
+from shardwriter.audio.resample import resample
+from shardwriter.jobs.parallel import encode_here
+from shardwriter.jobs.prepare import Sample
+from tests.support import s3
+from tests.support.commands import run
+from tests.support.datasets import coded, coded_corpus, digests, listing, pack_coded, rejected
+from tests.support.speech import audio_bytes, tone
+
+STOCK_READER = """
+import io, json, sys
+import soundfile, webdataset
+for sample in webdataset.WebDataset(sys.argv[1:], shardshuffle=False).decode():
+    wave, rate = soundfile.read(io.BytesIO(sample["flac"]))
+    print(json.dumps([sample["json"]["id"], len(wave), sample["phonemes.txt"].split(), sample["codes.npy"].shape]))
+assert not {"shardwriter", "stream"} & set(sys.modules)
+"""
+
+
+def pack(utterances, out, **options):
+    return shardwriter.pack(utterances, out, **({"codec": None, "jobs": 1} | options))
+
+
+def members(out, ending):
+    found = {}
+    for record in listing(out).values():
+        with tarfile.open(out / record["shard"]) as tar:
+            found[record["id"]] = tar.extractfile(f"{record['key']}.{ending}").read()
+    return found
+
+
+def test_stock_webdataset_reads_mimi_shards_from_s3(corpora, bucket):
+    utterances = [*list(shardwriter.read_corpus(corpora / "librispeech"))[::12]]
+    utterances += list(shardwriter.read_corpus(corpora / "ljspeech"))[1:3]
+    shardwriter.pack(utterances, bucket, shard_size="500kB")
+    records = listing(bucket).values()
+    urls = [
+        s3.client().generate_presigned_url("get_object", {"Bucket": bucket.removeprefix("s3://"), "Key": shard})
+        for shard in dict.fromkeys(record["shard"] for record in records)
+    ]
+    seen = [json.loads(line) for line in run("python", "-c", STOCK_READER, *urls).stdout.splitlines()]
+    assert seen == [[r["id"], r["num_samples"], r["phonemes"], [8, r["frames"]]] for r in records]
+    assert len(seen) == len(utterances)
+
+
+def test_stored_codes_are_the_codecs_codes_of_the_stored_audio(spoken, spoken_dataset, encodec_path):
+    codec = shardwriter.load_codec(encodec_path)
+    audio, codes = members(spoken_dataset, "flac"), members(spoken_dataset, "codes.npy")
+    for id in list(audio)[::8]:
+        wave, rate = soundfile.read(io.BytesIO(audio[id]), dtype="float32")
+        assert np.array_equal(wave, soundfile.read(spoken / f"{id}.wav", dtype="float32")[0])
+        (expected,) = codec.encode([torch.from_numpy(resample(wave, rate, 24_000))])
+        assert np.mean(np.load(io.BytesIO(codes[id])) == expected.numpy()) >= 0.999
+
+
+def test_the_index_locates_every_member_and_token_tars_hold_no_audio(spoken_dataset):
+    for path in sorted((spoken_dataset / "index").iterdir()):
+        tars = {name: spoken_dataset / name / f"{path.stem}.tar" for name in ("shards", "tokens")}
+        names = subprocess.run(["tar", "tf", tars["tokens"]], capture_output=True, text=True, check=True).stdout
+        assert {name.partition(".")[2] for name in names.split()} == {"json", "phonemes.txt", "codes.npy"}
+        for row in pq.read_table(path).to_pylist():
+            for column in ("json", "audio", "phonemes", "codes"):
+                data = tars["shards" if column == "audio" else "tokens"].read_bytes()
+                member = data[row[f"{column}.offset"] :][: row[f"{column}.size"]]
+                assert zlib.crc32(member) == row[f"{column}.crc32"]
+
+
+def test_the_number_of_jobs_changes_no_byte(spoken, encodec_path, tmp_path, monkeypatch):
+    monkeypatch.setattr("shardwriter.jobs.parallel._CHUNK_ITEMS", 3)
+    for jobs in (1, 2):
+        utterances = list(shardwriter.read_corpus(spoken))[::2]
+        pack(iter(utterances), tmp_path / str(jobs), codec=encodec_path, jobs=jobs, shard_size="600kB", device="cpu")
+    assert digests(tmp_path / "1") == digests(tmp_path / "2")
+
+
+def test_the_gpus_process_encodes_each_shard_apart(encodec_path):
+    def chunk(shard, *lengths):
+        return shard, [Sample(None, "en", wave=np.zeros(length, np.float32)) for length in lengths]
+
+    chunks = [chunk(0, 320, 700), chunk(0, 1), chunk(1, 961)]
+    joined = list(encode_here(chunks, shardwriter.load_codec(encodec_path)))
+    assert [(shard, [s.codes.shape[1] for s in samples]) for shard, samples in joined] == [(0, [1, 3, 1]), (1, [4])]
+
+
+@pytest.mark.gpu
+def test_packing_on_a_gpu_gives_the_cpus_codes(spoken, spoken_dataset, encodec_path, tmp_path):
+    pack(spoken, tmp_path, codec=encodec_path, device="cuda", jobs=2)
+    ours, theirs = members(tmp_path, "codes.npy"), members(spoken_dataset, "codes.npy")
+    same = [np.load(io.BytesIO(ours[id])) == np.load(io.BytesIO(theirs[id])) for id in theirs]
+    assert np.concatenate(same, axis=1).mean() >= 0.999
+
+
+def test_speakers_lie_in_short_ordered_runs_spread_over_the_shards(tmp_path):
+    records = list(listing(pack_coded(coded_corpus(600, 6), tmp_path, shard_size="1MB")).values())
+    starts = pq.read_table(tmp_path / "index")["run_start"].to_numpy()
+    for run_records in np.split(np.array(records), np.flatnonzero(starts)[1:]):
+        numbers = [int(record["id"][1:]) for record in run_records]
+        assert 8 <= len(numbers) <= 16
+        assert numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+        assert len({(record["speaker"], record["shard"]) for record in run_records}) == 1
+    shards = {record["shard"] for record in records}
+    assert len(shards) >= 3
+    assert all(len({r["speaker"] for r in records if r["shard"] == shard}) >= 3 for shard in shards)
+
+
+def bad_files(folder):
+    flac = audio_bytes(np.random.default_rng(0).uniform(-1, 1, 16_000), format="FLAC")
+    files = {
+        "junk.wav": (b"not audio at all" * 50, "unreadable"),
+        "nothing.wav": (b"", "empty"),
+        "silent.wav": (audio_bytes(np.zeros(0)), "empty"),
+        "long.wav": (audio_bytes(tone(3)), "too long"),
+        "longer.mp3": (audio_bytes(tone(3), format="MP3"), "too long"),
+        "cut.flac": (flac[: len(flac) // 2], "unreadable"),
+        "half.wav": (audio_bytes(tone(1))[:16_000], "unreadable"),
+        "nan.wav": (audio_bytes(np.full(9, np.nan), subtype="FLOAT"), "unreadable"),
+        "list.mp4": (b"ffconcat version 1.0\nfile good.wav\n", "unreadable"),
+    }
+    folder.mkdir()
+    (folder / "good.wav").write_bytes(audio_bytes(tone(2)))
+    (folder / "link.wav").symlink_to(folder / "absent.wav")
+    for name, (data, _) in files.items():
+        (folder / name).write_bytes(data)
+    return {name.partition(".")[0]: reason for name, (_, reason) in files.items()} | {"link": "missing"}
+
+
+def test_bad_files_are_rejected_with_their_reasons_and_the_job_goes_on(tmp_path):
+    reasons = bad_files(tmp_path / "in")
+    summary = pack(tmp_path / "in", tmp_path / "out", max_seconds=2, max_rejected=1)
+    lines = rejected(tmp_path / "out")
+    assert {id: line["reason"] for id, line in lines.items()} == reasons
+    assert lines["cut"]["source"] == "cut.flac"
+    assert list(listing(tmp_path / "out")) == ["good"]
+    assert "Rejected: 10 (empty: 2, missing: 1, too long: 2, unreadable: 5)" in str(summary)
+    assert summary.without_phonemes == {"no text": 1}
+
+
+@pytest.mark.parametrize(("bad", "passes"), [(2, True), (3, False)])
+def test_more_than_five_percent_rejected_fails_the_job(tmp_path, bad, passes):
+    utterances = [Utterance(str(n), b"junk" if n < bad else audio_bytes(tone(0.1))) for n in range(40)]
+    if passes:
+        assert pack(utterances, tmp_path).samples == 38
+    else:
+        with pytest.raises(CorpusError, match=r"--max-rejected 5%: 3 \(unreadable: 3\).*rejected\.jsonl"):
+            pack(utterances, tmp_path)
+    assert (tmp_path / "dataset.json").exists() == passes
+    assert len(rejected(tmp_path)) == bad
+
+
+def test_a_repeated_row_is_counted_and_a_clash_names_both(tmp_path):
+    pack_coded([coded("a", 1), coded("a", 1), coded("b", 1)], tmp_path / "repeat")
+    assert rejected(tmp_path / "repeat")["a"]["reason"] == "duplicate"
+    with pytest.raises(CorpusError, match=r"'a'.*x\.csv:1.*x\.csv:9"):
+        pack_coded([coded("a", 1, source="x.csv:1"), coded("a", 2, source="x.csv:9")], tmp_path / "clash")
+
+
+def test_ids_and_metadata_come_back_unchanged(tmp_path):
+    ids = ["utt_1.25", "utt_1.50", "../a b/c", "日本\n語\u2028", "001", "x" * 5000]
+    metadata = {"score": np.float32(0.5), "../odd name": "v", "tags": ["a", {"b": None}]}
+    pack_coded([coded(id, 1, metadata=metadata) for id in ids], tmp_path)
+    assert sorted(
+        json.loads(line)["id"] for line in run("shardwriter", "list", tmp_path).stdout.splitlines()
+    ) == sorted(ids)
+    assert json.loads(members(tmp_path, "json")["001"])["metadata"] == metadata
+
+
+@pytest.mark.parametrize(
+    ("format", "subtype", "ending"), [("FLAC", None, "flac"), ("MP3", None, "mp3"), ("OGG", "OPUS", "opus")]
+)
+def test_compressed_audio_is_stored_as_it_came(tmp_path, format, subtype, ending):
+    data = audio_bytes(np.stack([tone(1), tone(1, 330)], axis=1), format=format, subtype=subtype)
+    pack([Utterance("a", data)], tmp_path)
+    assert members(tmp_path, ending) == {"a": data}
+    assert listing(tmp_path)["a"]["num_samples"] == 16_000
+
+
+@pytest.mark.parametrize("format", ["MP3", "OGG"])
+def test_files_joined_end_to_end_are_not_cut_short(tmp_path, format):
+    joined = audio_bytes(tone(1), format=format) + audio_bytes(tone(2), format=format)
+    pack([Utterance("a", joined)], tmp_path)
+    assert listing(tmp_path)["a"]["num_samples"] == pytest.approx(48_000, abs=4000)
+
+
+@pytest.mark.parametrize("format", ["flac", "mp3", "ogg", "opus"])
+def test_a_forced_format_records_its_real_length(tmp_path, format):
+    pack([Utterance("a", audio_bytes(tone(1, rate=22_050), 22_050))], tmp_path, audio_format=format)
+    wave, rate = soundfile.read(io.BytesIO(members(tmp_path, format)["a"]))
+    assert (listing(tmp_path)["a"]["num_samples"], listing(tmp_path)["a"]["sample_rate"]) == (len(wave), rate)
+    assert len(wave) / rate == pytest.approx(1, abs=0.01)
+
+
+def test_audio_past_full_scale_is_scaled_and_not_clipped(tmp_path):
+    pack([Utterance("a", audio_bytes(8 * tone(1), subtype="FLOAT"))], tmp_path)
+    assert np.allclose(soundfile.read(io.BytesIO(members(tmp_path, "flac")["a"]))[0], 2 * tone(1), atol=1e-4)
+    assert json.loads(members(tmp_path, "json")["a"])["gain"] == pytest.approx(0.25, rel=1e-3)
+
+
+def test_spans_of_a_recording(tmp_path):
+    wave = np.arange(32_000, dtype=np.int16)
+    (tmp_path / "-a:b.wav").write_bytes(audio_bytes(wave))
+    (tmp_path / "-a:b.mp3").write_bytes(audio_bytes(tone(2), format="MP3"))
+    spans = {"middle": (0.5, 1.25), "tail": (1.5, None), "past": (1, 3), "backwards": (1, 0.5)}
+    utterances = [Utterance(id, tmp_path / "-a:b.wav", start=start, end=end) for id, (start, end) in spans.items()]
+    utterances.append(Utterance("lossy", tmp_path / "-a:b.mp3", start=0.5, end=1))
+    pack(utterances, tmp_path / "out", max_rejected=1)
+    stored = {
+        id: soundfile.read(io.BytesIO(data), dtype="int16")[0] for id, data in members(tmp_path / "out", "flac").items()
+    }
+    assert np.array_equal(stored["middle"], wave[8000:20_000])
+    assert np.array_equal(stored["tail"], wave[24_000:])
+    assert len(stored["lossy"]) == 8000
+    assert {line["reason"] for line in rejected(tmp_path / "out").values()} == {"bad span"}
+
+
+def test_audio_can_be_a_url(bucket, tmp_path):
+    s3.client().put_object(Bucket=bucket.removeprefix("s3://"), Key="a.wav", Body=audio_bytes(tone(1)))
+    pack([Utterance("a", f"{bucket}/a.wav"), Utterance("b", f"{bucket}/b.wav")], tmp_path, max_rejected=0.5)
+    assert listing(tmp_path)["a"]["num_samples"] == 16_000
+    assert rejected(tmp_path)["b"]["reason"] == "missing"
+
+
+def test_phonemes_come_from_the_utterance_a_function_or_nowhere(tmp_path):
+    audio = audio_bytes(tone(0.1))
+    utterances = [
+        Utterance("given", audio, "ignored", phonemes="x y"),
+        Utterance("kanji", audio, "日本語", language="ja"),
+        Utterance("odd", audio, "Qapla", language="tlh"),
+        Utterance("german", audio, "ich", language="de"),
+    ]
+    summary = pack(utterances, tmp_path / "espeak")
+    assert summary.without_phonemes == {"unreadable text": 1, "unknown language": 1}
+    found = {id: record["phonemes"] for id, record in listing(tmp_path / "espeak").items()}
+    assert found == {"given": ["x", "y"], "kanji": None, "odd": None, "german": ["ɪ", "ç"]}
+    pack(utterances, tmp_path / "own", phonemizer=lambda texts, language: [[*text, language] for text in texts])
+    assert listing(tmp_path / "own")["german"]["phonemes"] == ["i", "c", "h", "de"]
+
+
+def test_ready_codes_are_checked(tmp_path, encodec_path):
+    audio, codes = audio_bytes(tone(1)), np.ones((4, 75), int)
+    given = {"fine": codes, "high": codes * 1024, "few": codes[:3], "short": codes[:, :50], "encoded": None}
+    pack([Utterance(id, audio, codes=given[id]) for id in given], tmp_path, codec=encodec_path, max_rejected=1)
+    assert {id: line["reason"] for id, line in rejected(tmp_path).items()} == dict.fromkeys(
+        ("high", "few", "short"), "bad codes"
+    )
+    assert [np.load(io.BytesIO(data)).shape for data in members(tmp_path, "codes.npy").values()] == [(4, 75)] * 2
+    with pytest.raises(UsageError, match="frame_rate="):
+        pack([coded("a", 1)], tmp_path / "unknown")
+
+
+def test_a_dataset_is_replaced_only_on_request_and_only_by_a_working_job(tmp_path):
+    pack_coded(coded_corpus(100, 9), tmp_path, shard_size="100kB")
+    (tmp_path / "shards/notes.txt").write_text("mine")
+    before = digests(tmp_path)
+    with pytest.raises(UsageError, match="--overwrite"):
+        pack_coded([coded("new", 1)], tmp_path)
+    with pytest.raises(CorpusError, match="unreadable"):
+        pack([Utterance("a", b"junk")], tmp_path, overwrite=True)
+    assert before.items() <= digests(tmp_path).items()
+    pack_coded([coded("new", 1)], tmp_path, overwrite=True)
+    assert list(listing(tmp_path)) == ["new"]
+    assert sorted(path.name for path in (tmp_path / "shards").iterdir()) == ["000000.tar", "notes.txt"]
+
+
+@pytest.mark.parametrize(
+    ("utterance", "words"),
+    [
+        ({"id": "a"}, "shardwriter.Utterance"),
+        (Utterance(1, b"x"), "id must be str"),
+        (Utterance("a", np.zeros(3)), "audio must be"),
+        (Utterance("a", b"x", phonemes=["a b"]), "white space"),
+        (Utterance("a", codes=[1, 2]), r"\[K, T\]"),
+        (Utterance("a", b"x", metadata={"k": object()}), "JSON"),
+    ],
+)
+def test_a_field_of_the_wrong_type_is_explained(tmp_path, utterance, words):
+    with pytest.raises(UsageError, match=words):
+        pack([utterance], tmp_path)

@@ -1,0 +1,36 @@
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def program(name):
+    return str(Path(sys.executable).parent / name)
+
+
+def run(name, *arguments, status=0, **options):
+    """Run one of this environment's programs, and check its exit status."""
+    command = [program(name), *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=500, check=False, **options)
+    assert result.returncode == status, f"{command} gave {result.returncode}:\n{result.stdout}\n{result.stderr}"
+    return result
+
+
+def error_line(name, *arguments, status, **options):
+    """The one line that a failing command prints."""
+    (line,) = run(name, *arguments, status=status, **options).stderr.splitlines()
+    assert line.startswith(f"{name}: error: ")
+    return line
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,0 +1,65 @@
+import csv
+import io
+import warnings
+
+import numpy as np
+import soundfile
+import soxr
+import torch
+
+
+def load_waves(paths, rate=24_000):
+    return [torch.from_numpy(soxr.resample(*soundfile.read(path, dtype="float32"), rate)) for path in paths]
+
+
+def tone(seconds, hertz=220.0, rate=16_000):
+    return (0.5 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * rate)) / rate)).astype(np.float32)
+
+
+def audio_bytes(wave, rate=16_000, format="WAV", subtype=None):
+    buffer = io.BytesIO()
+    soundfile.write(buffer, wave, rate, subtype, format=format)
+    return buffer.getvalue()
+
+
+def expected_rows(corpora, name):
+    with (corpora.parent / "expected" / f"{name}.tsv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
+def library_encodec(path=None):
+    from encodec import EncodecModel
+
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        model = EncodecModel.encodec_model_24khz(pretrained=False)
+    if path:
+        model.load_state_dict(torch.load(path))
+    model.set_target_bandwidth(6.0)
+    return model
+
+
+@torch.no_grad()
+def save_seeded_encodec(waves, path, seed=0):
+    """The published architecture with seeded weights, and codebooks drawn from the latents of `waves`.
+
+    Freshly initialised, the encoder gives a large constant plus a tiny signal. Rounding then picks the codes, and
+    the library disagrees with itself on several percent of them. So the latents are centred, as trained ones are.
+    """
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        model = library_encodec()
+        for name, parameter in model.encoder.named_parameters():
+            if name.endswith("weight_g"):
+                parameter *= 2
+        latents = torch.cat([model.encoder(wave[None, None, :120_000])[0].T for wave in waves])
+        model.encoder.model[-1].conv.conv.bias -= latents.mean(0)
+        residual = latents - latents.mean(0)
+        for layer in model.quantizer.vq.layers:
+            codebook = layer._codebook
+            # With noise, since an entry equal to a latent would leave nothing for the next codebook.
+            drawn = residual[torch.randint(len(residual), (1024,))]
+            codebook.embed.copy_(0.7 * drawn + 0.3 * residual.std(0) * torch.randn(drawn.shape))
+            codebook.inited.fill_(1)
+            residual = residual - codebook.embed[codebook.quantize(residual)]
+    torch.save(model.state_dict(), path)
+    return path
