@@ -45,7 +45,7 @@ class Listener:
         inputs = self._processor(waves, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
         # The cap keeps one repeating transcript from swamping the rate.
         limit = 16 + 6 * max(map(len, waves)) // RATE
-        tokens = self._model.generate(**inputs, language="en", task="transcribe", max_new_tokens=limit)
+        tokens = self._model.generate(**inputs, language="en", task="transcribe", max_length=limit)
         return list(self._processor.batch_decode(tokens, skip_special_tokens=True))
 
 

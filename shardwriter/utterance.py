@@ -19,6 +19,7 @@ class Utterance:
         start, end: The span of `audio` to take, in seconds.
         metadata: JSON values. Numbers, booleans and short strings can be filtered on later.
         recording, position: The session that the utterance is from, and its place in it.
+        neighbors: The only ids that may be its prompt: a list, or a mapping to their distances in seconds.
         source: Where it was found, such as "metadata.csv:12", for messages.
     """
 
@@ -36,6 +37,7 @@ class Utterance:
     split: str | None = None
     recording: str | None = None
     position: int | None = None
+    neighbors: Mapping[str, float | None] | Sequence[str] | None = None
     source: str | None = None
 
 

@@ -4,7 +4,6 @@ import re
 
 import soundfile
 
-_MP3_TRAILING_TAG_BYTES = 4096
 # A WAV written to a pipe declares a huge size in place of the one it couldn't know.
 _PLACEHOLDER_SIZE = 0x7F00_0000
 
@@ -18,8 +17,10 @@ def mp3_states_its_length(data: bytes) -> bool:
     if not found:
         return False
     fields = data[start + found.end() : start + found.end() + 12]
-    has_frames_and_bytes = len(fields) == 12 and fields[3] & 3 == 3
-    return has_frames_and_bytes and 0 <= len(data) - start - int.from_bytes(fields[8:]) <= _MP3_TRAILING_TAG_BYTES
+    if len(fields) < 12 or fields[3] & 3 != 3:  # It must count both frames and bytes.
+        return False
+    end = start + int.from_bytes(fields[8:])
+    return end == len(data) or data[end : end + 8].startswith((b"TAG", b"APETAGEX", b"LYRICS"))
 
 
 def ogg_has_one_stream(data: bytes) -> bool:

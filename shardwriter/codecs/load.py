@@ -5,14 +5,13 @@ from pathlib import Path
 
 import torch
 
+from shardwriter.codecs import HUB_MODELS
 from shardwriter.codecs.device import resolve_device
 from shardwriter.codecs.encodec import Encodec
 from shardwriter.codecs.mimi import Mimi
 from shardwriter.codecs.protocol import Codec
 from shardwriter.codecs.weights import ALTERNATIVES, Weights, read_checkpoint
 from shardwriter.errors import CodecError, UsageError, first_line
-
-HUB_MODELS = {"mimi": "kyutai/mimi", "encodec_24khz": "facebook/encodec_24khz"}
 
 
 def load_codec(

@@ -1,8 +1,6 @@
-"""Walking a corpus's folders and reading its text files."""
+"""Walking a corpus's folders."""
 
-import json
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,22 +30,3 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
         seen.add(real)
         subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name != "__MACOSX")
         yield Path(folder), sorted(name for name in names if not name.startswith("."))
-
-
-def read_text(path: Path) -> str:
-    """UTF-8 or UTF-16, with or without a byte order mark."""
-    try:
-        data = path.read_bytes()
-        return data.decode(json.detect_encoding(data))
-    except OSError as error:
-        raise CorpusError(f"Can't read {path}: {error.strerror}. Check its path and rights.") from error
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise CorpusError(f"{path}:{line} is not {error.encoding.upper()} text. Save the file as UTF-8.") from None
-
-
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that aren't blank, with their numbers. `splitlines` would also split within a transcript."""
-    for number, line in enumerate(re.split(r"\r*\n|\r", read_text(path)), start=1):
-        if line := line.lstrip("\ufeff").strip(" \t\x1a"):
-            yield number, line

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from shardwriter.corpora.files import is_audio, read_text, walk
+from shardwriter.corpora.files import is_audio, walk
 from shardwriter.corpora.textgrid import read_transcript
 from shardwriter.errors import CorpusError
+from shardwriter.text.files import read_text
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "audio files"

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from shardwriter.corpora.files import is_audio, read_lines, walk
+from shardwriter.corpora.files import is_audio, walk
+from shardwriter.text.files import read_lines
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "speaker/chapter/*.flac with *.trans.txt"

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from shardwriter.corpora.files import is_audio, read_lines
+from shardwriter.corpora.files import is_audio
+from shardwriter.text.files import read_lines
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "metadata.csv with wavs/"

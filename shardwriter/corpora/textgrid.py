@@ -5,13 +5,13 @@ from pathlib import Path
 
 from praatio.utilities.textgrid_io import parseTextgridStr
 
-from shardwriter.corpora.files import read_text
 from shardwriter.errors import CorpusError
+from shardwriter.text.files import read_text
 
 
 def read_transcript(path: Path) -> str:
     """The labels of the tier of words, or of the only tier of intervals."""
-    text = re.sub(r"\r\n?", "\n", read_text(path))
+    text = read_text(path)
     try:
         tiers = [tier for tier in parseTextgridStr(text, False)["tiers"] if tier["class"] == "IntervalTier"]
     except Exception as error:  # praatio raises whatever its parsing trips over.

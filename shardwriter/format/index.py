@@ -26,6 +26,7 @@ _FACTS = {
     "sample_rate": pa.int64(),
     f"{PHONEMES}.length": pa.int64(),
     f"{CODES}.length": pa.int64(),
+    "neighbors": pa.list_(pa.struct({"id": pa.string(), "distance": pa.float64()})),
 }
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -38,6 +39,7 @@ def normalise(utterance: Utterance, number: int) -> Utterance | Rejected:
             end=_seconds("end", utterance.end),
             position=None if utterance.position is None else int(_typed("position", utterance.position, Integral)),
             metadata=_plain(dict(utterance.metadata or {})),
+            neighbors=_neighbors(utterance.neighbors),
             source=source,
             **{label: _label(label, getattr(utterance, label)) for label in _LABELS},
         )
@@ -95,6 +97,15 @@ def check_symbols(symbols: Any) -> list[str]:
     return checked
 
 
+def _neighbors(neighbors: Any) -> dict[str, float | None] | None:
+    if neighbors is None:
+        return None
+    listed = (
+        neighbors if isinstance(neighbors, Mapping) else dict.fromkeys(_typed("neighbors", neighbors, list | tuple))
+    )
+    return {_typed("neighbor", id, str): _seconds("neighbor's distance", gap) for id, gap in listed.items()}
+
+
 def _codes(codes: Any) -> np.ndarray:
     array = np.asarray(codes.cpu() if hasattr(codes, "cpu") else codes)
     if array.ndim != 2 or array.dtype.kind not in "iu":
@@ -113,4 +124,6 @@ def _plain(metadata: dict[str, Any]) -> Any:
 
 def _require_unicode(utterance: Utterance) -> None:
     labels = [getattr(utterance, label) for label in _LABELS]
-    "".join(filter(None, [utterance.id, utterance.text, *labels, *(utterance.phonemes or ())])).encode()
+    "".join(
+        filter(None, [utterance.id, utterance.text, *labels, *(utterance.phonemes or ()), *(utterance.neighbors or ())])
+    ).encode()

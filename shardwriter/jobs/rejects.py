@@ -34,7 +34,7 @@ class Rejects:
         lost = self.counts.total() - self.counts[DUPLICATE]
         if lost and lost / (inputs - self.counts[DUPLICATE]) > self._max_share:
             raise self.failure(
-                f"Too many of the {inputs:,} inputs were rejected for --max-rejected {self._max_share * 100:g}%",
+                f"Stopped, as more than --max-rejected {self._max_share * 100:g}% of {inputs:,} inputs are rejected",
                 "Mend them, or raise --max-rejected.",
             )
 

@@ -39,6 +39,8 @@ class ShardWriter:
             "run_start": sample.item.run != self._last_run,
         }
         self._last_run = sample.item.run
+        if isinstance(neighbors := sample.item.utterance.neighbors, Mapping):
+            row["neighbors"] = [{"id": id, "distance": distance} for id, distance in neighbors.items()]
         contents = {JSON: msgspec.json.encode(facts | {"metadata": metadata}), AUDIO: sample.audio}
         if sample.phonemes:
             contents[PHONEMES] = members.encode_phonemes(sample.phonemes)

@@ -1,1 +1,1 @@
-"""From text to phoneme symbols."""
+"""Text: reading it, and turning it into phoneme symbols."""

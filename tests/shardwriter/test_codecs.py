@@ -13,6 +13,7 @@ from safetensors.torch import save
 from transformers import EncodecConfig, EncodecModel, MimiModel
 
 import shardwriter
+from shardwriter.codecs.base import library_model
 from shardwriter.codecs.conv import Conv
 from shardwriter.codecs.device import full_precision
 from shardwriter.codecs.ragged import Ragged
@@ -145,7 +146,8 @@ def test_the_trainers_precision_and_random_state_are_left_alone(encodec_path, sp
 
 def test_transformers_checkpoints_are_the_same_codec(encodec_path, speech, tmp_path):
     ours = shardwriter.load_codec(encodec_path)
-    ours._library_model.save_pretrained(tmp_path)
+    model = library_model(EncodecModel, EncodecConfig(), Weights(torch.load(encodec_path), "", torch.device("cpu")))
+    model.save_pretrained(tmp_path)
     again = shardwriter.load_codec(tmp_path)
     wave = speech[0][:30_001]
     assert again.info.fingerprint == ours.info.fingerprint

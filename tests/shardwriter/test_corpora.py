@@ -25,7 +25,7 @@ def read(root, layout=None):
 @pytest.mark.parametrize("name", ["librispeech", "ljspeech"])
 def test_real_corpora_match_their_tables(name, place, corpora, tmp_path, request):
     out = tmp_path if place == "folder" else request.getfixturevalue("bucket") + "/data"
-    printed = run("shardwriter", "pack", corpora / name, "--out", out, "--codec", "none", "--shard-size", "3MB").stdout
+    printed = run("shardwriter", "pack", corpora / name, "--out", out, "--codec", "none", "--shard-size", "1MB").stdout
     rows = expected_rows(corpora, name)
     assert f"as {name}" in printed
     assert f"Packed {len(rows)} samples" in printed

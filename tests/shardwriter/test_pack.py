@@ -154,7 +154,7 @@ def test_more_than_five_percent_rejected_fails_the_job(tmp_path, bad, passes):
     if passes:
         assert pack(utterances, tmp_path).samples == 38
     else:
-        with pytest.raises(CorpusError, match=r"--max-rejected 5%: 3 \(unreadable: 3\).*rejected\.jsonl"):
+        with pytest.raises(CorpusError, match=r"--max-rejected 5% of 40 .*: 3 \(unreadable: 3\).*rejected\.jsonl"):
             pack(utterances, tmp_path)
     assert (tmp_path / "dataset.json").exists() == passes
     assert len(rejected(tmp_path)) == bad

@@ -1,0 +1,117 @@
+"""Time and memory to the first batch of one rank among 1,024, on 40 million samples, and to resume at 99%.
+
+Usage: python -m benchmarks.plan_scale [--samples N] [--world-size N]
+
+The dataset lists one real shard many times over, each time with other speakers. Each measurement has its own process.
+"""
+
+import argparse
+import multiprocessing
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import shardwriter
+from shardwriter.format.catalog import write_catalog
+from shardwriter.format.index import read_parquet
+from shardwriter.format.manifest import read_manifest, write_manifest
+from shardwriter.storage.store import Store
+from stream import CodecLM, Loader
+from stream.state import save_state
+
+SHARD_SAMPLES = 4000
+
+
+def write_dataset(folder: Path, samples: int) -> float:
+    random = np.random.default_rng(0)
+    frames = np.rint(75 * np.clip(random.lognormal(2.02, 0.6, SHARD_SAMPLES), 1, 30)).astype(int)
+    utterances = (
+        shardwriter.Utterance(f"u{n}", speaker=f"s{n // 50}", codes=np.zeros((8, t), int), phonemes=["a"] * (t // 5))
+        for n, t in enumerate(frames)
+    )
+    shardwriter.pack(utterances, folder, codec=None, frame_rate=75, codebook_size=1024)
+    store, copies = Store(folder), samples // SHARD_SAMPLES
+    manifest = read_manifest(store)
+    index = read_parquet(store, manifest.shards[0].files["index"], list(manifest.catalog))
+
+    def tables() -> Iterator[pa.Table]:
+        for copy in range(copies):
+            yield index.drop_columns("speaker").append_column(
+                "speaker", pc.binary_join_element_wise(index["speaker"], str(copy), "-")
+            )
+
+    grown = {"samples": copies * SHARD_SAMPLES, "shards": manifest.shards * copies}
+    write_manifest(store, msgspec.structs.replace(manifest, catalog=write_catalog(store, tables(), folder), **grown))
+    return manifest.seconds * copies / 3600
+
+
+def open_loader(folder: Path, world_size: int) -> Loader:
+    recipe = CodecLM(prompt_prob=0.5)
+    return Loader(
+        folder, recipe, max_frames=20_000, rank=world_size // 3, world_size=world_size, cache_dir=folder, device="cpu"
+    )
+
+
+def first_batch(folder: Path, world_size: int, state: dict[str, Any] | None) -> str:
+    """From building the loader to its first batch, while the next round is planned behind it."""
+    process, samples = psutil.Process(), []
+
+    def watch() -> None:
+        while True:
+            memory = process.memory_info()
+            samples.append(memory.rss - memory.shared)  # Mapped tables are the node's, not the rank's.
+            time.sleep(0.005)
+
+    threading.Thread(target=watch, daemon=True).start()
+    began = time.perf_counter()
+    loader = open_loader(folder, world_size)
+    if state:
+        loader.load_state_dict(state)
+    batches = iter(loader)
+    step = next(batches)["step"]
+    seconds = time.perf_counter() - began
+    time.sleep(seconds if seconds < 10 else 0)
+    return f"step {step:,} after {seconds:.1f} s, peak {(max(samples) - samples[0]) / 1e6:,.0f} MB above the imports"
+
+
+def late_state(folder: Path, world_size: int) -> dict[str, Any]:
+    engine = open_loader(folder, world_size)._engine
+    legs = engine.run.planner.legs(engine.position, engine.run.layout)
+    positions = [leg.position_after(step) for leg in legs for step in range(leg.round.steps)]
+    return save_state(engine.identity, positions[int(0.99 * len(positions)) - 1])
+
+
+def in_new_process(function: Any, *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--samples", type=int, default=40_000_000)
+    parser.add_argument("--world-size", type=int, default=1024)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder, ranks = Path(name), arguments.world_size
+        print(f"{arguments.samples:,} samples, {write_dataset(folder, arguments.samples):,.0f} hours, {ranks:,} ranks")
+        print("first rank on a new node:", in_new_process(first_batch, folder, ranks, None), flush=True)
+        table = sum(path.stat().st_size for path in (folder / "tables").rglob("*.npy"))
+        print(f"the node's shared table: {table / 1e6:,.0f} MB, {table / arguments.samples:.1f} bytes a sample")
+        print("with the table in place:", in_new_process(first_batch, folder, ranks, None), flush=True)
+        state = in_new_process(late_state, folder, ranks)
+        print("resuming at 99%:", in_new_process(first_batch, folder, ranks, state), flush=True)
+        print("resuming there on half the ranks:", in_new_process(first_batch, folder, max(ranks // 2, 1), state))
+
+
+if __name__ == "__main__":
+    main()

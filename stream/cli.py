@@ -1,0 +1,80 @@
+"""The `shardstream` command. Heavy modules are imported by the subcommand that needs them."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from shardwriter.command import new_app, run
+
+if TYPE_CHECKING:
+    from stream.run import Run
+
+app = new_app("Look at the batches that a run will train on.")
+
+RunFile = Annotated[str, Argument(metavar="RUN.toml", help="A run file, or a dataset's URL for the defaults.")]
+WorldSize = Annotated[int | None, Option(min=1, help="The number of ranks: the file's, or 1.")]
+Epoch = Annotated[int, Option(min=0, help="The epoch, from 0.")]
+Split = Annotated[str | None, Option(help="The split to read, in place of the file's.")]
+
+
+@app.command()
+def plan(
+    run_file: RunFile,
+    world_size: WorldSize = None,
+    epoch: Epoch = 0,
+    split: Split = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Report an epoch's steps, padding, exclusions and bytes, without reading any sample."""
+    from stream.report import format_report, plan_report
+
+    report = plan_report(_open(run_file, world_size, split)[0], epoch)
+    print(json.dumps(report, indent=2) if as_json else format_report(report))
+
+
+@app.command()
+def peek(
+    run_file: RunFile,
+    batches: Annotated[int | None, Option(min=1, help="How many to print: 3, or 1 with --step.")] = None,
+    rank: Annotated[int | None, Option(min=0, help="Whose batches: the file's rank, or 0.")] = None,
+    world_size: WorldSize = None,
+    epoch: Epoch = 0,
+    step: Annotated[int | None, Option(min=0, help="The first step to print, from 0.")] = None,
+    split: Split = None,
+    wav: Annotated[Path | None, Option(metavar="FOLDER", help="Write an item's audio and decoded codes here.")] = None,
+    item: Annotated[int, Option(min=0, help="Which item of the first batch --wav writes.")] = 0,
+    device: Annotated[str | None, Option(help="Where the codec runs: the file's device, or auto.")] = None,
+) -> None:
+    """Print a few batches, exactly as that rank gets them."""
+    from shardwriter.codecs.device import resolve_device
+    from stream.peek import describe_batch, rebuild, write_wavs
+    from stream.ranks import find_rank
+
+    opened, arguments = _open(run_file, world_size, split)
+    rank, _ = find_rank((opened.options.rank or 0) if rank is None else rank, opened.layout.world_size)
+    steps = range(step or 0, (step or 0) + (batches or (3 if step is None else 1)))
+    for batch, picks in rebuild(opened, rank, epoch, steps, resolve_device(device or arguments.get("device"))):
+        print(describe_batch(batch, rank), flush=True)
+        if wav and batch["step"] == steps.start:
+            for path in write_wavs(opened, batch, picks, item, wav):
+                print(f"  wrote {path}")
+
+
+def _open(run_file: str, world_size: int | None, split: str | None) -> "tuple[Run, dict[str, Any]]":
+    from stream.options import Options, as_sources
+    from stream.run import Run
+    from stream.run_file import LOADER_ARGUMENTS, read_run_file
+
+    is_file = run_file.lower().endswith(".toml") or Path(run_file).is_file()
+    arguments: dict[str, Any] = read_run_file(run_file) if is_file else {"data": run_file}
+    if split:
+        arguments["split"] = split
+    options = Options(**{k: v for k, v in arguments.items() if k not in ("data", "recipe", *LOADER_ARGUMENTS)})
+    size = world_size or options.world_size or 1
+    return Run(as_sources(arguments["data"]), arguments.get("recipe"), options, size), arguments
+
+
+def main() -> None:
+    run(app, "shardstream")

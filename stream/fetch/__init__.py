@@ -1,0 +1,1 @@
+"""Reading datasets: their tables, their byte ranges and their bytes."""

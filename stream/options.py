@@ -1,0 +1,154 @@
+"""The arguments that `Loader` and `Dataset` share. docs/training.md explains each."""
+
+import difflib
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from itertools import pairwise
+from typing import Any, Literal, Self
+
+from shardwriter.errors import UsageError, require_integer, require_number, require_positive
+from shardwriter.storage.store import StorageOptions, Url
+from shardwriter.units import parse_size
+from stream.plan.budget import Budget
+from stream.vocabulary import Pinned
+
+DEFAULT_MAX_SECONDS = 200
+
+
+@dataclass(frozen=True)
+class Source:
+    """One weighted, filtered part of a mix. `type` is a label of the user's, given back as batch["type"]."""
+
+    url: Url
+    weight: float | None = None
+    _: KW_ONLY
+    split: str | Sequence[str] | None = None
+    where: str | None = None
+    type: int | None = None
+    storage_options: StorageOptions | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.url, str | os.PathLike):
+            raise UsageError(f"A dataset is named by a path or a URL, not by {self.url!r}.")
+        if self.weight is not None:
+            require_number("weight", self.weight, 0, 1e18)
+        if self.type is not None:
+            require_integer("type", self.type, 0)
+        _check_where(self.where)
+
+
+Data = Url | Source | Sequence[Url | Source] | Mapping[Any, float]
+
+
+def as_sources(data: Data) -> list[Source]:
+    if isinstance(data, Mapping):
+        sources = [Source(url, weight) for url, weight in data.items()]
+    else:
+        listed: Any = data if isinstance(data, list | tuple) else [data]
+        sources = [item if isinstance(item, Source) else Source(item) for item in listed]
+    if all(source.weight == 0 for source in sources):
+        raise UsageError("There is no data to read. Give at least one dataset, with a weight above 0.")
+    return sources
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    max_frames: int | None = None
+    max_seconds: float | None = None
+    batch_size: int | None = None
+    buckets: Sequence[tuple[int, int]] | None = None
+    quadratic_frames: int | None = None
+    pad_to_multiple: int = 1
+    steps_multiple: int = 1
+    largest_first: bool = False
+
+    seed: int = 0
+    shuffle: bool = True
+    rank: int | None = None
+    world_size: int | None = None
+
+    split: str | Sequence[str] | None = None
+    where: str | None = None
+    exclude_ids: Collection[str] = ()
+    exclude_speakers: Collection[str] = ()
+    weight_by: Literal["samples", "hours"] = "samples"
+    epoch_samples: int | None = None
+    epoch_hours: float | None = None
+
+    vocab: Pinned | None = None
+    codec: Url | None = None
+    cache_dir: Url | None = None
+    cache_size: int | str = "8GB"
+    storage_options: StorageOptions | None = None
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any], others: Iterable[str] = ()) -> Self:
+        refuse_unknown("argument", arguments, [*(field.name for field in fields(cls)), *others])
+        return cls(**arguments)
+
+    def __post_init__(self) -> None:
+        whole = ("max_frames", "batch_size", "quadratic_frames", "world_size", "epoch_samples", "rank", "seed")
+        for name in (*whole, "pad_to_multiple", "steps_multiple"):
+            value = getattr(self, name)
+            if value is not None or name in ("seed", "pad_to_multiple", "steps_multiple"):
+                require_integer(name, value, 0 if name in ("rank", "seed") else 1)
+                object.__setattr__(self, name, int(value))  # A numpy integer wouldn't go into a JSON state.
+        for name in ("max_seconds", "epoch_hours"):
+            if getattr(self, name) is not None:
+                require_positive(name, getattr(self, name))
+        for name in ("shuffle", "largest_first"):
+            if not isinstance(getattr(self, name), bool):
+                raise UsageError(f"{name} must be true or false, not {getattr(self, name)!r}.")
+        for name in ("exclude_ids", "exclude_speakers"):
+            object.__setattr__(self, name, _names(name, getattr(self, name)))
+        if self.epoch_samples is not None and self.epoch_hours is not None:
+            raise UsageError("Give the epoch's size as epoch_samples or as epoch_hours, not both.")
+        if self.weight_by not in ("samples", "hours"):
+            raise UsageError(f"weight_by must be 'samples' or 'hours', not {self.weight_by!r}.")
+        _check_where(self.where)
+        parse_size("cache_size", self.cache_size)
+
+    def budget(self, frame_rate: float, fixed_frames: int | None) -> Budget:
+        seconds = self.max_seconds
+        if not (seconds or self.max_frames or self.batch_size or self.buckets):
+            seconds = DEFAULT_MAX_SECONDS
+        limits = [self.max_frames, None if seconds is None else int(seconds * frame_rate + 1e-9)]
+        max_frames = min((limit for limit in limits if limit is not None), default=None)
+        if self.quadratic_frames and max_frames is None:
+            raise UsageError("quadratic_frames changes what counts against max_frames or max_seconds. Set one.")
+        if fixed_frames and fixed_frames % self.pad_to_multiple:
+            raise UsageError(f"The recipe pads to {fixed_frames} frames, which pad_to_multiple must divide.")
+        multiple = int(fixed_frames or self.pad_to_multiple)
+        return Budget(max_frames, self.batch_size, _buckets(self.buckets), self.quadratic_frames, multiple)
+
+
+def refuse_unknown(kind: str, given: Iterable[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, 1)
+            hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}."
+            raise UsageError(f"There is no {kind} {name!r}. {hint}")
+
+
+def _check_where(where: object) -> None:
+    if where is not None and not isinstance(where, str):
+        raise UsageError(f"""where takes text such as "duration < 20 and language == 'en-us'", not {where!r}.""")
+
+
+def _names(name: str, given: Any) -> tuple[str, ...]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable | None):
+        raise UsageError(f"{name} takes a list of names, not {given!r}.")
+    return tuple(sorted(set(map(str, () if given is None else given))))
+
+
+def _buckets(given: Any) -> tuple[tuple[int, int], ...]:
+    try:
+        buckets = sorted((frames, items) for frames, items in given or ())
+    except (TypeError, ValueError):
+        raise UsageError(f"buckets takes a list of (frames, items) pairs, not {given!r}.") from None
+    for number in (number for bucket in buckets for number in bucket):
+        require_integer("A bucket's frames and items", number, 1)
+    if any(longer[1] > shorter[1] for shorter, longer in pairwise(buckets)):
+        raise UsageError(f"A bucket of longer items can't hold more than one of shorter items, as in {given!r}.")
+    return tuple((int(frames), int(items)) for frames, items in buckets)

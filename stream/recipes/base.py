@@ -1,0 +1,147 @@
+"""What a recipe says: which samples it takes, what it draws for them, what it reads, and how it builds a batch."""
+
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from numpy.typing import NDArray
+
+from shardwriter.audio.decode import Wave
+from shardwriter.errors import UsageError
+from shardwriter.format.manifest import CodecInfo
+from stream.fetch.selection import Selection
+from stream.fetch.table import Table
+from stream.plan.arrays import Ints, Mask
+from stream.plan.random import Random
+from stream.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    import torch
+
+# A value for each sample under each name. "frames" is the sample's final length.
+Draws = dict[str, NDArray[Any]]
+
+NO_ROW = -1
+
+
+class Read(NamedTuple):
+    """A column's member for each item, from `rows`; none where that is NO_ROW."""
+
+    column: str
+    rows: Ints
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a recipe knows of the run. `codec` is None unless the recipe reads codes."""
+
+    vocabulary: Vocabulary
+    codec: CodecInfo | None
+    pad_to_multiple: int
+
+    def padded(self, frames: int) -> int:
+        return -(-frames // self.pad_to_multiple) * self.pad_to_multiple
+
+
+class ToEncode(NamedTuple):
+    """A wave whose codes belong at batch[key][item, :, start:]."""
+
+    key: str
+    item: int
+    start: int
+    wave: Wave
+
+
+@dataclass
+class Work:
+    """One batch in the making. `members` and `ids` follow the recipe's reads, with None where there was no row."""
+
+    draws: Draws
+    members: Mapping[str, Sequence[bytes | None]]
+    ids: Mapping[str, Sequence[str | None]]
+    tally: Counter[str]
+    to_encode: list[ToEncode] = field(default_factory=list)
+
+
+@contextmanager
+def timed(tally: Counter[str], stage: str) -> Iterator[None]:
+    began = time.perf_counter_ns()
+    try:
+        yield
+    finally:
+        tally[f"nanoseconds/{stage}"] += time.perf_counter_ns() - began
+
+
+class Recipe(ABC):
+    """Subclasses are frozen dataclasses. Everything up to `reads` is vectorised and sees only the index."""
+
+    name: ClassVar[str]
+    columns: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def frame_rate(self, context: Context) -> float:
+        """Frames a second, in the unit of the budget."""
+
+    @abstractmethod
+    def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
+        """For each reason, the rows that it rules out."""
+
+    @abstractmethod
+    def frames(self, table: Table, rows: Ints) -> Ints:
+        """Lengths before any draw."""
+
+    @abstractmethod
+    def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
+        """No draw may take a sample past `longest` frames, and one that is already past it stays as it is."""
+
+    @abstractmethod
+    def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
+        """The members that `build` needs."""
+
+    @abstractmethod
+    def build(self, work: Work, context: Context) -> dict[str, Any]:
+        """In a worker: numpy arrays, which become tensors, and lists."""
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """On the device: whatever is cheaper to compute there than to send."""
+        return batch
+
+    def check(self, selections: Sequence[Selection], context: Context) -> None:  # noqa: B027 - optional
+        """Raise if these datasets can't serve this recipe."""
+
+    @property
+    def encodes(self) -> bool:
+        """Whether `build` may leave waves for the codec."""
+        return False
+
+    @property
+    def fixed_frames(self) -> int | None:
+        """The length of every batch, if the recipe pads to one."""
+        return None
+
+
+def padding_mask(lengths: "torch.Tensor", width: int) -> "torch.Tensor":
+    import torch
+
+    return torch.arange(width, device=lengths.device) >= lengths[:, None]
+
+
+def checked_range(name: str, value: Any) -> tuple[float, float]:
+    """A (least, most) pair as floats. None for the most means no limit."""
+    try:
+        low, high = value
+        low, high = float(low or 0), float("inf" if high is None else high)
+    except (TypeError, ValueError):
+        low, high = 1, 0
+    if isinstance(value, str) or not 0 <= low <= high:
+        raise UsageError(f"{name} must be a pair (least, most) with 0 <= least <= most, not {value!r}.")
+    return low, high
+
+
+def outside_seconds(table: Table, rows: Ints, seconds: tuple[float, float]) -> dict[str, Mask]:
+    lengths = table.seconds(rows)
+    return {"too short": lengths < seconds[0], "too long": lengths > seconds[1]}

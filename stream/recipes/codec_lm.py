@@ -1,0 +1,286 @@
+"""Batches for codec language models, such as VALL-E, VoiceCraft and VoiceStar."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from shardwriter.audio.stretch import check_method
+from shardwriter.errors import UsageError, require_integer, require_number
+from shardwriter.format.members import AUDIO, CODES, PHONEMES, codes_dtype, decode_codes
+from stream.fetch.selection import Selection
+from stream.fetch.table import Table
+from stream.plan.arrays import Ints, Mask
+from stream.plan.random import Random
+from stream.recipes.base import (
+    NO_ROW,
+    Context,
+    Draws,
+    Read,
+    Recipe,
+    ToEncode,
+    Work,
+    checked_range,
+    outside_seconds,
+    padding_mask,
+)
+from stream.recipes.prompts import PromptChooser, PromptRules, Targets, coded_lengths
+from stream.recipes.speed import check_stretch, draw_speeds, load_wave
+
+_TEXT_SPECIALS = ("text_pad", "text_bos", "text_sep", "text_eos", "text_unknown")
+_UNLIMITED = 2**40
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodecLM(Recipe):
+    """Phoneme ids `x` and codes `y`, each as prompt, separator, target. docs/recipes.md explains the arguments."""
+
+    name: ClassVar[str] = "codec_lm"
+    columns: ClassVar[tuple[str, ...]] = (CODES, PHONEMES)
+
+    seconds: tuple[float, float] = (1.0, 30.0)
+    min_phonemes: int | None = None
+    max_phonemes: int | None = None
+    codebooks: int | None = None
+
+    stretch_prob: float = 0.0
+    stretch: float = 0.1
+    stretch_method: str = "wsola"
+
+    prompt_prob: float = 0.0
+    prompt_seconds: tuple[float, float] = (0.5, 10.0)
+    prompt_scope: Literal["nearby", "speaker"] = "nearby"
+    prompt_distance: float | None = None
+    prompt_stretch_prob: float = 0.0
+    prompt_stretch: float = 0.3
+
+    text_pad: int = 0
+    text_bos: int | None = None
+    text_sep: int | Literal["auto"] | None = "auto"
+    text_eos: int | None = None
+    text_unknown: int | None = None
+    audio_pad: int | Literal["auto"] | None = "auto"
+    audio_sep: int | Literal["auto"] | None = "auto"
+    pad_text_to: int | None = None
+    pad_audio_to: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("seconds", "prompt_seconds"):
+            object.__setattr__(self, name, checked_range(name, getattr(self, name)))
+        check_stretch("stretch", self.stretch_prob, self.stretch)
+        check_stretch("prompt_stretch", self.prompt_stretch_prob, self.prompt_stretch)
+        check_method(self.stretch_method)
+        require_number("prompt_prob", self.prompt_prob, 0, 1)
+        if self.prompt_scope not in ("nearby", "speaker"):
+            raise UsageError(f"prompt_scope must be 'nearby' or 'speaker', not {self.prompt_scope!r}.")
+        if self.prompt_distance is not None:
+            require_number("prompt_distance", self.prompt_distance, 0, float("inf"))
+        for name in ("max_phonemes", "codebooks", "pad_text_to", "pad_audio_to"):
+            if getattr(self, name) is not None:
+                require_integer(name, getattr(self, name), 1)
+        require_integer("text_pad", self.text_pad, 0)
+        for name in ("min_phonemes", *_TEXT_SPECIALS, "audio_pad", "audio_sep"):
+            value = getattr(self, name)
+            if value is not None and not (value == "auto" and name in ("text_sep", "audio_pad", "audio_sep")):
+                require_integer(name, value, 0)
+
+    @classmethod
+    def voicestar(cls, **changes: Any) -> "CodecLM":
+        """The settings and special ids that VoiceStar trains with."""
+        preset = cls(
+            codebooks=4, prompt_prob=0.5, prompt_distance=60, audio_pad=2050, audio_sep=2052, text_pad=500, text_sep=498
+        )
+        return replace(preset, **changes)
+
+    @property
+    def encodes(self) -> bool:
+        stretches_prompts = self.prompt_prob and self.prompt_stretch_prob and self.prompt_stretch
+        return bool((self.stretch_prob and self.stretch) or stretches_prompts)
+
+    @property
+    def fixed_frames(self) -> int | None:
+        return self.pad_audio_to
+
+    def frame_rate(self, context: Context) -> float:
+        assert context.codec is not None
+        return context.codec.frame_rate
+
+    def special_ids(self, context: Context) -> dict[str, int]:
+        """The ids that can appear in a batch, with "auto" worked out."""
+        assert context.codec is not None
+        size = context.codec.codebook_size
+        automatic = {"text_sep": 1, "audio_pad": size, "audio_sep": size + 1}
+        ids = {name: getattr(self, name) for name in (*_TEXT_SPECIALS, "audio_pad", "audio_sep")}
+        ids["audio_pad"] = "auto" if self.audio_pad is None else self.audio_pad
+        unused = [name for name in ("text_sep", "audio_sep") if ids[name] == "auto" and not self.prompt_prob]
+        return {
+            name: automatic[name] if value == "auto" else value
+            for name, value in ids.items()
+            if value is not None and name not in unused
+        }
+
+    def check(self, selections: Sequence[Selection], context: Context) -> None:
+        codec = context.codec
+        assert codec is not None
+        if (self.codebooks or 0) > codec.codebooks:
+            raise UsageError(f"codebooks={self.codebooks}, but the data has {codec.codebooks}. Ask for fewer.")
+        for name, value in self.special_ids(context).items():
+            if name.startswith("audio") and value < codec.codebook_size:
+                raise UsageError(f"{name}={value} is one of the codebook's ids. Use {codec.codebook_size} or more.")
+            if name.startswith("text"):
+                context.vocabulary.require_unused(name, value)
+        if self.text_unknown is None:
+            context.vocabulary.require_complete("Add them to it, or map them to one id with text_unknown=.")
+        for selection in selections:
+            table = selection.table
+            if self.encodes:
+                _require_audio(selection)
+            by_speaker = table.has("speaker") and (self.prompt_distance is None or table.has("recording"))
+            if self.prompt_prob and not (by_speaker or table.has("neighbors")):
+                lacking = "recordings for prompt_distance" if table.has("speaker") else "speakers"
+                warnings.warn(f"{table.store} names no {lacking}, so none of its samples gets a prompt.", stacklevel=1)
+
+    def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
+        phonemes, frames = table.phoneme_counts(rows), table.frames(rows)
+        return {
+            "no codes": frames == 0,
+            "no phonemes": phonemes == 0,
+            **outside_seconds(table, rows, self.seconds),
+            "too few phonemes": phonemes < (self.min_phonemes or 0),
+            "too many phonemes": phonemes > min(self.max_phonemes or _UNLIMITED, self._text_room),
+            "longer than pad_audio_to": frames > (self.pad_audio_to or _UNLIMITED),
+        }
+
+    def frames(self, table: Table, rows: Ints) -> Ints:
+        return table.frames(rows)
+
+    def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
+        table = selection.table
+        assert table.codec is not None
+        longest = min(longest, self.pad_audio_to or _UNLIMITED)
+        stored = table.frames(rows)
+        speeds = draw_speeds(random, "speed", self.stretch_prob, self.stretch)
+        frames, seconds = coded_lengths(table, rows, speeds)
+        unfit = (seconds < self.seconds[0]) | (seconds > self.seconds[1]) | (frames == 0)
+        unfit |= np.maximum(frames, stored) > longest
+        speeds[unfit], frames[unfit] = 1, stored[unfit]
+
+        prompts, prompt_speeds = np.full(len(rows), NO_ROW), np.ones(len(rows))
+        prompt_frames = np.zeros(len(rows), np.int64)
+        if (asking := np.flatnonzero(random.chance("prompt?", self.prompt_prob))).size:
+            room = int(min(self.seconds[1] * table.codec.frame_rate + 1e-9, longest)) - (self.audio_sep is not None)
+            targets = Targets(
+                rows[asking],
+                random[asking],
+                draw_speeds(random[asking], "prompt speed", self.prompt_stretch_prob, self.prompt_stretch),
+                room - frames[asking],
+                self._text_room - (self.text_sep is not None) - table.phoneme_counts(rows[asking]),
+            )
+            rules = PromptRules(self.prompt_seconds, self.prompt_distance, self.prompt_scope == "nearby")
+            chooser = PromptChooser(selection, rules)
+            found = chooser(targets)
+            # A prompt without its stretch is better than none.
+            again = np.flatnonzero((found == NO_ROW) & (targets.speeds != 1))
+            targets.speeds[again] = 1
+            found[again] = chooser(targets[again])
+            prompts[asking], prompt_speeds[asking] = found, targets.speeds
+            given = prompts != NO_ROW
+            prompt_frames[given] = coded_lengths(table, prompts[given], prompt_speeds[given])[0]
+            prompt_frames[given] += self.audio_sep is not None
+        return {
+            "frames": prompt_frames + frames,
+            "target_start": prompt_frames,
+            "speed": speeds,
+            "prompt": prompts,
+            "prompt_speed": prompt_speeds,
+        }
+
+    def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
+        reads = {}
+        for prefix, own_rows in (("", rows), ("prompt_", draws["prompt"])):
+            stretched = draws[f"{prefix}speed"] != 1
+            reads[prefix + PHONEMES] = Read(PHONEMES, own_rows)
+            reads[prefix + CODES] = Read(CODES, np.where(stretched, NO_ROW, own_rows))
+            reads[prefix + AUDIO] = Read(AUDIO, np.where(stretched, own_rows, NO_ROW))
+        return reads
+
+    def build(self, work: Work, context: Context) -> dict[str, Any]:
+        ids, draws = self.special_ids(context), work.draws
+        work.tally["prompted"] += int(np.count_nonzero(draws["prompt"] != NO_ROW))
+        work.tally["stretched"] += int(np.count_nonzero(draws["speed"] != 1))
+        return {
+            **self._build_text(work, context, ids),
+            "y": self._build_codes(work, context, ids),
+            "y_lens": draws["frames"],
+            "y_sep_token_position": draws["target_start"],
+            "prompt_ids": list(work.ids[f"prompt_{PHONEMES}"]),
+            "speed": draws["speed"].astype(np.float32),
+            "prompt_speed": draws["prompt_speed"].astype(np.float32),
+        }
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return batch | {
+            "y": batch["y"].long(),
+            "text_padding_mask": padding_mask(batch["x_lens"], batch["x"].shape[1]),
+            "audio_padding_mask": padding_mask(batch["y_lens"], batch["y"].shape[2]),
+        }
+
+    @property
+    def _text_room(self) -> int:
+        return (self.pad_text_to or _UNLIMITED) - (self.text_bos is not None) - (self.text_eos is not None)
+
+    def _build_text(self, work: Work, context: Context, ids: dict[str, int]) -> dict[str, Any]:
+        bos, sep, eos = ([ids[name]] if name in ids else [] for name in ("text_bos", "text_sep", "text_eos"))
+        to_ids = context.vocabulary.encoder(self.text_unknown, work.tally)
+        tokens: list[int] = []
+        lengths, target_starts = [], []
+        for prompt, target in zip(work.members[f"prompt_{PHONEMES}"], work.members[PHONEMES], strict=True):
+            assert target is not None
+            before = len(tokens)
+            tokens += bos + to_ids(prompt) + sep if prompt else bos
+            target_starts.append(len(tokens) - before if prompt else 0)
+            tokens += to_ids(target) + eos
+            lengths.append(len(tokens) - before)
+        x_lens = np.array(lengths)
+        x = np.full((len(lengths), self.pad_text_to or context.padded(max(lengths))), self.text_pad, np.int64)
+        x[np.arange(x.shape[1]) < x_lens[:, None]] = tokens
+        return {"x": x, "x_lens": x_lens, "x_sep_token_position": np.array(target_starts)}
+
+    def _build_codes(self, work: Work, context: Context, ids: dict[str, int]) -> np.ndarray:
+        codec, draws = context.codec, work.draws
+        assert codec is not None
+        codebooks, stored_type = self.codebooks or codec.codebooks, codes_dtype(codec.codebook_size)
+        shape = (len(draws["frames"]), codebooks, self.pad_audio_to or context.padded(int(draws["frames"].max())))
+        # Narrow until `finish`, which makes it a quarter as costly to send.
+        y = np.full(shape, ids["audio_pad"], codes_dtype(max(ids["audio_pad"], ids.get("audio_sep", 0)) + 1))
+        target_starts = draws["target_start"].tolist()
+        for prefix, starts in (("prompt_", [0] * len(y)), ("", target_starts)):
+            for item, (data, audio) in enumerate(
+                zip(work.members[prefix + CODES], work.members[prefix + AUDIO], strict=True)
+            ):
+                if data:
+                    codes = decode_codes(data, codec.codebooks, stored_type)
+                    y[item, :, starts[item] : starts[item] + codes.shape[1]] = codes[:codebooks]
+                elif audio and codec.sample_rate:
+                    speed = float(draws[f"{prefix}speed"][item])
+                    wave = load_wave(audio, codec.sample_rate, speed, self.stretch_method, work.tally)
+                    work.to_encode.append(ToEncode("y", item, starts[item], wave))
+        if "audio_sep" in ids:
+            prompted = np.flatnonzero(draws["target_start"])
+            y[prompted, :, draws["target_start"][prompted] - 1] = ids["audio_sep"]
+        return y
+
+
+def _require_audio(selection: Selection) -> None:
+    table = selection.table
+    column = table.manifest.columns.get(AUDIO)
+    if column is None or (
+        column.samples < len(table)
+        and not all(table.counts("num_samples", rows).all() for rows in selection.allowed_pieces())
+    ):
+        raise UsageError(
+            f"A stretch needs audio, and {table.store} has samples without any. "
+            "Set stretch_prob and prompt_stretch_prob to 0, or keep to where='sample_rate > 0'."
+        )

@@ -1,0 +1,86 @@
+"""Batches of audio, for recognisers, vocoders and codecs."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from shardwriter.audio.stretch import check_method
+from shardwriter.errors import require_integer, require_positive
+from shardwriter.format.members import AUDIO, JSON
+from stream.fetch.selection import Selection
+from stream.fetch.table import Table
+from stream.plan.arrays import Ints, Mask
+from stream.plan.random import Random
+from stream.recipes.base import Context, Draws, Read, Recipe, Work, checked_range, outside_seconds
+from stream.recipes.speed import check_stretch, draw_speeds, load_wave, samples_at
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waveform(Recipe):
+    """Mono float32 `wav` with its `text` and `speaker`. A frame is one sample. See docs/recipes.md."""
+
+    name: ClassVar[str] = "waveform"
+    columns: ClassVar[tuple[str, ...]] = (AUDIO,)
+
+    sample_rate: int = 16_000
+    seconds: tuple[float, float] = (0.0, float("inf"))
+    crop_seconds: float | None = None
+    stretch_prob: float = 0.0
+    stretch: float = 0.1
+    stretch_method: str = "wsola"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "seconds", checked_range("seconds", self.seconds))
+        require_integer("sample_rate", self.sample_rate, 1)
+        if self.crop_seconds is not None:
+            require_positive("crop_seconds", self.crop_seconds)
+        check_stretch("stretch", self.stretch_prob, self.stretch)
+        check_method(self.stretch_method)
+
+    @property
+    def fixed_frames(self) -> int | None:
+        return None if self.crop_seconds is None else max(round(self.crop_seconds * self.sample_rate), 1)
+
+    def frame_rate(self, context: Context) -> float:
+        return self.sample_rate
+
+    def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
+        return {"no audio": table.counts("num_samples", rows) == 0, **outside_seconds(table, rows, self.seconds)}
+
+    def frames(self, table: Table, rows: Ints) -> Ints:
+        return self._cropped(samples_at(table, rows, self.sample_rate, np.ones(len(rows))))
+
+    def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
+        speeds = draw_speeds(random, "speed", self.stretch_prob, self.stretch)
+        plain, samples = (samples_at(selection.table, rows, self.sample_rate, s) for s in (np.ones(len(rows)), speeds))
+        seconds = samples / self.sample_rate
+        unfit = (seconds < self.seconds[0]) | (seconds > self.seconds[1]) | (samples == 0)
+        unfit |= self._cropped(np.maximum(samples, plain)) > longest
+        speeds[unfit], samples[unfit] = 1, plain[unfit]
+        frames = self._cropped(samples)
+        return {"frames": frames, "speed": speeds, "crop_start": random.below("crop", samples - frames + 1)}
+
+    def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
+        return {AUDIO: Read(AUDIO, rows), JSON: Read(JSON, rows)}
+
+    def build(self, work: Work, context: Context) -> dict[str, Any]:
+        lengths, speeds, starts = (work.draws[name] for name in ("frames", "speed", "crop_start"))
+        wav = np.zeros((len(lengths), self.fixed_frames or context.padded(int(lengths.max()))), np.float32)
+        for item, data in enumerate(work.members[AUDIO]):
+            wave = load_wave(data, self.sample_rate, float(speeds[item]), self.stretch_method, work.tally)
+            wav[item, : lengths[item]] = wave[starts[item] : starts[item] + lengths[item]]
+        facts = [msgspec.json.decode(data) for data in work.members[JSON] if data]
+        work.tally["stretched"] += int(np.count_nonzero(speeds != 1))
+        return {
+            "wav": wav,
+            "wav_lengths": lengths,
+            "text": [fact["text"] for fact in facts],
+            "speaker": [fact["speaker"] for fact in facts],
+            "speed": speeds.astype(np.float32),
+            "crop_start": starts,
+        }
+
+    def _cropped(self, samples: Ints) -> Ints:
+        return samples if self.fixed_frames is None else np.minimum(samples, self.fixed_frames)

@@ -1,0 +1,190 @@
+"""A run: datasets, a recipe and options, checked against each other and ready to plan."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from shardwriter.counts import describe_counts
+from shardwriter.errors import UsageError
+from shardwriter.format.manifest import CodecInfo, Manifest, read_manifest
+from shardwriter.format.members import CODES, PHONEMES
+from shardwriter.storage.store import Store
+from stream.fetch.locator import Locator
+from stream.fetch.selection import Filters, Selection
+from stream.fetch.table import Arrays, Table
+from stream.options import Options, Source
+from stream.plan.arrays import Ints, slices
+from stream.plan.mix import quotas
+from stream.plan.order import Picks, Pool
+from stream.plan.planner import Planner
+from stream.plan.position import Layout
+from stream.plan.random import Random
+from stream.recipes.base import Context, Draws, Recipe
+from stream.recipes.codec_lm import CodecLM
+from stream.recipes.waveform import Waveform
+from stream.vocabulary import Vocabulary
+
+OVER_BUDGET = "over budget"
+_WAYS_TO_GET = {CODES: "Pack it with a --codec", PHONEMES: "Pack it with transcripts", "audio": "Pack it with audio"}
+
+
+class Run:
+    """`manifests` pins the datasets as they were when first opened. `limits` keeps each to its first rows."""
+
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        recipe: Recipe | None,
+        options: Options,
+        world_size: int,
+        manifests: Sequence[Manifest] | None = None,
+        limits: Sequence[int] | None = None,
+    ) -> None:
+        if recipe is not None and not isinstance(recipe, Recipe):
+            raise UsageError(f"The recipe must be one such as stream.CodecLM() or stream.Waveform(), not {recipe!r}.")
+        self.sources, self.options = sources, options
+        self.tables = _open_tables(sources, options, manifests)
+        self.limits = limits or [len(table) for table in self.tables]
+        self.stores = [table.store for table in self.tables]
+        locators = {table: Locator(table.store, table.manifest) for table in self.tables}
+        self.locators = [locators[table] for table in self.tables]
+        self.recipe = recipe or _default_recipe(self.tables)
+        self.context = _context(self.tables, self.recipe, options)
+        self.frame_rate = self.recipe.frame_rate(self.context)
+        budget = options.budget(self.frame_rate, self.recipe.fixed_frames)
+        self.layout = Layout(world_size, budget, options.steps_multiple, options.largest_first)
+        self.selections = [self._select(*parts) for parts in zip(sources, self.tables, self.limits, strict=True)]
+        self.recipe.check(self.selections, self.context)
+        self.excluded = self._count_exclusions()
+        self.quotas = self._quotas()
+        pools = [Pool(s.rows, s.table.run_starts, quota) for s, quota in zip(self.selections, self.quotas, strict=True)]
+        self.planner = Planner(pools, self._measure, options.seed, options.shuffle)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process maps the node's tables for itself, rather than being sent copies."""
+        return Run, self._arguments(self.limits)
+
+    def before_growth(self, limits: Sequence[int]) -> "Run":
+        return Run(*self._arguments(limits))
+
+    def draw(self, picks: Picks, longest: int) -> Draws:
+        draws: Draws = {}
+        for source, own in picks.by_source():
+            drawn = self.recipe.draw(self.selections[source], picks.rows[own], Random(picks.keys[own]), longest)
+            for name, values in drawn.items():
+                draws.setdefault(name, np.empty((len(picks), *values.shape[1:]), values.dtype))[own] = values
+        return draws
+
+    def _measure(self, picks: Picks, longest: int) -> Ints:
+        return self.draw(picks, longest)["frames"]
+
+    def _arguments(self, limits: Sequence[int]) -> tuple[Any, ...]:
+        manifests = [table.manifest for table in self.tables]
+        return self.sources, self.recipe, self.options, self.layout.world_size, manifests, limits
+
+    def _select(self, source: Source, table: Table, limit: int) -> Selection:
+        options = self.options
+        split = source.split or options.split or ()
+        filters = Filters(
+            [str(name) for name in split] if isinstance(split, list | tuple | set) else [str(split)],
+            [where for where in (options.where, source.where) if where],
+            options.exclude_ids,
+            options.exclude_speakers,
+            limit,
+        )
+        return Selection(table, filters, repr(self.recipe), self.recipe.exclusions)
+
+    def _count_exclusions(self) -> dict[str, int]:
+        longest = self.layout.budget.longest
+        total: Counter[str] = Counter()
+        for place, selection in enumerate(self.selections):
+            excluded = Counter(selection.excluded) + Counter({OVER_BUDGET: self._count_longer(selection, longest)})
+            if excluded[OVER_BUDGET] == len(selection.rows):
+                way_out = "Raise the budget." if excluded[OVER_BUDGET] else "Widen the filters or the recipe's limits."
+                raise UsageError(
+                    f"No sample of source {place}, {selection.table.store}, is usable. "
+                    f"Excluded: {describe_counts(excluded)}. {way_out}"
+                )
+            total += excluded
+        if total[OVER_BUDGET]:
+            warnings.warn(
+                f"{total[OVER_BUDGET]:,} samples are longer than the {longest:,} frames that the budget allows "
+                "one item, and are left out. Raise the budget, or lower the recipe's seconds.",
+                stacklevel=1,
+            )
+        return dict(total)
+
+    def _count_longer(self, selection: Selection, longest: int) -> int:
+        def build() -> Arrays:
+            pieces = (selection.rows[piece].astype(np.int64) for piece in slices(len(selection.rows)))
+            counts = [np.count_nonzero(self.recipe.frames(selection.table, rows) > longest) for rows in pieces]
+            return {"count": np.array([sum(counts)])}
+
+        return int(selection.table.derive(f"longer than {longest} {selection.key} {self.recipe!r}", build)["count"][0])
+
+    def _quotas(self) -> list[int]:
+        weights = [source.weight for source in self.sources]
+        result = quotas(
+            [len(selection.rows) for selection in self.selections],
+            [selection.seconds for selection in self.selections],
+            None if set(weights) == {None} else [1 if weight is None else weight for weight in weights],
+            by_hours=self.options.weight_by == "hours",
+            epoch_samples=self.options.epoch_samples,
+            epoch_hours=self.options.epoch_hours,
+        )
+        for place, (quota, weight) in enumerate(zip(result, weights, strict=True)):
+            if not quota and weight != 0:
+                warnings.warn(f"Source {place} is too light to get a sample. Make the epoch larger.", stacklevel=1)
+        return result
+
+
+def _open_tables(sources: Sequence[Source], options: Options, manifests: Sequence[Manifest] | None) -> list[Table]:
+    opened: dict[tuple[str, str], Table] = {}
+    tables = []
+    for place, source in enumerate(sources):
+        store = Store(source.url, source.storage_options or options.storage_options)
+        key = (store.url, repr(store.options))
+        if key not in opened:
+            opened[key] = Table(store, manifests[place] if manifests else read_manifest(store), options.cache_dir)
+        tables.append(opened[key])
+    return tables
+
+
+def _default_recipe(tables: Sequence[Table]) -> Recipe:
+    coded = all(column in table.manifest.columns for table in tables for column in CodecLM.columns)
+    return CodecLM() if coded else Waveform()
+
+
+def _context(tables: Sequence[Table], recipe: Recipe, options: Options) -> Context:
+    for table in tables:
+        for column in recipe.columns:
+            if column not in table.manifest.columns:
+                raise UsageError(
+                    f"{table.store} has no {column}, which {type(recipe).__name__} needs. "
+                    f"{_WAYS_TO_GET[column]}, or use another recipe."
+                )
+    stored = [table.manifest.columns.get(PHONEMES) for table in tables]
+    vocabulary = Vocabulary((column.vocabulary or () for column in stored if column), options.vocab)
+    return Context(vocabulary, _shared_codec(tables) if CODES in recipe.columns else None, options.pad_to_multiple)
+
+
+def _shared_codec(tables: Sequence[Table]) -> CodecInfo:
+    """The one codec of all sources, with as many codebooks as all of them have."""
+    codecs = [table.codec for table in tables if table.codec]
+    first = codecs[0]
+    for table, codec in zip(tables, codecs, strict=True):
+        if msgspec.structs.replace(codec, source=first.source, codebooks=first.codebooks) != first:
+            raise UsageError(
+                f"{tables[0].store} has codes of {describe_codec(first)}, "
+                f"but {table.store} of {describe_codec(codec)}. Pack all sources with one codec."
+            )
+    return msgspec.structs.replace(first, codebooks=min(codec.codebooks for codec in codecs))
+
+
+def describe_codec(codec: CodecInfo) -> str:
+    weights = f"weights {codec.fingerprint[:12]}" if codec.fingerprint else "unknown weights"
+    return f"{codec.name} ({weights}, {codec.codebook_size} entries, {codec.frame_rate:g} frames a second)"

@@ -1,0 +1,81 @@
+"""RUN.toml: a loader's arguments in a file."""
+
+import os
+import tomllib
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from shardwriter.codecs import HUB_MODELS
+from shardwriter.errors import UsageError
+from shardwriter.storage.store import Url, is_remote, local_path
+from shardwriter.text.files import read_text
+from stream.options import Options, Source, refuse_unknown
+from stream.recipes.base import Recipe
+from stream.recipes.codec_lm import CodecLM
+from stream.recipes.waveform import Waveform
+
+LOADER_ARGUMENTS = ("num_workers", "device", "prefetch_factor", "persistent_workers", "multiprocessing_context")
+RECIPES: dict[str, tuple[Any, Any]] = {
+    "codec_lm": (CodecLM, CodecLM),
+    "voicestar": (CodecLM, CodecLM.voicestar),
+    "waveform": (Waveform, Waveform),
+}
+
+
+def read_run_file(path: Url) -> dict[str, Any]:
+    """The arguments of `stream.Loader`. Relative paths in the file start from its folder."""
+    file = local_path(os.fspath(path))
+    text = read_text(file, UsageError)
+    try:
+        arguments = tomllib.loads(text)
+        refuse_unknown("argument", arguments, ["data", "recipe", *LOADER_ARGUMENTS, *_names(Options)])
+        if "data" not in arguments:
+            raise UsageError('It names no dataset. Add data = "URL", above any [table].')
+        arguments["data"] = _sources(arguments["data"], file.parent)
+        if "recipe" in arguments:
+            arguments["recipe"] = _recipe(arguments["recipe"])
+        for name in ("cache_dir", "codec"):
+            if name in arguments and str(arguments[name]) not in HUB_MODELS:
+                arguments[name] = _anchored(arguments[name], file.parent)
+        Options(**{name: arguments[name] for name in _names(Options) if name in arguments})
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return arguments
+
+
+def _sources(data: Any, folder: Path) -> list[Source]:
+    if isinstance(data, dict) and "url" not in data:
+        data = [{"url": url, "weight": weight} for url, weight in data.items()]
+    sources = []
+    for entry in data if isinstance(data, list) else [data]:
+        table: Any = entry if isinstance(entry, dict) else {"url": entry}
+        refuse_unknown("key of a source", table, _names(Source))
+        sources.append(Source(**(table | {"url": _anchored(table.get("url"), folder)})))
+    return sources
+
+
+def _recipe(table: Any) -> Recipe:
+    if not isinstance(table, dict) or "name" not in table:
+        raise UsageError(f"It needs a [recipe] table with a name: {', '.join(RECIPES)}.")
+    refuse_unknown("recipe", [str(table["name"])], list(RECIPES))
+    kind, make = RECIPES[table["name"]]
+    # TOML has no null.
+    arguments = {name: None if value == "none" else value for name, value in table.items() if name != "name"}
+    if misplaced := arguments.keys() & {"data", *LOADER_ARGUMENTS, *_names(Options)}:
+        raise UsageError(f"{min(misplaced)} is an argument of the loader. Move it above [recipe].")
+    refuse_unknown(f"argument of {table['name']}", arguments, _names(kind))
+    recipe: Recipe = make(**arguments)
+    return recipe
+
+
+def _anchored(url: Any, folder: Path) -> str:
+    if not isinstance(url, str) or not url:
+        raise UsageError(f"Expected a path or a URL, not {url!r}.")
+    return url if is_remote(url) else str(folder / local_path(url))
+
+
+def _names(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind)]

@@ -1,0 +1,64 @@
+"""The run's table of phoneme symbols."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral
+
+from shardwriter.errors import DatasetError, UsageError
+
+# Ids below this are kept for special tokens, so they never move when a vocabulary grows.
+RESERVED_IDS = 8
+
+Pinned = Mapping[str, int] | Sequence[str]
+
+
+class Vocabulary:
+    """The datasets' symbols in their stored order, one dataset after another, unless a table is pinned."""
+
+    def __init__(self, stored: Iterable[Sequence[str]], pinned: Pinned | None) -> None:
+        self._stored = list(dict.fromkeys(symbol for symbols in stored for symbol in symbols))
+        self.ids = (
+            {symbol: n for n, symbol in enumerate(self._stored, RESERVED_IDS)} if pinned is None else _table(pinned)
+        )
+        self._by_bytes = {symbol.encode(): id for symbol, id in self.ids.items()}
+
+    def require_complete(self, way_out: str) -> None:
+        if lacking := [symbol for symbol in self._stored if symbol not in self.ids]:
+            raise UsageError(f"vocab= lacks {len(lacking)} of the data's symbols: {' '.join(lacking[:20])}. {way_out}")
+
+    def require_unused(self, name: str, id: int) -> None:
+        """A pinned table may list its own special tokens, so only the data's symbols count."""
+        for symbol in self._stored:
+            if self.ids.get(symbol) == id:
+                raise UsageError(f"{name}={id} is also the id of the phoneme {symbol!r}. Give {name} a free id.")
+
+    def encoder(self, unknown: int | None, tally: Counter[str]) -> Callable[[bytes], list[int]]:
+        """From a phonemes member to ids. Symbols that become `unknown` are counted."""
+        table = self._by_bytes
+
+        def to_ids(member: bytes) -> list[int]:
+            symbols = member.split()
+            try:
+                return list(map(table.__getitem__, symbols))
+            except KeyError as error:
+                if unknown is None:
+                    raise DatasetError(
+                        f"The phoneme {error.args[0].decode()!r} is not in dataset.json. Pack again."
+                    ) from None
+                tally["unknown_symbols"] += sum(symbol not in table for symbol in symbols)
+                return [table.get(symbol, unknown) for symbol in symbols]
+
+        return to_ids
+
+
+def _table(pinned: Pinned) -> dict[str, int]:
+    problem = "vocab= takes a mapping from symbols to ids of 0 or more, or a list of distinct symbols"
+    if not isinstance(pinned, Mapping | list | tuple):
+        raise UsageError(f"{problem}, not {type(pinned).__name__}.")
+    pairs = list(pinned.items()) if isinstance(pinned, Mapping) else [(symbol, n) for n, symbol in enumerate(pinned)]
+    table: dict[str, int] = {}
+    for symbol, id in pairs:
+        if not isinstance(symbol, str) or not isinstance(id, Integral) or id < 0 or symbol in table:
+            raise UsageError(f"{problem}, but it has {symbol!r} as {id!r}.")
+        table[symbol] = int(id)
+    return table

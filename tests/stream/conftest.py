@@ -1,0 +1,21 @@
+import pytest
+
+from tests.support.datasets import coded_corpus, pack_coded
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """120 samples of ready codes, u0 to u119, by 6 speakers."""
+    return pack_coded(coded_corpus(120, 6), tmp_path_factory.mktemp("small"), shard_size="200kB")
+
+
+@pytest.fixture(scope="session")
+def large(tmp_path_factory):
+    """20,000 samples by 400 speakers, given in order of speaker."""
+    return pack_coded(coded_corpus(20_000, 400), tmp_path_factory.mktemp("large"), shard_size="20MB")
+
+
+@pytest.fixture
+def short_rounds(monkeypatch):
+    """So that a small dataset has several rounds."""
+    monkeypatch.setattr("stream.plan.planner.RANK_SAMPLES", (4, 12))
