@@ -11,6 +11,10 @@ Wave = NDArray[np.float32]
 
 def decode_audio(data: bytes | memoryview) -> tuple[Wave, int]:
     """A stored audio member as a mono wave and its sample rate."""
+    from shardwriter.audio.flac import decode_flac  # numba is slow to import, and many runs read no audio.
+
+    if decoded := decode_flac(data):
+        return decoded
     with soundfile.SoundFile(io.BytesIO(data)) as audio:
         return read_mono(audio, audio.frames), audio.samplerate
 

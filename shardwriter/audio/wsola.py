@@ -34,11 +34,11 @@ def _best_match(signal: Wave, pattern: Wave, low: int, high: int) -> int:
     """The start, from `low` to `high`, whose normalised correlation with `pattern` is highest."""
     best, best_score = (low + high) // 2, 0.0
     for start in range(low, high + 1):
-        piece = signal[start : start + len(pattern)]
         product, energy = np.float32(0), np.float32(1e-20)
-        for i in range(len(piece)):
-            product += piece[i] * pattern[i]
-            energy += piece[i] * piece[i]
+        for i in range(min(len(pattern), len(signal) - start)):
+            value = signal[np.uint64(start + i)]  # Unsigned, which spares a test for a negative index.
+            product += value * pattern[i]
+            energy += value * value
         score = float(product / np.sqrt(energy))
         if score > best_score:
             best, best_score = start, score
@@ -50,8 +50,11 @@ def _overlap_add(wave: Wave, result: Wave, fade: Wave, search: int, factor: int)
     hop = len(fade)
     coarse = np.zeros(len(wave) // factor, np.float32)
     for i in range(len(coarse)):
-        for value in wave[i * factor : (i + 1) * factor]:
-            coarse[i] += value
+        total, place = np.float32(0), i * factor
+        while place < (i + 1) * factor:
+            total += wave[np.uint64(place)]
+            place += 1
+        coarse[i] = total
     result[:hop] = wave[: min(hop, len(result))]
     follows = hop
     for written in range(hop, len(result), hop):

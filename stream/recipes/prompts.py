@@ -136,7 +136,9 @@ class PromptChooser:
 
     def _fits_speaker(self, targets: Targets, rows: Ints) -> Mask:
         table = self._table
-        good: Mask = self._fits(targets, rows) & (table.labels("speaker", rows) == table.labels("speaker", targets.rows))
+        good: Mask = self._fits(targets, rows) & (
+            table.labels("speaker", rows) == table.labels("speaker", targets.rows)
+        )
         if self._rules.distance is not None:
             good &= self._gaps(start_times(table), targets.rows, rows) <= self._rules.distance
         return good

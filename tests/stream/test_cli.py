@@ -46,10 +46,8 @@ def test_peek_rebuilds_one_batch_and_writes_its_sounds(spoken_dataset, tmp_path)
     options = ["--rank", 1, "--world-size", 2, "--epoch", 4, "--step", 2, "--item", 1, "--wav", tmp_path / "wav"]
     printed = run("shardstream", "peek", path, *options).stdout
     for n, id in enumerate(batch["ids"]):
-        assert (
-            f"{n}: {id!r}, {batch['y_lens'][n]} frames, speed {batch['speed'][n]:.3f}, prompt {batch['prompt_ids'][n]!r}"
-            in printed
-        )
+        frames, speed, prompt = (batch[key][n] for key in ("y_lens", "speed", "prompt_ids"))
+        assert f"{n}: {id!r}, {frames} frames, speed {speed:.3f}, prompt {prompt!r}" in printed
     start, end = batch["y_sep_token_position"][1].item(), batch["y_lens"][1].item()
     assert {path.stem: soundfile.info(path).frames for path in (tmp_path / "wav").iterdir()} == {
         "step2-item1-audio": listing(spoken_dataset)[batch["ids"][1]]["num_samples"],
