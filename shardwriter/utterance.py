@@ -3,7 +3,39 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Interval(NamedTuple):
+    start: float
+    end: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """A forced alignment, in seconds from the utterance's start. Intervals with no label are left out."""
+
+    words: Sequence[Interval]
+    phones: Sequence[Interval] = ()
+
+
+@dataclass(frozen=True)
+class TarMember:
+    """Audio that lies in an uncompressed tar: `size` bytes from `offset` on. `tar` is an absolute path or a URL."""
+
+    tar: str
+    offset: int
+    size: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Command:
+    """A shell command that writes audio to its standard output. It is run in `folder`."""
+
+    line: str
+    folder: str | None = None
 
 
 @dataclass(frozen=True)
@@ -12,11 +44,14 @@ class Utterance:
 
     Attributes:
         id: Any text, unique in the dataset. It is kept unchanged.
-        audio: A path, a URL or a file's bytes. It may be None if `codes` are given.
+        audio: A path, a URL, a file's bytes, a TarMember or a Command. It may be None if `codes` are given.
         language: Overrides the job's language.
         phonemes: Ready symbols, as a list or one string with spaces. The phonemizer is then not run.
         codes: Ready integer codes, [K, T]. The codec is then not run.
         start, end: The span of `audio` to take, in seconds.
+        channel: The one channel to take, from 0. Overrides the job's.
+        alignment: Words and phones in time. Prompts can then end at a word's end.
+        word_ends: Ready (seconds, number of phonemes so far) pairs, in place of those worked out from `alignment`.
         metadata: JSON values. Numbers, booleans and short strings can be filtered on later.
         recording, position: The session that the utterance is from, and its place in it.
         neighbors: The only ids that may be its prompt: a list, or a mapping to their distances in seconds.
@@ -24,7 +59,7 @@ class Utterance:
     """
 
     id: str
-    audio: str | os.PathLike[str] | bytes | None = None
+    audio: str | os.PathLike[str] | bytes | TarMember | Command | None = None
     text: str | None = None
     speaker: str | None = None
     _: KW_ONLY
@@ -33,6 +68,9 @@ class Utterance:
     codes: Any = None
     start: float | None = None
     end: float | None = None
+    channel: int | None = None
+    alignment: Alignment | None = None
+    word_ends: Sequence[tuple[float, int]] | None = None
     metadata: Mapping[str, Any] | None = None
     split: str | None = None
     recording: str | None = None

@@ -1,0 +1,21 @@
+"""What a user can tell a corpus's reader."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from shardwriter.storage.store import StorageOptions, Url
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """Each is the `pack` option of the same name. `columns` maps a field, such as "text", to a table's column."""
+
+    audio_root: Url | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    pattern: str | None = None
+    alignments: Url | None = None
+    split: str | None = None
+    allow_commands: bool = False
+    array_shape: tuple[int, int] | None = None
+    array_dtype: str | None = None
+    storage_options: StorageOptions | None = None
