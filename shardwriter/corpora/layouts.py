@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from shardwriter.corpora import folder, librispeech, ljspeech
+from shardwriter.corpora.options import ReadOptions
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.storage.store import Url, is_remote, local_path, redact
 from shardwriter.utterance import Rejected, Utterance
@@ -23,9 +24,24 @@ class Layout(Protocol):
 LAYOUTS: dict[str, Layout] = {"librispeech": librispeech, "ljspeech": ljspeech, "folder": folder}
 
 
-def read_corpus(source: Url, layout: str | None = None) -> Iterator[Utterance | Rejected]:
+class Corpus:
+    def __init__(self, source: Url, layout: str) -> None:
+        self.source, self.layout = redact(os.fspath(source)), layout
+        self.notes: list[str] = []
+        self.ready_codes: tuple[float, int] | None = None
+        self._path = _existing_path(source)
+
+    def __iter__(self) -> Iterator[Utterance | Rejected]:
+        return _read(self._path, self.layout)
+
+
+def open_corpus(source: Url, layout: str | None = None, options: ReadOptions | None = None) -> Corpus:
+    return Corpus(source, choose_layout(source, layout))
+
+
+def read_corpus(source: Url, layout: str | None = None, **options: Any) -> Iterator[Utterance | Rejected]:
     """A corpus's utterances, and the rows that can't become one, ready for `pack`."""
-    return _read(_existing_path(source), choose_layout(source, layout))
+    return iter(open_corpus(source, layout, ReadOptions(**options)))
 
 
 def choose_layout(source: Url, layout: str | None) -> str:

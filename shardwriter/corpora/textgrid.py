@@ -6,7 +6,9 @@ from pathlib import Path
 from praatio.utilities.textgrid_io import parseTextgridStr
 
 from shardwriter.errors import CorpusError
+from shardwriter.storage.store import StorageOptions, Url
 from shardwriter.text.files import read_text
+from shardwriter.utterance import Alignment
 
 
 def read_transcript(path: Path) -> str:
@@ -21,3 +23,11 @@ def read_transcript(path: Path) -> str:
         names = ", ".join(repr(tier["name"]) for tier in tiers) or "none"
         raise CorpusError(f"{path} needs one tier named 'words', or a .txt beside it. Its tiers: {names}.")
     return " ".join(word for _, _, label in chosen[0]["entries"] for word in label.split())
+
+
+class AlignmentFolder:
+    def __init__(self, folder: Url, storage_options: StorageOptions | None = None) -> None:
+        self._folder = folder
+
+    def find(self, id: str, stem: str | None = None) -> Alignment | None:
+        raise NotImplementedError
