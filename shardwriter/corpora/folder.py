@@ -1,54 +1,87 @@
 """Audio at any depth, each file with an optional transcript of the same stem."""
 
-import os
 from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path
+from functools import lru_cache, partial
 
-from shardwriter.corpora.files import is_audio, walk
-from shardwriter.corpora.textgrid import read_transcript
+from shardwriter.corpora.names import ending_of, is_audio, join, key_of, name_of, split_ending
+from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import CorpusError
-from shardwriter.text.files import read_text
+from shardwriter.text.files import compose
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "audio files"
-_TRANSCRIPTS = (".normalized.txt", ".txt", ".lab", ".textgrid")
+OPTIONS = ()
+_TRANSCRIPTS = (".normalized.txt", ".txt", ".lab", ".original.txt")
 
 
-def detect(root: Path) -> bool:
-    return any(is_audio(name) for _, names in walk(root) for name in names)
+def find(source: Source) -> list[str]:
+    return [folder for folder, names in source.tree if any(map(is_audio, names))]
 
 
-def read(root: Path) -> Iterator[Utterance | Rejected]:
-    folders = [folder for folder, names in walk(root) if any(map(is_audio, names))]
-    namesakes = Counter(folder.name for folder in folders)
-    for folder, names in walk(root):
-        # Folders of one name, such as anna/wavs and ben/wavs, may well be different people.
-        speaker = folder.name if namesakes[folder.name] == 1 else folder.relative_to(root).as_posix()
-        audio = [name for name in names if is_audio(name)]
-        stems = Counter([*(os.path.splitext(name)[0] for name in audio), *audio])
-        transcripts = _transcripts(names)
-        for name in audio:
-            stem = os.path.splitext(name)[0]
-            source = (folder / name).relative_to(root).as_posix()
-            id = source if stems[stem] > 1 else source[: len(stem) - len(name)]
-            try:
-                text = _read_transcript(folder / transcripts[stem]) if stem in transcripts else None
-            except CorpusError as error:
-                yield Rejected(id, source, "unreadable transcript", str(error))
-                continue
-            yield Utterance(id, folder / name, text, speaker if len(folders) > 1 else None, source=source)
-
-
-def _transcripts(names: list[str]) -> dict[str, str]:
+def transcripts(source: Source, folder: str) -> dict[str, str]:
     """Each stem's transcript, the earlier endings being preferred."""
+    names = source.files.listing(folder).files
     return {
-        name[: -len(ending)]: name
+        key_of(name[: -len(ending)]): name
         for ending in reversed(_TRANSCRIPTS)
         for name in names
         if name.lower().endswith(ending)
     }
 
 
-def _read_transcript(path: Path) -> str:
-    return read_transcript(path) if path.suffix.lower() == ".textgrid" else " ".join(read_text(path).split())
+def read_transcript(source: Source, path: str) -> str:
+    return compose(" ".join(source.files.text(path).replace("\x1a", "").split()))
+
+
+def count_untranscribed(source: Source) -> tuple[int, int]:
+    """The audio files with neither a transcript nor a TextGrid, and all of them."""
+    bare = total = 0
+    for folder, names in source.tree:
+        if audio := [key_of(name) for name in names if is_audio(name)]:
+            known = transcripts(source, folder) | source.files.textgrids(folder)
+            total += len(audio)
+            bare += sum(name not in known and split_ending(name)[0] not in known for name in audio)
+    return bare, total
+
+
+def read(source: Source, folders: list[str]) -> Items:
+    _note_what_is_lacking(source)
+    folders = list(dict.fromkeys(folders))
+    namesakes = Counter(map(name_of, folders))
+    texts_in = lru_cache(maxsize=1)(partial(transcripts, source))
+    for folder, names in source.tree:
+        audio = [name for name in names if is_audio(name)]
+        if not audio:
+            continue
+        # Folders of one name, such as anna/wavs and ben/wavs, may well be different people.
+        speaker = name_of(folder) if namesakes[name_of(folder)] == 1 else source.relative(folder + "/")[:-1] or "."
+        stems = Counter([*(split_ending(name)[0] for name in audio), *audio])
+        texts = texts_in(folder)
+        for name in audio:
+            stem, path = split_ending(name)[0], join(folder, name)
+            place = source.relative(path)
+            id = place if stems[stem] > 1 else split_ending(place)[0]
+            beside = texts.get(key_of(stem)) or texts.get(key_of(name))
+            try:
+                text = read_transcript(source, join(folder, beside)) if beside else None
+            except CorpusError as error:
+                yield Rejected(id, place, "unreadable transcript", str(error))
+                continue
+            yield Utterance(id, path, text, compose(speaker) if len(folders) > 1 else None, source=place)
+
+
+def _note_what_is_lacking(source: Source) -> None:
+    bare, total = count_untranscribed(source)
+    if bare and source.options.alignments is None:
+        source.note(f"{bare:,} of {total:,} audio files have no transcript, and so get no phonemes")
+    orphans = []
+    for folder, names in source.tree:
+        if stems := source.files.listing(folder).audio:
+            orphans += [
+                join(folder, name)
+                for name in names
+                if ending_of(name) in (".txt", ".lab", ".textgrid")
+                and (stem := key_of(split_ending(name)[0])) not in stems
+                and split_ending(stem)[0] not in stems
+            ]
+    source.note_files("not read, having no audio of their stem", orphans)

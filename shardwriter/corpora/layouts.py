@@ -1,81 +1,78 @@
-"""The known layouts, and telling which one a source has."""
+"""Opening a corpus in any of the known layouts."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, Protocol
+from itertools import chain
+from typing import Any
 
-from shardwriter.corpora import folder, librispeech, ljspeech
+from shardwriter.corpora.aligner import Aligner
+from shardwriter.corpora.detection import LAYOUTS, detect
+from shardwriter.corpora.files import absolute
 from shardwriter.corpora.options import ReadOptions
+from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import CorpusError, UsageError
-from shardwriter.storage.store import Url, is_remote, local_path, redact
+from shardwriter.storage.store import Url, redact
 from shardwriter.utterance import Rejected, Utterance
 
-
-class Layout(Protocol):
-    """A module of this package."""
-
-    EXPECTS: str
-
-    def detect(self, source: Path, /) -> bool: ...
-    def read(self, source: Path, /) -> Iterator[Utterance | Rejected]: ...
-
-
-LAYOUTS: dict[str, Layout] = {"librispeech": librispeech, "ljspeech": ljspeech, "folder": folder}
+__all__ = ["LAYOUTS", "Corpus", "open_corpus", "read_corpus"]
 
 
 class Corpus:
-    def __init__(self, source: Url, layout: str) -> None:
-        self.source, self.layout = redact(os.fspath(source)), layout
-        self.notes: list[str] = []
-        self.ready_codes: tuple[float, int] | None = None
-        self._path = _existing_path(source)
+    """A corpus's utterances, and the rows that can't become one. Each iteration reads them again.
+
+    Attributes:
+        notes: What was found, chosen or left out, a short line for each. Reading may add more.
+        ready_codes: The usual frame rate and codebook size, if the layout holds codes.
+        vocabulary: The corpus's own table of phonemes, in its order, if it has one.
+    """
+
+    def __init__(self, source: Source, layout: str, paths: list[str]) -> None:
+        self.source, self.layout, self.notes = source.name, layout, source.notes
+        self.ready_codes: tuple[float, int] | None = getattr(LAYOUTS[layout], "READY_CODES", None)
+        self._source, self._paths = source, paths
+        self._align = Aligner(source, cuts=layout == "folder")
+        # Starting now makes the notes, and raises a manifest's faults before any work is done.
+        items = self._read()
+        first = next(items, None)
+        if first is None:
+            raise CorpusError(
+                f"Found nothing to pack in {source.name}: the layout {layout} expects {LAYOUTS[layout].EXPECTS}. "
+                "Check the path and --layout."
+            )
+        self._started: Items | None = chain([first], items)
+        self.vocabulary = source.vocabulary
 
     def __iter__(self) -> Iterator[Utterance | Rejected]:
-        return _read(self._path, self.layout)
+        started, self._started = self._started, None
+        return started or self._read()
+
+    def _read(self) -> Items:
+        return self._align(LAYOUTS[self.layout].read(self._source, self._paths) if self._paths else iter(()))
 
 
 def open_corpus(source: Url, layout: str | None = None, options: ReadOptions | None = None) -> Corpus:
-    return Corpus(source, choose_layout(source, layout))
+    """Check a folder, a manifest or a brace pattern, and detect its layout unless that is given."""
+    if layout is not None and layout not in LAYOUTS:
+        raise UsageError(f"There is no layout {layout!r}. Choose from {', '.join(LAYOUTS)}.")
+    opened = Source(source, options or ReadOptions())
+    layout, paths = detect(opened) if layout is None else (layout, LAYOUTS[layout].find(opened))
+    _check_options(opened, layout)
+    return Corpus(opened, layout, paths)
 
 
 def read_corpus(source: Url, layout: str | None = None, **options: Any) -> Iterator[Utterance | Rejected]:
-    """A corpus's utterances, and the rows that can't become one, ready for `pack`."""
+    """A corpus's utterances, and the rows that can't become one, ready for `pack`. See `ReadOptions`."""
     return iter(open_corpus(source, layout, ReadOptions(**options)))
 
 
-def choose_layout(source: Url, layout: str | None) -> str:
-    path = _existing_path(source)
-    if layout is not None and layout not in LAYOUTS:
-        raise UsageError(f"There is no layout {layout!r}. Choose from {', '.join(LAYOUTS)}.")
-    if path.is_file() and not (layout == "ljspeech" or (layout is None and ljspeech.detect(path))):
-        raise UsageError(f"{source} is a file. Give the corpus's folder.")
-    if layout is not None or path.is_file():
-        return layout or "ljspeech"
-    # Any corpus is also a folder of audio, so that reading comes last.
-    found = [name for name, reader in LAYOUTS.items() if name != "folder" and reader.detect(path)]
-    if len(found) > 1:
-        raise UsageError(f"{source} could be {' or '.join(found)}. Choose one with --layout.")
-    return found[0] if found else "folder"
-
-
-def _existing_path(source: Url) -> Path:
-    text = os.fspath(source)
-    if is_remote(text):
-        raise UsageError(f"{redact(text)} is not on this machine. Copy or mount the corpus, and give its folder.")
-    path = Path(os.path.abspath(local_path(text)))
-    if not text or not os.path.exists(path):
-        raise UsageError(f"The source {text!r} doesn't exist. Give the corpus's folder.")
-    return path
-
-
-def _read(path: Path, layout: str) -> Iterator[Utterance | Rejected]:
-    items = LAYOUTS[layout].read(path)
-    first = next(items, None)
-    if first is None:
-        raise CorpusError(
-            f"Found nothing to pack in {path}: the layout {layout} expects {LAYOUTS[layout].EXPECTS}. "
-            "Check the path and --layout."
-        )
-    yield first
-    yield from items
+def _check_options(source: Source, layout: str) -> None:
+    for option in source.options.given():
+        if option != "alignments" and option not in LAYOUTS[layout].OPTIONS:
+            flag = "--column" if option == "columns" else "--" + option.replace("_", "-")
+            takers = ", ".join(name for name, other in LAYOUTS.items() if option in other.OPTIONS)
+            raise UsageError(
+                f"{source.name} is read as {layout}, which has no use for {flag}. It is for {takers}. "
+                "Leave it out, or check --layout."
+            )
+    root = source.options.audio_root
+    if root is not None and not source.files.is_folder(absolute(root)):
+        raise UsageError(f"--audio-root {redact(absolute(root))} is not a folder. Check its path.")

@@ -1,55 +1,55 @@
 """LibriSpeech: speaker/chapter/*.flac, with a *.trans.txt in each chapter."""
 
-import os
 import re
-from collections.abc import Iterator
-from pathlib import Path
+from collections import defaultdict
 
-from shardwriter.corpora.files import is_audio, walk
-from shardwriter.text.files import read_lines
+from shardwriter.corpora.names import ending_of, is_audio, join, key_of, libri_subset, name_of, parent_of, stem_of
+from shardwriter.corpora.source import Items, Source
+from shardwriter.text.files import compose
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "speaker/chapter/*.flac with *.trans.txt"
+OPTIONS = ()
 _TRANSCRIPT = ".trans.txt"
 
 
-def detect(root: Path) -> bool:
-    return any(name.endswith(_TRANSCRIPT) for _, names in walk(root) for name in names)
+def find(source: Source) -> list[str]:
+    return [join(folder, name) for folder, names in source.tree for name in names if name.endswith(_TRANSCRIPT)]
 
 
-def read(root: Path) -> Iterator[Utterance | Rejected]:
-    if not detect(root):
-        return
-    for folder, names in walk(root):
+def read(source: Source, transcripts: list[str]) -> Items:
+    by_folder: dict[str, list[str]] = defaultdict(list)
+    for path in transcripts:
+        by_folder[parent_of(path)].append(path)
+    for folder in dict.fromkeys(folder for folder, _ in source.tree):
         # FLAC goes last, so that it wins over a converted copy beside it.
-        by_ending = sorted(filter(is_audio, names), key=lambda name: name.endswith(".flac"))
-        audio = {os.path.splitext(name)[0]: name for name in by_ending}
+        names = [name for name in source.files.listing(folder).files if is_audio(name) and not name.startswith(".")]
+        audio = {key_of(stem_of(name)): name for name in sorted(names, key=lambda name: ending_of(name) == ".flac")}
         unlisted = set(audio)
-        for transcript in (folder / name for name in names if name.endswith(_TRANSCRIPT)):
-            for number, line in read_lines(transcript):
-                id, *text = line.split(maxsplit=1) or [line]
-                unlisted.discard(id)
-                source = f"{transcript.relative_to(root).as_posix()}:{number}"
-                if id in audio:
-                    yield _utterance(folder / audio[id], id, "".join(text), source)
+        for transcript in by_folder[folder]:
+            for number, line in source.files.filled_lines(transcript):
+                id, *text = compose(line).split(maxsplit=1)
+                unlisted.discard(key_of(id))
+                place = f"{source.relative(transcript)}:{number}"
+                if name := audio.get(key_of(id)):
+                    yield _utterance(folder, name, id, "".join(text), place)
                 else:
-                    yield Rejected(id, source, "missing", f"there is no {id}.flac beside the transcript")
+                    yield Rejected(id, place, "missing", f"there is no {id}.flac beside the transcript")
         for id in sorted(unlisted):
-            source = (folder / audio[id]).relative_to(root).as_posix()
-            yield Rejected(id, source, "no transcript", f"no *{_TRANSCRIPT} beside it lists it")
+            place = source.relative(join(folder, audio[id]))
+            yield Rejected(id, place, "no transcript", f"no *{_TRANSCRIPT} beside it lists it")
 
 
-def _utterance(audio: Path, id: str, text: str, source: str) -> Utterance:
-    chapter = audio.parent
+def _utterance(chapter: str, name: str, id: str, text: str, place: str) -> Utterance:
     parts = re.fullmatch(r"(([^-]+)-[^-]+)-([0-9]{1,9})", id)
-    subset = chapter.parent.parent.name
+    speaker = name_of(parent_of(chapter))
     return Utterance(
         id,
-        audio,
+        join(chapter, name),
         text,
-        speaker=parts[2] if parts else chapter.parent.name,
-        recording=parts[1] if parts else f"{chapter.parent.name}-{chapter.name}",
+        speaker=parts[2] if parts else speaker,
+        recording=parts[1] if parts else f"{speaker}-{name_of(chapter)}",
         position=int(parts[3]) if parts else None,
-        split=subset if re.fullmatch(r"(train|dev|test)-(clean|other)(-\d+)?", subset) else None,
-        source=source,
+        split=libri_subset(chapter),
+        source=place,
     )

@@ -1,7 +1,7 @@
 """What a user can tell a corpus's reader."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from shardwriter.storage.store import StorageOptions, Url
 
@@ -19,3 +19,8 @@ class ReadOptions:
     array_shape: tuple[int, int] | None = None
     array_dtype: str | None = None
     storage_options: StorageOptions | None = None
+
+    def given(self) -> list[str]:
+        """The options that were set and that only some layouts take."""
+        values = {option.name: getattr(self, option.name) for option in fields(self)}
+        return [name for name, value in values.items() if value not in (None, False, {}) and name != "storage_options"]

@@ -1,28 +1,13 @@
 import pytest
 
 import shardwriter
-from shardwriter import CorpusError, Rejected, read_corpus
+from shardwriter import CorpusError, read_corpus
+from tests.shardwriter.corpora.corpus import read, write
 from tests.support.commands import json_lines, run
-from tests.support.datasets import listing
 from tests.support.speech import expected_rows
 
 
-def write(root, files):
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return root
-
-
-def read(root, layout=None):
-    return {
-        item.id: item.reason if isinstance(item, Rejected) else (item.text, item.speaker)
-        for item in read_corpus(root, layout)
-    }
-
-
-@pytest.mark.parametrize("place", ["folder", "s3"])
-@pytest.mark.parametrize("name", ["librispeech", "ljspeech"])
+@pytest.mark.parametrize(("name", "place"), [("librispeech", "folder"), ("ljspeech", "s3")])
 def test_real_corpora_match_their_tables(name, place, corpora, tmp_path, request):
     out = tmp_path if place == "folder" else request.getfixturevalue("bucket") + "/data"
     printed = run("shardwriter", "pack", corpora / name, "--out", out, "--codec", "none", "--shard-size", "1MB").stdout
@@ -35,21 +20,6 @@ def test_real_corpora_match_their_tables(name, place, corpora, tmp_path, request
     )
     assert [r["phonemes"] for r in records] == shardwriter.phonemize([r["text"] for r in records])
     assert len({r["shard"] for r in records}) > 1
-
-
-@pytest.mark.parametrize("name", ["formats", "formats_transcoded", "mfa_textgrid", "praat_textgrid", "libritts"])
-def test_real_folders_match_their_tables(name, corpora, tmp_path):
-    shardwriter.pack(read_corpus(corpora / name, "folder"), tmp_path, codec=None, jobs=1)
-    records, rows = listing(tmp_path), expected_rows(corpora, name)
-    assert len(records) == len(rows)
-    for row in rows:
-        record = records.get(row["audio_path"]) or records[row["audio_path"].rpartition(".")[0]]
-        # Decoders differ on a lossy file's padding, but never by this much.
-        slack = 0.06 if row["audio_path"].endswith((".mp3", ".m4a", ".aac", ".opus", ".ogg", ".wma", ".webm")) else 0
-        seconds = int(row["num_samples"]) / int(row["sample_rate"])
-        assert record["num_samples"] / record["sample_rate"] == pytest.approx(seconds, abs=slack), row["audio_path"]
-        if not name.startswith("formats"):
-            assert record["text"] == row["transcript"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

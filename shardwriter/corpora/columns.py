@@ -1,0 +1,150 @@
+"""Which of a record's columns is which field of an utterance."""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shardwriter.corpora.jsonrows import Record
+from shardwriter.corpora.names import key_of
+from shardwriter.corpora.numbers import parse_seconds, typed
+from shardwriter.errors import CorpusError, UsageError
+from shardwriter.text.files import compose
+
+# Earlier names win. A field with none is taken only from a column that the user names.
+USUAL = {
+    "id": "id uttid utteranceid segmentid key uid utt".split(),
+    "audio": (
+        "audiofilepath audiopath audiofile audiofilename audio wavpath wavfile wavfilename wavfilepath wav filepath "
+        "filename file path audiourl clip"
+    ).split(),
+    "text": (
+        "text normalizedtext textnormalized normalisedtext transcript transcription sentence txt wrd rawtext "
+        "rawtranscription textoriginal"
+    ).split(),
+    "speaker": "speaker speakerid speakername spk spkid clientid".split(),
+    "language": "language lang locale languagecode".split(),
+    "phonemes": ["phonemes"],
+    "split": ["split"],
+    "start": "offset start starttime begintime begin".split(),
+    "end": "end endtime".split(),
+    "duration": ["duration"],
+    "recording": ["recordingid"],
+    "position": [],
+    "channel": [],
+}
+SPAN = ("start", "end", "duration")
+LABELS = ("id", "text", "speaker", "language", "phonemes", "split", "recording", "position")
+
+
+def plain_name(name: str) -> str:
+    """The same for "Speaker ID", "speaker_id" and "speakerId". A unit of seconds is dropped."""
+    return re.sub(r"[\W_]+", "", re.sub(r"[(\[](s|secs?|seconds)[)\]]", "", key_of(name).lower()))
+
+
+def check_fields(given: Mapping[str, str], fields: Collection[str]) -> None:
+    if unknown := [field for field in given if field not in fields]:
+        raise UsageError(f"--column has no field {unknown[0]!r} here. Choose from {', '.join(fields)}.")
+
+
+def require_columns(given: Mapping[str, str], names: Collection[str], place: str) -> None:
+    known = set(map(plain_name, names))
+    for field, name in given.items():
+        if name and plain_name(name) not in known:
+            raise UsageError(f"--column {field}={name}: {place} has no such column. It has {', '.join(names)}.")
+
+
+def choose_columns(names: Iterable[str], given: Mapping[str, str], fields: Iterable[str], place: str) -> dict[str, str]:
+    """Each field's column. `given` overrides the usual names, and an empty name in it leaves a field out."""
+    by_plain: dict[str, list[str]] = {}
+    for name in names:
+        by_plain.setdefault(plain_name(name), []).append(name)
+    claimed = set(map(plain_name, given.values()))
+    chosen = {}
+    for field in fields:
+        if given.get(field) == "":
+            continue
+        wanted = [plain_name(given[field])] if field in given else [one for one in USUAL[field] if one not in claimed]
+        found = next((by_plain[one] for one in wanted if one in by_plain), [])
+        found = [name for name in found if name == given.get(field)] or found
+        if len(found) > 1:
+            raise CorpusError(
+                f"{place}: the columns {' and '.join(map(repr, found))} could each be the {field}. "
+                f"Rename one, or choose with --column {field}=NAME."
+            )
+        if found:
+            chosen[field] = found[0]
+    return chosen
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Reads records. `textual` says that every cell is text, and `mark` is then their decimal mark, if known."""
+
+    chosen: Mapping[str, str]
+    textual: bool = False
+    mark: str | None = None
+
+    def __str__(self) -> str:
+        return ", ".join(f"{field}={name}" for field, name in self.chosen.items())
+
+    def value(self, record: Record, field: str) -> Any:
+        value = record.get(self.chosen[field]) if field in self.chosen else None
+        return None if value == "" or (isinstance(value, float) and math.isnan(value)) else value
+
+    def label(self, record: Record, field: str) -> str | None:
+        value = self.value(record, field)
+        if value is None or isinstance(value, str):
+            return value if field == "id" or value is None else compose(value.strip())
+        if not isinstance(value, int | float):
+            raise ValueError(f"its {field} is a {type(value).__name__}, not text")
+        # A column of integers with a gap in it is saved as floats.
+        return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+    def fields(self, record: Record) -> dict[str, Any]:
+        """Keyword arguments for an Utterance, but for its id, audio and span. Raises ValueError for a bad cell."""
+        fields: dict[str, Any] = {}
+        for field in self.chosen:
+            if field in ("text", "speaker", "language", "split", "recording"):
+                fields[field] = self.label(record, field)
+            elif field in ("position", "channel") and (label := self.label(record, field)) is not None:
+                if not (label.isdecimal() and len(label) < 10):
+                    raise ValueError(f"its {field} {label!r} is not a whole number")
+                fields[field] = int(label)
+            elif field == "phonemes":
+                listed = isinstance(value := self.value(record, field), list)
+                fields[field] = (" ".join(map(str, value)) if listed else str(value or "")).split() or None
+        used = {name for field, name in self.chosen.items() if field != "duration"}
+        fields["metadata"] = {
+            name: typed(compose(value), self.mark) if self.textual else value
+            for name, value in record.items()
+            if name not in used and value is not None and value != ""
+        }
+        return fields
+
+    def span(self, record: Record, place: str) -> tuple[float | None, float | None]:
+        """A duration alone is a rounded length of the whole file, so it cuts nothing."""
+        start, end = self._seconds(record, "start", place), self._seconds(record, "end", place)
+        if start is not None and end is None and (duration := self._seconds(record, "duration", place)):
+            end = round(start + duration, 9)
+        return start, end
+
+    def _seconds(self, record: Record, field: str, place: str) -> float | None:
+        value = self.value(record, field)
+        return None if value is None else parse_seconds(value, self.mark, place)
+
+
+class RecordColumns:
+    """For JSON, where each record has its own keys."""
+
+    def __init__(self, given: Mapping[str, str], fields: Collection[str]) -> None:
+        self._given, self._fields = given, fields
+        self._known: dict[tuple[str, ...], Columns] = {}
+
+    def of(self, record: Record, place: str) -> Columns:
+        if (keys := tuple(record)) not in self._known:
+            if len(self._known) > 1000:
+                self._known.clear()
+            self._known[keys] = Columns(choose_columns(keys, self._given, self._fields, place))
+        return self._known[keys]

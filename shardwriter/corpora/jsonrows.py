@@ -1,0 +1,80 @@
+"""Records from JSON Lines, or from one JSON list."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from shardwriter.corpora.source import Source
+from shardwriter.errors import CorpusError
+from shardwriter.storage.store import redact
+
+Record = dict[str, Any]
+# A string in place of a record says why its row can't be read.
+Rows = Iterator[tuple[int, Record | str]]
+
+_BETWEEN = re.compile(r"[\s,]*")
+_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
+
+
+def is_json(source: Source, path: str) -> bool:
+    lines = [line[:200] for _, line in source.head(path)[:5]]
+    return bool(_OPENING.match("".join(lines))) or any(line.startswith('{"') for line in lines)
+
+
+def first_records(source: Source, path: str, count: int = 20) -> list[Record]:
+    """For telling what a file is, so faults are left for the reading to report."""
+    if not is_json(source, path):
+        return []
+    records = []
+    try:
+        for _, row in islice(json_rows(source, path, strict=False), count):
+            records += [row] if isinstance(row, dict) else []
+    except CorpusError:
+        pass
+    return records
+
+
+def json_rows(source: Source, path: str, strict: bool = True) -> Rows:
+    head = [line.strip() for _, line in source.head(path)[:5]]
+    if head and not head[0].startswith("[") and any(line[:1] + line[-1:] == "{}" for line in head):
+        return ((number, parse_record(line)) for number, line in source.files.filled_lines(path, strict))
+    return _document(source, path, strict)
+
+
+def parse_record(text: str) -> Record | str:
+    try:
+        value = msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        try:
+            # Python writes NaN, which is not JSON.
+            value = json.loads(text.removesuffix(","), strict=False)
+        except (ValueError, RecursionError) as error:
+            return f"it is not JSON: {getattr(error, 'msg', error)}"
+    return _record(value)
+
+
+def _record(value: Any) -> Record | str:
+    return value if isinstance(value, dict) else "it is not a JSON object"
+
+
+def _document(source: Source, path: str, strict: bool) -> Rows:
+    """A list, or objects spread over several lines. One is decoded at a time, to know its line."""
+    text = "\n".join(line for _, line in source.files.lines(path, strict)).rstrip()
+    opening = re.match(r"\s*\[", text)
+    decoder, at, counted, line = json.JSONDecoder(strict=False), opening.end() if opening else 0, 0, 1
+    while (gap := _BETWEEN.match(text, at)) and (at := gap.end()) < len(text):
+        if opening and at == len(text) - 1 and text[at] == "]":
+            return
+        line += text.count("\n", counted, at)
+        counted = at
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            raise CorpusError(f"{redact(path)}:{error.lineno} is not JSON: {error.msg}. Mend it.") from None
+        yield line, _record(value)
+    if opening:
+        raise CorpusError(f"{redact(path)}:{line}: the list is never closed, so the file is cut short. Fetch it again.")

@@ -1,0 +1,71 @@
+"""What the names of a corpus's files and folders say."""
+
+import re
+import unicodedata
+
+AUDIO_ENDINGS = frozenset(
+    ".3gp .aac .ac3 .aif .aifc .aiff .amr .ape .au .caf .flac .m4a .m4b .mka .mkv .mov .mp2 .mp3 .mp4 .mpc .oga .ogg "
+    ".opus .sph .spx .w64 .wav .wave .webm .wma .wv".split()
+)
+AUDIO_NAME = re.compile(rf"\.(?:{'|'.join(sorted(ending[1:] for ending in AUDIO_ENDINGS))})\b", re.IGNORECASE)
+_SPLITS = "train|training|dev|val|valid|validation|test|eval"
+
+
+def split_ending(path: str) -> tuple[str, str]:
+    stem, dot, ending = path.rpartition(".")
+    return (stem, dot + ending) if stem and "/" not in ending else (path, "")
+
+
+def ending_of(path: str) -> str:
+    return split_ending(path)[1].lower()
+
+
+def is_audio(path: str) -> bool:
+    return ending_of(path) in AUDIO_ENDINGS
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def stem_of(path: str) -> str:
+    return split_ending(name_of(path))[0]
+
+
+def parent_of(path: str) -> str:
+    """The top of a disk or a bucket is its own parent."""
+    parent = path.rpartition("/")[0]
+    return path if parent.endswith("/") else parent or "/"
+
+
+def join(folder: str, path: str) -> str:
+    return f"{folder.removesuffix('/')}/{path}" if path else folder
+
+
+def less_audio_ending(path: str) -> str:
+    stem, ending = split_ending(path)
+    return stem if ending.lower() in AUDIO_ENDINGS else path
+
+
+def key_of(name: str) -> str:
+    """The same for a name however its accents are written."""
+    return name if name.isascii() else unicodedata.normalize("NFC", name)
+
+
+def split_of(manifest: str) -> str | None:
+    """The split that a manifest is named for, as in cuts_dev.jsonl or train/metadata.csv."""
+    found = set(re.findall(rf"(?<![a-z])(?:{_SPLITS})(?![a-z])", name_of(manifest).lower()))
+    folder = name_of(parent_of(manifest))
+    if not found and re.fullmatch(_SPLITS, folder):
+        return folder
+    return found.pop() if len(found) == 1 else None
+
+
+def libri_subset(chapter: str) -> str | None:
+    subset = name_of(parent_of(parent_of(chapter)))
+    return subset if re.fullmatch(r"(train|dev|test)-(clean|other)(-\d+)?", subset) else None
+
+
+def some(names: list[str], limit: int = 5) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

@@ -1,0 +1,56 @@
+"""Records from Parquet, with audio by path or embedded as Hugging Face does it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardwriter.corpora.jsonrows import Record, Rows
+from shardwriter.corpora.source import Source
+from shardwriter.errors import CorpusError, first_line
+from shardwriter.storage.store import redact
+
+
+@contextmanager
+def _open(source: Source, path: str) -> Iterator[Any]:
+    with source.files.open(path) as file:
+        try:
+            yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+        except pa.ArrowException as error:
+            raise CorpusError(f"{redact(path)} is not whole Parquet: {first_line(error)}. Fetch it again.") from error
+
+
+def parquet_columns(source: Source, path: str) -> tuple[list[str], list[str]]:
+    """All the columns' names, and those of the columns that hold files."""
+    with _open(source, path) as table:
+        schema = table.schema_arrow
+    return schema.names, [column.name for column in schema if _holds_bytes(column.type)]
+
+
+def parquet_rows(source: Source, path: str, columns: list[str] | None = None) -> Rows:
+    """Rows are numbered from 1."""
+    with _open(source, path) as table:
+        schema, number = table.schema_arrow, 0
+        heavy = columns is None and any(_holds_bytes(column.type) for column in schema)
+        foreign = [column.name for column in schema if not (_is_plain(column.type) or _holds_bytes(column.type))]
+        for batch in table.iter_batches(32 if heavy else 4096, columns=columns, use_threads=False):
+            for record in batch.to_pylist():
+                number += 1
+                yield number, _as_json(record, foreign)
+
+
+def _as_json(record: Record, names: list[str]) -> Record:
+    return record | {name: msgspec.to_builtins(record[name], enc_hook=str) for name in names if name in record}
+
+
+def _is_plain(kind: Any) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def _holds_bytes(kind: Any) -> bool:
+    if pa.types.is_struct(kind):
+        return bool(kind.get_field_index("bytes") >= 0)
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind))

@@ -1,0 +1,120 @@
+"""A table of delimited text: finding its delimiter and its header, and reading its records."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import dropwhile
+
+from shardwriter.corpora.columns import USUAL, plain_name
+from shardwriter.corpora.delimited import DELIMITERS, Dialect, choose_dialect
+from shardwriter.corpora.jsonrows import Rows
+from shardwriter.corpora.names import is_audio
+from shardwriter.corpora.numbers import decimal_mark
+from shardwriter.corpora.source import Source
+
+_MOST_TITLE_LINES = 30
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`line` is the header's, or with no header the first row's. The columns are then named "1", "2" and so on."""
+
+    path: str
+    dialect: Dialect
+    line: int
+    names: list[str]
+    has_header: bool
+    sample: list[list[str]]
+
+    @property
+    def mark(self) -> str | None:
+        # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
+        cells = [cell for row in self.sample for cell in row]
+        proven = decimal_mark(cells)
+        if proven is None and self.dialect.delimiter == ";" and any(cell[-4:-3] == "," for cell in cells):
+            return ","
+        return proven
+
+    def describe(self, source: Source) -> str:
+        above = sum(number < self.line for number, _ in source.head(self.path))
+        header = f"header on line {self.line}" if self.has_header else "no header"
+        return f"{DELIMITERS[self.dialect.delimiter]}, {header}" + (f", {above} title lines not read" if above else "")
+
+    def rows(self, source: Source, needed: int = 0) -> Rows:
+        """Spreadsheets drop empty cells at a row's end, so a row may be short if it has `needed` cells."""
+        lines = dropwhile(lambda pair: pair[0] < self.line, source.files.lines(self.path))
+        header = None
+        for number, cells in self.dialect.rows(lines):
+            if isinstance(cells, str):
+                yield number, cells
+            elif self.has_header and header in (None, cells):
+                header = cells
+            elif len(cells) < needed or any(cells[len(self.names) :]):
+                kind = DELIMITERS[self.dialect.delimiter]
+                advice = f"; quote a cell that holds {kind}" if len(cells) > len(self.names) else ""
+                yield number, f"it has {len(cells)} cells, not {len(self.names)}{advice}"
+            else:
+                yield number, dict(zip(self.names, cells, strict=False))
+
+
+def find_sheet(source: Source, path: str, given: Mapping[str, str]) -> Sheet | None:
+    head = source.head(path)
+    found = _by_names(head, given) or _by_rows(head, bool(given))
+    if found is None:
+        return None
+    index, delimiter, has_header = found
+    dialect = choose_dialect(delimiter, [line for _, line in head[index:]])
+    rows = [cells for _, cells in dialect.rows(head[index:]) if isinstance(cells, list)]
+    if not rows:
+        return None
+    if has_header:
+        header, rows = rows[0], rows[1:]
+        # An unnamed column at the end would hide a row that an unquoted delimiter has split.
+        while not header[-1]:
+            header.pop()
+        names = [name or f"column {place}" for place, name in enumerate(header, 1)]
+    else:
+        widths = Counter(max(place for place, cell in enumerate(row, 1) if cell) for row in rows)
+        names = [str(place + 1) for place in range(widths.most_common(1)[0][0])]
+    return Sheet(path, dialect, head[index][0], names, has_header, rows)
+
+
+def _by_names(head: list[tuple[int, str]], given: Mapping[str, str]) -> tuple[int, str, bool] | None:
+    """The line above the rows, and the delimiter, that give the most known names."""
+    known = {name for names in USUAL.values() for name in names}
+    known |= {plain_name(name) for name in given.values() if name and not name.isdecimal()}
+    best, most = None, 0
+    for index, (_, line) in enumerate(head[:_MOST_TITLE_LINES]):
+        splits = {delimiter: Dialect(delimiter).split(line.lstrip("#")) for delimiter in DELIMITERS}
+        if any(is_audio(cell) for cells in splits.values() for cell in cells):
+            break
+        for delimiter, cells in splits.items():
+            count = len({plain_name(cell) for cell in cells} & known)
+            if count > max(most, 1):
+                best, most = (index, delimiter, True), count
+    return best
+
+
+def _by_rows(head: list[tuple[int, str]], is_mapped: bool) -> tuple[int, str, bool] | None:
+    """The first row with an audio file's name in it. A line of as many cells above it is the header."""
+    for index, (_, line) in enumerate(head[:_MOST_TITLE_LINES]):
+        splits = [(delimiter, Dialect(delimiter).split(line)) for delimiter in DELIMITERS]
+        # The right delimiter leaves the name with nothing else in its cell.
+        fits = [
+            (min(len(cell) for cell in cells if is_audio(cell)), -len(cells), delimiter)
+            for delimiter, cells in splits
+            if any(map(is_audio, cells))
+        ]
+        if not fits:
+            continue
+        _, negative_width, delimiter = min(fits)
+        above = Dialect(delimiter).split(head[index - 1][1]) if index else []
+        named = [cell for cell in above if cell]
+        if len(above) >= -negative_width and (len(named) > 1 or (named and plain_name(named[0]) in USUAL["audio"])):
+            return index - 1, delimiter, True
+        return (index, delimiter, False) if negative_width < -1 else None
+    if is_mapped:
+        for delimiter in DELIMITERS:
+            if head and delimiter in head[0][1]:
+                return 0, delimiter, False
+    return None

@@ -1,0 +1,144 @@
+"""CSV, TSV, pipe-separated text, JSON Lines and Parquet: a row for each utterance."""
+
+from array import array
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from shardwriter.corpora.columns import USUAL, check_fields
+from shardwriter.corpora.finder import AudioFinder, plain_path
+from shardwriter.corpora.jsonrows import Record
+from shardwriter.corpora.names import is_audio, less_audio_ending, name_of, some, split_ending, split_of
+from shardwriter.corpora.source import Items, Source
+from shardwriter.corpora.tables import Table, open_table
+from shardwriter.errors import CorpusError, UsageError
+from shardwriter.storage.store import redact
+from shardwriter.text.files import compose
+from shardwriter.utterance import Rejected, Utterance
+
+EXPECTS = "CSV, TSV, JSON Lines or Parquet with a column of audio"
+OPTIONS = ("audio_root", "columns")
+
+
+def find(source: Source) -> list[str]:
+    check_fields(source.options.columns, USUAL)
+    tables = [table for path in source.manifests if (table := open_table(source, path, source.options.columns))]
+    if source.named:
+        return [table.path for table in tables]
+    tables = [table for table in tables if _lists_audio(source, table)]
+    # Lists of durations and the like lie beside the real manifests.
+    return [table.path for table in [table for table in tables if table.has_text] or tables]
+
+
+def has_text(source: Source, paths: list[str]) -> bool:
+    table = open_table(source, paths[0], source.options.columns)
+    return bool(table and table.has_text)
+
+
+def _lists_audio(source: Source, table: Table) -> bool:
+    chosen = table.columns.chosen
+    name = chosen.get("audio") or ("text" in chosen and chosen.get("id"))
+    if not name:
+        # It still counts if only a mistyped --column hides its audio.
+        usual = open_table(source, table.path, {}) if source.options.columns else None
+        return bool(usual and usual.lists_audio)
+    cells = [record.get(name) for record in table.sample]
+    if name in table.blobs or any(isinstance(cell, dict) or is_audio(str(cell)) for cell in cells):
+        return True
+    finder = AudioFinder(source, table.path)
+    return any(is_audio(finder.find(plain_path(str(cell))) or "") for cell in cells)
+
+
+def read(source: Source, paths: list[str]) -> Items:
+    if not source.named and len({split_of(path) is None for path in paths}) > 1:
+        raise UsageError(
+            f"{source.name} has tables of splits and others, which may repeat them: "
+            f"{some([source.relative(path) for path in paths])}. Give the paths of those to pack."
+        )
+    tables = [table for path in paths if (table := open_table(source, path, source.options.columns))]
+    forms: dict[str, list[str]] = defaultdict(list)
+    for table in tables:
+        table.check(source.options.columns)
+        text = "" if {"text", "phonemes"} & table.columns.chosen.keys() else "; no text"
+        forms[f"{table.form}; {table.columns}{text}"].append(source.relative(table.path))
+    for form, names in forms.items():
+        source.note(f"{some(names)}: {form}")
+    # Tables in several folders, as train/metadata.csv and test/metadata.csv, may each list a 1.wav.
+    folders = [source.relative(table.path).removesuffix(name_of(table.path)) for table in tables]
+    prefixes = folders if len(set(folders)) > 1 else [""] * len(tables)
+    shared = _shared_stems(tables, prefixes)
+    for table, prefix in zip(tables, prefixes, strict=True):
+        reader = _Reader(source, table, prefix, shared)
+        yield from reader.finder.require_some(reader.items())
+
+
+def _shared_stems(tables: list[Table], prefixes: list[str]) -> set[int]:
+    """Hashes of the paths, less their endings, that several files share. A million fit in 8 MB."""
+    by_ending: dict[str, array[int]] = defaultdict(lambda: array("q"))
+    for table, prefix in zip(tables, prefixes, strict=True):
+        if "id" not in table.columns.chosen:
+            name = table.columns.chosen["audio"]
+            for _, record in table.audio_rows():
+                if isinstance(record, dict) and isinstance(path := record.get(name), str):
+                    stem, ending = split_ending(compose(plain_path(path.strip())))
+                    by_ending[ending].append(hash(prefix + stem))
+    if len(by_ending) < 2:
+        return set()
+    hashes, counts = np.unique(np.concatenate([np.unique(one) for one in by_ending.values()]), return_counts=True)
+    return set(hashes[counts > 1].tolist())
+
+
+class _Reader:
+    def __init__(self, source: Source, table: Table, prefix: str, shared: set[int]) -> None:
+        self.finder = AudioFinder(source, table.path)
+        self._table, self._prefix, self._shared = table, prefix, shared
+        self._name, self._split = source.relative(table.path), split_of(table.path)
+
+    def items(self) -> Items:
+        for number, record in self._table.rows():
+            place = f"{self._name}:{number}"
+            if isinstance(record, str):
+                yield Rejected(place, place, "malformed row", record)
+            elif record:
+                try:
+                    yield self._item(record, place)
+                except ValueError as error:
+                    yield Rejected(place, place, "malformed row", str(error))
+
+    def _item(self, record: Record, place: str) -> Utterance | Rejected:
+        table = self._table
+        columns = table.columns_of(record, place)
+        id = columns.label(record, "id")
+        data, path = _audio(columns.value(record, "audio") if table.lists_audio else id)
+        start, end = columns.span(record, place)
+        id = id or self._id(path, start) or place
+        if not data and not path:
+            return Rejected(id, place, "missing", "it names no audio")
+        audio = data or self.finder.find(path)
+        if audio is None:
+            return self.finder.missing(id, place, path)
+        fields = columns.fields(record)
+        fields["split"] = fields.get("split") or self._split
+        for name in table.blobs:
+            fields["metadata"].pop(name, None)
+        return Utterance(id, audio, start=start, end=end, source=place, **fields)
+
+    def _id(self, path: str, start: float | None) -> str | None:
+        if not path:
+            return None
+        path = self._prefix + compose(redact(path))
+        stem = path if hash(split_ending(path)[0]) in self._shared else less_audio_ending(path)
+        return f"{stem}@{start:.12g}" if start else stem
+
+
+def _audio(cell: Any) -> tuple[bytes | None, str]:
+    """A file's bytes and its path. Either may be empty."""
+    if isinstance(cell, bytes):
+        return cell, ""
+    data, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (None, cell)
+    if isinstance(cell, dict) and "array" in cell and not path:
+        raise CorpusError("The table holds audio as lists of samples. Save it with the audio as files or bytes.")
+    if not isinstance(path, str | int | None) or not isinstance(data, bytes | None):
+        raise ValueError("its audio is neither a path nor a file's bytes")
+    return data, "" if path is None else plain_path(str(path).strip())

@@ -1,0 +1,148 @@
+"""Opening a table of any kind, and choosing its columns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+
+from shardwriter.corpora.columns import SPAN, USUAL, Columns, RecordColumns, choose_columns, require_columns
+from shardwriter.corpora.jsonrows import Record, Rows, first_records, is_json, json_rows
+from shardwriter.corpora.names import ending_of, is_audio
+from shardwriter.corpora.sheet import Sheet, find_sheet
+from shardwriter.corpora.source import Source
+from shardwriter.errors import CorpusError
+from shardwriter.storage.store import redact
+
+
+@dataclass(frozen=True)
+class Table:
+    """`audio_rows` gives at least the audio's paths, perhaps faster than `rows`. `blobs` are columns of files."""
+
+    path: str
+    form: str
+    names: list[str]
+    sample: list[Record]
+    columns: Columns
+    rows: Callable[[], Rows]
+    audio_rows: Callable[[], Rows]
+    line: int = 1
+    blobs: list[str] = field(default_factory=list)
+    by_record: RecordColumns | None = None
+
+    def columns_of(self, record: Record, place: str) -> Columns:
+        return self.by_record.of(record, place) if self.by_record else self.columns
+
+    @property
+    def lists_audio(self) -> bool:
+        return "audio" in self.columns.chosen
+
+    @property
+    def has_text(self) -> bool:
+        return bool({"text", "phonemes"} & self.columns.chosen.keys() or self._prose())
+
+    def check(self, given: Mapping[str, str]) -> None:
+        place, chosen = f"{redact(self.path)}:{self.line}", self.columns.chosen
+        require_columns(given, self.names, place)
+        lacking = None if self.lists_audio or {"id", "text"} <= chosen.keys() else "audio"
+        if not lacking and not {"text", "phonemes"} & {*chosen, *given} and self._prose():
+            lacking = "text"
+        if lacking:
+            none = ", or none with --column text=" if lacking == "text" else ""
+            raise CorpusError(
+                f"{place}: can't tell which column is the {lacking}. Its columns are {', '.join(self.names)}. "
+                f"Choose one with --column {lacking}=NAME{none}."
+            )
+
+    def _prose(self) -> bool:
+        """Whether a column that no field takes could be the transcripts."""
+        return any(
+            isinstance(value, str) and (" " in value.strip() or not value.isascii() or name.isdecimal())
+            for record in self.sample
+            for name, value in record.items()
+            if name not in self.columns.chosen.values()
+        )
+
+
+def open_table(source: Source, path: str, given: Mapping[str, str]) -> Table | None:
+    if ending_of(path) == ".parquet":
+        return _parquet_table(source, path, given)
+    if is_json(source, path):
+        return _json_table(source, path, given)
+    sheet = find_sheet(source, path, given)
+    return _text_table(source, sheet, given) if sheet else None
+
+
+def _text_table(source: Source, sheet: Sheet, given: Mapping[str, str]) -> Table:
+    sample = [dict(zip(sheet.names, row, strict=False)) for row in sheet.sample]
+    place = f"{redact(sheet.path)}:{sheet.line}"
+    given = _with_audio(sheet.names, sample, given, place)
+    if not sheet.has_header:
+        given = _by_place(sheet.names, sample, given) | given
+    chosen = choose_columns(sheet.names, given, USUAL, place)
+    needed = max((sheet.names.index(chosen[one]) + 1 for one in ("audio", "text") if one in chosen), default=0)
+
+    def rows() -> Rows:
+        return sheet.rows(source, needed)
+
+    columns = Columns(chosen, textual=True, mark=sheet.mark)
+    return Table(sheet.path, sheet.describe(source), sheet.names, sample, columns, rows, rows, sheet.line)
+
+
+def _json_table(source: Source, path: str, given: Mapping[str, str]) -> Table | None:
+    sample = first_records(source, path, 200)
+    if not sample:
+        return None
+    names = list(dict.fromkeys(name for record in sample for name in record))
+    place = f"{redact(path)}:{source.head(path)[0][0]}"
+    given = _with_audio(list(sample[0]), sample, given, place)
+    by_record = RecordColumns(given, USUAL)
+    chosen = {field: name for record in sample for field, name in by_record.of(record, place).chosen.items()}
+
+    def rows() -> Rows:
+        return json_rows(source, path)
+
+    return Table(path, "JSON", names, sample, Columns(chosen), rows, rows, by_record=by_record)
+
+
+def _parquet_table(source: Source, path: str, given: Mapping[str, str]) -> Table:
+    from shardwriter.corpora.parquet import parquet_columns, parquet_rows
+
+    names, blobs = parquet_columns(source, path)
+    light = parquet_rows(source, path, [name for name in names if name not in blobs])
+    sample = [record for _, record in islice(light, 20) if isinstance(record, dict)]
+    embedded = choose_columns(blobs, {}, ["audio"], redact(path)) or ({"audio": blobs[0]} if len(blobs) == 1 else {})
+    if embedded and not given.keys() & set(SPAN):
+        # Embedded audio is cut already: its times say where it came from.
+        embedded |= dict.fromkeys(SPAN, "")
+    given = _with_audio(names, sample, {**embedded, **given}, redact(path))
+    chosen = choose_columns(names, given, USUAL, redact(path))
+    audio = chosen.get("audio", "")
+    return Table(
+        path,
+        "Parquet",
+        names,
+        sample,
+        Columns(chosen),
+        lambda: parquet_rows(source, path),
+        lambda: iter(()) if audio in blobs else parquet_rows(source, path, [audio]),
+        blobs=blobs,
+    )
+
+
+def _with_audio(names: list[str], sample: list[Record], given: Mapping[str, str], place: str) -> dict[str, str]:
+    """If no column has a usual name for audio, the only one that holds audio files' names is taken."""
+    if "audio" in given or choose_columns(names, given, ["audio"], place):
+        return dict(given)
+    holding = [name for name in names if any(is_audio(str(record.get(name))) for record in sample[:20])]
+    return {**given, "audio": holding[0]} if len(holding) == 1 else dict(given)
+
+
+def _by_place(names: list[str], sample: list[Record], given: Mapping[str, str]) -> dict[str, str]:
+    """With no header: a path and a text, and perhaps a speaker's number, as in Tacotron's and VITS's file lists."""
+    rest = [name for name in names if name not in given.values()]
+    whole = [record for record in sample if len(record) >= len(names)]
+    numbers = [name for name in rest if all(record[name].isdecimal() for record in whole)]
+    texts = [name for name in rest if not all(record[name].replace(".", "").isdecimal() for record in whole)]
+    if len(texts) != 1 or "text" in given:
+        return {}
+    is_vits = len(rest) == 2 and len(numbers) == 1 and len({record[numbers[0]] for record in whole}) < len(whole)
+    return {"text": texts[0]} | ({"speaker": numbers[0]} if is_vits else {})

@@ -1,0 +1,125 @@
+"""WebDataset tars: each audio member with a .json or .txt of the same key."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardwriter.corpora.columns import LABELS, RecordColumns, check_fields, require_columns
+from shardwriter.corpora.jsonrows import parse_record
+from shardwriter.corpora.names import ending_of, is_audio, join, name_of, split_ending, split_of
+from shardwriter.corpora.source import Items, Source, is_tar
+from shardwriter.corpora.tars import read_members
+from shardwriter.errors import CorpusError
+from shardwriter.text.files import compose, decode_text
+from shardwriter.utterance import Rejected, TarMember, Utterance
+
+EXPECTS = "tars of audio with .json or .txt"
+OPTIONS = ("columns",)
+_SMALL = (".json", ".txt", ".lab")
+_SECOND_ENDINGS = (".normalized", ".original", ".meta", ".metadata", ".audio", ".text")
+_MOST_HELD_BYTES = 2**28
+
+
+@dataclass
+class _Group:
+    """The members of one key. `small` is by ending."""
+
+    key: str
+    audio: dict[str, bytes | TarMember | None] = field(default_factory=dict)
+    small: dict[str, bytes] = field(default_factory=dict)
+
+
+def find(source: Source) -> list[str]:
+    tars = [join(folder, name) for folder, names in source.tree for name in names if is_tar(name)]
+    # Beside loose audio, a compressed tar is the download that it came from.
+    return [path for path in tars if ending_of(path) == ".tar"] if source.has_audio else tars
+
+
+def read(source: Source, paths: list[str]) -> Items:
+    check_fields(source.options.columns, LABELS)
+    source.note_files("tars", paths)
+    columns = RecordColumns(source.options.columns, LABELS)
+    checked = False
+    for path in paths:
+        name, split = source.relative(path), split_of(path)
+        for group in _groups(source, path):
+            place = f"{name}#{group.key}"
+            try:
+                id, fields = _fields(source, group, columns, place, check=not checked)
+            except (CorpusError, _BadRecordError) as error:
+                yield Rejected(group.key, place, "unreadable transcript", str(error))
+                continue
+            checked = checked or ".json" in group.small
+            fields["split"] = fields.get("split") or split
+            if not group.audio:
+                yield Rejected(id, place, "missing", "the tar has no audio of this key")
+            for member, audio in group.audio.items():
+                own = id + member.removeprefix(group.key) if len(group.audio) > 1 else id
+                if audio is None:
+                    yield Rejected(own, place, "unsupported", f"{member} is a link or is sparse, not a plain file")
+                else:
+                    yield Utterance(own, audio, source=f"{name}#{member}", **fields)
+
+
+class _BadRecordError(Exception):
+    pass
+
+
+def _fields(source: Source, group: _Group, known: RecordColumns, place: str, check: bool) -> tuple[str, dict[str, Any]]:
+    id, fields = None, {}
+    if ".json" in group.small:
+        record = parse_record(decode_text(group.small[".json"], place + ".json"))
+        if isinstance(record, str):
+            raise _BadRecordError(f"its .json can't be read: {record}")
+        columns = known.of(record, place)
+        if check:
+            require_columns(source.options.columns, record, place)
+            source.note(f"columns: {columns}")
+        try:
+            id, fields = columns.label(record, "id"), columns.fields(record)
+        except ValueError as error:
+            raise _BadRecordError(str(error)) from None
+        # Emilia's path to where the audio once lay.
+        fields["metadata"].pop("wav", None)
+    ending = next((one for one in (".normalized.txt", ".txt", ".lab", ".original.txt") if one in group.small), None)
+    if ending and not fields.get("text"):
+        fields["text"] = compose(" ".join(decode_text(group.small[ending], place + ending).split()))
+    return id or group.key, fields
+
+
+def _groups(source: Source, path: str) -> Iterator[_Group]:
+    """A key's members lie together in a WebDataset. In a tar of a folder they may not, and then wait for the end."""
+    waiting: dict[str, _Group] = {}
+    in_order, held = True, 0
+    for name, content in read_members(source.files, path, lambda name: ending_of(name) in _SMALL, is_audio):
+        if name_of(name).startswith(".") or not (is_audio(name) or isinstance(content, bytes)):
+            if not name_of(name).startswith("."):
+                source.note(f"members that end in {ending_of(name) or 'nothing'} are not read")
+            continue
+        key, ending = _split_key(name)
+        group = waiting.get(key)
+        if group and (name in group.audio or ending in group.small):
+            yield waiting.pop(key)
+        elif not group and waiting:
+            last = next(reversed(waiting.values()))
+            in_order = in_order and bool(last.audio and last.small)
+            if in_order or held > _MOST_HELD_BYTES:
+                yield from waiting.values()
+                waiting, held = {}, 0
+        group = waiting.setdefault(key, _Group(key))
+        if is_audio(name):
+            group.audio[name] = content
+        elif isinstance(content, bytes):
+            group.small[ending] = content
+        held += len(content) if isinstance(content, bytes) else 512
+    yield from waiting.values()
+
+
+def _split_key(name: str) -> tuple[str, str]:
+    """WebDataset ends a key at the first dot, but WeNet's and Emilia's keys can hold dots."""
+    key, ending = split_ending(name)
+    shorter, second = split_ending(key)
+    if second.lower() in _SECOND_ENDINGS or (is_audio(key) and not is_audio(name)):
+        kept = second if second in (".normalized", ".original") else ""
+        return shorter, kept + ending.lower()
+    return key, ending.lower()
