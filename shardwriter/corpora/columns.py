@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from shardwriter.corpora.jsonrows import Record
@@ -41,6 +42,12 @@ LABELS = ("id", "text", "speaker", "language", "phonemes", "split", "recording",
 def plain_name(name: str) -> str:
     """The same for "Speaker ID", "speaker_id" and "speakerId". A unit of seconds is dropped."""
     return re.sub(r"[\W_]+", "", re.sub(r"[(\[](s|secs?|seconds)[)\]]", "", key_of(name).lower()))
+
+
+@lru_cache(maxsize=1024)
+def metadata_name(header: str) -> str:
+    """Both "Up Votes" and "up_votes" are up_votes, however a spreadsheet's header was retyped."""
+    return re.sub(r"[\s-]+", "_", compose(header).lower())
 
 
 def check_fields(given: Mapping[str, str], fields: Collection[str]) -> None:
@@ -116,11 +123,10 @@ class Columns:
                 listed = isinstance(value := self.value(record, field), list)
                 fields[field] = (" ".join(map(str, value)) if listed else str(value or "")).split() or None
         used = {name for field, name in self.chosen.items() if field != "duration"}
-        fields["metadata"] = {
-            name: typed(compose(value), self.mark) if self.textual else value
-            for name, value in record.items()
-            if name not in used and value is not None and value != ""
-        }
+        rest = {name: value for name, value in record.items() if name not in used and value not in (None, "")}
+        if self.textual:
+            rest = {metadata_name(name): typed(compose(value), self.mark) for name, value in rest.items()}
+        fields["metadata"] = rest
         return fields
 
     def span(self, record: Record, place: str) -> tuple[float | None, float | None]:

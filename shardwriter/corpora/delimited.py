@@ -87,7 +87,7 @@ class Dialect:
             text += "\n" + ahead[count][1]
             cells, is_open = self._cells(text)
             if not is_open:
-                if sum(cell.count("\n") for cell in cells) == 0 or not _closes(text, self.delimiter):
+                if not _closes(text, self.delimiter):
                     return None
                 for _ in range(count + 1):
                     ahead.popleft()
@@ -107,7 +107,7 @@ def _closes(text: str, delimiter: str) -> bool:
 
 
 def choose_dialect(delimiter: str, lines: list[str], bare: bool = False) -> Dialect:
-    """From the header, if there is one, and the first rows. `bare` is for layouts whose quotes are always text."""
+    """From the header, if there is one, and the first rows. `bare` is for layouts whose quotes are text, as a rule."""
     width = len(Dialect(delimiter).split(lines[0]))
     cells = [cell.strip() for line in lines for cell in line.split(delimiter)]
     wrapped = [cell for cell in cells if len(cell) > 1 and cell[0] == cell[-1] == '"']
@@ -118,7 +118,9 @@ def choose_dialect(delimiter: str, lines: list[str], bare: bool = False) -> Dial
     if delimiter in ",;" or names_quoted:
         return Dialect(delimiter, "always", width)
     if bare:
-        return Dialect(delimiter, "never", width)
+        quoted = [cell for cell in cells if '"' in cell]
+        is_escaped = any('""' in cell for cell in quoted) and all('"' in (cell[0], cell[-1]) for cell in quoted)
+        return Dialect(delimiter, "needed" if is_escaped else "never", width)
     # Excel also quotes every cell with a comma when it saves with tabs.
     marked = [cell for cell in cells if "," in cell or '"' in cell]
     like_excel = len(wrapped) > 1 and marked == wrapped and all("," in cell or '""' in cell for cell in wrapped)

@@ -20,7 +20,7 @@ from shardwriter.corpora import (
     voicestar,
     webdataset,
 )
-from shardwriter.corpora.names import ending_of, join, key_of, less_audio_ending, name_of
+from shardwriter.corpora.names import ending_of, is_notice, join, key_of, less_audio_ending, name_of
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import UsageError
 from shardwriter.storage.store import redact
@@ -54,6 +54,8 @@ LAYOUTS: dict[str, Layout] = {
     "arrays": arrays,
 }
 _WORD = re.compile(r"""[^\s|;,"'=:()\[\]{}<>\\/]+""")
+_TABLES = (".csv", ".tsv", ".psv", ".jsonl")
+_OTHER_LISTS = ("", ".scp", ".stm", ".trn", ".xml", ".yaml", ".yml", ".transcription")
 _DOCUMENTS = (".xlsx", ".xls", ".ods", ".arrow")
 
 
@@ -68,6 +70,9 @@ def detect(source: Source) -> tuple[str, list[str]]:
     found = {name: paths for name, layout in LAYOUTS.items() if name not in last and (paths := layout.find(source))}
     if "libritts" in found and not libritts.has_its_names(source):
         del found["libritts"]
+    if found.get("ljspeech") == found.get("pattern"):
+        # Buckwalter spells a letter with a pipe.
+        found.pop("ljspeech", None)
     _add_tables(source, found)
     if list(found) == ["webdataset"] and source.has_audio:
         found["folder"] = folder.find(source)
@@ -117,6 +122,8 @@ def _refuse_unknown_manifests(source: Source) -> None:
     for path in [*source.manifests, *loose[:100]]:
         if ending_of(path) in _DOCUMENTS:
             advice = "Save it as CSV"
+        elif ending_of(path) in _TABLES and len(source.head(path)) < 2:
+            advice = "It has no rows, so export it again"
         elif not _lists(source, path, stems):
             continue
         raise UsageError(
@@ -131,7 +138,7 @@ def _refuse_unknown_manifests(source: Source) -> None:
 
 
 def _may_be_manifest(name: str) -> bool:
-    return ending_of(name) in ("", ".scp", ".stm", ".trn", ".xml", ".yaml", ".yml", ".transcription", *_DOCUMENTS)
+    return ending_of(name) in (*_OTHER_LISTS, *_DOCUMENTS) and not is_notice(name)
 
 
 def _lists(source: Source, path: str, stems: set[str]) -> bool:
@@ -140,9 +147,9 @@ def _lists(source: Source, path: str, stems: set[str]) -> bool:
     if all(re.fullmatch(r"([0-9a-f]{32,} +)?[^\s|;,]+", line) for line in head):
         return False
     named = [stems.intersection(less_audio_ending(key_of(word)) for word in _WORD.findall(line)) for line in head]
-    # A README has numbers and words that happen to be stems too.
+    # Any text has numbers and words that happen to be stems too.
     is_telling = any(len(stem) > 5 and not stem.isalpha() for line in named for stem in line)
-    return sum(map(bool, named)) * 2 > len(head) or (is_telling and "readme" not in name_of(path).lower())
+    return sum(map(bool, named)) * 2 > len(head) or is_telling
 
 
 def _texts(source: Source) -> list[str]:

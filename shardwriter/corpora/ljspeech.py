@@ -47,7 +47,7 @@ def _open(source: Source, path: str, must_find: bool = False) -> Headless | None
 
     found = find_headless(source, path, "|", has_audio, is_title)
     head = source.head(path)
-    if found or must_find or not any("|" in line for _, line in head[:20]):
+    if found or must_find or sum("|" in line for _, line in head) * 2 <= len(head):
         return found
     return Headless(path, Dialect("|", "never"), head[0][0])
 

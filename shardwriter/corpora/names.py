@@ -24,6 +24,10 @@ def is_audio(path: str) -> bool:
     return ending_of(path) in AUDIO_ENDINGS
 
 
+def is_notice(name: str) -> bool:
+    return name.lower().startswith(("readme", "license", "licence", "copying", "changelog"))
+
+
 def name_of(path: str) -> str:
     return path.rpartition("/")[2]
 

@@ -13,6 +13,7 @@ _COMMA = re.compile(r"[-+]?(\d*|\d{1,3}([. \u00a0\u202f']\d{3})+),\d+([eE][-+]?\
 _GROUPED = re.compile(r"[-+]?\d{1,3}([, \u00a0\u202f']\d{3})+(\.\d+)?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)", re.ASCII)
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,14}", re.ASCII)
+_POWER = re.compile(r"-?\d[eE][-+]\d\d", re.ASCII)
 _FRACTION = re.compile(r"-?(0|[1-9]\d*)[.,]\d+([eE][-+]?\d{1,2})?", re.ASCII)
 
 
@@ -56,6 +57,8 @@ def typed(cell: str, mark: str | None) -> Any:
     """A number or a boolean, so that it can be filtered on, where nothing is lost by it: 001 stays text."""
     if _INTEGER.fullmatch(cell):
         return int(cell)
+    if _POWER.fullmatch(cell):
+        return float(cell)
     if _FRACTION.fullmatch(cell) and not ("," in cell and mark != "," and _EITHER.fullmatch(cell)):
         return float(cell.replace(",", "."))
     return {"true": True, "false": False}.get(cell.lower(), cell) if len(cell) < 6 else cell

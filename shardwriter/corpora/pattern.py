@@ -23,7 +23,7 @@ _GROUPS = (*_FILES, *_TEXTS, "phonemes", "speaker", "language")
 
 def find(source: Source) -> list[str]:
     found = [path for path in source.manifests if _pattern_of(source, path)]
-    if source.options.pattern is None or found == source.manifests or source.named:
+    if source.options.pattern is None or len(found) < 2 or source.named:
         return found
     # A loose pattern matches a README too.
     return [path for path in found if _finds_audio(source, path)] or found

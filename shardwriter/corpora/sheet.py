@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import dropwhile
 
-from shardwriter.corpora.columns import USUAL, plain_name
+from shardwriter.corpora.columns import USUAL, metadata_name, plain_name
 from shardwriter.corpora.delimited import DELIMITERS, Dialect, choose_dialect
 from shardwriter.corpora.jsonrows import Rows
 from shardwriter.corpora.names import is_audio
 from shardwriter.corpora.numbers import decimal_mark
 from shardwriter.corpora.source import Source
 
+_KNOWN = {name for names in USUAL.values() for name in names}
 _MOST_TITLE_LINES = 30
 
 
@@ -72,17 +73,25 @@ def find_sheet(source: Source, path: str, given: Mapping[str, str]) -> Sheet | N
         # An unnamed column at the end would hide a row that an unquoted delimiter has split.
         while not header[-1]:
             header.pop()
-        names = [name or f"column {place}" for place, name in enumerate(header, 1)]
+        names = _name_columns(header)
     else:
         widths = Counter(max(place for place, cell in enumerate(row, 1) if cell) for row in rows)
         names = [str(place + 1) for place in range(widths.most_common(1)[0][0])]
     return Sheet(path, dialect, head[index][0], names, has_header, rows)
 
 
+def _name_columns(header: list[str]) -> list[str]:
+    """A repeated name gets its column's number, unless it is a field's: that is for the user to settle."""
+    names: list[str] = []
+    for place, name in enumerate(header, 1):
+        is_repeat = metadata_name(name) in map(metadata_name, names) and plain_name(name) not in _KNOWN
+        names.append(f"{name or 'column'} {place}" if is_repeat or not name else name)
+    return names
+
+
 def _by_names(head: list[tuple[int, str]], given: Mapping[str, str]) -> tuple[int, str, bool] | None:
     """The line above the rows, and the delimiter, that give the most known names."""
-    known = {name for names in USUAL.values() for name in names}
-    known |= {plain_name(name) for name in given.values() if name and not name.isdecimal()}
+    known = _KNOWN | {plain_name(name) for name in given.values() if name and not name.isdecimal()}
     best, most = None, 0
     for index, (_, line) in enumerate(head[:_MOST_TITLE_LINES]):
         splits = {delimiter: Dialect(delimiter).split(line.lstrip("#")) for delimiter in DELIMITERS}

@@ -8,7 +8,17 @@ from itertools import islice
 from braceexpand import braceexpand
 
 from shardwriter.corpora.files import Files, absolute
-from shardwriter.corpora.names import ending_of, is_audio, join, key_of, name_of, parent_of, some, split_ending
+from shardwriter.corpora.names import (
+    ending_of,
+    is_audio,
+    is_notice,
+    join,
+    key_of,
+    name_of,
+    parent_of,
+    some,
+    split_ending,
+)
 from shardwriter.corpora.options import ReadOptions
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import FORMAT, MANIFEST
@@ -87,7 +97,7 @@ class Source:
             loose = [name for name in names if ending_of(name.removesuffix(".gz")) in _MANIFEST_ENDINGS]
             if loose:
                 audio = self.files.listing(folder).audio
-                loose = [name for name in loose if not _is_transcript(name, audio)]
+                loose = [name for name in loose if not (_is_transcript(name, audio) or is_notice(name))]
             if len(loose) > _MOST_MANIFESTS:
                 loose = [name for name in loose if ending_of(name) not in (".txt", ".json") or _is_usual(name)]
             found += [join(folder, name) for name in loose]

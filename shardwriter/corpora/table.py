@@ -44,7 +44,9 @@ def _lists_audio(source: Source, table: Table) -> bool:
         usual = open_table(source, table.path, {}) if source.options.columns else None
         return bool(usual and usual.lists_audio)
     cells = [record.get(name) for record in table.sample]
-    if name in table.blobs or any(isinstance(cell, dict) or is_audio(str(cell)) for cell in cells):
+    if name in table.blobs or sum(isinstance(cell, dict) or is_audio(str(cell)) for cell in cells) * 2 > len(cells):
+        return True
+    if "text" in chosen and not name.isdecimal() and not source.has_audio:
         return True
     finder = AudioFinder(source, table.path)
     return any(is_audio(finder.find(plain_path(str(cell))) or "") for cell in cells)

@@ -21,6 +21,8 @@ from tests.shardwriter.corpora.corpus import items, jsonl, read, tar_bytes, writ
         {"transcripts": "take_01 Hello\n"},
         {"all.json": '{\n "take_01.wav": "Hello"\n}'},
         {"texts.xlsx": "PK"},
+        {"metadata.csv": ""},
+        {"metadata.csv": "path,text\n"},
         {"texts/take_01.txt": "Hello"},
     ],
 )
@@ -138,7 +140,7 @@ def test_tortoise(tmp_path):
 
 
 def test_patterns(tmp_path):
-    write(tmp_path, {"wav/a.1.wav": "", "lines.txt": "a.1: h i\nnonsense\n", "README.txt": "Note: none\n"})
+    write(tmp_path, {"wav/a.1.wav": "", "lines.txt": "a.1: h i\nnonsense\n", "notes.txt": "Note: none\n"})
     a, bad = read_corpus(tmp_path, pattern=r"(?P<filestem>\S+): (?P<phonemes>.*)")
     assert (a.id, a.phonemes, bad.source, bad.reason) == ("a.1", ["h", "i"], "lines.txt:2", "malformed row")
     for wrong in ("(", "(?P<filename>.*)", "(?P<filename>.*) (?P<txt>.*)"):

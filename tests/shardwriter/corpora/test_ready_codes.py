@@ -45,7 +45,7 @@ def test_voicestar_splits_folders_and_audio(tmp_path):
     write(tmp_path, VOICESTAR | {f"audio/{B}.mp3": "", f"audio/{B}.txt": "Bee\n"})
     assert read(tmp_path, split="valid") == read(tmp_path / "manifest_final/valid.txt") == {B: ("Bee", "100")}
     assert items(tmp_path)[B].audio == str(tmp_path / f"audio/{B}.mp3")
-    with pytest.raises(UsageError, match="no split 'test'. Choose from train, valid"):
+    with pytest.raises(UsageError, match=r"no split 'test'\. Choose from train, valid"):
         read(tmp_path, split="test")
     write(tmp_path, {f"encodec_8cb/{A}.txt": "1"})
     with pytest.raises(UsageError, match="--column codes=FOLDER"):

@@ -90,7 +90,7 @@ SHEETS = {
     "all quoted, tabs": saved(quoting=csv.QUOTE_ALL, delimiter="\t"),
     "decimal commas": saved(rows=COMMAS, delimiter=";"),
     "quoted decimal commas": saved(rows=COMMAS),
-    "header": saved(header=["ID", " Audio File ", "TEXT", "Speaker-Id", "Start (s)", "End", "mos"]),
+    "header": saved(header=["ID", " Audio File ", "TEXT", "Speaker-Id", "Start (s)", "End", "MOS"]),
     "title": saved(above="My corpus, second take;;\nExported today\n\n"),
     "sep line": saved(above="sep=;\n", delimiter=";"),
     "empty cells": saved(header=[*HEADER, ""], rows=[[""] * 8, [*ROWS[0], ""], [""] * 8, [*ROWS[1], ""]]),

@@ -47,7 +47,7 @@ def test_bare_quotes_are_text(tmp_path):
 def test_columns_by_name_and_by_number(tmp_path):
     write(tmp_path, AUDIO | {"m.csv": "take,said,who\na.wav,two words,x\n"})
     assert read(tmp_path, columns={"text": "Said", "speaker": "who"}) == {"a": ("two words", "x")}
-    with pytest.raises(UsageError, match="no such column. It has take, said, who"):
+    with pytest.raises(UsageError, match=r"no such column\. It has take, said, who"):
         read(tmp_path, columns={"audio": "sound"})
     with pytest.raises(UsageError, match="no field 'words'"):
         read(tmp_path, columns={"words": "said"})
