@@ -20,7 +20,7 @@ demo: install
 	shardstream peek examples/demo.toml --wav demo/listen
 
 test: install
-	pytest $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: install
 	ruff check .

@@ -3,30 +3,13 @@
 Usage: python -m benchmarks.pack_memory FOLDER_OF_FLAC
 """
 
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
+from benchmarks.pack_scale import seconds_and_megabytes
 
 COPIES = (10, 100)
-
-
-def peak_megabytes(command: list[str]) -> float:
-    """Summed over the command and its workers."""
-    peak = 0
-    with subprocess.Popen(command) as process:
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                parent = psutil.Process(process.pid)
-                peak = max(peak, sum(one.memory_info().rss for one in [parent, *parent.children(recursive=True)]))
-            time.sleep(0.05)
-    if process.returncode:
-        raise SystemExit(process.returncode)
-    return peak / 1e6
 
 
 def main() -> None:
@@ -40,7 +23,8 @@ def main() -> None:
                     (folder / f"{number}.flac").symlink_to(path)
                     (folder / f"{number}.txt").write_text("A sentence about as long as an utterance's text would be.")
             program = str(Path(sys.executable).with_name("shardwriter"))
-            peaks.append(peak_megabytes([program, "pack", f"{name}/corpus", "--out", f"{name}/out", "--codec", "none"]))
+            command = [program, "pack", f"{name}/corpus", "--out", f"{name}/out", "--codec", "none"]
+            peaks.append(seconds_and_megabytes(command)[1])
     print(f"{COPIES[1] // COPIES[0]}x the audio: {peaks[0]:,.0f} MB to {peaks[1]:,.0f} MB, {peaks[1] / peaks[0]:.2f}x")
 
 

@@ -1,4 +1,4 @@
-"""The same training under Lightning, which saves and restores the loader's state by itself.
+"""The same training under Lightning, whose checkpoints then hold the loader's state.
 
 Usage: python -m examples.train_lightning RUN.toml CHECKPOINTS
 """
@@ -28,8 +28,8 @@ class Training(lightning.LightningModule):
         torch.manual_seed(0)
         self.model = TinyCodecLM(self.loader)
 
-    def train_dataloader(self) -> stream.Loader:
-        return self.loader
+    def train_dataloader(self) -> stream.LightningBatches:
+        return stream.LightningBatches(self.loader, self.trainer)
 
     def training_step(self, batch: dict[str, Any]) -> torch.Tensor:
         loss: torch.Tensor = self.model(batch) * self.trainer.world_size
@@ -45,7 +45,6 @@ def main() -> None:
     arguments = parse_arguments()
     trainer = lightning.Trainer(
         max_epochs=arguments.epochs,
-        reload_dataloaders_every_n_epochs=1,  # Epochs differ in length, so Lightning must ask for it again.
         callbacks=[ModelCheckpoint(arguments.checkpoints, every_n_train_steps=arguments.save_every, save_last=True)],
         logger=False,
         enable_progress_bar=False,

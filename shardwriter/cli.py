@@ -1,71 +1,171 @@
 """The `shardwriter` command. Heavy modules are imported by the subcommand that needs them."""
 
 import json
+import re
 import sys
-from itertools import chain
-from typing import Annotated, Any, cast
+from itertools import islice
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from shardwriter import cli_options as o
 from shardwriter.command import new_app, run
 from shardwriter.counts import describe_counts
+from shardwriter.errors import UsageError
 
 app = new_app("Pack speech into WebDataset shards.")
 
 # JSON leaves these as they are, but some readers take them for line breaks.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-
-DatasetUrl = Annotated[str, Argument(metavar="URL", help="The dataset: a folder, s3://... or an fsspec URL.")]
+_DRY_RUN_ROWS = 5
 
 
 @app.command()
 def pack(
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="The corpus's folder, or several.")],
-    out: Annotated[str, Option(metavar="URL", help="Where to write: a folder, s3://... or an fsspec URL.")],
-    layout: Annotated[str | None, Option(help="librispeech, ljspeech or folder. Detected if not given.")] = None,
-    codec: Annotated[str, Option(help="mimi, encodec_24khz, a checkpoint's path, or none.")] = "mimi",
-    codebooks: Annotated[int | None, Option(help="How many to store: 8, or all if there are fewer.")] = None,
-    language: Annotated[str, Option(help="The language of the texts.")] = "en-us",
-    phonemizer: Annotated[str, Option(help="espeak or none.")] = "espeak",
-    shard_size: Annotated[str, Option(help="The approximate size of a shard.")] = "500MB",
-    audio_format: Annotated[str | None, Option(help="Force flac, mp3, ogg or opus.")] = None,
-    max_seconds: Annotated[float, Option(help="Longer audio is rejected.")] = 600,
-    max_rejected: Annotated[str, Option(help="Fail if more than this share is rejected.")] = "5%",
-    jobs: Annotated[int | None, Option(help="Processes. One for each core if not given.")] = None,
-    device: Annotated[str, Option(help="Where to encode: auto, cpu, cuda or cuda:N.")] = "auto",
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the dataset at --out.")] = False,
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Corpora: folders, manifests or URLs.")],
+    out: o.Out = None,
+    layout: o.Layout = None,
+    audio_root: o.AudioRoot = None,
+    columns: o.Columns = None,
+    pattern: o.Pattern = None,
+    alignments: o.Alignments = None,
+    split: o.Split = None,
+    speaker: o.Speaker = None,
+    allow_commands: o.AllowCommands = False,
+    array_shape: o.ArrayShape = None,
+    array_dtype: o.ArrayDtype = None,
+    codec: o.Codec = None,
+    codebooks: o.Codebooks = None,
+    frame_rate: o.FrameRate = None,
+    codebook_size: o.CodebookSize = None,
+    language: o.Language = None,
+    phonemizer: o.Phonemizer = None,
+    audio_format: o.AudioFormat = None,
+    channel: o.Channel = None,
+    loudness: o.Loudness = None,
+    trim_silence: o.TrimSilence = False,
+    shard_size: o.ShardSize = "500MB",
+    max_seconds: o.MaxSeconds = 600,
+    max_rejected: o.MaxRejected = "5%",
+    jobs: o.Jobs = None,
+    device: o.Device = "auto",
+    overwrite: o.Overwrite = False,
+    append: o.Append = False,
+    dry_run: o.DryRun = False,
 ) -> None:
     """Pack a corpus's audio, phonemes and codec codes into a dataset."""
-    from shardwriter.corpora.layouts import choose_layout, read_corpus
-    from shardwriter.jobs.pack import pack
+    _write("pack", **locals())
 
-    layouts = [(source, choose_layout(source, layout)) for source in sources]
 
-    def announced(source: str, layout: str) -> Any:
-        print(f"Reading {source} as {layout}", flush=True)
-        return read_corpus(source, layout)
+@app.command()
+def index(
+    sources: Annotated[list[str], Argument(metavar="TARS...", help="Tars: paths, URLs, folders or brace patterns.")],
+    out: o.Out = None,
+    alignments: o.Alignments = None,
+    codec: o.Codec = None,
+    codebooks: o.Codebooks = None,
+    language: o.Language = None,
+    phonemizer: o.Phonemizer = None,
+    max_seconds: o.MaxSeconds = 600,
+    max_rejected: o.MaxRejected = "5%",
+    jobs: o.Jobs = None,
+    device: o.Device = "auto",
+    overwrite: o.Overwrite = False,
+    append: o.Append = False,
+    dry_run: o.DryRun = False,
+) -> None:
+    """Adopt WebDataset tars where they lie. Only the index, phonemes and codes are written."""
+    _write("index", layout="webdataset", **locals())
 
-    summary = pack(
-        chain.from_iterable(announced(*pair) for pair in layouts),
-        out,
-        codec=codec,
-        codebooks=codebooks,
-        language=language,
-        phonemizer=cast("Any", phonemizer),
-        shard_size=shard_size,
-        audio_format=audio_format,
-        max_seconds=max_seconds,
-        max_rejected=max_rejected,
-        jobs=jobs,
-        device=device,
-        overwrite=overwrite,
-        progress=True,
+
+def _write(job: str, sources: list[str], out: str | None, layout: str | None, dry_run: bool, **options: Any) -> None:
+    from shardwriter.corpora.layouts import open_corpus
+    from shardwriter.corpora.options import ReadOptions
+    from shardwriter.jobs import pack
+
+    if out is None and not dry_run:
+        raise UsageError("Say where to write with --out URL, or look first with --dry-run.")
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    if "columns" in given:
+        given["columns"] = dict(o.pairs("--column", given["columns"]))
+    if "array_shape" in given:
+        if not (shape := re.fullmatch(r"(\d+)[,x] ?(\d+)", given["array_shape"])):
+            raise UsageError(f"--array-shape takes FRAMES,CODEBOOKS, not {given['array_shape']!r}.")
+        given["array_shape"] = int(shape[1]), int(shape[2])
+    reading = ReadOptions(**{name: given.pop(name) for name in ReadOptions.__dataclass_fields__ if name in given})
+    corpora = [open_corpus(source, layout, reading) for source in sources]
+    for corpus in corpora:
+        rows = list(islice(corpus, _DRY_RUN_ROWS)) if dry_run else []
+        lines = [f"Reading {corpus.source} as {corpus.layout}", *corpus.notes, *(row.describe() for row in rows)]
+        print("\n  ".join(lines), flush=True)
+    if out is not None and not dry_run:
+        print(getattr(pack, job)(corpora, out, progress=True, **given))
+
+
+@app.command()
+def add(
+    url: o.DatasetUrl,
+    codec: Annotated[str | None, Option(help="Codes by mimi, encodec_24khz or a checkpoint.")] = None,
+    phonemizer: Annotated[str | None, Option(help="Phonemes by espeak.")] = None,
+    feature: Annotated[str | None, Option(help="A feature: pitch.")] = None,
+    alignments: Annotated[str | None, Option(metavar="DIR", help="Alignments from a folder of TextGrids.")] = None,
+    name: Annotated[str | None, Option(help="The column's name, by which recipes choose it.")] = None,
+    codebooks: Annotated[int | None, Option(help="How many to store: 8, or all if there are fewer.")] = None,
+    language: Annotated[str | None, Option(help="Phonemes in this language, not each sample's own.")] = None,
+    jobs: o.Jobs = None,
+    device: o.Device = "auto",
+) -> None:
+    """Add a column to a dataset, without rewriting it."""
+    arguments = locals().copy()
+    from shardwriter.jobs.add import add
+
+    print(add(progress=True, **arguments))
+
+
+@app.command()
+def split(
+    url: o.DatasetUrl,
+    fraction: Annotated[list[str] | None, Option(metavar="NAME=SHARE", help="A share of the samples.")] = None,
+    speakers: Annotated[list[str] | None, Option(metavar="NAME=N", help="All samples of N speakers.")] = None,
+    speaker: Annotated[list[str] | None, Option(metavar="NAME=SPEAKER", help="All samples of this speaker.")] = None,
+    last: Annotated[list[str] | None, Option(metavar="NAME=N", help="Each speaker's last N utterances.")] = None,
+    within: Annotated[str | None, Option(help="The split to take them from.")] = None,
+    rest: Annotated[str | None, Option(help="The name for what is left: as it was, or train.")] = None,
+    seed: Annotated[int, Option(help="Decides the draws.")] = 0,
+) -> None:
+    """Take named, reproducible splits out of a dataset. Each option may be repeated."""
+    from shardwriter.jobs.split import split
+
+    def counts(option: str, given: list[str] | None) -> dict[str, Any]:
+        return {name: int(value) if value.isdecimal() else None for name, value in o.pairs(option, given)}
+
+    held_out = counts("--speakers", speakers)
+    for name, person in o.pairs("--speaker", speaker):
+        if not isinstance(held_out.setdefault(name, []), list):
+            raise UsageError(f"Give the split {name} either --speakers or --speaker, not both.")
+        held_out[name].append(person)
+    shares = dict(o.pairs("--fraction", fraction))
+    sizes = split(
+        url, speakers=held_out, last=counts("--last", last), fractions=shares, within=within, rest=rest, seed=seed
     )
-    print(summary)
+    print(f"Splits: {_list_counts(sizes)}")
+
+
+@app.command()
+def export(
+    url: o.DatasetUrl,
+    out: Annotated[str, Option(metavar="DIR", help="A new folder on this machine.")],
+    layout: Annotated[str, Option(help="mfa, for the Montreal Forced Aligner.")] = "mfa",
+) -> None:
+    """Write a dataset's audio and texts as an aligner's input."""
+    from shardwriter.jobs.export import export
+
+    counts = export(url, out, layout=layout, progress=True)
+    print(f"Exported {counts.pop('exported'):,} samples to {out}. Left out: {describe_counts(counts)}")
 
 
 @app.command("list")
-def list_command(url: DatasetUrl) -> None:
+def list_command(url: o.DatasetUrl) -> None:
     """Print a JSON line for each sample, in stored order."""
     from shardwriter.format.listing import list_samples
     from shardwriter.format.manifest import read_manifest
@@ -78,29 +178,30 @@ def list_command(url: DatasetUrl) -> None:
 
 
 @app.command()
-def info(url: DatasetUrl, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+def info(url: o.DatasetUrl, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
     """Describe a dataset."""
     from shardwriter.format.listing import describe_dataset
     from shardwriter.format.manifest import read_manifest
     from shardwriter.storage.store import Store
 
-    facts = describe_dataset(read_manifest(Store(url)))
+    manifest = read_manifest(Store(url))
+    facts = describe_dataset(manifest)
     if as_json:
         print(json.dumps(facts, indent=2))
         return
-    codec = facts["codec"]
     lines = {
         "samples": f"{facts['samples']:,}",
         "hours": f"{facts['hours']:,.3f}",
         "speakers": f"{facts['speakers']:,}",
         "shards": f"{facts['shards']:,}, {facts['bytes'] / 1e6:,.1f} MB in all",
-        **{name: _list_counts(facts[name]) for name in ("columns", "splits", "languages")},
-        "codec": codec and "{name}, {codebooks} x {codebook_size}, {frame_rate:g} frames a second".format(**codec),
-        "phonemes": facts["vocabulary"] and f"{len(facts['vocabulary'])} symbols, {facts['phonemizer'] or 'given'}",
+        **{name: _list_counts(facts[name]) for name in ("splits", "languages")},
         "rejected": describe_counts(facts["rejected"]),
     }
     for label, value in lines.items():
         print(f"{label:<10} {value or 'none'}")
+    print("columns")
+    for name, column in manifest.columns.items():
+        print(f"  {name:<14} {column.describe()}")
 
 
 def _list_counts(counts: dict[str, int]) -> str:

@@ -1,5 +1,7 @@
 """The errors of both packages. Each message says what is wrong, where, and the way out."""
 
+import difflib
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 
 
@@ -34,6 +36,9 @@ class AudioError(SpeechShardsError):
         super().__init__(detail)
         self.reason = reason
 
+    def __reduce__(self) -> tuple[type["AudioError"], tuple[str, str]]:
+        return AudioError, (str(self), self.reason)
+
 
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote within one of ours."""
@@ -52,5 +57,13 @@ def require_number(name: str, value: object, low: float, high: float) -> None:
 
 
 def require_positive(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < float("inf"):
-        raise UsageError(f"{name} must be a number above 0, not {value!r}.")
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1e9:
+        raise UsageError(f"{name} must be a number above 0 and at most a billion, not {value!r}.")
+
+
+def refuse_unknown(kind: str, given: Iterable[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, 1)
+            hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}."
+            raise UsageError(f"There is no {kind} {name!r}. {hint}")

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
+from shardwriter.storage.store import redact
+
 
 class Interval(NamedTuple):
     start: float
@@ -78,6 +80,17 @@ class Utterance:
     neighbors: Mapping[str, float | None] | Sequence[str] | None = None
     source: str | None = None
 
+    def describe(self) -> str:
+        """One line, for a dry run."""
+        audio = self.audio
+        shown = {
+            "audio": f"{len(audio)} bytes" if isinstance(audio, bytes) else audio and redact(str(audio)),
+            "codes": None if self.codes is None else list(self.codes.shape),
+            **{name: getattr(self, name) for name in ("start", "end", "speaker", "language", "split", "text")},
+            "metadata": list(self.metadata or ()) or None,
+        }
+        return f"{self.id!r}: " + ", ".join(f"{name}={value!r}" for name, value in shown.items() if value is not None)
+
 
 @dataclass(frozen=True)
 class Rejected:
@@ -87,3 +100,6 @@ class Rejected:
     source: str
     reason: str
     detail: str
+
+    def describe(self) -> str:
+        return f"{self.id!r} at {self.source} is rejected, as {self.reason}: {self.detail}"

@@ -7,6 +7,7 @@ from shardwriter.errors import CodecError, DatasetError, SpeechShardsError, Stor
 
 if TYPE_CHECKING:
     from stream.dataset import Dataset
+    from stream.lightning import LightningBatches
     from stream.loader import Loader
     from stream.options import Source
     from stream.recipes.codec_lm import CodecLM
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "CodecLM": "recipes.codec_lm",
     "Dataset": "dataset",
+    "LightningBatches": "lightning",
     "Loader": "loader",
     "Source": "options",
     "Waveform": "recipes.waveform",
@@ -26,6 +28,7 @@ __all__ = [
     "CodecLM",
     "Dataset",
     "DatasetError",
+    "LightningBatches",
     "Loader",
     "Source",
     "SpeechShardsError",

@@ -10,6 +10,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from shardwriter.errors import SpeechShardsError, UsageError
+from shardwriter.format.manifest import MANIFEST
+from shardwriter.storage.store import is_remote
 from stream.delivery import Batch, deliver
 from stream.feed import Feed
 from stream.fetch.cache import CacheFolder
@@ -37,7 +39,12 @@ def _unchanged(built: Any) -> Any:
 
 
 def cache_for(run: Run) -> CacheFolder | None:
-    return CacheFolder(cache_root(run.options.cache_dir)) if any(store.remote for store in run.stores) else None
+    remote = any(
+        is_remote(table.store.locate(path))
+        for table in run.tables
+        for path in (MANIFEST, *(shard.files["main"].path for shard in table.manifest.shards))
+    )
+    return CacheFolder(cache_root(run.options.cache_dir)) if remote else None
 
 
 class Engine:

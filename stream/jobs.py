@@ -92,11 +92,9 @@ class Window:
             for column, extents in located.extents.items():
                 members = own[(self._columns == column)[numbers[own]]]
                 places = np.searchsorted(distinct, rows[members])
-                shards, nth_shard = np.unique(located.shards[places], return_inverse=True)
-                tars = [
-                    files.setdefault((source, locator.path(shard, column)), len(files)) for shard in shards.tolist()
-                ]
-                self._extents[members] = np.column_stack([np.array(tars)[nth_shard], extents[places]])
+                own_tars, nth = np.unique(extents[places, 0], return_inverse=True)
+                tars = [files.setdefault((source, locator.path(tar, column)), len(files)) for tar in own_tars.tolist()]
+                self._extents[members] = np.column_stack([np.array(tars)[nth], extents[places, 1:]])
                 self._member_ids[members] = located.ids[places]
         self._extents[:, 0], joined = join_ranges(*self._extents[:, :3].T)
         names = list(files)

@@ -25,7 +25,8 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
     """Length-bucketed batches for one rank. All ranks take the same number of steps, and see each sample once.
 
     `options` are the fields of `stream.options.Options`, such as `max_frames` and `seed`; see docs/training.md.
-    Stages chained on with `.map` and the like share this loader's position.
+    Stages chained on share this loader's position, so one that holds batches back, such as `.shuffle`, loses them
+    at a checkpoint.
     """
 
     def __init__(

@@ -1,13 +1,12 @@
 """The arguments that `Loader` and `Dataset` share. docs/training.md explains each."""
 
-import difflib
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from itertools import pairwise
 from typing import Any, Literal, Self
 
-from shardwriter.errors import UsageError, require_integer, require_number, require_positive
+from shardwriter.errors import UsageError, refuse_unknown, require_integer, require_number, require_positive
 from shardwriter.storage.store import StorageOptions, Url
 from shardwriter.units import parse_size
 from stream.plan.budget import Budget
@@ -102,6 +101,8 @@ class Options:
                 raise UsageError(f"{name} must be true or false, not {getattr(self, name)!r}.")
         for name in ("exclude_ids", "exclude_speakers"):
             object.__setattr__(self, name, _names(name, getattr(self, name)))
+        for name, most in (("epoch_samples", 4e9), ("epoch_hours", 1e7), ("max_frames", 1e15), ("batch_size", 1e9)):
+            require_number(name, getattr(self, name) or 0, 0, most)
         if self.epoch_samples is not None and self.epoch_hours is not None:
             raise UsageError("Give the epoch's size as epoch_samples or as epoch_hours, not both.")
         if self.weight_by not in ("samples", "hours"):
@@ -121,14 +122,6 @@ class Options:
             raise UsageError(f"The recipe pads to {fixed_frames} frames, which pad_to_multiple must divide.")
         multiple = int(fixed_frames or self.pad_to_multiple)
         return Budget(max_frames, self.batch_size, _buckets(self.buckets), self.quadratic_frames, multiple)
-
-
-def refuse_unknown(kind: str, given: Iterable[str], known: Sequence[str]) -> None:
-    for name in given:
-        if name not in known:
-            close = difflib.get_close_matches(str(name), known, 1)
-            hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}."
-            raise UsageError(f"There is no {kind} {name!r}. {hint}")
 
 
 def _check_where(where: object) -> None:

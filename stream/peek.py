@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import soundfile
 import torch
 
@@ -66,13 +65,9 @@ def write_wavs(run: Run, batch: Batch, picks: Picks, item: int, folder: Path) ->
     source = int(picks.sources[item])
     if run.tables[source].counts("num_samples", picks.rows[item : item + 1]).all():
         located = run.locators[source].locate(picks.rows[item : item + 1], [AUDIO])
-        path, (offset, size, crc32) = (
-            run.locators[source].path(located.shards[0], AUDIO),
-            located.extents[AUDIO][0].tolist(),
-        )
-        wanted = Wanted(
-            np.array([[0, offset, size, crc32]]), {0: Span(source, path, offset, size)}, located.ids.tolist(), [AUDIO]
-        )
+        tar, offset, size, _ = located.extents[AUDIO][0].tolist()
+        span = Span(source, run.locators[source].path(tar, AUDIO), offset, size)
+        wanted = Wanted(located.extents[AUDIO], {tar: span}, located.ids.tolist(), [AUDIO])
         sounds["audio"] = decode_audio(Reader(run.stores, None).read(wanted)[0])
     if "wav" in batch:
         sounds["batch"] = batch["wav"][item, : batch["wav_lengths"][item]].cpu().numpy(), int(run.frame_rate)

@@ -14,12 +14,13 @@ _MEASURED_SAMPLES = 200_000
 
 
 def plan_report(run: Run, epoch: int) -> dict[str, Any]:
-    tables = []
+    tables, by_source = [], np.zeros(len(run.sources), np.int64)
     repeats = measured = measured_bytes = window_bytes = 0
     for leg in run.planner.legs(Position(epoch), run.layout):
         round = leg.round
         tables.append(np.stack([round.sizes, round.frames, round.longest]))
         repeats += round.repeats
+        by_source += np.bincount(round.sources(), minlength=len(by_source))
         for rank in range(run.layout.world_size):
             for window in leg_windows(run, leg, rank) if measured < _MEASURED_SAMPLES else ():
                 size = sum(span.size for span in window.spans_by_first_use())
@@ -34,7 +35,7 @@ def plan_report(run: Run, epoch: int) -> dict[str, Any]:
         "steps": sizes.shape[1],
         "rounds": len(tables),
         "samples": samples,
-        "samples_by_source": run.quotas,
+        "samples_by_source": by_source.tolist(),
         "repeated": repeats,
         "hours": float(frames.sum() / run.frame_rate / 3600),
         "mean_batch_size": float(sizes.mean()),

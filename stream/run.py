@@ -11,7 +11,7 @@ import numpy as np
 from shardwriter.counts import describe_counts
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import CodecInfo, Manifest, read_manifest
-from shardwriter.format.members import CODES, PHONEMES
+from shardwriter.format.members import AUDIO, CODES, FEATURE, JSON, PHONEMES
 from shardwriter.storage.store import Store
 from stream.fetch.locator import Locator
 from stream.fetch.selection import Filters, Selection
@@ -29,7 +29,12 @@ from stream.recipes.waveform import Waveform
 from stream.vocabulary import Vocabulary
 
 OVER_BUDGET = "over budget"
-_WAYS_TO_GET = {CODES: "Pack it with a --codec", PHONEMES: "Pack it with transcripts", "audio": "Pack it with audio"}
+_WAYS_TO_GET = {
+    CODES: "`shardwriter add {url} --codec CODEC --name {name}`",
+    PHONEMES: "`shardwriter add {url} --phonemizer espeak --name {name}`",
+    FEATURE: "`shardwriter add {url} --feature {name}`",
+    AUDIO: "a `shardwriter pack` of a corpus that has audio",
+}
 
 
 class Run:
@@ -47,13 +52,17 @@ class Run:
         if recipe is not None and not isinstance(recipe, Recipe):
             raise UsageError(f"The recipe must be one such as stream.CodecLM() or stream.Waveform(), not {recipe!r}.")
         self.sources, self.options = sources, options
-        self.tables = _open_tables(sources, options, manifests)
+        opened = _open_datasets(sources, options, manifests)
+        self.recipe = recipe or _default_recipe([manifest for _, manifest in opened])
+        self.stores = [store for store, _ in opened]
+        columns = dict(self.recipe.columns)
+        tables = {store: Table(store, manifest, options.cache_dir, columns) for store, manifest in opened}
+        self.tables = [tables[store] for store in self.stores]
         self.limits = limits or [len(table) for table in self.tables]
-        self.stores = [table.store for table in self.tables]
-        locators = {table: Locator(table.store, table.manifest) for table in self.tables}
-        self.locators = [locators[table] for table in self.tables]
-        self.recipe = recipe or _default_recipe(self.tables)
         self.context = _context(self.tables, self.recipe, options)
+        read = {JSON, AUDIO, *(name for _, name in self.recipe.columns)}
+        locators = {store: Locator(store, table.manifest, read) for store, table in tables.items()}
+        self.locators = [locators[store] for store in self.stores]
         self.frame_rate = self.recipe.frame_rate(self.context)
         budget = options.budget(self.frame_rate, self.recipe.fixed_frames)
         self.layout = Layout(world_size, budget, options.steps_multiple, options.largest_first)
@@ -110,6 +119,9 @@ class Run:
                     f"Excluded: {describe_counts(excluded)}. {way_out}"
                 )
             total += excluded
+        for field, names in (("id", self.options.exclude_ids), ("speaker", self.options.exclude_speakers)):
+            if names and not any(selection.lists_any(field) for selection in self.selections):
+                warnings.warn(f"exclude_{field}s matches nothing in the data. Check its spelling.", stacklevel=1)
         if total[OVER_BUDGET]:
             warnings.warn(
                 f"{total[OVER_BUDGET]:,} samples are longer than the {longest:,} frames that the budget allows "
@@ -142,34 +154,46 @@ class Run:
         return result
 
 
-def _open_tables(sources: Sequence[Source], options: Options, manifests: Sequence[Manifest] | None) -> list[Table]:
-    opened: dict[tuple[str, str], Table] = {}
-    tables = []
+def _open_datasets(
+    sources: Sequence[Source], options: Options, manifests: Sequence[Manifest] | None
+) -> list[tuple[Store, Manifest]]:
+    """Sources with one URL share their store and manifest."""
+    opened: dict[tuple[str, str], tuple[Store, Manifest]] = {}
+    datasets = []
     for place, source in enumerate(sources):
         store = Store(source.url, source.storage_options or options.storage_options)
         key = (store.url, repr(store.options))
         if key not in opened:
-            opened[key] = Table(store, manifests[place] if manifests else read_manifest(store), options.cache_dir)
-        tables.append(opened[key])
-    return tables
+            opened[key] = store, manifests[place] if manifests else read_manifest(store)
+        datasets.append(opened[key])
+    return datasets
 
 
-def _default_recipe(tables: Sequence[Table]) -> Recipe:
-    coded = all(column in table.manifest.columns for table in tables for column in CodecLM.columns)
-    return CodecLM() if coded else Waveform()
+def _default_recipe(manifests: Sequence[Manifest]) -> Recipe:
+    return CodecLM() if all({CODES, PHONEMES} <= manifest.columns.keys() for manifest in manifests) else Waveform()
 
 
 def _context(tables: Sequence[Table], recipe: Recipe, options: Options) -> Context:
     for table in tables:
-        for column in recipe.columns:
-            if column not in table.manifest.columns:
+        for kind, name in recipe.columns:
+            known = [other for other, column in table.manifest.columns.items() if column.kind == kind]
+            if name not in known:
+                way_out = _WAYS_TO_GET[kind].format(url=table.store, name=name)
                 raise UsageError(
-                    f"{table.store} has no {column}, which {type(recipe).__name__} needs. "
-                    f"{_WAYS_TO_GET[column]}, or use another recipe."
+                    f"{table.store} has no {name}, which {type(recipe).__name__} needs. "
+                    + (
+                        f"Choose from {', '.join(known)}, or get it with {way_out}."
+                        if known
+                        else f"Get it with {way_out}."
+                    )
                 )
-    stored = [table.manifest.columns.get(PHONEMES) for table in tables]
-    vocabulary = Vocabulary((column.vocabulary or () for column in stored if column), options.vocab)
-    return Context(vocabulary, _shared_codec(tables) if CODES in recipe.columns else None, options.pad_to_multiple)
+    phonemes = [table.manifest.columns.get(table.phonemes_column) for table in tables]
+    return Context(
+        Vocabulary((column.vocabulary or () for column in phonemes if column), options.vocab),
+        _shared_codec(tables) if CODES in dict(recipe.columns) else None,
+        options.pad_to_multiple,
+        [table.manifest.columns for table in tables],
+    )
 
 
 def _shared_codec(tables: Sequence[Table]) -> CodecInfo:
@@ -177,14 +201,9 @@ def _shared_codec(tables: Sequence[Table]) -> CodecInfo:
     codecs = [table.codec for table in tables if table.codec]
     first = codecs[0]
     for table, codec in zip(tables, codecs, strict=True):
-        if msgspec.structs.replace(codec, source=first.source, codebooks=first.codebooks) != first:
+        if not first.same_codes(codec):
             raise UsageError(
-                f"{tables[0].store} has codes of {describe_codec(first)}, "
-                f"but {table.store} of {describe_codec(codec)}. Pack all sources with one codec."
+                f"{tables[0].store} has codes of {first.describe()}, but {table.store} of {codec.describe()}. "
+                "Give all sources one codec, with `shardwriter add`."
             )
     return msgspec.structs.replace(first, codebooks=min(codec.codebooks for codec in codecs))
-
-
-def describe_codec(codec: CodecInfo) -> str:
-    weights = f"weights {codec.fingerprint[:12]}" if codec.fingerprint else "unknown weights"
-    return f"{codec.name} ({weights}, {codec.codebook_size} entries, {codec.frame_rate:g} frames a second)"

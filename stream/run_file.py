@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from shardwriter.codecs import HUB_MODELS
-from shardwriter.errors import UsageError
+from shardwriter.errors import UsageError, refuse_unknown
 from shardwriter.storage.store import Url, is_remote, local_path
 from shardwriter.text.files import read_text
-from stream.options import Options, Source, refuse_unknown
+from stream.options import Options, Source
 from stream.recipes.base import Recipe
 from stream.recipes.codec_lm import CodecLM
 from stream.recipes.waveform import Waveform

@@ -147,7 +147,7 @@ def _data_digest(run: Run, shards: Sequence[int]) -> str:
 
 
 def _symbols(run: Run) -> list[tuple[int, str]]:
-    used = PHONEMES in run.recipe.columns
+    used = PHONEMES in dict(run.recipe.columns)
     return sorted((id, symbol) for symbol, id in run.context.vocabulary.ids.items()) if used else []
 
 

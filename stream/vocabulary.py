@@ -32,12 +32,12 @@ class Vocabulary:
             if self.ids.get(symbol) == id:
                 raise UsageError(f"{name}={id} is also the id of the phoneme {symbol!r}. Give {name} a free id.")
 
-    def encoder(self, unknown: int | None, tally: Counter[str]) -> Callable[[bytes], list[int]]:
-        """From a phonemes member to ids. Symbols that become `unknown` are counted."""
+    def encoder(self, unknown: int | None, tally: Counter[str]) -> Callable[[bytes, int | None], list[int]]:
+        """From a phonemes member, or its first so many symbols, to ids. Symbols that become `unknown` are counted."""
         table = self._by_bytes
 
-        def to_ids(member: bytes) -> list[int]:
-            symbols = member.split()
+        def to_ids(member: bytes, count: int | None) -> list[int]:
+            symbols = member.split()[:count]
             try:
                 return list(map(table.__getitem__, symbols))
             except KeyError as error:

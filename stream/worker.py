@@ -15,7 +15,7 @@ from shardwriter.errors import CodecError, SpeechShardsError, UsageError
 from stream.fetch.reader import Reader
 from stream.jobs import Job
 from stream.recipes.base import Work, timed
-from stream.run import Run, describe_codec
+from stream.run import Run
 
 # Sending a tensor costs a shared-memory file, which pays only for a large one.
 _SHARED_FROM_BYTES = 1 << 20
@@ -89,7 +89,13 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
             members[read][item], ids[read][item] = data, id
         tally["bytes"] += int(job.wanted.extents[:, 2].sum())
         names = job.read_names
-        return Work(job.draws, dict(zip(names, members, strict=True)), dict(zip(names, ids, strict=True)), tally)
+        return Work(
+            job.common["source"].tolist(),
+            job.draws,
+            dict(zip(names, members, strict=True)),
+            dict(zip(names, ids, strict=True)),
+            tally,
+        )
 
 
 def as_tensors(batch: dict[str, Any], from_bytes: int = 0) -> dict[str, Any]:
@@ -120,7 +126,7 @@ def load_run_codec(run: Run, device: torch.device) -> Codec:
         ) from error
     if codec.info.fingerprint != stored.fingerprint:
         raise CodecError(
-            f"{run.stores[0]} has codes of {describe_codec(stored)}, but {codec.info.source} is "
-            f"{describe_codec(codec.info)}. Give the path of the weights that it was packed with as codec=."
+            f"{run.stores[0]} has codes of {stored.describe()}, but {codec.info.source} is "
+            f"{codec.info.describe()}. Give the path of the weights that it was packed with as codec=."
         )
     return codec

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 import shardwriter
 from tests.support import s3 as s3_support
 from tests.support.commands import ROOT, run
-from tests.support.speech import load_waves, save_seeded_encodec
+from tests.support.speech import load_waves, save_seeded_audiocraft, save_seeded_encodec
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -64,6 +64,11 @@ def encodec_path(speech, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def audiocraft(speech, tmp_path_factory):
+    return save_seeded_audiocraft(speech[-6:], tmp_path_factory.mktemp("audiocraft") / "checkpoint.th")
+
+
+@pytest.fixture(scope="session")
 def spoken_dataset(spoken, encodec_path, tmp_path_factory):
     out = tmp_path_factory.mktemp("spoken_dataset")
     shardwriter.pack(spoken, out, codec=encodec_path, shard_size="1MB", jobs=1, device="cpu")
@@ -79,3 +84,9 @@ def s3_server(tmp_path_factory):
 @pytest.fixture
 def bucket(s3_server):
     return s3_support.new_bucket()
+
+
+@pytest.fixture
+def short_rounds(monkeypatch):
+    """So that a small dataset has several rounds."""
+    monkeypatch.setattr("stream.plan.planner.RANK_SAMPLES", (4, 12))

@@ -24,21 +24,24 @@ _SAMPLES_PER_WRITE = 1 << 16
 
 @dataclass(frozen=True)
 class StoredAudio:
-    """`wave` is what `data` decodes to. `gain` is below 1 if the source went past full scale."""
+    """`wave` is what `data` decodes to. `gain` is what the source was multiplied by."""
 
     data: bytes
     format: str
     wave: Wave
     sample_rate: int
     gain: float = 1.0
+    is_original: bool = False
+    trimmed_seconds: float = 0.0
 
 
-def encode_clip(clip: Clip, format: str | None) -> StoredAudio:
-    """With no `format`, compressed audio stays as it came and the rest becomes FLAC."""
-    if clip.original and format in (None, clip.original[0]):
-        return StoredAudio(clip.original[1], clip.original[0], clip.wave, clip.sample_rate)
+def encode_clip(clip: Clip, format: str | None, keep_any: bool = False) -> StoredAudio:
+    """With no `format`, compressed audio stays as it came and the rest becomes FLAC, unless `keep_any`."""
+    if clip.original and format in (None, clip.original[0]) and (keep_any or clip.original[0] in FORMATS):
+        return StoredAudio(clip.original[1], clip.original[0], clip.wave, clip.sample_rate, is_original=True)
     gain = 1 / max(float(np.abs(clip.wave).max()), 1.0)
     wave, rate = clip.wave * np.float32(gain), clip.sample_rate
+    gain *= clip.gain
     if format in (None, "flac"):
         scale = np.float32(2 ** (clip.bits - 1))
         levels = np.clip(np.rint(wave * scale), -scale, scale - 1)

@@ -32,7 +32,8 @@ def transcode(source: Path, target: Path, max_seconds: float | None = None) -> N
     """Decode the first audio stream of `source` into a seekable float file that soundfile reads."""
     # The prefix keeps a name from being read as an option or a protocol.
     opened = ffmpeg.input(f"file:{os.path.abspath(source)}", protocol_whitelist="file", format_whitelist=_CONTAINERS)
-    limit = {} if max_seconds is None else {"t": max_seconds}
+    # Timestamps are made anew, since those of files joined end to end start again.
+    limit = {"af": "asetpts=N/SR/TB"} | ({} if max_seconds is None else {"t": str(max_seconds)})
     _run(opened["a:0"].output(f"file:{target}", format="w64", acodec="pcm_f32le", **limit).overwrite_output())
 
 

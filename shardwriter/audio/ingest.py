@@ -1,22 +1,31 @@
 """Reading a corpus's audio, in whatever format, into a wave."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
-from shardwriter.audio.containers import mp3_states_its_length, ogg_has_one_stream, pcm_is_cut_short
+from shardwriter.audio.containers import (
+    mp3_states_its_length,
+    ogg_has_one_stream,
+    require_one_flac,
+    require_one_wav,
+    require_whole_pcm,
+)
 from shardwriter.audio.decode import Wave, read_mono
 from shardwriter.audio.ffmpeg import transcode
 from shardwriter.errors import AudioError, first_line
 
-# Subtypes in which a seek lands on the exact sample, and whether each fits in 16 bits.
-_EXACT_SUBTYPES = dict.fromkeys(("PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW"), True) | dict.fromkeys(
-    ("PCM_24", "PCM_32", "FLOAT", "DOUBLE"), False
+# Subtypes in which a seek lands on the exact sample, and the bits that FLAC needs for each.
+_EXACT_SUBTYPES = dict.fromkeys(("PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW"), 16) | dict.fromkeys(
+    ("PCM_24", "PCM_32", "FLOAT", "DOUBLE"), 24
 )
 _LOSSY_SUBTYPES = {"MPEG_LAYER_III": "mp3", "VORBIS": "ogg", "OPUS": "opus"}
+_LOSSY_ENDINGS = (".mp3", ".ogg", ".opus", ".aac", ".amr", ".webm")
 _UNKNOWN_LENGTH = 2**62
 # Two decoders may disagree on an mp3's priming and padding by this many samples.
 _MP3_SLACK = 3 * 1152
@@ -31,50 +40,56 @@ class Clip:
     sample_rate: int
     bits: int
     original: tuple[str, bytes] | None = None
+    gain: float = 1.0
+
+
+def is_seekable(path: Path) -> bool:
+    """Whether a span can be read without decoding what comes before it."""
+    audio = _open(path)
+    if audio is None:
+        return False
+    with audio:
+        return _seeks_exactly(audio)
 
 
 class AudioReader:
-    """Keeps its last ffmpeg decode, so that neighbouring spans of one recording share it."""
+    """What soundfile can't read in full, ffmpeg decodes into the file `decoded`."""
 
-    def __init__(self, scratch: Path, max_seconds: float) -> None:
-        self._decoded = scratch / "decoded.w64"
-        self._decoded_from: Path | None = None
-        self._max_seconds = max_seconds
+    def __init__(self, decoded: Path, max_seconds: float) -> None:
+        self._decoded, self._max_seconds = decoded, max_seconds
+        self._recording: Path | None = None
 
-    def read(self, path: Path, start: float | None = None, end: float | None = None) -> Clip:
-        try:
-            if path.stat().st_size == 0:
-                raise AudioError("the file has no bytes", "empty")
-            clip = self._read(path, start, end)
-        except FileNotFoundError:
-            raise AudioError("no such file", "missing") from None
-        except OSError as error:
-            raise AudioError(error.strerror or first_line(error)) from error
-        except soundfile.LibsndfileError as error:
-            raise AudioError(f"the file is damaged: {error.error_string}") from error
+    def open_recording(self, path: Path) -> None:
+        """Decode once for all the spans that will be read from this file."""
+        with _file_errors(path):
+            if not is_seekable(path):
+                transcode(path, self._decoded)
+                self._recording = path
+
+    def read(self, path: Path, start: float | None, end: float | None, channel: int | None) -> Clip:
+        with _file_errors(path):
+            clip = self._read(path, start, end, channel)
         if not len(clip.wave):
             raise AudioError("the audio has no samples", "empty")
         if not np.isfinite(clip.wave).all():
             raise AudioError("the audio holds NaN or infinite samples")
         return clip
 
-    def _read(self, path: Path, start: float | None, end: float | None) -> Clip:
-        whole = start is None and end is None
-        try:
-            audio = soundfile.SoundFile(bytes(path))
-        except (soundfile.LibsndfileError, TypeError):  # TypeError is for a name that ends in .raw.
-            return self._read_with_ffmpeg(path, start, end)
+    def _read(self, path: Path, start: float | None, end: float | None, channel: int | None) -> Clip:
+        audio = None if path == self._recording else _open(path)
+        if audio is None:
+            return self._read_with_ffmpeg(path, start, end, channel)
+        whole = start is None and end is None and (channel is None or (channel, audio.channels) == (0, 1))
         with audio:
-            if audio.subtype in _EXACT_SUBTYPES and audio.frames < _UNKNOWN_LENGTH:
-                if pcm_is_cut_short(audio):
-                    raise AudioError("the file is shorter than its header says")
-                wave = self._read_span(audio, start, end)
-                original = ("flac", path.read_bytes()) if whole and audio.format == "FLAC" else None
-                return Clip(wave, audio.samplerate, 16 if _EXACT_SUBTYPES[audio.subtype] else 24, original)
+            if _seeks_exactly(audio):
+                require_whole_pcm(audio)
+                wave = self._read_span(audio, start, end, channel)
+                original = (audio.format.lower(), path.read_bytes()) if whole else None
+                if original and audio.format == "FLAC":
+                    require_one_flac(original[1])
+                return Clip(wave, audio.samplerate, _EXACT_SUBTYPES[audio.subtype], original)
             format = _LOSSY_SUBTYPES.get(audio.subtype) if audio.format in ("MP3", "OGG") else None
-        if format and whole:
-            return self._read_lossy(path, format)
-        return self._read_with_ffmpeg(path, start, end)
+        return self._read_lossy(path, format) if format and whole else self._read_with_ffmpeg(path, start, end, channel)
 
     def _read_lossy(self, path: Path, format: str) -> Clip:
         data = path.read_bytes()
@@ -85,32 +100,35 @@ class AudioReader:
             self._check_length(len(clip.wave), audio.samplerate)
             if complete and len(clip.wave) == audio.frames:
                 return clip
-        second = self._read_with_ffmpeg(path, None, None)
+        second = self._read_with_ffmpeg(path, None, None, None)
         agree = second.sample_rate == clip.sample_rate and len(clip.wave) >= len(second.wave) - _MP3_SLACK
         return clip if format == "mp3" and agree else second
 
-    def _read_with_ffmpeg(self, path: Path, start: float | None, end: float | None) -> Clip:
-        whole = start is None and end is None
-        if whole or self._decoded_from != path:
-            self._decoded_from = None
-            transcode(path, self._decoded, self._max_seconds + 1 if whole else None)
-            self._decoded_from = None if whole else path
+    def _read_with_ffmpeg(self, path: Path, start: float | None, end: float | None, channel: int | None) -> Clip:
+        if path != self._recording:
+            transcode(path, self._decoded, (start or 0) + self._max_seconds + 1)
         with soundfile.SoundFile(self._decoded) as audio:
-            wave = self._read_span(audio, start, end)
+            wave = self._read_span(audio, start, end, channel)
             # The source's depth is lost by now. 24 bits keep a lossless one whole.
-            return Clip(wave, audio.samplerate, 16 if _is_lossy(path) else 24)
+            return Clip(wave, audio.samplerate, 16 if path.suffix.lower() in _LOSSY_ENDINGS else 24)
 
-    def _read_span(self, audio: soundfile.SoundFile, start: float | None, end: float | None) -> Wave:
+    def _read_span(
+        self, audio: soundfile.SoundFile, start: float | None, end: float | None, channel: int | None
+    ) -> Wave:
         rate = audio.samplerate
         first = round((start or 0) * rate)
         last = audio.frames if end is None else round(end * rate)
         if last > audio.frames + _OVERHANG_SECONDS * rate or (first and first >= audio.frames):
             raise AudioError(f"the span lies past the audio's end at {audio.frames / rate:.2f} s", "bad span")
+        if (channel or 0) >= audio.channels:
+            raise AudioError(f"it has no channel {channel}: its {audio.channels} count from 0", "no such channel")
         frames = min(last, audio.frames) - first
         self._check_length(frames, rate)
         if first:
             audio.seek(first)
-        wave = read_mono(audio, frames)
+        wave: Wave = (
+            read_mono(audio, frames) if channel is None else audio.read(frames, "float32", True)[:, channel].copy()
+        )
         if len(wave) < frames:
             raise AudioError(f"only {len(wave)} of its {frames} samples can be decoded")
         return wave
@@ -120,5 +138,27 @@ class AudioReader:
             raise AudioError(f"longer than --max-seconds, which is {self._max_seconds:g}", "too long")
 
 
-def _is_lossy(path: Path) -> bool:
-    return path.suffix.lower() in (".mp3", ".ogg", ".opus", ".aac", ".amr", ".webm")
+def _open(path: Path) -> soundfile.SoundFile | None:
+    try:
+        return soundfile.SoundFile(bytes(path))
+    except (soundfile.LibsndfileError, TypeError, ValueError):  # TypeError is for a name that ends in .raw.
+        return None
+
+
+def _seeks_exactly(audio: soundfile.SoundFile) -> bool:
+    return audio.subtype in _EXACT_SUBTYPES and audio.frames < _UNKNOWN_LENGTH
+
+
+@contextmanager
+def _file_errors(path: Path) -> Iterator[None]:
+    try:
+        if not path.is_file():
+            raise AudioError("no such file", "missing")
+        if path.stat().st_size == 0:
+            raise AudioError("the file has no bytes", "empty")
+        require_one_wav(path)
+        yield
+    except OSError as error:
+        raise AudioError(error.strerror or first_line(error)) from error
+    except soundfile.LibsndfileError as error:
+        raise AudioError(f"the file is damaged: {error.error_string}") from error

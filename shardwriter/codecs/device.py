@@ -48,14 +48,14 @@ def full_precision() -> Iterator[None]:
     switches = (backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.rnn)
     with ExitStack() as restore:
         for switch in switches:
-            restore.callback(_set_precision, switch, switch.fp32_precision)
+            restore.callback(_restore_precision, switch, switch.fp32_precision)
         # torch has an older switch too, and complains when the two disagree.
         if (older := _older_matmul_precision()) != "highest":
             restore.callback(torch.set_float32_matmul_precision, older)
             torch.set_float32_matmul_precision("highest")
         for switch in switches:
             if switch.fp32_precision != "none":
-                _set_precision(switch, "ieee")
+                switch.fp32_precision = "ieee"
         with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             yield
 
@@ -71,9 +71,11 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _set_precision(switch: Any, precision: str) -> None:
-    if switch.fp32_precision != precision:
-        switch.fp32_precision = precision
+def _restore_precision(switch: Any, precision: str) -> None:
+    """A switch at "none" reads as the one above it, and must go on following that."""
+    for value in ("none", precision):
+        if switch.fp32_precision != precision:
+            switch.fp32_precision = value
 
 
 def _older_matmul_precision() -> str:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import pickle
 import re
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,11 +12,12 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
+from shardwriter.codecs import audiocraft
 from shardwriter.errors import CodecError, first_line
 
 ALTERNATIVES = (
     "Use --codec mimi or --codec encodec_24khz, --codec PATH for weights that you have downloaded "
-    "(a folder with config.json and model.safetensors, or an EnCodec .th file), or --codec none."
+    "(a folder with config.json and model.safetensors, or an EnCodec or AudioCraft .th file), or --codec none."
 )
 
 _RENAMES = (
@@ -71,10 +74,9 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]
         # A lone .th file may lie in a folder whose config.json is about something else.
         has_config = path.suffix in (".safetensors", ".bin") and config_path.exists()
         config = json.loads(config_path.read_bytes()) if has_config else {}
-        if path.suffix == ".safetensors":
-            tensors = load_file(path)
-        else:
-            tensors = torch.load(path, map_location="cpu", weights_only=True)
+        tensors = load_file(path) if path.suffix == ".safetensors" else _load_pickled(path)
+        if isinstance(tensors, dict) and "xp.cfg" in tensors:
+            config, tensors = audiocraft.unpack(tensors)
     except Exception as error:
         # torch's own message advises unpickling freely, which is not a way out here.
         cause = "it is not a plain file of tensors" if "weights_only" in str(error) else first_line(error)
@@ -82,6 +84,15 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]
     if not isinstance(tensors, dict) or not all(isinstance(value, torch.Tensor) for value in tensors.values()):
         raise CodecError(f"{path} is not a codec's state dict. {ALTERNATIVES}")
     return config, tensors
+
+
+def _load_pickled(path: Path) -> Any:
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        if not zipfile.is_zipfile(path):
+            raise
+        return audiocraft.load_with_inert_objects(path)
 
 
 def _rename(name: str) -> str:

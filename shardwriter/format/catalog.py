@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,29 +11,54 @@ import pyarrow.parquet as pq
 from shardwriter.format.manifest import File, Manifest, publish_file, read_file
 from shardwriter.storage.store import Store
 
+Catalog = dict[str, list[File]]
+
 _ROWS_PER_GROUP = 1 << 18
 
 
-def write_catalog(store: Store, tables: Iterable[pa.Table], scratch: Path) -> dict[str, list[File]]:
-    """Write the fields of `tables`, which share a schema. A field that is null throughout is left out."""
+def write_catalog(
+    store: Store, tables: Iterable[pa.Table], scratch: Path, generation: int = 0, earlier: Manifest | None = None
+) -> Catalog:
+    """Write the fields of `tables`, which share a schema. A field that is null throughout is left out.
+
+    With `earlier`, the tables' rows follow its own, and each side gets nulls for the fields that it lacks.
+    """
     writers: dict[str, pq.ParquetWriter] = {}
-    filled: set[str] = set()
+    filled: dict[str, pa.DataType] = {}
+    rows = 0
     for table in _regroup(tables):
+        rows += len(table)
         for number, field in enumerate(table.schema):
             if field.name not in writers:
                 local = scratch / f"catalog-{number}"
                 writers[field.name] = pq.ParquetWriter(local, pa.schema([field]), compression="zstd")
             writers[field.name].write_table(table.select([field.name]).combine_chunks())
             if table[field.name].null_count < len(table):
-                filled.add(field.name)
+                filled[field.name] = field.type
+    published: list[File] = []
+
+    def publish(local: Path, name: str) -> File:
+        # Metadata names are the user's text, so only their harmless characters reach a path.
+        path = f"catalog/{generation:06d}/{len(published):03d}-{re.sub(r'[^A-Za-z0-9_]', '_', name)[:40]}.parquet"
+        published.append(publish_file(store, local, path))
+        return published[-1]
+
+    def nulls(name: str, kind: pa.DataType, count: int) -> File:
+        pq.write_table(pa.table({name: pa.nulls(count, kind)}), scratch / "nulls", row_group_size=_ROWS_PER_GROUP)
+        return publish(scratch / "nulls", name)
+
     catalog = {}
     for number, (name, writer) in enumerate(writers.items()):
         writer.close()
         if name in filled:
-            # Metadata names are the user's text, so only their harmless characters reach a path.
-            path = f"catalog/000000/{number:03d}-{re.sub(r'[^A-Za-z0-9_]', '_', name)[:40]}.parquet"
-            catalog[name] = [publish_file(store, scratch / f"catalog-{number}", path)]
-    return catalog
+            catalog[name] = [publish(scratch / f"catalog-{number}", name)]
+    if earlier is None:
+        return catalog
+    return {
+        name: (earlier.catalog.get(name) or [nulls(name, filled[name], earlier.samples)])
+        + (catalog.get(name) or [nulls(name, next(read_catalog(store, earlier, name)).type, rows)])
+        for name in earlier.catalog | catalog
+    }
 
 
 def read_catalog(store: Store, manifest: Manifest, field: str) -> Iterator[pa.Array]:
@@ -41,6 +67,16 @@ def read_catalog(store: Store, manifest: Manifest, field: str) -> Iterator[pa.Ar
         parquet = pq.ParquetFile(pa.BufferReader(read_file(store, file)))
         for group in range(parquet.num_row_groups):
             yield parquet.read_row_group(group, use_threads=False).column(0).combine_chunks()
+
+
+def catalog_values(store: Store, manifest: Manifest, field: str) -> Iterator[Any]:
+    """A field's value for each sample in turn, or None throughout if the catalog lacks it."""
+    if field not in manifest.catalog:
+        yield from (None for _ in range(manifest.samples))
+        return
+    for piece in read_catalog(store, manifest, field):
+        for start in range(0, len(piece), 4096):
+            yield from piece[start : start + 4096].to_pylist()
 
 
 def _regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

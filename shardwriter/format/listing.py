@@ -1,24 +1,18 @@
 """A dataset described for people and scripts, without reading any audio."""
 
-import zlib
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
 
-from shardwriter.errors import DatasetError
-from shardwriter.format.index import extent_fields, read_parquet
+from shardwriter.format.catalog import catalog_values
 from shardwriter.format.manifest import Manifest
 from shardwriter.format.members import CODES, JSON, PHONEMES, decode_phonemes
-from shardwriter.storage.store import Range, Store
+from shardwriter.format.stored import read_members, stored_samples
+from shardwriter.storage.store import Store, redact
 
-_ROWS_PER_READ = 2048
-
-
-def check_member(data: bytes | memoryview, size: int, crc32: int, place: str, column: str, id: str) -> None:
-    if len(data) != size or zlib.crc32(data) != crc32:
-        fault = "is cut short" if len(data) != size else "fails its checksum"
-        raise DatasetError(f"{place}: the {column} member of sample {id!r} {fault}. Restore that file.")
+_ROWS_PER_READ = 1024
 
 
 def describe_dataset(manifest: Manifest) -> dict[str, Any]:
@@ -30,10 +24,10 @@ def describe_dataset(manifest: Manifest) -> dict[str, Any]:
         "hours": manifest.seconds / 3600,
         "speakers": manifest.speakers,
         "shards": len(manifest.shards),
-        "bytes": sum(file.size for file in manifest.files()),
+        "bytes": sum(file.size for file in manifest.own_files()),
         "splits": manifest.splits,
         "languages": manifest.languages,
-        "columns": {name: column.samples for name, column in manifest.columns.items()},
+        "columns": msgspec.to_builtins(manifest.columns),
         "codec": msgspec.to_builtins(codes.codec) if codes else None,
         "phonemizer": phonemes.phonemizer if phonemes else None,
         "vocabulary": phonemes.vocabulary if phonemes else None,
@@ -43,44 +37,22 @@ def describe_dataset(manifest: Manifest) -> dict[str, Any]:
 
 def list_samples(store: Store, manifest: Manifest) -> Iterator[dict[str, Any]]:
     """One record for each sample, in stored order."""
+    splits, frames = (catalog_values(store, manifest, field) for field in ("split", f"{CODES}.length"))
     for shard in manifest.shards:
-        path = shard.files["tokens"].path
-        for batch in read_parquet(store, shard.files["index"]).to_batches(_ROWS_PER_READ):
-            rows = batch.to_pylist()
-            for row, members in zip(rows, _read_members(store, path, rows), strict=True):
+        samples = stored_samples(store, shard, (JSON, PHONEMES))
+        while some := list(islice(samples, _ROWS_PER_READ)):
+            members = (read_members(store, some, column) for column in (JSON, PHONEMES))
+            for sample, json, phonemes in zip(some, *members, strict=True):
                 yield {
-                    "id": row["id"],
-                    "key": row["key"],
-                    "shard": shard.files["main"].path,
-                    "split": row["split"],
-                    "speaker": row["speaker"],
-                    "language": row["language"],
-                    "text": msgspec.json.decode(members[JSON])["text"],
-                    "phonemes": decode_phonemes(members[PHONEMES]) if PHONEMES in members else None,
-                    "num_samples": row["num_samples"],
-                    "sample_rate": row["sample_rate"],
-                    "frames": row[f"{CODES}.length"],
+                    "id": sample.facts["id"],
+                    "key": sample.facts["key"],
+                    "shard": redact(shard.files["main"].path),
+                    "split": next(splits),
+                    "speaker": sample.facts["speaker"],
+                    "language": sample.facts["language"],
+                    "text": msgspec.json.decode(json)["text"],
+                    "phonemes": phonemes and decode_phonemes(phonemes),
+                    "num_samples": sample.facts["num_samples"],
+                    "sample_rate": sample.facts["sample_rate"],
+                    "frames": next(frames),
                 }
-
-
-def _read_members(store: Store, path: str, rows: list[dict[str, Any]]) -> Iterator[dict[str, bytes]]:
-    extents = [
-        {
-            column: [row[field] for field in extent_fields(column)]
-            for column in (JSON, PHONEMES)
-            if row[f"{column}.size"] is not None
-        }
-        for row in rows
-    ]
-    start = extents[0][JSON][0]
-    end = max(offset + size for offset, size, _ in extents[-1].values())
-    try:
-        (data,) = store.read_ranges([Range(path, start, end - start)])
-    except FileNotFoundError:
-        raise DatasetError(f"{store.describe(path)} is missing. Restore it, or pack again.") from None
-    for row, wanted in zip(rows, extents, strict=True):
-        members = {}
-        for column, (offset, size, crc32) in wanted.items():
-            members[column] = data[offset - start : offset - start + size]
-            check_member(members[column], size, crc32, store.describe(path), column, row["id"])
-        yield members

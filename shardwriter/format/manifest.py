@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from shardwriter.errors import DatasetError
-from shardwriter.storage.store import Store
+from shardwriter.storage.store import Store, is_outside
 
 MANIFEST = "dataset.json"
 REJECTED = "rejected.jsonl"
@@ -16,12 +16,15 @@ VERSION = 1
 
 
 class File(msgspec.Struct, frozen=True):
+    """An adopted tar has an absolute path or a URL, and no checksum: its members' are in the index."""
+
     path: str
     size: int
-    sha256: str
+    sha256: str | None
 
     def __post_init__(self) -> None:
-        if self.path.startswith("/") or ".." in self.path.split("/") or "\\" in self.path:
+        outside = is_outside(self.path) or ".." in self.path.split("/") or "\\" in self.path
+        if outside and self.sha256 is not None:
             raise ValueError(f"the path {self.path!r} leaves the dataset's folder")
 
 
@@ -37,17 +40,50 @@ class CodecInfo(msgspec.Struct, frozen=True, kw_only=True):
     codebooks: int
     codebook_size: int
 
+    def same_codes(self, other: "CodecInfo") -> bool:
+        """Wherever the weights lie, and however many codebooks are kept."""
+        return msgspec.structs.replace(other, source=self.source, codebooks=self.codebooks) == self
+
+    def describe(self) -> str:
+        weights = f"weights {self.fingerprint[:12]}" if self.fingerprint else "unknown weights"
+        return f"{self.name} ({weights}, {self.codebook_size} entries, {self.frame_rate:g} frames a second)"
+
 
 class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One member of every sample. `tar` and `index` say which of a shard's files hold it and its ranges."""
+    """One member of the samples, and what made it. `samples` counts those that have it."""
 
     kind: str
-    tar: str
-    index: str
     samples: int
     codec: CodecInfo | None = None
     phonemizer: str | None = None
+    language: str | None = None
     vocabulary: list[str] | None = None
+    feature: str | None = None
+    frame_rate: float | None = None
+
+    def describe(self) -> str:
+        details = (
+            f"{self.samples:,} samples",
+            self.codec and f"{self.codec.codebooks} codebooks of {self.codec.describe()}",
+            self.vocabulary and f"{len(self.vocabulary)} symbols from {self.phonemizer or 'the corpus'}",
+            self.language,
+            self.feature and f"{self.feature} at {self.frame_rate:g} frames a second",
+        )
+        return ", ".join(detail for detail in details if isinstance(detail, str))
+
+
+class AudioSettings(msgspec.Struct, frozen=True):
+    format: str | None = None
+    channel: int | None = None
+    loudness: float | None = None
+    trim_silence: bool = False
+
+
+class PackSettings(msgspec.Struct, frozen=True):
+    """What an append keeps to, unless it is told otherwise."""
+
+    language: str = "en-us"
+    audio: AudioSettings = AudioSettings()
 
 
 class Shard(msgspec.Struct, frozen=True):
@@ -56,32 +92,39 @@ class Shard(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """Each change makes a new `generation`. `superseded` are files that only earlier ones use."""
+
     format: str = FORMAT
     version: int = VERSION
+    generation: int = 0
     samples: int
     seconds: float
     speakers: int
     splits: dict[str, int]
     languages: dict[str, int]
     rejected: dict[str, int]
+    settings: PackSettings
     columns: dict[str, Column]
     catalog: dict[str, list[File]]
-    rejected_file: File
+    rejected_files: list[File]
+    superseded: list[File] = []
     shards: list[Shard]
 
     def __post_init__(self) -> None:
-        if sum(shard.samples for shard in self.shards) != self.samples:
+        if not self.shards or sum(shard.samples for shard in self.shards) != self.samples:
             raise ValueError("the shards' sample counts don't add up to the total")
-        needed = {role for column in self.columns.values() for role in (column.tar, column.index)}
-        if any(needed - shard.files.keys() for shard in self.shards):
-            raise ValueError("a column names a file that a shard lacks")
+        if any({"main", "tokens", "index"} - shard.files.keys() for shard in self.shards):
+            raise ValueError("a shard lacks one of its files")
 
-    def files(self) -> Iterator[File]:
-        yield self.rejected_file
-        for parts in self.catalog.values():
-            yield from parts
-        for shard in self.shards:
-            yield from shard.files.values()
+    def own_files(self) -> Iterator[File]:
+        """All but adopted tars."""
+        groups = (
+            self.rejected_files,
+            self.superseded,
+            *self.catalog.values(),
+            *(s.files.values() for s in self.shards),
+        )
+        return (file for group in groups for file in group if file.sha256 is not None)
 
 
 class _Heading(msgspec.Struct):
@@ -108,7 +151,7 @@ def read_manifest(store: Store) -> Manifest:
             )
         return msgspec.json.decode(data, type=Manifest)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-        raise DatasetError(f"{place} is damaged: {error}. Restore it, or pack the corpus again.") from error
+        raise DatasetError(f"{place} is damaged: {error}. Restore it, or pack again with --overwrite.") from error
 
 
 def write_manifest(store: Store, manifest: Manifest) -> None:

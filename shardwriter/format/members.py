@@ -4,8 +4,11 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+from shardwriter.utterance import Alignment
 
 Codes = NDArray[np.integer[Any]]
 
@@ -13,9 +16,12 @@ JSON = "json"
 AUDIO = "audio"
 PHONEMES = "phonemes"
 CODES = "codes"
+ALIGNMENT = "alignment"
+FEATURE = "feature"
 
-# The audio member's ending is its format.
-ENDINGS = {JSON: "json", PHONEMES: "phonemes.txt", CODES: "codes.npy"}
+# A member is named KEY.COLUMN.SUFFIX, but for KEY.json and the audio, whose ending is its format.
+SUFFIXES = {PHONEMES: "txt", CODES: "npy", ALIGNMENT: "json", FEATURE: "npy"}
+ENDINGS = {JSON: "json"} | {column: f"{column}.{suffix}" for column, suffix in SUFFIXES.items()}
 
 
 def sample_key(shard: int, row: int) -> str:
@@ -35,10 +41,27 @@ def codes_dtype(codebook_size: int) -> np.dtype[Any]:
     return np.dtype("<i2" if codebook_size <= 2**15 else "<i4")
 
 
-def encode_codes(codes: Codes, codebook_size: int) -> bytes:
+def encode_array(values: NDArray[Any], dtype: np.dtype[Any]) -> bytes:
     buffer = io.BytesIO()
-    np.save(buffer, np.ascontiguousarray(codes, dtype=codes_dtype(codebook_size)), allow_pickle=False)
+    np.save(buffer, np.ascontiguousarray(values, dtype), allow_pickle=False)
     return buffer.getvalue()
+
+
+def decode_array(data: bytes) -> NDArray[Any]:
+    values: NDArray[Any] = np.load(io.BytesIO(data), allow_pickle=False)
+    return values
+
+
+def encode_alignment(alignment: Alignment) -> bytes:
+    return msgspec.json.encode(alignment)
+
+
+def decode_alignment(data: bytes) -> Alignment:
+    return msgspec.json.decode(data, type=Alignment)
+
+
+def encode_codes(codes: Codes, codebook_size: int) -> bytes:
+    return encode_array(codes, codes_dtype(codebook_size))
 
 
 def decode_codes(data: bytes | memoryview, codebooks: int, dtype: np.dtype[Any]) -> Codes:

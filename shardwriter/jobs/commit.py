@@ -1,19 +1,42 @@
-"""Finishing a dataset from its shards, and removing one."""
+"""Committing: making written files part of a dataset by writing its manifest."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwriter.format.catalog import write_catalog
-from shardwriter.format.index import fact_fields, read_parquet
-from shardwriter.format.manifest import MANIFEST, CodecInfo, Column, Manifest, Shard, write_manifest
-from shardwriter.format.members import AUDIO, CODES, JSON, PHONEMES
-from shardwriter.jobs.rejects import Rejects
+from shardwriter.errors import DatasetError
+from shardwriter.format.catalog import Catalog, read_catalog, write_catalog
+from shardwriter.format.index import BASE_COLUMNS, fact_fields, read_parquet
+from shardwriter.format.manifest import (
+    CodecInfo,
+    Column,
+    File,
+    Manifest,
+    PackSettings,
+    Shard,
+    read_manifest,
+    write_manifest,
+)
+from shardwriter.format.members import CODES, JSON, PHONEMES
 from shardwriter.storage.store import Store
+
+
+@dataclass(frozen=True)
+class NewShards:
+    shards: Sequence[Shard]
+    settings: PackSettings
+    codec: CodecInfo | None
+    phonemizer: str | None
+    symbols: set[str]
+    metadata_types: Mapping[str, str]
+    rejected: Mapping[str, int]
+    rejected_file: File
 
 
 @dataclass
@@ -24,6 +47,13 @@ class _Totals:
     languages: Counter[str] = field(default_factory=Counter)
     members: Counter[str] = field(default_factory=Counter)
 
+    @classmethod
+    def of(cls, store: Store, manifest: Manifest) -> "_Totals":
+        pieces = read_catalog(store, manifest, "speaker") if "speaker" in manifest.catalog else ()
+        speakers = {name for piece in pieces for name in piece.drop_null().unique().to_pylist()}
+        members = Counter({name: column.samples for name, column in manifest.columns.items()})
+        return cls(manifest.seconds, speakers, Counter(manifest.splits), Counter(manifest.languages), members)
+
     def add(self, index: pa.Table, codec: CodecInfo | None) -> None:
         seconds = pc.divide(index["num_samples"].cast(pa.float64()), index["sample_rate"])
         if codec:
@@ -32,61 +62,70 @@ class _Totals:
         self.speakers.update(index["speaker"].drop_null().unique().to_pylist())
         self.splits.update(index["split"].drop_null().to_pylist())
         self.languages.update(index["language"].to_pylist())
-        for column in (JSON, AUDIO, PHONEMES, CODES):
+        for column in BASE_COLUMNS:
             self.members[column] += len(index) - index[f"{column}.size"].null_count
 
 
-def commit(
-    store: Store,
-    shards: Sequence[Shard],
-    *,
-    codec: CodecInfo | None,
-    phonemizer: str | None,
-    symbols: set[str],
-    metadata_types: Mapping[str, str],
-    rejects: Rejects,
-    scratch: Path,
-) -> Manifest:
-    totals = _Totals()
+def commit_shards(store: Store, new: NewShards, earlier: Manifest | None, scratch: Path) -> Manifest:
+    totals = _Totals.of(store, earlier) if earlier else _Totals()
 
     def facts() -> Iterator[pa.Table]:
-        for shard in shards:
+        for shard in new.shards:
             index = read_parquet(store, shard.files["index"])
-            totals.add(index, codec)
-            yield index.select(list(fact_fields(metadata_types)))
+            totals.add(index, new.codec)
+            yield index.select(list(fact_fields(new.metadata_types)))
 
-    catalog = write_catalog(store, facts(), scratch)
-    columns = {
-        name: Column(
-            kind=name,
-            tar="main" if name == AUDIO else "tokens",
-            index="index",
-            samples=samples,
-            codec=codec if name == CODES else None,
-            phonemizer=phonemizer if name == PHONEMES else None,
-            vocabulary=sorted(symbols) if name == PHONEMES else None,
-        )
-        for name, samples in totals.members.items()
-        if samples
+    catalog = write_catalog(store, facts(), scratch, next_generation(earlier), earlier)
+    fresh = {name: Column(kind=name, samples=0) for name in BASE_COLUMNS} | {
+        CODES: Column(kind=CODES, samples=0, codec=new.codec),
+        PHONEMES: Column(kind=PHONEMES, samples=0, phonemizer=new.phonemizer, vocabulary=[]),
     }
-    manifest = Manifest(
-        samples=totals.members[JSON],
-        seconds=totals.seconds,
-        speakers=len(totals.speakers),
-        splits=dict(sorted(totals.splits.items())),
-        languages=dict(sorted(totals.languages.items())),
-        rejected=dict(sorted(rejects.counts.items())),
-        columns=columns,
-        catalog=catalog,
-        rejected_file=rejects.publish(),
-        shards=list(shards),
-    )
+    columns = {
+        name: msgspec.structs.replace(column, samples=totals.members[name])
+        for name, column in (fresh | (earlier.columns if earlier else {})).items()
+        if totals.members[name]
+    }
+    if PHONEMES in columns:
+        columns[PHONEMES] = with_symbols(columns[PHONEMES], new.symbols)
+    facts_now: dict[str, Any] = {
+        "samples": totals.members[JSON],
+        "seconds": totals.seconds,
+        "speakers": len(totals.speakers),
+        "splits": dict(sorted(totals.splits.items())),
+        "languages": dict(sorted(totals.languages.items())),
+        "rejected": dict(sorted((Counter(new.rejected) + Counter(earlier.rejected if earlier else {})).items())),
+        "columns": columns,
+        "rejected_files": [*(earlier.rejected_files if earlier else ()), new.rejected_file],
+        "shards": [*(earlier.shards if earlier else ()), *new.shards],
+    }
+    if earlier:
+        return commit_change(store, earlier, catalog, **facts_now)
+    manifest = Manifest(settings=new.settings, catalog=catalog, **facts_now)
     write_manifest(store, manifest)
     return manifest
 
 
-def remove_dataset(store: Store, manifest: Manifest) -> None:
-    """Only the files that the manifest names. It goes first, so that no half of a dataset looks whole."""
-    store.remove(MANIFEST)
-    for file in manifest.files():
-        store.remove(file.path)
+def next_generation(earlier: Manifest | None) -> int:
+    return earlier.generation + 1 if earlier else 0
+
+
+def with_symbols(column: Column, symbols: Iterable[str]) -> Column:
+    """New symbols go after the old ones, whose ids therefore stay."""
+    known = column.vocabulary or []
+    return msgspec.structs.replace(column, vocabulary=known + sorted(set(symbols) - set(known)))
+
+
+def commit_change(store: Store, earlier: Manifest, fields: Catalog, **changes: Any) -> Manifest:
+    """The dataset's next generation, with these catalog fields. Files that it no longer needs stay for running jobs."""
+    if read_manifest(store) != earlier:
+        raise DatasetError(f"Another job changed {store} meanwhile, so this one was not committed. Run it again.")
+    replaced = [file for name in fields for file in earlier.catalog.get(name, ()) if file not in fields[name]]
+    manifest = msgspec.structs.replace(
+        earlier,
+        generation=next_generation(earlier),
+        catalog=earlier.catalog | fields,
+        superseded=earlier.superseded + replaced,
+        **changes,
+    )
+    write_manifest(store, manifest)
+    return manifest

@@ -1,33 +1,24 @@
-"""Writing samples, in stored order, into a dataset's shards."""
+"""Writing samples, in stored order, into new shards."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 
-from shardwriter.format.manifest import CodecInfo, Manifest, Shard
-from shardwriter.jobs.commit import commit, remove_dataset
+from shardwriter.format.manifest import Shard
 from shardwriter.jobs.prepare import Sample
-from shardwriter.jobs.rejects import Rejects
 from shardwriter.jobs.shard import ShardWriter
 from shardwriter.storage.store import Store
 
 
 class DatasetWriter:
-    """Uploads one shard while the next is built. `replaced` is removed only when the first is ready."""
+    """Uploads one shard while the next is built."""
 
-    def __init__(
-        self,
-        store: Store,
-        scratch: Path,
-        codec: CodecInfo | None,
-        metadata_types: Mapping[str, str],
-        replaced: Manifest | None,
-    ) -> None:
+    def __init__(self, store: Store, new_shard: Callable[[int], ShardWriter]) -> None:
         self.without_phonemes: Counter[str] = Counter()
-        self._store, self._scratch, self._replaced = store, scratch, replaced
-        self._codec, self._metadata_types = codec, metadata_types
-        self._symbols: set[str] = set()
+        self.without_word_ends: Counter[str] = Counter()
+        self.symbols: set[str] = set()
+        self.copied = 0
+        self._store, self._new_shard = store, new_shard
         self._shard: ShardWriter | None = None
         self._uploader = ThreadPoolExecutor(1)
         self._uploads: list[Future[Shard]] = []
@@ -35,26 +26,18 @@ class DatasetWriter:
     def add(self, sample: Sample) -> None:
         if self._shard is None or self._shard.number != sample.item.shard:
             self._publish_shard()
-            self._shard = ShardWriter(sample.item.shard, self._scratch, self._codec, self._metadata_types)
+            self._shard = self._new_shard(sample.item.shard)
         self._shard.add(sample)
-        self._symbols.update(sample.phonemes or ())
+        self.symbols.update(sample.phonemes or ())
+        self.copied += sample.audio is not None
         if sample.why_no_phonemes:
             self.without_phonemes[sample.why_no_phonemes] += 1
+        if sample.why_no_word_ends:
+            self.without_word_ends[sample.why_no_word_ends] += 1
 
-    def commit(self, phonemizer: str | None, rejects: Rejects) -> Manifest:
+    def finish(self) -> list[Shard]:
         self._publish_shard()
-        if not self._uploads:
-            raise rejects.failure("Every input was rejected", "Mend them and run again.")
-        return commit(
-            self._store,
-            [upload.result() for upload in self._uploads],
-            codec=self._codec,
-            phonemizer=phonemizer,
-            symbols=self._symbols,
-            metadata_types=self._metadata_types,
-            rejects=rejects,
-            scratch=self._scratch,
-        )
+        return [upload.result() for upload in self._uploads]
 
     def close(self) -> None:
         self._uploader.shutdown()
@@ -66,7 +49,5 @@ class DatasetWriter:
             return
         if self._uploads:
             self._uploads[-1].result()  # One at a time bounds the scratch space, and shows a failure early.
-        elif self._replaced:
-            remove_dataset(self._store, self._replaced)
         self._uploads.append(self._uploader.submit(self._shard.publish, self._store))
         self._shard = None

@@ -1,6 +1,5 @@
 """Checking an utterance's fields, and putting them into one plain form."""
 
-import hashlib
 import math
 import os
 from collections.abc import Mapping
@@ -13,7 +12,8 @@ import numpy as np
 
 from shardwriter.errors import UsageError
 from shardwriter.storage.store import is_remote, local_path, redact
-from shardwriter.utterance import Rejected, Utterance
+from shardwriter.text.symbols import check_symbols
+from shardwriter.utterance import Alignment, Command, Interval, Rejected, TarMember, Utterance
 
 _LABELS = ("speaker", "language", "split", "recording")
 
@@ -31,13 +31,16 @@ def normalise(utterance: Utterance, number: int) -> Utterance | Rejected:
         clean = replace(
             utterance,
             id=_typed("id", utterance.id, str),
-            audio=_optional("audio", audio, str | bytes),
+            audio=_optional("audio", audio, str | bytes | TarMember | Command),
             text=_optional("text", utterance.text, str),
-            phonemes=_symbols(utterance.phonemes),
+            phonemes=None if utterance.phonemes is None else check_symbols(utterance.phonemes),
             codes=None if utterance.codes is None else _codes(utterance.codes),
             start=_seconds("start", utterance.start),
             end=_seconds("end", utterance.end),
             position=None if utterance.position is None else int(_typed("position", utterance.position, Integral)),
+            channel=None if utterance.channel is None else int(_typed("channel", utterance.channel, Integral)),
+            alignment=_alignment(_optional("alignment", utterance.alignment, Alignment)),
+            word_ends=None if utterance.word_ends is None else [(float(t), int(n)) for t, n in utterance.word_ends],
             metadata=_plain(dict(utterance.metadata or {})),
             neighbors=_neighbors(utterance.neighbors),
             source=source,
@@ -50,10 +53,6 @@ def normalise(utterance: Utterance, number: int) -> Utterance | Rejected:
         raise UsageError(f"The utterance {utterance.id!r} at {source}: {error}.") from None
     if fault := _fault(clean):
         return Rejected(clean.id, source, *fault)
-    if clean.recording is None and isinstance(audio, str) and (clean.start, clean.end) != (None, None):
-        # Spans of one file must be known to overlap, without a local path going into the dataset.
-        digest = hashlib.sha256(os.fsencode(redact(audio))).hexdigest()[:16]
-        clean = replace(clean, recording=digest)
     return clean
 
 
@@ -63,6 +62,8 @@ def _fault(utterance: Utterance) -> tuple[str, str] | None:
         return "malformed row", "the id is empty"
     if utterance.audio is None and utterance.codes is None:
         return "missing", "it has neither audio nor codes"
+    if (utterance.channel or 0) < 0:
+        return "no such channel", "channels count from 0"
     if not 0 <= start < math.inf or (end is not None and not start < end < math.inf):
         return "bad span", f"start={utterance.start} and end={end} must be seconds with 0 <= start < end"
     return None
@@ -86,15 +87,11 @@ def _seconds(name: str, value: Any) -> float | None:
     return None if value is None else float(_typed(name, value, Real))
 
 
-def _symbols(phonemes: Any) -> list[str] | None:
-    return None if phonemes is None else check_symbols(phonemes.split() if isinstance(phonemes, str) else phonemes)
-
-
-def check_symbols(symbols: Any) -> list[str]:
-    checked = [_typed("phoneme", symbol, str) for symbol in symbols]
-    if " ".join(checked).split() != checked:
-        raise ValueError("a phoneme is empty or holds white space; use a symbol such as '_' between words")
-    return checked
+def _alignment(alignment: Alignment | None) -> Alignment | None:
+    if alignment is None:
+        return None
+    tiers = (alignment.words, alignment.phones)
+    return Alignment(*([Interval(float(a), float(b), str(label)) for a, b, label in tier] for tier in tiers))
 
 
 def _neighbors(neighbors: Any) -> dict[str, float | None] | None:
@@ -119,7 +116,7 @@ def _plain(metadata: dict[str, Any]) -> Any:
             raise TypeError(f"its metadata must be JSON values, not {type(value).__name__}")
         return value.tolist()
 
-    return msgspec.json.decode(msgspec.json.encode(metadata, enc_hook=from_numpy))
+    return metadata and msgspec.json.decode(msgspec.json.encode(metadata, enc_hook=from_numpy))
 
 
 def _require_unicode(utterance: Utterance) -> None:

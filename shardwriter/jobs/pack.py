@@ -1,153 +1,191 @@
-"""`shardwriter.pack`: utterances in, a dataset out."""
+"""`shardwriter.pack` and `shardwriter.index`: utterances in, a dataset out."""
 
-import errno
 import os
-import sqlite3
-import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Any
 
-from loky import cpu_count
-
-from shardwriter.audio.encode import FORMATS
-from shardwriter.corpora.layouts import read_corpus
-from shardwriter.errors import CorpusError, StorageError, UsageError, require_integer, require_positive
-from shardwriter.format.manifest import MANIFEST, Manifest, read_manifest
-from shardwriter.jobs.codes import CodecChoice
+from shardwriter.corpora.layouts import Corpus, open_corpus
+from shardwriter.corpora.options import ReadOptions
+from shardwriter.errors import CorpusError, UsageError, refuse_unknown
+from shardwriter.format.manifest import MANIFEST, REJECTED, AudioSettings, Manifest, PackSettings, read_manifest
+from shardwriter.format.members import CODES
+from shardwriter.jobs import append
+from shardwriter.jobs.add import fill_added_columns
+from shardwriter.jobs.audio_source import AudioSource
+from shardwriter.jobs.codes import AUTO, CodecChoice
+from shardwriter.jobs.commit import NewShards, commit_shards, next_generation
 from shardwriter.jobs.dataset import DatasetWriter
 from shardwriter.jobs.intake import normalise
-from shardwriter.jobs.parallel import prepare_all, useful_jobs
-from shardwriter.jobs.prepare import Phonemizer, Settings
+from shardwriter.jobs.options import PackOptions
+from shardwriter.jobs.parallel import choose_jobs, run_chunks
+from shardwriter.jobs.phonemes import ESPEAK, Phonemizer
+from shardwriter.jobs.prepare import Preparer
 from shardwriter.jobs.progress import show_progress
 from shardwriter.jobs.rejects import DUPLICATE, Rejects
+from shardwriter.jobs.replace import replace_dataset, staging_store
+from shardwriter.jobs.scratch import scratch_folder
+from shardwriter.jobs.shard import ShardWriter
+from shardwriter.jobs.sources import each_input
 from shardwriter.jobs.spool import Spool
 from shardwriter.jobs.summary import Summary
-from shardwriter.storage.store import StorageOptions, Store, Url
-from shardwriter.text.espeak import espeak_version, phonemize, require_voice
+from shardwriter.storage.store import Store, Url, redact
+from shardwriter.text.espeak import require_voice
 from shardwriter.units import parse_share, parse_size
-from shardwriter.utterance import Rejected, Utterance
+from shardwriter.utterance import Rejected, TarMember, Utterance
 
-if TYPE_CHECKING:
-    from shardwriter.codecs.protocol import Codec
-
-# Beyond this, the one process that writes the tars is the limit.
-_MOST_DEFAULT_JOBS = 32
+Inputs = Iterable[Utterance | Rejected]
 
 
-def pack(
-    utterances: Iterable[Utterance | Rejected] | Url,
-    out: Url,
-    *,
-    codec: "Url | Codec | None" = "mimi",
-    codebooks: int | None = None,
-    language: str = "en-us",
-    phonemizer: Phonemizer | Literal["espeak", "none"] | None = "espeak",
-    shard_size: int | str = "500MB",
-    audio_format: str | None = None,
-    max_seconds: float = 600,
-    max_rejected: float | str = 0.05,
-    jobs: int | None = None,
-    device: str = "auto",
-    overwrite: bool = False,
-    frame_rate: float | None = None,
-    codebook_size: int | None = None,
-    storage_options: StorageOptions | None = None,
-    progress: bool = False,
-) -> Summary:
-    """Write a dataset at `out`, a folder or an fsspec URL. docs/packing.md explains the arguments.
+def pack(utterances: Inputs | Iterable[Corpus] | Url, out: Url, **options: Any) -> Summary:
+    """Write a dataset at `out`, a folder or an fsspec URL.
 
-    `utterances` is any iterable, read once, or a corpus's folder.
+    `utterances` is any iterable of them, read once; or a corpus's path; or one or more from `open_corpus`.
+    `options` are the fields of `PackOptions`, such as `codec` and `language`; see docs/packing.md.
     """
-    began = time.perf_counter()
-    shard_bytes, max_share = (
-        parse_size("--shard-size", shard_size),
-        parse_share("--max-rejected", max_rejected),
-    )
-    require_positive("--max-seconds", max_seconds)
-    jobs = min(cpu_count(), _MOST_DEFAULT_JOBS) if jobs is None else jobs
-    require_integer("--jobs", jobs, 1)
-    if audio_format not in (None, *FORMATS):
-        raise UsageError(f"--audio-format must be one of {', '.join(FORMATS)}, not {audio_format!r}.")
-    to_phonemes, phonemizer_name = _choose_phonemizer(phonemizer, language)
-    inputs = read_corpus(utterances) if isinstance(utterances, str | os.PathLike) else utterances
-    store = Store(out, storage_options)
-    replaced = _existing_dataset(store, overwrite)
-    choice = CodecChoice(codec, codebooks, device, frame_rate, codebook_size)
+    return _Job(out, options, adopts=False).run(utterances, None)
 
-    with _scratch_folder() as scratch, ExitStack() as cleanup:
-        rejects = cleanup.enter_context(closing(Rejects(store, scratch, max_share)))
-        spool = cleanup.enter_context(closing(Spool(scratch, storage_options)))
-        total = _take_in(inputs, spool, rejects)
-        encoder, info = choice.settle(spool.given_codebooks, spool.needs_encoder)
-        settings = Settings(language, to_phonemes, audio_format, max_seconds, info, storage_options, scratch)
-        writer = DatasetWriter(store, scratch, info, spool.metadata_types(), replaced)
-        cleanup.callback(writer.close)
-        chunks = prepare_all(spool.arrange(shard_bytes), settings, encoder, useful_jobs(jobs, spool))
-        with closing(chunks), show_progress("Packing", spool.count, progress) as advance:
+
+def index(tars: Inputs | Iterable[Corpus] | Url, out: Url, **options: Any) -> Summary:
+    """Like `pack`, for WebDataset tars, whose audio stays where it lies."""
+    return _Job(out, options, adopts=True).run(tars, "webdataset")
+
+
+class _Job:
+    def __init__(self, out: Url, arguments: dict[str, Any], adopts: bool) -> None:
+        self._began = time.perf_counter()
+        refuse_unknown("argument", arguments, [field.name for field in fields(PackOptions)])
+        self._options = options = PackOptions(**arguments)
+        self._adopts, self._jobs = adopts, choose_jobs(options.jobs)
+        self._store = self._out = store = Store(out, options.storage_options)
+        self._earlier = earlier = read_manifest(store) if options.append else None
+        if not earlier and store.exists(MANIFEST):
+            if not options.overwrite:
+                raise UsageError(
+                    f"There is already a dataset at {store}. Choose another --out, --append or --overwrite."
+                )
+            self._store = staging_store(store)
+        self._settings = options.settings(earlier.settings if earlier else PackSettings())
+        if adopts and self._settings.audio != AudioSettings():
+            raise UsageError("`index` leaves audio as it lies, so it can't convert, trim or level it. Use `pack`.")
+        inherited = append.inherited_phonemizer(earlier) if earlier else ESPEAK
+        self._phonemizer = Phonemizer.choose(inherited if options.phonemizer == AUTO else options.phonemizer)
+        if self._phonemizer.is_espeak:
+            require_voice(self._settings.language)
+        if earlier:
+            append.require_same_phonemizer(earlier, self._phonemizer)
+
+    def run(self, given: Inputs | Iterable[Corpus] | Url, layout: str | None) -> Summary:
+        options, earlier = self._options, self._earlier
+        if isinstance(given, str | os.PathLike):
+            given = open_corpus(given, layout, ReadOptions(storage_options=options.storage_options))
+        parts: Any = [given] if isinstance(given, Corpus | Utterance) else given
+        choice = self._choose_codec(parts if isinstance(parts, list | tuple) else ())
+        generation = next_generation(earlier)
+        rejected_path = f"rejected-{generation:06d}.jsonl" if earlier else REJECTED
+        share = parse_share("--max-rejected", options.max_rejected)
+        with scratch_folder() as scratch, ExitStack() as cleanup:
+            rejects = cleanup.enter_context(closing(Rejects(self._store, rejected_path, scratch, share)))
+            spool = cleanup.enter_context(closing(Spool(scratch)))
+            if earlier:
+                spool.note_stored(append.stored_checksums(self._store, earlier))
+            self._take_in(each_input(parts, options.speaker), spool, rejects)
+            return self._write(spool, choice, rejects, scratch)
+
+    def _choose_codec(self, parts: Iterable[Any]) -> CodecChoice:
+        options, earlier = self._options, self._earlier
+        stored = earlier.columns[CODES].codec if earlier and CODES in earlier.columns else None
+        ready = next((part.ready_codes for part in parts if isinstance(part, Corpus) and part.ready_codes), None)
+        if ready and not stored and options.codec in (AUTO, "none", None):
+            options = replace(
+                options, frame_rate=options.frame_rate or ready[0], codebook_size=options.codebook_size or ready[1]
+            )
+        codec = None if options.codec == AUTO and earlier and not stored else options.codec
+        return CodecChoice(codec, options.codebooks, options.device, options.frame_rate, options.codebook_size, stored)
+
+    def _take_in(self, inputs: Inputs, spool: Spool, rejects: Rejects) -> None:
+        for given in inputs:
+            rejects.inputs += 1
+            item = given if isinstance(given, Rejected) else normalise(given, rejects.inputs)
+            if isinstance(item, Rejected):
+                rejects.add(item)
+                continue
+            if self._adopts and not (isinstance(item.audio, TarMember) and redact(item.audio.tar) == item.audio.tar):
+                raise UsageError(
+                    f"{item.source} is not in an uncompressed tar at a plain path or URL, so `index` can't point "
+                    "to its audio. Use `pack`."
+                )
+            if not spool.add(item):
+                rejects.add(Rejected(item.id, item.source or "", DUPLICATE, "it repeats an earlier row"))
+        if not rejects.inputs:
+            raise CorpusError("There are no utterances to pack. Check that the iterable isn't empty or used up.")
+        rejects.check()
+        if spool.given_codebooks and (self._settings.audio.trim_silence or self._settings.audio.loudness is not None):
+            raise UsageError("Ready codes wouldn't match audio that is trimmed or levelled. Leave those options out.")
+
+    def _write(self, spool: Spool, choice: CodecChoice, rejects: Rejects, scratch: Path) -> Summary:
+        options, store, earlier = self._options, self._store, self._earlier
+        encoder, info = choice.settle(spool.given_codebooks)
+        encoder = encoder if spool.needs_encoder else None
+        audio = AudioSource(self._settings.audio, options.max_seconds, self._adopts, options.storage_options, scratch)
+        preparer = Preparer(
+            audio, self._phonemizer, self._settings.language, info, encoder is not None, choice.fixes_codebooks
+        )
+        append.drop_already_stored(spool, preparer, rejects, store, self._jobs)
+        types = spool.metadata.indexable()
+        start = (_next_shard(earlier), earlier.samples + sum(earlier.rejected.values())) if earlier else (0, 0)
+        items = spool.as_they_lie(*start) if self._adopts else spool.arrange(parse_size("", options.shard_size), *start)
+        writer = DatasetWriter(store, lambda number: ShardWriter(number, scratch, info, types, self._adopts))
+        with (
+            closing(writer),
+            closing(run_chunks(preparer, items if spool.count else (), encoder, self._jobs)) as chunks,
+            show_progress("Packing", spool.count, options.progress) as advance,
+        ):
             for _, results in chunks:
                 for result in results:
                     if isinstance(result, Rejected):
                         rejects.add(result)
                     else:
                         writer.add(result)
-                rejects.check(total)
+                rejects.check()
                 advance(len(results))
-        manifest = writer.commit(phonemizer_name, rejects)
-    return Summary(
-        url=str(store),
-        samples=manifest.samples,
-        seconds=manifest.seconds,
-        shards=len(manifest.shards),
-        rejected=manifest.rejected,
-        without_phonemes=dict(writer.without_phonemes),
-        elapsed_seconds=time.perf_counter() - began,
-    )
+            rejects.check()
+            shards = writer.finish()
+        if not shards and not earlier:
+            raise rejects.failure("Every input was rejected", "Mend them and run again.")
+        manifest, notes = earlier, []
+        rejected_file = rejects.publish()
+        if shards:
+            phonemizer = self._phonemizer.name
+            new = NewShards(
+                shards, self._settings, info, phonemizer, writer.symbols, types, rejects.counts, rejected_file
+            )
+            manifest = commit_shards(store, new, earlier, scratch)
+            notes = fill_added_columns(store, manifest, options.jobs, options.device, options.progress)
+        assert manifest is not None
+        if store is not self._out:
+            replace_dataset(self._out, manifest)
+        if self._adopts and writer.copied:
+            notes.append(f"Copied as FLAC, as the loader can't decode them where they lie: {writer.copied:,}")
+        if len(manifest.splits) > 1 and (unsplit := manifest.samples - sum(manifest.splits.values())):
+            notes.append(f"In no split: {unsplit:,}. `shardwriter split --rest train` gives them one.")
+        return Summary(
+            url=str(self._out),
+            samples=sum(shard.samples for shard in shards),
+            seconds=manifest.seconds - (earlier.seconds if earlier else 0),
+            shards=len(shards),
+            rejected=dict(sorted(rejects.counts.items())),
+            rejected_path=rejected_file.path,
+            without_phonemes=dict(writer.without_phonemes),
+            without_word_ends=dict(writer.without_word_ends),
+            notes=notes,
+            elapsed_seconds=time.perf_counter() - self._began,
+        )
 
 
-def _choose_phonemizer(choice: Phonemizer | str | None, language: str) -> tuple[Phonemizer | None, str | None]:
-    if callable(choice):
-        return choice, getattr(choice, "__qualname__", type(choice).__qualname__)
-    if choice is None or choice == "none":
-        return None, None
-    if choice != "espeak":
-        raise UsageError(f"--phonemizer must be espeak or none (or a function, from Python), not {choice!r}.")
-    require_voice(language)
-    return phonemize, espeak_version()
-
-
-def _existing_dataset(store: Store, overwrite: bool) -> Manifest | None:
-    if not store.exists(MANIFEST):
-        return None
-    if not overwrite:
-        raise UsageError(f"There is already a dataset at {store}. Choose another --out, or add --overwrite.")
-    return read_manifest(store)
-
-
-def _take_in(inputs: Iterable[Utterance | Rejected], spool: Spool, rejects: Rejects) -> int:
-    total = 0
-    for total, given in enumerate(inputs, start=1):
-        item = given if isinstance(given, Rejected) else normalise(given, total)
-        if isinstance(item, Rejected):
-            rejects.add(item)
-        elif not spool.add(item):
-            rejects.add(Rejected(item.id, item.source or "", DUPLICATE, "it repeats an earlier row"))
-    if not total:
-        raise CorpusError("There are no utterances to pack. Check that the iterable isn't empty or used up.")
-    rejects.check(total)
-    return total
-
-
-@contextmanager
-def _scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="shardwriter-") as folder:
-        try:
-            yield Path(folder)
-        except (OSError, sqlite3.OperationalError) as error:
-            if getattr(error, "errno", None) != errno.ENOSPC and "full" not in str(error):
-                raise
-            raise StorageError(
-                f"The disk under {tempfile.gettempdir()} is full. Free it, or point TMPDIR at a larger one."
-            ) from error
+def _next_shard(manifest: Manifest) -> int:
+    """Numbers can have gaps, where every input of a shard was rejected."""
+    return int(Path(manifest.shards[-1].files["index"].path).stem) + 1

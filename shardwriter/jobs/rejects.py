@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shardwriter.counts import describe_counts
 from shardwriter.errors import CorpusError
-from shardwriter.format.manifest import MANIFEST, REJECTED, File, publish_file
+from shardwriter.format.manifest import REJECTED, File, publish_file
 from shardwriter.storage.store import Store
 from shardwriter.utterance import Rejected
 
@@ -16,9 +16,10 @@ DUPLICATE = "duplicate"
 
 
 class Rejects:
-    def __init__(self, store: Store, scratch: Path, max_share: float) -> None:
+    def __init__(self, store: Store, name: str, scratch: Path, max_share: float) -> None:
         self.counts: Counter[str] = Counter()
-        self._store, self._max_share = store, max_share
+        self.inputs = 0
+        self._store, self._name, self._max_share = store, name, max_share
         self._path = scratch / REJECTED
         self._file = self._path.open("w", encoding="utf-8", errors="backslashreplace")
         self._first: Rejected | None = None
@@ -29,9 +30,9 @@ class Rejects:
             self._first = self._first or rejected
         self._file.write(json.dumps(asdict(rejected), ensure_ascii=False) + "\n")
 
-    def check(self, inputs: int) -> None:
+    def check(self) -> None:
         """Stop as soon as the job can no longer end within its budget."""
-        lost = self.counts.total() - self.counts[DUPLICATE]
+        inputs, lost = self.inputs, self.counts.total() - self.counts[DUPLICATE]
         if lost and lost / (inputs - self.counts[DUPLICATE]) > self._max_share:
             raise self.failure(
                 f"Stopped, as more than --max-rejected {self._max_share * 100:g}% of {inputs:,} inputs are rejected",
@@ -40,17 +41,15 @@ class Rejects:
 
     def failure(self, problem: str, way_out: str) -> CorpusError:
         assert self._first is not None
-        # A dataset that is to be overwritten stays whole until the first shard is ready.
-        path = REJECTED if not self._store.exists(MANIFEST) else f"failed-{REJECTED}"
-        self.publish(path)
+        self.publish()
         return CorpusError(
             f"{problem}: {describe_counts(self.counts)}. The first is {self._first.id!r} at {self._first.source}: "
-            f"{self._first.detail.rstrip('.')}. See {self._store.describe(path)}. {way_out}"
+            f"{self._first.detail.rstrip('.')}. See {self._store.describe(self._name)}. {way_out}"
         )
 
-    def publish(self, path: str = REJECTED) -> File:
+    def publish(self) -> File:
         self.close()
-        return publish_file(self._store, self._path, path)
+        return publish_file(self._store, self._path, self._name)
 
     def close(self) -> None:
         self._file.close()

@@ -3,19 +3,21 @@
 from dataclasses import dataclass
 
 from shardwriter.counts import describe_counts
-from shardwriter.format.manifest import REJECTED
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`rejected` and `without_phonemes` count samples by reason. `seconds` is the speech's length."""
+    """Of the samples that this job stored. The dicts count by reason, and `seconds` is the speech's length."""
 
     url: str
     samples: int
     seconds: float
     shards: int
     rejected: dict[str, int]
+    rejected_path: str
     without_phonemes: dict[str, int]
+    without_word_ends: dict[str, int]
+    notes: list[str]
     elapsed_seconds: float
 
     @property
@@ -23,12 +25,28 @@ class Summary:
         return self.seconds / 3600
 
     def __str__(self) -> str:
+        lacking = {"phonemes": self.without_phonemes, "word ends": self.without_word_ends}
         lines = [
             f"Packed {self.samples:,} samples, {self.hours:,.3f} hours, into {self.url} (shards: {self.shards:,})",
             f"Took {self.elapsed_seconds:,.1f} s: {self.seconds / self.elapsed_seconds:,.1f}x real time, "
             f"{self.samples / self.elapsed_seconds:,.1f} samples a second",
-            f"Rejected: {describe_counts(self.rejected)}" + (f"; see {REJECTED}" if self.rejected else ""),
+            f"Rejected: {describe_counts(self.rejected)}" + (f"; see {self.rejected_path}" if self.rejected else ""),
+            *(f"Stored without {what}: {describe_counts(counts)}" for what, counts in lacking.items() if counts),
         ]
-        if self.without_phonemes:
-            lines.append(f"Stored without phonemes: {describe_counts(self.without_phonemes)}")
-        return "\n".join(lines)
+        return "\n".join(lines + self.notes)
+
+
+@dataclass(frozen=True)
+class ColumnSummary:
+    """`samples` were given the column by this job, and `without` counts by reason those that weren't."""
+
+    url: str
+    column: str
+    samples: int
+    without: dict[str, int]
+    without_word_ends: dict[str, int]
+
+    def __str__(self) -> str:
+        lacking = {"it": self.without, "word ends": self.without_word_ends}
+        left = "".join(f". Without {what}: {describe_counts(counts)}" for what, counts in lacking.items() if counts)
+        return f"Added the column {self.column} to {self.samples:,} samples of {self.url}{left}"

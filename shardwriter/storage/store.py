@@ -33,6 +33,11 @@ def is_remote(url: str) -> bool:
     return "://" in url and not url.startswith(("file://", "local://"))
 
 
+def is_outside(path: str) -> bool:
+    """Whether a path names its file in full, as an adopted tar's does."""
+    return path.startswith("/") or "://" in path
+
+
 def redact(url: str) -> str:
     """The URL without its password and query, which may hold a signature."""
     return re.sub(r"://[^/]*@", "://", url).partition("?")[0] if is_remote(url) else url
@@ -74,6 +79,8 @@ class Store:
     """Reads and writes files by their path relative to a URL. It can be pickled and forked."""
 
     def __init__(self, url: Url, options: StorageOptions | None = None) -> None:
+        if not isinstance(url, str | os.PathLike) or not isinstance(options, Mapping | None):
+            raise UsageError(f"A store is named by a path or a URL, with a mapping of storage_options, not {url!r}.")
         text = os.fspath(url)
         if not text:
             raise UsageError("The dataset's URL is empty. Give a folder or a URL such as s3://bucket/name.")
@@ -85,10 +92,24 @@ class Store:
         return redact(self.url)
 
     def locate(self, path: str) -> str:
-        return f"{self.url}/{path}"
+        return path if is_outside(path) else f"{self.url}/{path}"
 
     def describe(self, path: str) -> str:
-        return f"{self}/{path}"
+        return redact(self.locate(path))
+
+    def resolve(self, path: str) -> tuple["Store", str]:
+        """The store that holds a path, which may lie outside this one, and its name there."""
+        if not is_outside(path):
+            return self, path
+        folder, _, name = path.rpartition("/")
+        # Options are for one kind of store, and a local dataset's are for its adopted tars.
+        same_kind = not self.remote or path.partition("://")[0] == self.url.partition("://")[0]
+        return Store(folder or "/", self.options if same_kind else None), name
+
+    def size(self, path: str) -> int:
+        store, name = self.resolve(path)
+        with storage_errors("read", store.locate(name)):
+            return int(store._client.size(store.locate(name)) if store.remote else os.path.getsize(store.locate(name)))
 
     @property
     def _client(self) -> Any:
@@ -110,6 +131,8 @@ class Store:
         """Read ranges, concurrently if the store is remote. A range past the file's end comes back short."""
         if not ranges:
             return []
+        if any(is_outside(wanted.path) for wanted in ranges):
+            return self._read_from_several(ranges)
         if not self.remote:
             with storage_errors("read", self.url):
                 return read_local_ranges(self.url, ranges)
@@ -148,11 +171,32 @@ class Store:
 
     def remove(self, path: str) -> None:
         url = self.locate(path)
-        with suppress(FileNotFoundError), storage_errors("delete", url):
+        with storage_errors("delete", url), suppress(FileNotFoundError):
             if self.remote:
                 self._client.rm_file(url)
             else:
-                os.unlink(url)
+                Path(url).unlink(missing_ok=True)
+                for folder in Path(path).parents[:-1]:
+                    with suppress(OSError):  # It isn't empty.
+                        Path(self.url, folder).rmdir()
+
+    def rename(self, source: str, path: str) -> None:
+        with self._writing(path) as target:
+            if self.remote:
+                self._client.cp_file(self.locate(source), target)
+            else:
+                os.replace(self.locate(source), target)
+        self.remove(source)
+
+    def _read_from_several(self, ranges: Sequence[Range]) -> list[bytes]:
+        groups: dict[str, tuple[Store, dict[int, Range]]] = {}
+        for place, wanted in enumerate(ranges):
+            store, name = self.resolve(wanted.path)
+            groups.setdefault(store.url, (store, {}))[1][place] = wanted._replace(path=name)
+        found: dict[int, bytes] = {}
+        for store, own in groups.values():
+            found.update(zip(own, store.read_ranges(list(own.values())), strict=True))
+        return [found[place] for place in range(len(ranges))]
 
     @contextmanager
     def _writing(self, path: str) -> Iterator[str]:

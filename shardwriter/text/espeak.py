@@ -15,15 +15,23 @@ from phonemizer.separator import Separator
 
 from shardwriter.errors import UsageError
 from shardwriter.text.scripts import can_read
-
-WORD_BREAK = "_"
+from shardwriter.text.symbols import WORD_BREAK
 
 _MARKS = re.escape(';!?¡¿—…"«»“”„(){}[]。，、！？；：「」『』（）،؛؟।')
 # A point, comma or colon between digits is part of a number or a time.
 _PUNCTUATION = re.compile(rf"([{_MARKS}]|(?<!\d)[.,:]|[.,:](?!\d))")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
 _SEPARATOR = Separator(phone=" ", word="|")
-_ALIASES = {"en": "en-us", "fr": "fr-fr", "no": "nb", "zh": "cmn", "zh-hk": "yue"}
+_ALIASES = {"en": "en-us", "fr": "fr-fr", "no": "nb", "zh": "cmn", "zh-hk": "yue"} | {
+    "english": "en-us",
+    "french": "fr-fr",
+    "spanish": "es",
+    "portuguese": "pt",
+    "norwegian": "nb",
+    "chinese": "cmn",
+    "mandarin": "cmn",
+    "cantonese": "yue",
+}
 
 # espeak keeps its state in globals.
 _lock = threading.Lock()
@@ -34,16 +42,17 @@ def phonemize(texts: Iterable[str], language: str = "en-us") -> list[list[str]]:
 
     The list is empty for an empty text, and for one in a script that the language's voice can't read.
     """
-    if isinstance(texts, str):
+    listed = list(texts)
+    if isinstance(texts, str) or not all(isinstance(text, str) for text in listed):
         raise UsageError("phonemize takes a list of texts. Pass [text] for a single one.")
     voice = require_voice(language)
     with _lock:
-        return [_symbols(text, voice) if can_read(text, voice) else [] for text in texts]
+        return [_symbols(text, voice) if can_read(text, voice) else [] for text in listed]
 
 
 @cache
 def find_voice(language: str) -> str | None:
-    """espeak's voice for a language tag in any of its usual spellings, such as "en", "EN_us" or "zh-CN"."""
+    """espeak's voice for a language tag in any of its usual spellings, such as "en", "EN_us", "zh-CN" or "German"."""
     tag = language.strip().lower().replace("_", "-")
     for candidate in (tag, tag.partition("-")[0]):
         if voice := _voices().get(_ALIASES.get(candidate, candidate)):
@@ -54,7 +63,7 @@ def find_voice(language: str) -> str | None:
 def require_voice(language: str) -> str:
     voice = find_voice(language)
     if voice is None:
-        known = sorted({name.partition("-")[0] for name in _voices()})
+        known = sorted({voice.partition("-")[0] for voice in _voices().values()})
         raise UsageError(f"espeak-ng has no language {language!r}. It has {', '.join(known)}.")
     return voice
 
@@ -76,7 +85,9 @@ def locate_espeak() -> None:
 @cache
 def _voices() -> dict[str, str]:
     locate_espeak()
-    return {voice.lower(): voice for voice in EspeakBackend.supported_languages()}
+    names = EspeakBackend.supported_languages()
+    by_name = {name.lower().partition(" (")[0]: voice for voice, name in reversed(names.items())}
+    return by_name | {voice.lower(): voice for voice in names}
 
 
 @cache

@@ -13,7 +13,7 @@ from pathlib import Path
 from threading import Lock
 
 from shardwriter.errors import SpeechShardsError
-from shardwriter.storage.store import Range, Store
+from shardwriter.storage.store import Range, Store, is_remote
 from stream.fetch.spans import Span
 
 _CONCURRENT_DOWNLOADS = 16
@@ -68,7 +68,7 @@ class Downloader:
 
     def claim(self, spans: Iterable[Span]) -> None:
         with self._lock:
-            self._claims.update(span for span in spans if self._stores[span.source].remote)
+            self._claims.update(span for span in spans if is_remote(self._stores[span.source].locate(span.path)))
             self._start_what_fits()
 
     def release(self, spans: Iterable[Span]) -> None:

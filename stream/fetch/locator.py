@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwriter.format.index import extent_fields, read_parquet
+from shardwriter.format.index import extent_fields, read_index, tar_role
 from shardwriter.format.manifest import Manifest
+from shardwriter.format.members import AUDIO
 from shardwriter.storage.store import Store
 from stream.plan.arrays import Ints
 
@@ -21,26 +22,26 @@ _CONCURRENT_READS = 16
 
 @dataclass(frozen=True)
 class Located:
-    """For each row its id, its shard, and for each column an [offset, size, crc32]."""
+    """For each row its id, and for each column a [tar, offset, size, crc32]. `Locator.path` names the tar."""
 
     ids: NDArray[Any]
-    shards: Ints
     extents: dict[str, Ints]
 
 
 class Locator:
-    def __init__(self, store: Store, manifest: Manifest) -> None:
-        self._store, self._manifest = store, manifest
+    def __init__(self, store: Store, manifest: Manifest, columns: Collection[str]) -> None:
+        self._store, self._manifest, self._columns = store, manifest, columns
         self._firsts = np.cumsum([0, *(shard.samples for shard in manifest.shards)])
         self._index = lru_cache(max(_KEPT_ROWS * len(manifest.shards) // manifest.samples, 1))(self._read_index)
 
-    def path(self, shard: int, column: str) -> str:
-        return self._manifest.shards[shard].files[self._manifest.columns[column].tar].path
+    def path(self, tar: int, column: str) -> str:
+        shard = self._manifest.shards[tar // 2]
+        return shard.files[tar_role(shard, column, copied=bool(tar % 2))].path
 
     def locate(self, rows: Ints, columns: Collection[str]) -> Located:
         """`rows` must ascend."""
         shards = np.searchsorted(self._firsts, rows, side="right") - 1
-        located = Located(np.empty(len(rows), object), shards, {c: np.empty((len(rows), 3), np.int64) for c in columns})
+        located = Located(np.empty(len(rows), object), {c: np.empty((len(rows), 4), np.int64) for c in columns})
 
         def fill(shard: int) -> None:
             own = slice(*np.searchsorted(shards, [shard, shard + 1]))
@@ -55,11 +56,13 @@ class Locator:
         return located
 
     def _read_index(self, shard: int) -> tuple[pa.Array, dict[str, Ints]]:
-        fields = {column: extent_fields(column) for column in self._manifest.columns}
-        wanted = ["id", *(field for names in fields.values() for field in names)]
-        table = read_parquet(self._store, self._manifest.shards[shard].files["index"], wanted)
+        table = read_index(self._store, self._manifest.shards[shard], self._columns, ["id", "audio.copied"])
+        copied = table["audio.copied"].fill_null(False).to_numpy()
         extents = {
-            column: np.stack([table[field].fill_null(0).to_numpy() for field in names], axis=1)
-            for column, names in fields.items()
+            column: np.column_stack(
+                [2 * shard + (copied & (column == AUDIO))]
+                + [table[field].fill_null(0).to_numpy() for field in extent_fields(column)]
+            )
+            for column in self._columns
         }
         return table["id"].combine_chunks(), extents

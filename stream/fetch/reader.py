@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from shardwriter.errors import DatasetError
-from shardwriter.format.listing import check_member
-from shardwriter.storage.store import Range, Store
+from shardwriter.format.stored import check_member, read_stored_ranges
+from shardwriter.storage.store import Range, Store, is_remote
 from stream.fetch.spans import Span, join_ranges
 from stream.plan.arrays import Ints
 
@@ -51,10 +50,10 @@ class Reader:
             by_span.setdefault(extent[0], []).append(n)
         for number, own in by_span.items():
             span = spans[number]
-            store = self._stores[span.source]
-            if store.remote and self._cache is None:
+            url = self._stores[span.source].locate(span.path)
+            if is_remote(url) and self._cache is None:
                 continue
-            path, base = (f"{self._cache}/{span.name}", span.offset) if store.remote else (store.locate(span.path), 0)
+            path, base = (f"{self._cache}/{span.name}", span.offset) if is_remote(url) else (url, 0)
             with suppress(OSError):
                 descriptor = os.open(path, os.O_RDONLY)
                 try:
@@ -71,10 +70,7 @@ class Reader:
         for source in np.unique(sources).tolist():
             own = np.flatnonzero(sources == source)
             ranges = [Range(spans[number].path, offset, size) for number, offset, size in joined[own].tolist()]
-            try:
-                pieces.update(zip(own.tolist(), self._stores[source].read_ranges(ranges), strict=True))
-            except FileNotFoundError as error:
-                raise DatasetError(f"{error.filename} is missing. Restore it, or pack again.") from None
+            pieces.update(zip(own.tolist(), read_stored_ranges(self._stores[source], ranges), strict=True))
         starts = extents[:, 1] - joined[owners, 1]
         slices = zip(owners.tolist(), starts.tolist(), (starts + extents[:, 2]).tolist(), strict=True)
         return [pieces[owner][start:stop] for owner, start, stop in slices]

@@ -37,6 +37,7 @@ class Selection:
         _check_splits(table, filters.splits)
         self.key = digest(filters)
         filtered = table.derive(f"filters {self.key}", lambda: _apply_filters(table, filters))
+        self._filtered = filtered
         self.allowed: Mask = filtered["allowed"]
         kept = table.derive(f"rows {self.key} {recipe_key}", lambda: self._apply_recipe(exclusions, filters.limit))
         self.rows = kept["rows"]
@@ -47,6 +48,10 @@ class Selection:
             for name, count in (filtered | kept).items()
             if name.startswith(_REASON) and count[0]
         }
+
+    def lists_any(self, field: str) -> bool:
+        """Whether the list of ids or speakers to leave out names anything in the dataset."""
+        return bool(self._filtered[f"any {field}"][0])
 
     def allowed_pieces(self) -> Iterator[Ints]:
         return (rows[self.allowed[rows]] for rows in self.table.row_pieces())
@@ -85,6 +90,8 @@ def _apply_filters(table: Table, filters: Filters) -> Arrays:
     allowed[: filters.limit] = True
     counts: Counter[str] = Counter()
 
+    found: Arrays = {}
+
     def keep(reason: str, passing: Mask) -> None:
         counts[reason] += int(np.count_nonzero(allowed & ~passing))
         np.logical_and(allowed, passing, out=allowed)
@@ -97,7 +104,8 @@ def _apply_filters(table: Table, filters: Filters) -> Arrays:
         if names:
             listed = among(table, field, names)
             keep(f"listed {field}", ~listed)
-    return {"allowed": allowed, **_as_arrays(counts)}
+            found[f"any {field}"] = np.array([listed.any()])
+    return {"allowed": allowed, **found, **_as_arrays(counts)}
 
 
 def _as_arrays(counts: Mapping[str, int]) -> Arrays:

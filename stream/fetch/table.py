@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -35,9 +35,12 @@ def digest(*parts: Any) -> str:
 class Table:
     """Arrays are stored in the narrowest type that holds them, and are widened as rows are taken."""
 
-    def __init__(self, store: Store, manifest: Manifest, cache_dir: Url | None) -> None:
+    def __init__(self, store: Store, manifest: Manifest, cache_dir: Url | None, columns: Mapping[str, str]) -> None:
+        """`columns` names the recipe's column of each kind, where that isn't the kind's own name."""
         self.store, self.manifest, self._cache_dir = store, manifest, cache_dir
-        self.codec: CodecInfo | None = manifest.columns[CODES].codec if CODES in manifest.columns else None
+        self.codes_column, self.phonemes_column = columns.get(CODES, CODES), columns.get(PHONEMES, PHONEMES)
+        codes = manifest.columns.get(self.codes_column)
+        self.codec: CodecInfo | None = codes.codec if codes else None
         self._derived: dict[str, Arrays] = {}
 
     def __len__(self) -> int:
@@ -93,10 +96,10 @@ class Table:
         return self.derive(f"{field} as labels", build)["values"][rows].astype(np.int64)
 
     def frames(self, rows: Ints) -> Ints:
-        return self.counts(f"{CODES}.length", rows)
+        return self.counts(f"{self.codes_column}.length", rows)
 
     def phoneme_counts(self, rows: Ints) -> Ints:
-        return self.counts(f"{PHONEMES}.length", rows)
+        return self.counts(f"{self.phonemes_column}.length", rows)
 
     def seconds(self, rows: Ints) -> Floats:
         """Of the audio, or of the codes where there is none."""
@@ -121,7 +124,7 @@ class Table:
 
     @cached_property
     def _folder(self) -> Path:
-        name = digest(_VERSION, self.manifest.catalog, self.codec)
+        name = digest(_VERSION, self.manifest.catalog, self.codec, self.codes_column, self.phonemes_column)
         return cache_root(self._cache_dir) / "tables" / name
 
     def _shared(self, key: str, build: Callable[[], Arrays]) -> Arrays:

@@ -16,8 +16,8 @@ from stream.plan.arrays import Mask
 
 DURATION = "duration"
 _FIELDS = {name: name for name in (DURATION, "id", "speaker", "language", "split", "recording", "sample_rate")} | {
-    "frames": "codes.length",
-    "phonemes": "phonemes.length",
+    "frames": "{0.codes_column}.length",
+    "phonemes": "{0.phonemes_column}.length",
 }
 # Each comparison, and the one that means the same with its sides swapped.
 _COMPARISONS: dict[type[ast.cmpop], tuple[str, str]] = {
@@ -93,7 +93,7 @@ class _Filter:
     def _field(self, node: ast.expr) -> str:
         match node:
             case ast.Name(name) if name in _FIELDS:
-                return _FIELDS[name]
+                return _FIELDS[name].format(self._table)
             case ast.Name(name) | ast.Subscript(ast.Name("metadata"), ast.Constant(str(name))):
                 if self._table.has(METADATA_PREFIX + name):
                     return METADATA_PREFIX + name

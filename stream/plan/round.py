@@ -54,6 +54,10 @@ class Round:
         places = expand_ranges(self._starts[rank, steps], self.sizes[rank, steps])
         return self._picks[self._members[places]], places >= self._distinct
 
+    def sources(self) -> Ints:
+        """Of every item on every rank."""
+        return self._picks.sources[self._members].astype(np.int64)
+
     def unseen_after(self, steps: int) -> Picks:
         places = expand_ranges(self._starts[:, :steps].ravel(), self.sizes[:, :steps].ravel())
         unseen = np.ones(len(self._picks), bool)

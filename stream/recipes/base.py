@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shardwriter.audio.decode import Wave
 from shardwriter.errors import UsageError
-from shardwriter.format.manifest import CodecInfo
+from shardwriter.format.manifest import CodecInfo, Column
 from stream.fetch.selection import Selection
 from stream.fetch.table import Table
 from stream.plan.arrays import Ints, Mask
@@ -37,11 +37,12 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
-    """What a recipe knows of the run. `codec` is None unless the recipe reads codes."""
+    """What a recipe knows of the run. `codec` is None unless it reads codes. `stored` has each source's columns."""
 
     vocabulary: Vocabulary
     codec: CodecInfo | None
     pad_to_multiple: int
+    stored: Sequence[Mapping[str, Column]]
 
     def padded(self, frames: int) -> int:
         return -(-frames // self.pad_to_multiple) * self.pad_to_multiple
@@ -60,6 +61,7 @@ class ToEncode(NamedTuple):
 class Work:
     """One batch in the making. `members` and `ids` follow the recipe's reads, with None where there was no row."""
 
+    sources: Sequence[int]
     draws: Draws
     members: Mapping[str, Sequence[bytes | None]]
     ids: Mapping[str, Sequence[str | None]]
@@ -80,7 +82,11 @@ class Recipe(ABC):
     """Subclasses are frozen dataclasses. Everything up to `reads` is vectorised and sees only the index."""
 
     name: ClassVar[str]
-    columns: ClassVar[tuple[str, ...]]
+
+    @property
+    @abstractmethod
+    def columns(self) -> Sequence[tuple[str, str]]:
+        """The (kind, name) of each column that the datasets must have."""
 
     @abstractmethod
     def frame_rate(self, context: Context) -> float:

@@ -26,7 +26,8 @@ from stream.recipes.base import (
     outside_seconds,
     padding_mask,
 )
-from stream.recipes.prompts import PromptChooser, PromptRules, Targets, coded_lengths
+from stream.recipes.lengths import coded_lengths
+from stream.recipes.prompts import PromptChooser, PromptRules, Prompts, Targets
 from stream.recipes.speed import check_stretch, draw_speeds, load_wave
 
 _TEXT_SPECIALS = ("text_pad", "text_bos", "text_sep", "text_eos", "text_unknown")
@@ -38,12 +39,13 @@ class CodecLM(Recipe):
     """Phoneme ids `x` and codes `y`, each as prompt, separator, target. docs/recipes.md explains the arguments."""
 
     name: ClassVar[str] = "codec_lm"
-    columns: ClassVar[tuple[str, ...]] = (CODES, PHONEMES)
 
     seconds: tuple[float, float] = (1.0, 30.0)
     min_phonemes: int | None = None
     max_phonemes: int | None = None
     codebooks: int | None = None
+    codes_column: str = CODES
+    phonemes_column: str = PHONEMES
 
     stretch_prob: float = 0.0
     stretch: float = 0.1
@@ -95,6 +97,10 @@ class CodecLM(Recipe):
         return replace(preset, **changes)
 
     @property
+    def columns(self) -> Sequence[tuple[str, str]]:
+        return (CODES, self.codes_column), (PHONEMES, self.phonemes_column)
+
+    @property
     def encodes(self) -> bool:
         stretches_prompts = self.prompt_prob and self.prompt_stretch_prob and self.prompt_stretch
         return bool((self.stretch_prob and self.stretch) or stretches_prompts)
@@ -126,7 +132,11 @@ class CodecLM(Recipe):
         assert codec is not None
         if (self.codebooks or 0) > codec.codebooks:
             raise UsageError(f"codebooks={self.codebooks}, but the data has {codec.codebooks}. Ask for fewer.")
-        for name, value in self.special_ids(context).items():
+        ids = self.special_ids(context)
+        for name, value in ids.items():
+            twins = [other for other in ids if other != name and other[:4] == name[:4] and ids[other] == value]
+            if twins and getattr(self, name) == "auto":
+                raise UsageError(f"{twins[0]}={value} is also {name}'s default. Give {name} an id, or None.")
             if name.startswith("audio") and value < codec.codebook_size:
                 raise UsageError(f"{name}={value} is one of the codebook's ids. Use {codec.codebook_size} or more.")
             if name.startswith("text"):
@@ -167,8 +177,7 @@ class CodecLM(Recipe):
         unfit |= np.maximum(frames, stored) > longest
         speeds[unfit], frames[unfit] = 1, stored[unfit]
 
-        prompts, prompt_speeds = np.full(len(rows), NO_ROW), np.ones(len(rows))
-        prompt_frames = np.zeros(len(rows), np.int64)
+        prompts = Prompts.none(len(rows))
         if (asking := np.flatnonzero(random.chance("prompt?", self.prompt_prob))).size:
             room = int(min(self.seconds[1] * table.codec.frame_rate + 1e-9, longest)) - (self.audio_sep is not None)
             targets = Targets(
@@ -179,30 +188,24 @@ class CodecLM(Recipe):
                 self._text_room - (self.text_sep is not None) - table.phoneme_counts(rows[asking]),
             )
             rules = PromptRules(self.prompt_seconds, self.prompt_distance, self.prompt_scope == "nearby")
-            chooser = PromptChooser(selection, rules)
-            found = chooser(targets)
-            # A prompt without its stretch is better than none.
-            again = np.flatnonzero((found == NO_ROW) & (targets.speeds != 1))
-            targets.speeds[again] = 1
-            found[again] = chooser(targets[again])
-            prompts[asking], prompt_speeds[asking] = found, targets.speeds
-            given = prompts != NO_ROW
-            prompt_frames[given] = coded_lengths(table, prompts[given], prompt_speeds[given])[0]
-            prompt_frames[given] += self.audio_sep is not None
+            prompts.fill(asking, PromptChooser(selection, rules)(targets))
+        starts = prompts.frames + (prompts.rows != NO_ROW) * (self.audio_sep is not None)
         return {
-            "frames": prompt_frames + frames,
-            "target_start": prompt_frames,
+            "frames": starts + frames,
+            "target_start": starts,
             "speed": speeds,
-            "prompt": prompts,
-            "prompt_speed": prompt_speeds,
+            "prompt": prompts.rows,
+            "prompt_speed": prompts.speeds,
+            "prompt_stored_frames": prompts.stored_frames,
+            "prompt_phonemes": prompts.phonemes,
         }
 
     def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
         reads = {}
         for prefix, own_rows in (("", rows), ("prompt_", draws["prompt"])):
             stretched = draws[f"{prefix}speed"] != 1
-            reads[prefix + PHONEMES] = Read(PHONEMES, own_rows)
-            reads[prefix + CODES] = Read(CODES, np.where(stretched, NO_ROW, own_rows))
+            reads[prefix + PHONEMES] = Read(self.phonemes_column, own_rows)
+            reads[prefix + CODES] = Read(self.codes_column, np.where(stretched, NO_ROW, own_rows))
             reads[prefix + AUDIO] = Read(AUDIO, np.where(stretched, own_rows, NO_ROW))
         return reads
 
@@ -236,12 +239,13 @@ class CodecLM(Recipe):
         to_ids = context.vocabulary.encoder(self.text_unknown, work.tally)
         tokens: list[int] = []
         lengths, target_starts = [], []
-        for prompt, target in zip(work.members[f"prompt_{PHONEMES}"], work.members[PHONEMES], strict=True):
+        texts = (work.members[f"prompt_{PHONEMES}"], work.draws["prompt_phonemes"].tolist(), work.members[PHONEMES])
+        for prompt, count, target in zip(*texts, strict=True):
             assert target is not None
             before = len(tokens)
-            tokens += bos + to_ids(prompt) + sep if prompt else bos
+            tokens += bos + to_ids(prompt, count) + sep if prompt else bos
             target_starts.append(len(tokens) - before if prompt else 0)
-            tokens += to_ids(target) + eos
+            tokens += to_ids(target, None) + eos
             lengths.append(len(tokens) - before)
         x_lens = np.array(lengths)
         x = np.full((len(lengths), self.pad_text_to or context.padded(max(lengths))), self.text_pad, np.int64)
@@ -255,18 +259,22 @@ class CodecLM(Recipe):
         shape = (len(draws["frames"]), codebooks, self.pad_audio_to or context.padded(int(draws["frames"].max())))
         # Narrow until `finish`, which makes it a quarter as costly to send.
         y = np.full(shape, ids["audio_pad"], codes_dtype(max(ids["audio_pad"], ids.get("audio_sep", 0)) + 1))
-        target_starts = draws["target_start"].tolist()
-        for prefix, starts in (("prompt_", [0] * len(y)), ("", target_starts)):
-            for item, (data, audio) in enumerate(
-                zip(work.members[prefix + CODES], work.members[prefix + AUDIO], strict=True)
-            ):
+        # Sources may store more codebooks than they all share.
+        stored = [(columns[self.codes_column].codec or codec).codebooks for columns in context.stored]
+        parts = (
+            ("prompt_", [0] * len(y), draws["prompt_stored_frames"].tolist()),
+            ("", draws["target_start"].tolist(), [_UNLIMITED] * len(y)),
+        )
+        for prefix, starts, limits in parts:
+            found = zip(work.members[prefix + CODES], work.members[prefix + AUDIO], starts, limits, strict=True)
+            for item, (data, audio, start, limit) in enumerate(found):
                 if data:
-                    codes = decode_codes(data, codec.codebooks, stored_type)
-                    y[item, :, starts[item] : starts[item] + codes.shape[1]] = codes[:codebooks]
-                elif audio and codec.sample_rate:
-                    speed = float(draws[f"{prefix}speed"][item])
-                    wave = load_wave(audio, codec.sample_rate, speed, self.stretch_method, work.tally)
-                    work.to_encode.append(ToEncode("y", item, starts[item], wave))
+                    codes = decode_codes(data, stored[work.sources[item]], stored_type)[:codebooks, :limit]
+                    y[item, :, start : start + codes.shape[1]] = codes
+                elif audio and codec.sample_rate and codec.hop_length:
+                    speed, samples = float(draws[f"{prefix}speed"][item]), limit * codec.hop_length
+                    wave = load_wave(audio, codec.sample_rate, speed, self.stretch_method, work.tally, samples)
+                    work.to_encode.append(ToEncode("y", item, start, wave))
         if "audio_sep" in ids:
             prompted = np.flatnonzero(draws["target_start"])
             y[prompted, :, draws["target_start"][prompted] - 1] = ids["audio_sep"]

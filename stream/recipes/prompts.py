@@ -1,32 +1,21 @@
 """Choosing a prompt for each target: another utterance of its speaker that fits beside it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from stream.fetch.selection import Selection
-from stream.fetch.table import Arrays, Table
+from stream.fetch.table import Arrays
 from stream.plan.arrays import Floats, Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.base import NO_ROW
 from stream.recipes.candidates import NONE, SortedRows, choose
+from stream.recipes.lengths import coded_lengths, first_true, word_ends
 from stream.recipes.neighbors import start_times, stored_neighbors
-from stream.recipes.speed import samples_at
 
 # Spans that merely touch can seem to overlap once they are rounded to samples.
 _TOUCHING_SECONDS = 0.001
-
-
-def coded_lengths(table: Table, rows: Ints, speeds: Floats) -> tuple[Ints, Floats]:
-    """Frames and seconds at these speeds: as stored at speed 1, and else as the codec will make them."""
-    frames, seconds = table.frames(rows), table.seconds(rows)
-    if (changed := np.flatnonzero(speeds != 1)).size:
-        codec = table.codec
-        assert codec and codec.sample_rate and codec.hop_length  # noqa: PT018 - the recipe's check ensures it
-        samples = samples_at(table, rows[changed], codec.sample_rate, speeds[changed])
-        frames[changed], seconds[changed] = -(-samples // codec.hop_length), samples / codec.sample_rate
-    return frames, seconds
 
 
 @dataclass(frozen=True)
@@ -52,11 +41,69 @@ class Targets:
         )
 
 
+@dataclass(frozen=True)
+class Prompts:
+    """Each takes the first `stored_frames` and `phonemes` of its row, and lasts `frames` at its speed."""
+
+    rows: Ints
+    speeds: Floats
+    stored_frames: Ints
+    phonemes: Ints
+    frames: Ints
+
+    @classmethod
+    def none(cls, count: int) -> "Prompts":
+        stored_frames, phonemes, frames = np.zeros((3, count), np.int64)
+        return cls(np.full(count, NO_ROW), np.ones(count), stored_frames, phonemes, frames)
+
+    def fill(self, places: Ints, others: "Prompts") -> None:
+        for field in fields(self):
+            getattr(self, field.name)[places] = getattr(others, field.name)
+
+
 class PromptChooser:
     def __init__(self, selection: Selection, rules: PromptRules) -> None:
         self._selection, self._table, self._rules = selection, selection.table, rules
 
-    def __call__(self, targets: Targets) -> Ints:
+    def __call__(self, targets: Targets) -> Prompts:
+        rows = self._rows(targets)
+        # A prompt without its stretch is better than none.
+        again = np.flatnonzero((rows == NO_ROW) & (targets.speeds != 1))
+        targets = replace(targets, speeds=np.where(rows == NO_ROW, 1, targets.speeds))
+        rows[again] = self._rows(targets[again])
+        given = np.flatnonzero(rows != NO_ROW)
+        prompts = Prompts.none(len(rows))
+        prompts.fill(given, self._cut(targets[given], rows[given]))
+        return prompts
+
+    def _cut(self, targets: Targets, rows: Ints) -> Prompts:
+        """The whole of each row, or a prefix that ends with a random one of its words that fit."""
+        table = self._table
+        stored_frames, phonemes = table.frames(rows), table.phoneme_counts(rows)
+        if ends := word_ends(table):
+            first, stop = self._fitting_ends(targets, rows, ends)
+            aligned = np.flatnonzero(stop > first)
+            places = first[aligned] + targets.random[aligned].below("word end", (stop - first)[aligned])
+            stored_frames[aligned], phonemes[aligned] = ends["frames"][places], ends["phonemes"][places]
+        frames = coded_lengths(table, rows, targets.speeds, stored_frames)[0]
+        return Prompts(rows, targets.speeds, np.minimum(stored_frames, table.frames(rows)), phonemes, frames)
+
+    def _fitting_ends(self, targets: Targets, rows: Ints, ends: Arrays) -> tuple[Ints, Ints]:
+        def faults(own: Ints, places: Ints) -> tuple[Mask, Mask]:
+            return self._too_short_or_long(targets[own], rows[own], ends["frames"][places], ends["phonemes"][places])
+
+        stops = ends["offsets"][rows + 1]
+        first = first_true(ends["offsets"][rows], stops, lambda own, places: ~faults(own, places)[0])
+        return first, first_true(first, stops, lambda own, places: faults(own, places)[1])
+
+    def _too_short_or_long(self, targets: Targets, rows: Ints, prefixes: Ints, phonemes: Ints) -> tuple[Mask, Mask]:
+        # A sample that the filters leave out may have no audio to stretch.
+        speeds = np.where(self._selection.allowed[rows], targets.speeds, 1)
+        frames, seconds = coded_lengths(self._table, rows, speeds, prefixes.astype(np.int64))
+        too_short = (seconds < self._rules.seconds[0]) | (frames == 0) | (phonemes == 0)
+        return too_short, (seconds > self._rules.seconds[1]) | (frames > targets.frames) | (phonemes > targets.phonemes)
+
+    def _rows(self, targets: Targets) -> Ints:
         """Each target's prompt, or NO_ROW if no candidate fits."""
         table = self._table
         prompts = np.full(len(targets.rows), NO_ROW)
@@ -101,20 +148,33 @@ class PromptChooser:
     def _from_speaker(self, targets: Targets) -> Ints:
         assert self._table.codec is not None
         rate = self._table.codec.frame_rate
-        index = self._sorted("speaker", self._table.frames)
+        index = self._sorted("speaker", self._shortest_prompts)
         # A little wide, since stored frames only approximate the audio's length. `_fits` decides.
-        low = self._rules.seconds[0] * rate * targets.speeds * 0.97 - 3
+        low = (0 if word_ends(self._table) else self._rules.seconds[0]) * rate * targets.speeds * 0.97 - 3
         high = np.minimum(self._rules.seconds[1] * rate, targets.frames) * targets.speeds * 1.03 + 3
         return self._from_sorted(targets, index, index.between(self._table.labels("speaker", targets.rows), low, high))
+
+    def _shortest_prompts(self, rows: Ints) -> Ints:
+        ends = word_ends(self._table)
+        return self._table.frames(rows) * (ends["offsets"][rows + 1] == ends["offsets"][rows] if ends else 1)
 
     def _from_recording(self, targets: Targets) -> Ints:
         table, distance = self._table, self._rules.distance
         assert distance is not None
         times = start_times(table)
         index = self._sorted("recording", lambda rows: np.nan_to_num(times[rows]).astype(np.int64))
-        low = times[targets.rows] - distance - self._rules.seconds[1] * targets.speeds - 1
+        # The gap is measured to a candidate's end, and a long one can give a short prefix.
+        longest = self._longest_seconds() if word_ends(table) else self._rules.seconds[1] * targets.speeds
+        low = times[targets.rows] - distance - longest - 1
         high = times[targets.rows] + table.seconds(targets.rows) + distance + 1
         return self._from_sorted(targets, index, index.between(table.labels("recording", targets.rows), low, high))
+
+    def _longest_seconds(self) -> float:
+        table = self._table
+        longest = table.derive(
+            "longest", lambda: {"of pieces": np.array([table.seconds(r).max() for r in table.row_pieces()])}
+        )
+        return float(longest["of pieces"].max())
 
     def _from_sorted(self, targets: Targets, index: SortedRows, ranges: tuple[Ints, Ints]) -> Ints:
         def fits(asking: Targets, places: Ints) -> Mask:
@@ -144,12 +204,15 @@ class PromptChooser:
         return good
 
     def _fits(self, targets: Targets, rows: Ints) -> Mask:
-        table, (shortest, longest) = self._table, self._rules.seconds
-        allowed, phonemes = self._selection.allowed[rows], table.phoneme_counts(rows)
-        # A sample that the filters leave out may have no audio to stretch.
-        frames, seconds = coded_lengths(table, rows, np.where(allowed, targets.speeds, 1))
-        good = allowed & (rows != targets.rows) & (seconds >= shortest) & (seconds <= longest)
-        good &= (frames > 0) & (frames <= targets.frames) & (phonemes > 0) & (phonemes <= targets.phonemes)
+        table = self._table
+        too_short, too_long = self._too_short_or_long(targets, rows, table.frames(rows), table.phoneme_counts(rows))
+        good = ~too_short & ~too_long
+        if ends := word_ends(table):
+            first, stop = self._fitting_ends(targets, rows, ends)
+            good = np.where(ends["offsets"][rows + 1] > ends["offsets"][rows], stop > first, good)
+        good &= self._selection.allowed[rows] & (rows != targets.rows)
+        if table.has("split"):
+            good &= table.labels("split", rows) == table.labels("split", targets.rows)
         if table.has("start"):
             good &= ~(self._gaps(table.numbers("start"), targets.rows, rows) < -_TOUCHING_SECONDS)
         return np.asarray(good, bool)

@@ -29,16 +29,19 @@ def draw_speeds(random: Random, name: str, probability: float, spread: float) ->
     return speeds
 
 
-def samples_at(table: Table, rows: Ints, sample_rate: int, speeds: Floats) -> Ints:
+def samples_at(table: Table, rows: Ints, sample_rate: int, speeds: Floats, limits: Ints | None = None) -> Ints:
     """How many samples `load_wave` will give."""
     resampled = resampled_length(table.counts("num_samples", rows), table.counts("sample_rate", rows), sample_rate)
-    return stretched_lengths(resampled, speeds)
+    return stretched_lengths(resampled if limits is None else np.minimum(resampled, limits), speeds)
 
 
-def load_wave(data: bytes | None, sample_rate: int, speed: float, method: str, tally: Counter[str]) -> Wave:
+def load_wave(
+    data: bytes | None, sample_rate: int, speed: float, method: str, tally: Counter[str], limit: int | None = None
+) -> Wave:
+    """`limit` keeps to the first so many samples, before the stretch."""
     assert data is not None
     with timed(tally, "decode"):
-        wave = resample(*decode_audio(data), sample_rate)
+        wave = resample(*decode_audio(data), sample_rate)[:limit]
     if speed == 1:
         return wave
     with timed(tally, "stretch"):

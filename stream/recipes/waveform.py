@@ -1,5 +1,6 @@
 """Batches of audio, for recognisers, vocoders and codecs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from shardwriter.audio.stretch import check_method
 from shardwriter.errors import require_integer, require_positive
-from shardwriter.format.members import AUDIO, JSON
+from shardwriter.format.members import AUDIO, FEATURE, JSON, decode_array
 from stream.fetch.selection import Selection
 from stream.fetch.table import Table
 from stream.plan.arrays import Ints, Mask
@@ -22,7 +23,6 @@ class Waveform(Recipe):
     """Mono float32 `wav` with its `text` and `speaker`. A frame is one sample. See docs/recipes.md."""
 
     name: ClassVar[str] = "waveform"
-    columns: ClassVar[tuple[str, ...]] = (AUDIO,)
 
     sample_rate: int = 16_000
     seconds: tuple[float, float] = (0.0, float("inf"))
@@ -30,6 +30,7 @@ class Waveform(Recipe):
     stretch_prob: float = 0.0
     stretch: float = 0.1
     stretch_method: str = "wsola"
+    features: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seconds", checked_range("seconds", self.seconds))
@@ -38,6 +39,13 @@ class Waveform(Recipe):
             require_positive("crop_seconds", self.crop_seconds)
         check_stretch("stretch", self.stretch_prob, self.stretch)
         check_method(self.stretch_method)
+        object.__setattr__(
+            self, "features", (self.features,) if isinstance(self.features, str) else tuple(self.features)
+        )
+
+    @property
+    def columns(self) -> Sequence[tuple[str, str]]:
+        return [(AUDIO, AUDIO), *((FEATURE, name) for name in self.features)]
 
     @property
     def fixed_frames(self) -> int | None:
@@ -47,7 +55,11 @@ class Waveform(Recipe):
         return self.sample_rate
 
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
-        return {"no audio": table.counts("num_samples", rows) == 0, **outside_seconds(table, rows, self.seconds)}
+        return {
+            "no audio": table.counts("num_samples", rows) == 0,
+            **{f"no {name}": table.counts(f"{name}.length", rows) == 0 for name in self.features},
+            **outside_seconds(table, rows, self.seconds),
+        }
 
     def frames(self, table: Table, rows: Ints) -> Ints:
         return self._cropped(samples_at(table, rows, self.sample_rate, np.ones(len(rows))))
@@ -63,7 +75,7 @@ class Waveform(Recipe):
         return {"frames": frames, "speed": speeds, "crop_start": random.below("crop", samples - frames + 1)}
 
     def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
-        return {AUDIO: Read(AUDIO, rows), JSON: Read(JSON, rows)}
+        return {column: Read(column, rows) for column in (AUDIO, JSON, *self.features)}
 
     def build(self, work: Work, context: Context) -> dict[str, Any]:
         lengths, speeds, starts = (work.draws[name] for name in ("frames", "speed", "crop_start"))
@@ -80,7 +92,23 @@ class Waveform(Recipe):
             "speaker": [fact["speaker"] for fact in facts],
             "speed": speeds.astype(np.float32),
             "crop_start": starts,
-        }
+        } | {key: value for name in self.features for key, value in self._feature(name, work, context).items()}
+
+    def _feature(self, name: str, work: Work, context: Context) -> dict[str, Any]:
+        """In step with the stretched and cropped audio, by the nearest stored frame, which keeps 0 Hz exact."""
+        items = []
+        for item, data in enumerate(work.members[name]):
+            values, rate = decode_array(data or b""), context.stored[work.sources[item]][name].frame_rate or 0
+            samples, speed, start = (work.draws[key][item] for key in ("frames", "speed", "crop_start"))
+            if speed != 1 or self.crop_seconds is not None:
+                frames = start * rate / self.sample_rate + np.arange(np.ceil(samples * rate / self.sample_rate))
+                values = values[..., np.minimum(np.rint(frames * speed).astype(int), values.shape[-1] - 1)]
+            items.append(values)
+        lengths = np.array([values.shape[-1] for values in items])
+        padded = np.zeros((len(items), *items[0].shape[:-1], lengths.max()), np.float32)
+        for row, values in zip(padded, items, strict=True):
+            row[..., : values.shape[-1]] = values
+        return {f"features/{name}": padded, f"features/{name}_lengths": lengths}
 
     def _cropped(self, samples: Ints) -> Ints:
         return samples if self.fixed_frames is None else np.minimum(samples, self.fixed_frames)

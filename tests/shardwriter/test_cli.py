@@ -1,5 +1,6 @@
 import json
 import shutil
+from collections import Counter
 
 import pytest
 
@@ -10,13 +11,16 @@ from tests.support.datasets import listing
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--layout", "timit"], "librispeech, ljspeech, folder"),
+        (["--layout", "timit"], "librispeech"),
         (["--shard-size", "big"], "500MB"),
         (["--max-rejected", "5"], "5% or 0.05"),
         (["--jobs", "0"], "--jobs"),
         (["--jobs", "many"], "--jobs"),
         (["--language", "xx"], "no language 'xx'"),
         (["--audio-format", "wav"], "flac, mp3"),
+        (["--loudness", "3"], "LUFS"),
+        (["--column", "text"], "NAME=VALUE"),
+        (["--append", "--overwrite"], "not both"),
         (["--colour"], "--colour"),
         (["--out", "nowhere://a/b"], "nowhere"),
         (["--codec", "dac"], "--codec mimi"),
@@ -60,7 +64,7 @@ def test_info(spoken_dataset):
     assert (facts["samples"], facts["speakers"], facts["codec"]["frame_rate"]) == (32, 4, 75)
     assert facts["seconds"] == pytest.approx(sum(r["num_samples"] / r["sample_rate"] for r in records))
     assert facts["vocabulary"] == sorted({symbol for record in records for symbol in record["phonemes"]})
-    assert "encodec_24khz, 8 x 1024" in run("shardwriter", "info", spoken_dataset).stdout
+    assert "8 codebooks of encodec_24khz" in run("shardwriter", "info", spoken_dataset).stdout
 
 
 def test_help_and_info_start_without_torch(spoken_dataset):
@@ -72,3 +76,26 @@ def test_help_and_info_start_without_torch(spoken_dataset):
         imports = run("python", "-X", "importtime", "-c", f"from {module}.cli import main; main()", *arguments).stderr
         assert "typer" in imports
         assert " torch" not in imports
+
+
+def test_a_dry_run_shows_the_first_rows_and_writes_nothing(spoken, tmp_path):
+    printed = run("shardwriter", "pack", spoken, "--out", tmp_path / "out", "--dry-run").stdout
+    assert "as folder" in printed
+    assert "speaker='ada', text='The kettle had boiled before anyone came down.'" in printed
+    assert not (tmp_path / "out").exists()
+
+
+def test_two_sources_that_share_a_speakers_name_are_warned_of(spoken, tmp_path):
+    for name, voices in (("one", ("ada", "ben")), ("two", ("ada", "dev"))):
+        for voice in voices:
+            (tmp_path / name / voice).mkdir(parents=True)
+            shutil.copy(spoken / voice / "0.wav", tmp_path / name / voice / f"{name}.wav")
+    pack = ["shardwriter", "pack", "--codec", "none", "--out", tmp_path / "out"]
+    assert "speaker 'ada' is in both" in run(*pack, tmp_path / "one", tmp_path / "two").stderr
+    run(*pack, spoken / "cleo", "--append", "--speaker", "Cleo")
+    assert Counter(r["speaker"] for r in listing(tmp_path / "out").values()) == {
+        "ada": 2,
+        "ben": 1,
+        "dev": 1,
+        "Cleo": 8,
+    }

@@ -20,7 +20,7 @@ from shardwriter.codecs.ragged import Ragged
 from shardwriter.codecs.weights import Weights, read_checkpoint
 from tests.support.commands import error_line, run
 from tests.support.datasets import listing
-from tests.support.speech import library_encodec
+from tests.support.speech import AUDIOCRAFT_CONFIG, library_encodec
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -40,13 +40,16 @@ class Case:
             self.codes = [encode(wave[None, None]) for wave in self.waves]
 
 
-@pytest.fixture(scope="module", params=["mimi", "encodec"])
+@pytest.fixture(scope="module", params=["mimi", "encodec", "audiocraft"])
 def case(request, speech, encodec_path):
     if request.param == "mimi":
         model = MimiModel.from_pretrained("kyutai/mimi")
         encode = lambda wave: model.encode(wave, num_quantizers=8).audio_codes[0]  # noqa: E731
         return Case("mimi", encode, lambda codes: model.decode(codes[None]).audio_values[0, 0], speech)
-    model = library_encodec(encodec_path)
+    if request.param == "audiocraft":
+        encodec_path, model = request.getfixturevalue("audiocraft")
+    else:
+        model = library_encodec(encodec_path)
     encode = lambda wave: model.encode(wave)[0][0][0]  # noqa: E731
     return Case(encodec_path, encode, lambda codes: model.decode([(codes[None], None)])[0, 0], speech)
 
@@ -80,11 +83,12 @@ def test_decoding_equals_the_librarys(case, device):
     torch.testing.assert_close(wave.cpu(), case.decode(codes).detach(), atol=1e-3, rtol=0)
     assert [len(wave) for wave in codec.decode([codes[:1, :2], codes[:, :0]])] == [2 * codec.hop_length, 0]
     with pytest.raises(shardwriter.UsageError, match="padding"):
-        codec.decode(torch.full((8, 3), codec.codebook_size))
+        codec.decode(torch.full((2, 3), codec.codebook_size))
 
 
-@pytest.mark.parametrize("codebooks", [1, 32])
-def test_any_number_of_codebooks_shares_the_first_rows(case, codebooks):
+@pytest.mark.parametrize("most", [False, True])
+def test_any_number_of_codebooks_shares_the_first_rows(case, most):
+    codebooks = shardwriter.load_codec(case.name)._available_codebooks if most else 1
     codec = pickle.loads(pickle.dumps(shardwriter.load_codec(case.name, codebooks)))
     codes, empty = codec.encode([case.waves[20], torch.zeros(0)])
     assert (len(codes), empty.shape) == (codebooks, (codebooks, 0))
@@ -144,6 +148,20 @@ def test_the_trainers_precision_and_random_state_are_left_alone(encodec_path, sp
         torch.set_float32_matmul_precision("highest")
 
 
+def test_switches_that_follow_torchs_main_one_go_on_following_it():
+    script = """
+import torch
+from shardwriter.codecs.device import full_precision
+torch.backends.fp32_precision = "tf32"
+with full_precision():
+    print(torch.backends.cuda.matmul.fp32_precision)
+print(torch.backends.cuda.matmul.fp32_precision)
+torch.backends.fp32_precision = "ieee"
+print(torch.backends.cuda.matmul.fp32_precision)
+"""
+    assert run("python", "-c", script).stdout.split() == ["ieee", "tf32", "ieee"]
+
+
 def test_transformers_checkpoints_are_the_same_codec(encodec_path, speech, tmp_path):
     ours = shardwriter.load_codec(encodec_path)
     model = library_model(EncodecModel, EncodecConfig(), Weights(torch.load(encodec_path), "", torch.device("cpu")))
@@ -153,6 +171,22 @@ def test_transformers_checkpoints_are_the_same_codec(encodec_path, speech, tmp_p
     assert again.info.fingerprint == ours.info.fingerprint
     theirs = EncodecModel.from_pretrained(tmp_path).encode(wave[None, None], bandwidth=6.0).audio_codes[0, 0]
     assert_equal_codes(again.encode([wave]), [theirs])
+
+
+def test_audiocrafts_exported_checkpoint_is_the_same_codec(audiocraft, tmp_path):
+    path, model = audiocraft
+    torch.save({"xp.cfg": AUDIOCRAFT_CONFIG, "best_state": model.state_dict(), "exported": True}, tmp_path / "a.th")
+    trained, exported = shardwriter.load_codec(path).info, shardwriter.load_codec(tmp_path / "a.th").info
+    assert exported.same_codes(trained)
+    assert (exported.sample_rate, exported.frame_rate, exported.codebooks, exported.codebook_size) == (
+        16_000,
+        50,
+        4,
+        2048,
+    )
+    torch.save({"xp.cfg": AUDIOCRAFT_CONFIG.replace("channels: 1", "channels: 2"), "best_state": {}}, tmp_path / "b.th")
+    with pytest.raises(shardwriter.CodecError, match="channels is 2"):
+        shardwriter.load_codec(tmp_path / "b.th")
 
 
 @contextmanager
@@ -207,7 +241,7 @@ def test_a_checkpoint_is_never_unpickled_freely(tmp_path):
             return open, (str(tmp_path / "ran"), "w")
 
     torch.save({"weight": Touch()}, tmp_path / "odd.th")
-    with pytest.raises(shardwriter.CodecError, match="not a plain file of tensors"):
+    with pytest.raises(shardwriter.CodecError, match="not a codec's state dict"):
         shardwriter.load_codec(tmp_path / "odd.th")
     assert not (tmp_path / "ran").exists()
 

@@ -1,8 +1,8 @@
 import io
 import json
 import subprocess
-import tarfile
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -12,12 +12,13 @@ import torch
 
 import shardwriter
 from shardwriter import CorpusError, UsageError, Utterance
+from shardwriter.audio.ffmpeg import transcode
 from shardwriter.audio.resample import resample
-from shardwriter.jobs.parallel import encode_here
+from shardwriter.jobs.encoding import encode_here
 from shardwriter.jobs.prepare import Sample
 from tests.support import s3
 from tests.support.commands import run
-from tests.support.datasets import coded, coded_corpus, digests, listing, pack_coded, rejected
+from tests.support.datasets import coded, coded_corpus, digests, listing, members, pack_coded, rejected
 from tests.support.speech import audio_bytes, tone
 
 STOCK_READER = """
@@ -32,14 +33,6 @@ assert not {"shardwriter", "stream"} & set(sys.modules)
 
 def pack(utterances, out, **options):
     return shardwriter.pack(utterances, out, **({"codec": None, "jobs": 1} | options))
-
-
-def members(out, ending):
-    found = {}
-    for record in listing(out).values():
-        with tarfile.open(out / record["shard"]) as tar:
-            found[record["id"]] = tar.extractfile(f"{record['key']}.{ending}").read()
-    return found
 
 
 def test_stock_webdataset_reads_mimi_shards_from_s3(corpora, bucket):
@@ -79,7 +72,7 @@ def test_the_index_locates_every_member_and_token_tars_hold_no_audio(spoken_data
 
 
 def test_the_number_of_jobs_changes_no_byte(spoken, encodec_path, tmp_path, monkeypatch):
-    monkeypatch.setattr("shardwriter.jobs.parallel._CHUNK_ITEMS", 3)
+    monkeypatch.setattr("shardwriter.jobs.parallel._CHUNK_TASKS", 3)
     for jobs in (1, 2):
         utterances = list(shardwriter.read_corpus(spoken))[::2]
         pack(iter(utterances), tmp_path / str(jobs), codec=encodec_path, jobs=jobs, shard_size="600kB", device="cpu")
@@ -117,7 +110,8 @@ def test_speakers_lie_in_short_ordered_runs_spread_over_the_shards(tmp_path):
 
 
 def bad_files(folder):
-    flac = audio_bytes(np.random.default_rng(0).uniform(-1, 1, 16_000), format="FLAC")
+    noise = np.random.default_rng(0).uniform(-1, 1, 30_000)
+    flac, mp3, ogg = (audio_bytes(noise, format=format) for format in ("FLAC", "MP3", "OGG"))
     files = {
         "junk.wav": (b"not audio at all" * 50, "unreadable"),
         "nothing.wav": (b"", "empty"),
@@ -127,6 +121,11 @@ def bad_files(folder):
         "cut.flac": (flac[: len(flac) // 2], "unreadable"),
         "half.wav": (audio_bytes(tone(1))[:16_000], "unreadable"),
         "nan.wav": (audio_bytes(np.full(9, np.nan), subtype="FLOAT"), "unreadable"),
+        "halved.mp3": (mp3[: len(mp3) // 2], "unreadable"),
+        "torn.ogg": (ogg[:-500], "unreadable"),
+        "holed.ogg": (ogg[:5000] + ogg[6000:], "unreadable"),
+        "twice.flac": (flac + flac, "unreadable"),
+        "double.wav": (audio_bytes(tone(1)) * 2, "unreadable"),
         "list.mp4": (b"ffconcat version 1.0\nfile good.wav\n", "unreadable"),
     }
     folder.mkdir()
@@ -144,7 +143,7 @@ def test_bad_files_are_rejected_with_their_reasons_and_the_job_goes_on(tmp_path)
     assert {id: line["reason"] for id, line in lines.items()} == reasons
     assert lines["cut"]["source"] == "cut.flac"
     assert list(listing(tmp_path / "out")) == ["good"]
-    assert "Rejected: 10 (empty: 2, missing: 1, too long: 2, unreadable: 5)" in str(summary)
+    assert "Rejected: 15 (empty: 2, missing: 1, too long: 2, unreadable: 10)" in str(summary)
     assert summary.without_phonemes == {"no text": 1}
 
 
@@ -250,10 +249,17 @@ def test_phonemes_come_from_the_utterance_a_function_or_nowhere(tmp_path):
 
 def test_ready_codes_are_checked(tmp_path, encodec_path):
     audio, codes = audio_bytes(tone(1)), np.ones((4, 75), int)
-    given = {"fine": codes, "high": codes * 1024, "few": codes[:3], "short": codes[:, :50], "encoded": None}
+    given = {
+        "fine": codes,
+        "high": codes * 1024,
+        "few": codes[:3],
+        "many": np.ones((5, 75), int),
+        "short": codes[:, :50],
+        "encoded": None,
+    }
     pack([Utterance(id, audio, codes=given[id]) for id in given], tmp_path, codec=encodec_path, max_rejected=1)
     assert {id: line["reason"] for id, line in rejected(tmp_path).items()} == dict.fromkeys(
-        ("high", "few", "short"), "bad codes"
+        ("high", "few", "many", "short"), "bad codes"
     )
     assert [np.load(io.BytesIO(data)).shape for data in members(tmp_path, "codes.npy").values()] == [(4, 75)] * 2
     with pytest.raises(UsageError, match="frame_rate="):
@@ -266,8 +272,9 @@ def test_a_dataset_is_replaced_only_on_request_and_only_by_a_working_job(tmp_pat
     before = digests(tmp_path)
     with pytest.raises(UsageError, match="--overwrite"):
         pack_coded([coded("new", 1)], tmp_path)
-    with pytest.raises(CorpusError, match="unreadable"):
-        pack([Utterance("a", b"junk")], tmp_path, overwrite=True)
+    late_failure = [*coded_corpus(90, 9), *(Utterance(f"x{n}", None, "", f"x{n}", codes=[[-1]]) for n in range(5))]
+    with pytest.raises(CorpusError, match="bad codes"):
+        pack_coded(late_failure, tmp_path, overwrite=True, shard_size="100kB")
     assert before.items() <= digests(tmp_path).items()
     pack_coded([coded("new", 1)], tmp_path, overwrite=True)
     assert list(listing(tmp_path)) == ["new"]
@@ -288,3 +295,83 @@ def test_a_dataset_is_replaced_only_on_request_and_only_by_a_working_job(tmp_pat
 def test_a_field_of_the_wrong_type_is_explained(tmp_path, utterance, words):
     with pytest.raises(UsageError, match=words):
         pack([utterance], tmp_path)
+
+
+def test_a_tagged_mp3_with_another_after_it_is_whole_or_rejected(tmp_path):
+    joined = audio_bytes(tone(1), format="MP3") + b"TAG" + bytes(125) + audio_bytes(tone(2), format="MP3")
+    pack([Utterance("a", joined), Utterance("b", audio_bytes(tone(1)))], tmp_path, max_rejected=1)
+    assert "a" in rejected(tmp_path) or listing(tmp_path)["a"]["num_samples"] >= 48_000
+
+
+def test_overwrite_on_s3_and_past_a_damaged_manifest(bucket):
+    pack_coded([coded("old", 1)], bucket)
+    pack_coded([coded("new", 1)], bucket, overwrite=True)
+    keys = [item["Key"] for item in s3.client().list_objects_v2(Bucket=bucket.removeprefix("s3://"))["Contents"]]
+    assert list(listing(bucket)) == ["new"]
+    assert not [key for key in keys if key.startswith("replacement")]
+    s3.client().put_object(Bucket=bucket.removeprefix("s3://"), Key="dataset.json", Body=b"{")
+    pack_coded([coded("newer", 1)], bucket, overwrite=True)
+    assert list(listing(bucket)) == ["newer"]
+
+
+def test_a_channel_can_be_chosen(tmp_path):
+    channels = np.stack([tone(1), tone(1, 330)], axis=1)
+    stereo = audio_bytes(channels, format="FLAC")
+    utterances = [
+        Utterance("job", stereo),
+        Utterance("own", stereo, channel=0),
+        Utterance("mono", audio_bytes(tone(1))),
+    ]
+    pack(utterances, tmp_path, channel=1, max_rejected=1)
+    for id, channel in (("job", 1), ("own", 0)):
+        assert np.allclose(
+            soundfile.read(io.BytesIO(members(tmp_path, "flac")[id]))[0], channels[:, channel], atol=1e-4
+        )
+    assert rejected(tmp_path)["mono"]["reason"] == "no such channel"
+
+
+def test_loudness_and_trimming(tmp_path):
+    padded = np.concatenate([np.zeros(16_000), tone(1, 997) / 10, np.zeros(8000)])
+    words = shardwriter.Alignment([shardwriter.Interval(1.0, 1.5, "one"), shardwriter.Interval(1.5, 2.0, "two")])
+    utterances = [
+        Utterance("a", audio_bytes(padded), "one two", alignment=words),
+        Utterance("b", audio_bytes(padded * 0)),
+    ]
+    pack(utterances, tmp_path, loudness=-23, trim_silence=True, max_rejected=1)
+    wave, _ = soundfile.read(io.BytesIO(members(tmp_path, "flac")["a"]))
+    assert len(wave) == 1.2 * 16_000
+    # By the standard, a full-scale 997 Hz tone measures -3.01 LUFS. The silent margins lower this one a little.
+    assert 20 * np.log10(np.abs(wave).max()) - 3.01 == pytest.approx(-22.6, abs=0.6)
+    stored = json.loads(members(tmp_path, "alignment.json")["a"])["words"]
+    assert [time for word in stored for time in word[:2]] == pytest.approx([0.1, 0.6, 0.6, 1.1])
+    assert rejected(tmp_path)["b"]["reason"] == "empty"
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_each_recording_is_decoded_once(tmp_path, jobs, monkeypatch):
+    monkeypatch.setattr("shardwriter.jobs.parallel._CHUNK_TASKS", 4)
+    utterances = []
+    for name in "abc":
+        (tmp_path / f"{name}.mp3").write_bytes(audio_bytes(tone(20), format="MP3"))
+        audio = shardwriter.Command(f"echo {name} >> log; cat {name}.mp3", str(tmp_path))
+        utterances += [
+            Utterance(f"{name}{n}", audio, None, f"s{n % 3}", start=n / 2, end=n / 2 + 0.4) for n in range(39)
+        ]
+    pack(utterances, tmp_path / "out", jobs=jobs, shard_size="400kB")
+    assert sorted((tmp_path / "log").read_text().split()) == ["a", "b", "c"]
+    assert [record["num_samples"] for record in listing(tmp_path / "out").values()] == [6400] * 117
+    if jobs == 1:
+        calls = []
+        monkeypatch.setattr(
+            "shardwriter.audio.ingest.transcode", lambda *given: calls.append(given) or transcode(*given)
+        )
+        pack(
+            [replace(u, audio=tmp_path / f"{u.id[0]}.mp3") for u in utterances], tmp_path / "files", shard_size="400kB"
+        )
+        assert len(calls) == 3
+
+
+def test_a_failing_command_rejects_its_utterances(tmp_path):
+    failing = shardwriter.Command("echo broken >&2; false | cat")
+    pack([Utterance("a", failing), Utterance("b", audio_bytes(tone(1)))], tmp_path, max_rejected=1)
+    assert rejected(tmp_path)["a"]["detail"] == "its command ended with status 1: broken"

@@ -37,6 +37,8 @@ def test_a_decimal_point_is_part_of_its_number():
         ("你好", "zh-CN", True),
         ("привет", "en", False),
         ("привет", "RU", True),
+        ("привет", "Russian", True),
+        ("hello", "English", True),
         ("two π radians, café", "en_GB", True),
     ],
 )
@@ -45,7 +47,7 @@ def test_a_script_that_the_voice_cant_read_gives_no_phonemes(text, language, rea
 
 
 def test_wrong_arguments_are_explained():
-    with pytest.raises(UsageError, match="no language 'klingon'"):
-        phonemize(["a"], "klingon")
+    with pytest.raises(UsageError, match="no language 'elvish'"):
+        phonemize(["a"], "elvish")
     with pytest.raises(UsageError, match=r"\[text\]"):
         phonemize("a")

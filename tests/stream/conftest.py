@@ -13,9 +13,3 @@ def small(tmp_path_factory):
 def large(tmp_path_factory):
     """20,000 samples by 400 speakers, given in order of speaker."""
     return pack_coded(coded_corpus(20_000, 400), tmp_path_factory.mktemp("large"), shard_size="20MB")
-
-
-@pytest.fixture
-def short_rounds(monkeypatch):
-    """So that a small dataset has several rounds."""
-    monkeypatch.setattr("stream.plan.planner.RANK_SAMPLES", (4, 12))

@@ -236,6 +236,8 @@ def test_a_pinned_vocabulary(small):
     [
         ({"text_eos": 8}, "text_eos=8 is also the id of the phoneme 'a'"),
         ({"audio_sep": 1023}, "1024 or more"),
+        ({"prompt_prob": 1, "text_bos": 1}, "also text_sep's default"),
+        ({"codes_column": "dac"}, "Choose from codes, or get it with `shardwriter add .* --name dac`"),
         ({"codebooks": 3}, "the data has 2"),
         ({"prompt_prob": 1.5}, "prompt_prob"),
         ({"stretch": 1}, "stretch"),

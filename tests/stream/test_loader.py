@@ -205,6 +205,8 @@ def test_ranks_come_from_torchruns_variables(small, monkeypatch):
     ("options", "words"),
     [
         ({"max_frame": 1}, "Did you mean max_frames"),
+        ({"max_seconds": 1e30}, "max_seconds must be"),
+        ({"storage_options": "x"}, "storage_options"),
         ({"max_frames": 0}, "max_frames must be"),
         ({"max_frames": 10}, "over budget: 120.*Raise the budget"),
         ({"rank": 4, "world_size": 4}, "count from 0"),

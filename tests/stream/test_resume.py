@@ -3,14 +3,8 @@ import shutil
 from dataclasses import replace
 from itertools import islice
 
-import msgspec
-import pyarrow as pa
 import pytest
 
-from shardwriter.format.catalog import write_catalog
-from shardwriter.format.index import read_parquet
-from shardwriter.format.manifest import read_manifest, write_manifest
-from shardwriter.storage.store import Store
 from stream import CodecLM, UsageError, Waveform
 from tests.support.batches import assert_same_batches, ids, loader, ranks
 from tests.support.datasets import coded_corpus, listing, pack_coded
@@ -116,21 +110,12 @@ def test_other_data_vocabularies_and_versions_are_refused(small, large):
             loader(small).load_state_dict(broken)
 
 
-def first_shards(url, out, count):
-    """The dataset as it would have been before its other shards were appended."""
-    store = Store(shutil.copytree(url, out))
-    whole = read_manifest(store)
-    shards = whole.shards[:count]
-    table = pa.concat_tables(read_parquet(store, shard.files["index"], list(whole.catalog)) for shard in shards)
-    catalog = write_catalog(store, [table], out)
-    write_manifest(store, msgspec.structs.replace(whole, shards=shards, samples=len(table), catalog=catalog))
-    return out
-
-
-def test_after_an_append_the_epoch_ends_on_the_old_samples(small, tmp_path):
-    recipe = CodecLM(prompt_prob=1, prompt_scope="speaker")
-    old, grown, again = loader(first_shards(small, tmp_path / "old", 2), recipe), *(loader(small, recipe) for _ in "ab")
+def test_after_an_append_the_epoch_ends_on_the_old_samples(tmp_path):
+    recipe, small = CodecLM(prompt_prob=1, prompt_scope="speaker"), pack_coded(coded_corpus(90, 6), tmp_path)
+    old = loader(small, recipe)
     next(iter(old))
+    pack_coded(coded_corpus(40, 9, prefix="new", symbols="Aaz"), small, append=True)
+    grown, again = loader(small, recipe), loader(small, recipe)
     grown.load_state_dict(old.state_dict(), allow_new_data=True)
     assert_same_batches(islice(grown, 1), islice(old, 1))
     again.load_state_dict(grown.state_dict(), allow_new_data=True)

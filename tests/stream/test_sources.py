@@ -2,8 +2,10 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 
+import shardwriter
 from stream import CodecLM, Source, UsageError
 from tests.support.batches import ids, loader, ranks
 from tests.support.datasets import coded, listing, pack_coded
@@ -124,3 +126,17 @@ def test_what_is_left_out_is_no_prompt_either(small):
     assert set(ids(epoch)) == kept
     assert {id for batch in epoch for id in batch["prompt_ids"]} - {None} <= kept
     assert (batches.stats()["skipped/listed_id"], batches.stats()["skipped/listed_speaker"]) == (60, 10)
+
+
+def test_sources_with_more_codebooks_give_their_first_ones(small, tmp_path):
+    codes = np.arange(8 * 150).reshape(8, 150) % 1000
+    pack_coded([shardwriter.Utterance("deep", codes=codes, phonemes="a")], tmp_path)
+    (batch,) = loader([small, tmp_path], batch_size=200)
+    row = batch["y"][batch["ids"].index("deep")]
+    assert row[:, :150].tolist() == codes[:2].tolist()
+    assert (row[:, 150:] == 1024).all()
+
+
+def test_a_list_that_leaves_nothing_out_is_warned_of(small):
+    with pytest.warns(UserWarning, match="exclude_speakers matches nothing"):
+        loader(small, exclude_speakers=["S1"])

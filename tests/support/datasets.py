@@ -1,4 +1,5 @@
 import hashlib
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -44,3 +45,12 @@ def pack_coded(utterances, out, **options):
     defaults = {"codec": None, "frame_rate": FRAME_RATE, "codebook_size": CODEBOOK_SIZE, "jobs": 1}
     shardwriter.pack(utterances, out, **(defaults | options))
     return out
+
+
+def members(out, ending, folder="shards"):
+    """Each sample's member with this ending, read with tarfile alone."""
+    found = {}
+    for record in listing(out).values():
+        with tarfile.open(out / folder / f"{record['key'][:6]}.tar") as tar:
+            found[record["id"]] = tar.extractfile(f"{record['key']}.{ending}").read()
+    return found

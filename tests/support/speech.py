@@ -39,15 +39,15 @@ def library_encodec(path=None):
 
 
 @torch.no_grad()
-def save_seeded_encodec(waves, path, seed=0):
-    """The published architecture with seeded weights, and codebooks drawn from the latents of `waves`.
+def seeded(build, waves, seed):
+    """A model with seeded weights, and codebooks drawn from the latents of `waves`.
 
     Freshly initialised, the encoder gives a large constant plus a tiny signal. Rounding then picks the codes, and
     the library disagrees with itself on several percent of them. So the latents are centred, as trained ones are.
     """
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore", category=FutureWarning):
         torch.manual_seed(seed)
-        model = library_encodec()
+        model = build().eval()
         for name, parameter in model.encoder.named_parameters():
             if name.endswith("weight_g"):
                 parameter *= 2
@@ -57,9 +57,40 @@ def save_seeded_encodec(waves, path, seed=0):
         for layer in model.quantizer.vq.layers:
             codebook = layer._codebook
             # With noise, since an entry equal to a latent would leave nothing for the next codebook.
-            drawn = residual[torch.randint(len(residual), (1024,))]
+            drawn = residual[torch.randint(len(residual), (len(codebook.embed),))]
             codebook.embed.copy_(0.7 * drawn + 0.3 * residual.std(0) * torch.randn(drawn.shape))
             codebook.inited.fill_(1)
             residual = residual - codebook.embed[codebook.quantize(residual)]
-    torch.save(model.state_dict(), path)
+    return model
+
+
+def save_seeded_encodec(waves, path, seed=0):
+    torch.save(seeded(library_encodec, waves, seed).state_dict(), path)
     return path
+
+
+AUDIOCRAFT_CONFIG = """
+sample_rate: 16000
+channels: 1
+encodec: {quantizer: rvq, sample_rate: "${sample_rate}", channels: "${channels}", causal: false, renormalize: false}
+seanet: {causal: "${encodec.causal}", n_filters: 16, ratios: [8, 5, 4, 2], pad_mode: constant, true_skip: true}
+rvq: {n_q: 4, bins: 2048}
+"""
+
+
+def save_seeded_audiocraft(waves, path):
+    """A training checkpoint of VoiceStar's kind, with fewer filters. Gives its path and the library's model."""
+    from encodec import EncodecModel, modules, quantization
+    from omegaconf import OmegaConf
+
+    def build():
+        shape = {"n_filters": 16, "causal": False, "pad_mode": "constant", "true_skip": True}
+        quantizer = quantization.ResidualVectorQuantizer(128, 4, 2048)
+        return EncodecModel(modules.SEANetEncoder(**shape), modules.SEANetDecoder(**shape), quantizer, [], 16_000, 1)
+
+    model, config = seeded(build, waves, 0), OmegaConf.create(AUDIOCRAFT_CONFIG)
+    OmegaConf.get_cache(config)["oc.env"][("USER",)] = (
+        "someone"  # Real ones hold this, which torch's safe mode refuses.
+    )
+    torch.save({"xp.cfg": config, "best_state": {"model": model.state_dict()}, "history": [{"loss": 1.0}]}, path)
+    return path, model

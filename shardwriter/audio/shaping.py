@@ -1,0 +1,39 @@
+"""Optional changes to a clip before it is stored: trimming silence and setting the loudness."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from shardwriter.audio.ingest import Clip
+from shardwriter.errors import AudioError
+
+_FRAME_SECONDS = 0.01
+_SILENCE_DECIBELS = 40
+_MARGIN_SECONDS = 0.1
+# ITU-R BS.1770 measures in blocks of 0.4 s.
+_SHORTEST_MEASURABLE_SECONDS = 0.5
+
+
+def trim_silence(clip: Clip) -> tuple[Clip, float]:
+    """The clip without its quiet ends, and the seconds cut from its start."""
+    wave, rate = clip.wave, clip.sample_rate
+    frame = max(round(_FRAME_SECONDS * rate), 1)
+    energy = np.add.reduceat(np.square(wave, dtype=np.float64), np.arange(0, len(wave), frame))
+    loud = np.flatnonzero(energy > energy.max() * 10 ** (-_SILENCE_DECIBELS / 10))
+    if not len(loud):
+        raise AudioError("the audio is silent throughout", "empty")
+    margin = round(_MARGIN_SECONDS * rate)
+    first, last = max(int(loud[0]) * frame - margin, 0), min((int(loud[-1]) + 1) * frame + margin, len(wave))
+    return clip if last - first == len(wave) else Clip(wave[first:last], rate, clip.bits), first / rate
+
+
+def set_loudness(clip: Clip, lufs: float) -> Clip:
+    """Audio too quiet to measure is left as it is."""
+    import pyloudnorm  # It imports scipy, which takes a second.
+
+    measurable = np.resize(clip.wave, max(len(clip.wave), round(_SHORTEST_MEASURABLE_SECONDS * clip.sample_rate) + 1))
+    loudness = pyloudnorm.Meter(clip.sample_rate).integrated_loudness(measurable)
+    if not np.isfinite(loudness):
+        return clip
+    gain = 10 ** ((lufs - loudness) / 20)
+    return replace(clip, wave=clip.wave * np.float32(gain), original=None, gain=clip.gain * float(gain))

@@ -1,0 +1,57 @@
+"""The options of the `shardwriter` command, with their help."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from shardwriter.errors import UsageError
+
+
+def _option(help: str, panel: str | None = None, metavar: str | None = None, *names: str) -> object:
+    return Option(*names, help=help, rich_help_panel=panel, metavar=metavar, show_default=False)
+
+
+def pairs(option: str, given: list[str] | None) -> list[tuple[str, str]]:
+    """From values of the form NAME=VALUE."""
+    for text in given or ():
+        if "=" not in text:
+            raise UsageError(f"{option} takes NAME=VALUE, not {text!r}.")
+    return [(name.strip(), value) for name, _, value in (text.partition("=") for text in given or ())]
+
+
+_READING, _AUDIO, _CODES, _TEXT = "Reading", "Audio", "Codes", "Phonemes"
+
+DatasetUrl = Annotated[str, Argument(metavar="URL", help="The dataset: a folder, s3://... or an fsspec URL.")]
+Out = Annotated[str | None, _option("Where to write: a folder, s3://... or an fsspec URL.", None, "URL")]
+Jobs = Annotated[int | None, _option("Processes. One for each core if not given.")]
+Device = Annotated[str, Option(help="Where to encode: auto, cpu, cuda or cuda:N.")]
+Overwrite = Annotated[bool, _option("Replace the dataset at --out.", None, None, "--overwrite")]
+Append = Annotated[bool, _option("Add samples to the dataset at --out, with its settings.", None, None, "--append")]
+DryRun = Annotated[bool, _option("Show the layout, the columns and the first rows.", None, None, "--dry-run")]
+ShardSize = Annotated[str, Option(help="The approximate size of a shard.")]
+MaxSeconds = Annotated[float, Option(help="Longer audio is rejected.")]
+MaxRejected = Annotated[str, Option(help="Fail if more than this share is rejected.")]
+
+Layout = Annotated[str | None, _option("The corpus's layout. Detected if not given.", _READING)]
+AudioRoot = Annotated[str | None, _option("Where a manifest's relative audio paths start.", _READING, "DIR")]
+Columns = Annotated[list[str] | None, _option("A table's column for a field.", _READING, "FIELD=NAME", "--column")]
+Pattern = Annotated[str | None, _option("A regular expression for a manifest's lines.", _READING)]
+Alignments = Annotated[str | None, _option("A folder of TextGrids.", _READING, "DIR")]
+Split = Annotated[str | None, _option("Which of the corpus's splits to read.", _READING)]
+Speaker = Annotated[str | None, _option("One speaker for all of the inputs.", _READING)]
+AllowCommands = Annotated[bool, _option("Run the shell commands in a wav.scp.", _READING, None, "--allow-commands")]
+ArrayShape = Annotated[str | None, _option("The shape of a raw array's rows.", _READING, "FRAMES,CODEBOOKS")]
+ArrayDtype = Annotated[str | None, _option("The type of a raw array, such as uint16.", _READING)]
+
+AudioFormat = Annotated[str | None, _option("Force flac, mp3, ogg or opus.", _AUDIO)]
+Channel = Annotated[int | None, _option("Take this channel, from 0, and not the mean of all.", _AUDIO)]
+Loudness = Annotated[float | None, _option("Set each sample to this loudness, such as -23.", _AUDIO, "LUFS")]
+TrimSilence = Annotated[bool, _option("Cut silence from both ends.", _AUDIO, None, "--trim-silence")]
+
+Codec = Annotated[str | None, _option("mimi (the default), encodec_24khz, a checkpoint's path, or none.", _CODES)]
+Codebooks = Annotated[int | None, _option("How many to store: 8, or all if there are fewer.", _CODES)]
+FrameRate = Annotated[float | None, _option("Frames a second of ready codes.", _CODES)]
+CodebookSize = Annotated[int | None, _option("Entries in a codebook of ready codes.", _CODES)]
+
+Language = Annotated[str | None, _option("The language of texts that name none: en-us if not given.", _TEXT)]
+Phonemizer = Annotated[str | None, _option("espeak (the default) or none.", _TEXT)]

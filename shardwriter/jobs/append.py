@@ -1,0 +1,63 @@
+"""What appending asks of a job: the dataset's own settings, and no id twice."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import msgspec
+
+from shardwriter.errors import CorpusError, UsageError
+from shardwriter.format.index import read_parquet
+from shardwriter.format.manifest import Manifest
+from shardwriter.format.members import AUDIO, CODES, JSON, PHONEMES
+from shardwriter.jobs.parallel import run_chunks
+from shardwriter.jobs.phonemes import ESPEAK, Phonemizer
+from shardwriter.jobs.prepare import Preparer
+from shardwriter.jobs.rejects import DUPLICATE, Rejects
+from shardwriter.jobs.shard import sample_checksums
+from shardwriter.jobs.spool import Spool
+from shardwriter.storage.store import Store
+from shardwriter.utterance import Rejected
+
+_COMPARED = {JSON: "text, speaker, length or metadata", AUDIO: "audio", CODES: "codes"}
+
+
+def stored_checksums(store: Store, manifest: Manifest) -> Iterator[tuple[str, str]]:
+    for shard in manifest.shards:
+        table = read_parquet(store, shard.files["index"], ["id", *(f"{column}.crc32" for column in _COMPARED)])
+        for id, *checksums in zip(*table.to_pydict().values(), strict=True):
+            yield id, msgspec.json.encode(checksums).decode()
+
+
+def drop_already_stored(spool: Spool, preparer: Preparer, rejects: Rejects, store: Store, jobs: int) -> None:
+    """An input that the dataset has is a repeat if it would be stored the same way, and else an error."""
+    without_extras = replace(preparer, phonemizer=Phonemizer(None, None), encodes=False)
+    with closing(run_chunks(without_extras, spool.already_stored(), None, jobs)) as chunks:
+        for result in (result for _, results in chunks for result in results):
+            if isinstance(result, Rejected):
+                rejects.add(result)
+                continue
+            utterance, now = result.item.utterance, sample_checksums(result, preparer.codec)
+            stored = msgspec.json.decode(spool.stored_checksums(result.item))
+            for (column, what), checksum in zip(_COMPARED.items(), stored, strict=True):
+                if now.get(column, checksum) != checksum:
+                    raise CorpusError(
+                        f"Two utterances have the id {utterance.id!r} but differ in their {what}: "
+                        f"one in {store}, one at {utterance.source}. Give the new one its own id."
+                    )
+            rejects.add(Rejected(utterance.id, utterance.source or "", DUPLICATE, "the dataset already has it"))
+
+
+def inherited_phonemizer(manifest: Manifest) -> str:
+    column = manifest.columns.get(PHONEMES)
+    return ESPEAK if column and column.phonemizer else "none"
+
+
+def require_same_phonemizer(manifest: Manifest, phonemizer: Phonemizer) -> None:
+    stored = manifest.columns[PHONEMES].phonemizer if PHONEMES in manifest.columns else None
+    if stored is None or phonemizer.name in (None, stored):
+        return
+    if not (phonemizer.is_espeak and stored.startswith(ESPEAK)):
+        raise UsageError(f"The dataset's phonemes are from {stored}, not {phonemizer.name}. Pass that as phonemizer=.")
+    warnings.warn(f"The dataset's phonemes are from {stored}, and the new ones from {phonemizer.name}.", stacklevel=1)

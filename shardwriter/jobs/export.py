@@ -1,0 +1,64 @@
+"""`shardwriter.export`: a dataset as the input of the Montreal Forced Aligner."""
+
+import hashlib
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+import soundfile
+
+from shardwriter.audio.decode import decode_audio
+from shardwriter.errors import UsageError
+from shardwriter.format.manifest import read_manifest
+from shardwriter.format.members import AUDIO, JSON
+from shardwriter.format.stored import read_members, stored_samples
+from shardwriter.jobs.progress import show_progress
+from shardwriter.storage.store import StorageOptions, Store, Url, is_remote, local_path
+
+_SAMPLES_PER_READ = 32
+_LONGEST_NAME = 200
+
+
+def export(
+    url: Url, out: Url, *, layout: str = "mfa", storage_options: StorageOptions | None = None, progress: bool = False
+) -> dict[str, int]:
+    """Write SPEAKER/ID.wav and .lab. Gives the count of samples "exported", and of the others by reason."""
+    if layout != "mfa":
+        raise UsageError(f"The only layout to export is mfa, not {layout!r}.")
+    folder = local_path(str(out))
+    if is_remote(str(out)) or (folder.exists() and (folder.is_file() or any(folder.iterdir()))):
+        raise UsageError(f"--out must be a new or empty folder on this machine, which {out} isn't.")
+    store = Store(url, storage_options)
+    manifest = read_manifest(store)
+    counts = Counter(exported=0)
+    with show_progress("Exporting", manifest.samples, progress) as advance:
+        for shard in manifest.shards:
+            samples = stored_samples(store, shard, (JSON, AUDIO))
+            while some := list(islice(samples, _SAMPLES_PER_READ)):
+                for sample, json, audio in zip(
+                    some, *(read_members(store, some, c) for c in (JSON, AUDIO)), strict=True
+                ):
+                    text = " ".join((msgspec.json.decode(json)["text"] or "").split())
+                    counts["no audio" if not audio else "exported" if text else "no text"] += 1
+                    if audio and text:
+                        id = sample.facts["id"]
+                        _write(folder / file_name(sample.facts["speaker"] or id), file_name(id), audio, text)
+                advance(len(some))
+    return dict(counts)
+
+
+def file_name(name: str) -> str:
+    """The user's text, percent-encoded, or its hash where that would be hidden or too long for a file's name."""
+    quoted = quote(name, safe="")
+    usable = len(quoted) <= _LONGEST_NAME and not quoted.startswith(".")
+    return quoted if usable else hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def _write(folder: Path, stem: str, audio: bytes, text: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    wave, sample_rate = decode_audio(audio)
+    with (folder / f"{stem}.wav").open("xb") as file:
+        soundfile.write(file, wave.clip(-1, 1), sample_rate, "PCM_16", format="WAV")
+    (folder / f"{stem}.lab").write_text(text + "\n", encoding="utf-8")

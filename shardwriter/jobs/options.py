@@ -1,0 +1,66 @@
+"""The options of `pack` and `index`. docs/packing.md explains each."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from shardwriter.audio.encode import FORMATS
+from shardwriter.errors import UsageError, require_integer, require_number, require_positive
+from shardwriter.format.manifest import PackSettings
+from shardwriter.jobs.codes import AUTO
+from shardwriter.jobs.phonemes import PhonemizerFunction
+from shardwriter.storage.store import StorageOptions, Url
+from shardwriter.units import parse_share, parse_size
+
+if TYPE_CHECKING:
+    from shardwriter.codecs.protocol import Codec
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackOptions:
+    """When appending, what is "auto" or None is as the dataset was first packed."""
+
+    codec: "Url | Codec | None" = AUTO
+    codebooks: int | None = None
+    frame_rate: float | None = None
+    codebook_size: int | None = None
+    language: str | None = None
+    speaker: str | None = None
+    phonemizer: PhonemizerFunction | str | None = AUTO
+    audio_format: str | None = None
+    channel: int | None = None
+    loudness: float | None = None
+    trim_silence: bool | None = None
+    shard_size: int | str = "500MB"
+    max_seconds: float = 600
+    max_rejected: float | str = 0.05
+    jobs: int | None = None
+    device: str = "auto"
+    overwrite: bool = False
+    append: bool = False
+    storage_options: StorageOptions | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        parse_size("--shard-size", self.shard_size)
+        parse_share("--max-rejected", self.max_rejected)
+        require_positive("--max-seconds", self.max_seconds)
+        if self.audio_format not in (None, *FORMATS):
+            raise UsageError(f"--audio-format must be one of {', '.join(FORMATS)}, not {self.audio_format!r}.")
+        if self.channel is not None:
+            require_integer("--channel", self.channel, 0)
+        if self.loudness is not None:
+            require_number("--loudness, in LUFS,", self.loudness, -70, 0)
+        if self.overwrite and self.append:
+            raise UsageError("Choose --overwrite or --append, not both.")
+
+    def settings(self, earlier: PackSettings) -> PackSettings:
+        given = {
+            "format": self.audio_format,
+            "channel": self.channel,
+            "loudness": self.loudness,
+            "trim_silence": self.trim_silence,
+        }
+        audio = msgspec.structs.replace(earlier.audio, **{name: v for name, v in given.items() if v is not None})
+        return PackSettings(self.language or earlier.language, audio)
