@@ -113,9 +113,10 @@ def _utterance(
     columns = known.of(record, place)
     fields = columns.fields(record)
     fields["split"] = fields.get("split") or split
-    frames = next((record[name] for name in record if plain_name(name) in _LENGTHS), None)
-    if frames is not None and not (isinstance(frames, int) and 0 < frames <= len(codes)):
-        raise ValueError(f"its frames, {frames!r}, must be a whole number from 1 to {len(codes)}")
+    given = next((record[name] for name in record if plain_name(name) in _LENGTHS), None)
+    length = str(len(codes) if given is None else given).removesuffix(".0")
+    if not (length.isdecimal() and 0 < (frames := int(length)) <= len(codes)):
+        raise ValueError(f"its frames, {given!r}, must be a whole number from 1 to {len(codes)}")
     return Utterance(columns.label(record, "id") or id, codes=codes[:frames].T.copy(), source=place, **fields)
 
 

@@ -70,9 +70,10 @@ def detect(source: Source) -> tuple[str, list[str]]:
     found = {name: paths for name, layout in LAYOUTS.items() if name not in last and (paths := layout.find(source))}
     if "libritts" in found and not libritts.has_its_names(source):
         del found["libritts"]
-    if found.get("ljspeech") == found.get("pattern"):
-        # Buckwalter spells a letter with a pipe.
-        found.pop("ljspeech", None)
+    # Buckwalter spells a letter with a pipe, so a pattern's lines can look like LJSpeech's.
+    piped = [path for path in found.pop("ljspeech", ()) if path not in found.get("pattern", ())]
+    if piped := [path for path in piped if ljspeech.is_its_own(source, path)]:
+        found["ljspeech"] = piped
     _add_tables(source, found)
     if list(found) == ["webdataset"] and source.has_audio:
         found["folder"] = folder.find(source)

@@ -3,6 +3,8 @@
 from collections import Counter
 from functools import lru_cache, partial
 
+from shardwriter.corpora.columns import choose_columns
+from shardwriter.corpora.jsonrows import parse_record
 from shardwriter.corpora.names import ending_of, is_audio, join, key_of, name_of, split_ending
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import CorpusError
@@ -11,7 +13,7 @@ from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "audio files"
 OPTIONS = ()
-_TRANSCRIPTS = (".normalized.txt", ".txt", ".lab", ".original.txt")
+_TRANSCRIPTS = (".normalized.txt", ".txt", ".lab", ".original.txt", ".json")
 
 
 def find(source: Source) -> list[str]:
@@ -30,7 +32,20 @@ def transcripts(source: Source, folder: str) -> dict[str, str]:
 
 
 def read_transcript(source: Source, path: str) -> str:
-    return compose(" ".join(source.files.text(path).replace("\x1a", "").split()))
+    text = source.files.text(path).replace("\x1a", "")
+    return compose(" ".join((_text_in_json(source, path, text) if ending_of(path) == ".json" else text).split()))
+
+
+def _text_in_json(source: Source, path: str, text: str) -> str:
+    """As in an unpacked WebDataset, or beside audio that Whisper has transcribed."""
+    record = parse_record(text)
+    if isinstance(record, str):
+        raise CorpusError(f"{source.relative(path)} can't be read: {record}")
+    name = choose_columns(record, {}, ["text"], source.relative(path)).get("text")
+    if not (name and isinstance(record[name], str)):
+        source.note("some .json files beside the audio hold no text")
+        return ""
+    return str(record[name])
 
 
 def count_untranscribed(source: Source) -> tuple[int, int]:
@@ -67,6 +82,8 @@ def read(source: Source, folders: list[str]) -> Items:
             except CorpusError as error:
                 yield Rejected(id, place, "unreadable transcript", str(error))
                 continue
+            if not text and ending_of(beside or "") == ".json":
+                text = None
             yield Utterance(id, path, text, compose(speaker) if len(folders) > 1 else None, source=place)
 
 

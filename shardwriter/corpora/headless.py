@@ -15,11 +15,13 @@ class Headless:
     path: str
     dialect: Dialect
     line: int
+    is_usual: bool = True
 
     def rows(self, source: Source) -> Iterator[tuple[int, list[str] | str]]:
         above = [number for number, _ in source.head(self.path) if number < self.line]
         titles = f", {len(above)} title lines not read" if above else ""
-        source.note(f"{source.relative(self.path)}: {DELIMITERS[self.dialect.delimiter]}{titles}")
+        if titles or not self.is_usual:
+            source.note(f"{source.relative(self.path)}: {DELIMITERS[self.dialect.delimiter]}{titles}")
         return self.dialect.rows(dropwhile(lambda pair: pair[0] < self.line, source.files.lines(self.path)))
 
 
@@ -39,4 +41,4 @@ def find_headless(
         return None
     dialect = choose_dialect(delimiter, rows[delimiter], bare=delimiter == usual)
     first = next((number for number, line in head if not is_title(dialect.split(line))), head[0][0])
-    return Headless(path, dialect, first)
+    return Headless(path, dialect, first, delimiter == usual)

@@ -7,7 +7,7 @@ from shardwriter.corpora.delimited import Dialect
 from shardwriter.corpora.finder import AudioFinder, plain_path
 from shardwriter.corpora.headless import Headless, find_headless
 from shardwriter.corpora.jsonrows import is_json
-from shardwriter.corpora.names import is_audio, name_of, split_of
+from shardwriter.corpora.names import is_audio, less_audio_ending, name_of, parent_of, split_of
 from shardwriter.corpora.sheet import find_sheet
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import CorpusError, UsageError
@@ -25,10 +25,19 @@ def find(source: Source) -> list[str]:
     return [path for path in named or source.manifests if _is_manifest(source, path, bool(named or source.named))]
 
 
+def is_its_own(source: Source, path: str) -> bool:
+    """With a header, paths or a speaker's number, it is better read as a table."""
+    sheet = find_sheet(source, path, {})
+    if sheet is None:
+        return True
+    is_usual = name_of(path) == _MANIFEST and "wavs" in source.files.listing(parent_of(path)).folders
+    has_ids = all("/" not in plain_path(row[0]) for row in sheet.sample)
+    has_numbers = any(all("".join(row[at : at + 1]).isdecimal() for row in sheet.sample) for at in (1, 2))
+    return is_usual and not sheet.has_header and sheet.dialect.delimiter == "|" and has_ids and not has_numbers
+
+
 def _is_manifest(source: Source, path: str, is_likely: bool) -> bool:
     if not (is_likely or any("|" in line for _, line in source.head(path))) or is_json(source, path):
-        return False
-    if find_sheet(source, path, {}):
         return False
     # One whose audio is elsewhere still counts, so that the error can name --audio-root.
     return bool(_open(source, path, must_find=not is_likely))
@@ -56,6 +65,7 @@ def read(source: Source, paths: list[str]) -> Items:
     if len(paths) > 1 and not source.named and not all(map(split_of, paths)):
         names = " and ".join(source.relative(path) for path in paths[:2])
         raise UsageError(f"{source.name} has several manifests, such as {names}. Give the paths of those to pack.")
+    source.note_files("manifests", paths)
     for path in paths:
         if manifest := _open(source, path):
             _require_texts(source, manifest)
@@ -87,9 +97,10 @@ def _read(source: Source, manifest: Headless, finder: AudioFinder) -> Items:
         elif (audio := finder.find(path := plain_path(id))) is None:
             yield finder.missing(id, place, path)
         else:
-            parts = re.fullmatch(r"(.+)-([0-9]{1,9})", path)
+            id = less_audio_ending(path)
+            parts = re.fullmatch(r"(.+)-([0-9]{1,9})", id)
             yield Utterance(
-                path,
+                id,
                 audio,
                 next((text for text in reversed(texts) if text), ""),
                 speaker="LJ",

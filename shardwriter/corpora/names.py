@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 
 AUDIO_ENDINGS = frozenset(
     ".3gp .aac .ac3 .aif .aifc .aiff .amr .ape .au .caf .flac .m4a .m4b .mka .mkv .mov .mp2 .mp3 .mp4 .mpc .oga .ogg "
@@ -52,8 +53,12 @@ def less_audio_ending(path: str) -> str:
 
 
 def key_of(name: str) -> str:
-    """The same for a name however its accents are written."""
-    return name if name.isascii() else unicodedata.normalize("NFC", name)
+    """The same for a name however its accents are written, and in an ASCII locale too."""
+    if name.isascii():
+        return name
+    with suppress(UnicodeError):
+        name = name.encode(errors="surrogateescape").decode()
+    return unicodedata.normalize("NFC", name)
 
 
 def split_of(manifest: str) -> str | None:

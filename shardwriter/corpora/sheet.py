@@ -8,7 +8,7 @@ from itertools import dropwhile
 from shardwriter.corpora.columns import USUAL, metadata_name, plain_name
 from shardwriter.corpora.delimited import DELIMITERS, Dialect, choose_dialect
 from shardwriter.corpora.jsonrows import Rows
-from shardwriter.corpora.names import is_audio
+from shardwriter.corpora.names import AUDIO_NAME, is_audio
 from shardwriter.corpora.numbers import decimal_mark
 from shardwriter.corpora.source import Source
 
@@ -90,17 +90,23 @@ def _name_columns(header: list[str]) -> list[str]:
 
 
 def _by_names(head: list[tuple[int, str]], given: Mapping[str, str]) -> tuple[int, str, bool] | None:
-    """The line above the rows, and the delimiter, that give the most known names."""
+    """The line above the rows, and the delimiter, that give a name for the audio and the most known names."""
     known = _KNOWN | {plain_name(name) for name in given.values() if name and not name.isdecimal()}
-    best, most = None, 0
+    audio = {*USUAL["audio"], *([plain_name(given["audio"])] if given.get("audio") else [])}
+    best, most, below_audio = None, (False, 1), False
     for index, (_, line) in enumerate(head[:_MOST_TITLE_LINES]):
-        splits = {delimiter: Dialect(delimiter).split(line.lstrip("#")) for delimiter in DELIMITERS}
+        splits = {delimiter: Dialect(delimiter).split(line) for delimiter in DELIMITERS}
         if any(is_audio(cell) for cells in splits.values() for cell in cells):
-            break
+            below_audio = True
+            continue
         for delimiter, cells in splits.items():
-            count = len({plain_name(cell) for cell in cells} & known)
-            if count > max(most, 1):
-                best, most = (index, delimiter, True), count
+            names = {plain_name(cell) for cell in cells} & known
+            score = (bool(names & audio), len(names))
+            # Words of a row's text can look like names, so a header needs lines of its own kind below it.
+            after = [below for _, below in head[index + 1 : index + 4]]
+            is_header = not after or any(delimiter in below for below in after)
+            if len(names) > 1 and score > most and is_header and (score[0] or not below_audio):
+                best, most = (index, delimiter, True), score
     return best
 
 
@@ -114,7 +120,8 @@ def _by_rows(head: list[tuple[int, str]], is_mapped: bool) -> tuple[int, str, bo
             for delimiter, cells in splits
             if any(map(is_audio, cells))
         ]
-        if not fits:
+        # A transcript can end in a file's name too, but then few rows have one.
+        if not fits or sum(bool(AUDIO_NAME.search(text)) for _, text in head) * 2 < len(head) - index:
             continue
         _, negative_width, delimiter = min(fits)
         above = Dialect(delimiter).split(head[index - 1][1]) if index else []

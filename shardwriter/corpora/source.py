@@ -30,6 +30,7 @@ Items = Iterator[Utterance | Rejected]
 _MANIFEST_ENDINGS = frozenset(
     ".csv .data .json .jsonl .list .lst .manifest .ndjson .parquet .psv .tab .tsv .txt".split()
 )
+_CHAPTER_FILES = (".trans.txt", ".trans.tsv", ".book.tsv")
 _HEAD_LINES = 200
 # A folder with more loose .txt or .json files than this holds one for each utterance, not manifests.
 _MOST_MANIFESTS = 100
@@ -100,7 +101,11 @@ class Source:
                 loose = [name for name in loose if not (_is_transcript(name, audio) or is_notice(name))]
             if len(loose) > _MOST_MANIFESTS:
                 loose = [name for name in loose if ending_of(name) not in (".txt", ".json") or _is_usual(name)]
-            found += [join(folder, name) for name in loose]
+            found += [join(folder, name) for name in loose if not name.endswith(_CHAPTER_FILES)]
+        if len(found) > 10 * _MOST_MANIFESTS:
+            near = [path for path in found if self.relative(path).count("/") < 2]
+            far = [path for path in found if ending_of(path) not in (".txt", ".json") or _is_usual(name_of(path))]
+            return list(dict.fromkeys([*near, *far]))
         return found
 
     def head(self, path: str) -> list[tuple[int, str]]:

@@ -46,6 +46,7 @@ def _is_title(cells: list[str]) -> bool:
 
 
 def read(source: Source, paths: list[str]) -> Items:
+    source.note_files("manifests", paths)
     for path in paths:
         if manifest := _open(source, path):
             finder = AudioFinder(source, path)

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardwriter.corpora.columns import check_fields
 from shardwriter.corpora.folder import read_transcript
+from shardwriter.corpora.headless import find_headless
 from shardwriter.corpora.names import join, key_of, name_of, parent_of, some
 from shardwriter.corpora.numbers import parse_seconds
 from shardwriter.corpora.source import Items, Source
@@ -66,9 +67,7 @@ def read(source: Source, roots: list[str]) -> Items:
         source.vocabulary = _vocabulary(source, join(root, "vocab.txt"))
         reader = _Reader(source, folders)
         for manifest in manifests:
-            name, split = source.relative(manifest), _split_of(name_of(manifest))
-            for number, line in source.files.filled_lines(manifest):
-                yield reader.item(line, split, f"{name}:{number}")
+            yield from reader.items(manifest)
 
 
 def _folder(source: Source, root: str, field: str) -> str | None:
@@ -78,6 +77,10 @@ def _folder(source: Source, root: str, field: str) -> str | None:
     if not names and source.options.columns.get(field):
         raise UsageError(f"--column {field}={source.options.columns[field]}: {source.name} has no such folder.")
     return join(root, names[0]) if names else None
+
+
+def _is_row(cells: list[str]) -> bool:
+    return len(cells) > 1 and cells[1].isdecimal()
 
 
 def _split_of(name: str) -> str:
@@ -114,9 +117,22 @@ class _Reader:
     def __init__(self, source: Source, folders: dict[str, str]) -> None:
         self._source, self._folders = source, folders
 
-    def item(self, line: str, split: str, place: str) -> Utterance | Rejected:
-        cells = line.split("\t") if "\t" in line else line.split()
-        id = cells[0].strip().replace("\\", "/")
+    def items(self, manifest: str) -> Items:
+        source = self._source
+        name, split = source.relative(manifest), _split_of(name_of(manifest))
+        found = find_headless(source, manifest, "\t", _is_row, self._is_title)
+        rows = found.rows(source) if found else ((at, line.split()) for at, line in source.files.filled_lines(manifest))
+        for number, cells in rows:
+            place = f"{name}:{number}"
+            if isinstance(cells, str):
+                yield Rejected(place, place, "malformed row", cells)
+            else:
+                yield self._item(cells[0].replace("\\", "/"), split, place)
+
+    def _is_title(self, cells: list[str]) -> bool:
+        return not _is_row(cells) and self._path("codes", cells[0]) is None
+
+    def _item(self, id: str, split: str, place: str) -> Utterance | Rejected:
         codes, phonemes = self._path("codes", id), self._path("phonemes", id)
         if codes is None or (phonemes is None and "phonemes" in self._folders):
             folder = name_of(self._folders["phonemes" if codes else "codes"])

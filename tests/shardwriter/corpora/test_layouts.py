@@ -46,6 +46,18 @@ def test_an_option_of_no_use_is_refused(option, tmp_path):
         read(write(tmp_path, {"a.wav": ""}), **option)
 
 
+def test_json_beside_the_audio(tmp_path):
+    write(tmp_path, {"a.mp3": "", "a.json": '{"text": " Hi", "wav": "a.mp3"}', "b.mp3": "", "b.json": '{"snr": 3}'})
+    assert read(tmp_path) == {"a": ("Hi", None), "b": (None, None)}
+
+
+def test_an_earlier_dataset_is_no_part_of_the_corpus(tmp_path):
+    write(tmp_path, {"a.wav": "", "out/shards/0.tar": tar_bytes({"b.wav": "x"})})
+    with pytest.raises(UsageError, match=r"could be webdataset .* or folder"):
+        open_corpus(tmp_path)
+    assert list(read(write(tmp_path, {"out/dataset.json": '{"format": "speechshards"}'}))) == ["a"]
+
+
 def test_a_corpus_can_be_read_again(tmp_path):
     corpus = open_corpus(write(tmp_path, {"a.wav": "", "b.wav": ""}))
     assert list(corpus) == list(corpus) != []

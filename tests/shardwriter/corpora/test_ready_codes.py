@@ -44,6 +44,8 @@ def test_voicestar_gives_exactly_what_it_stores(tmp_path):
 def test_voicestar_splits_folders_and_audio(tmp_path):
     write(tmp_path, VOICESTAR | {f"audio/{B}.mp3": "", f"audio/{B}.txt": "Bee\n"})
     assert read(tmp_path, split="valid") == read(tmp_path / "manifest_final/valid.txt") == {B: ("Bee", "100")}
+    write(tmp_path, {"manifest_final/valid.txt": f'Held out\n"{B}";"2"\r\n'})
+    assert list(read(tmp_path, split="valid")) == [B]
     assert items(tmp_path)[B].audio == str(tmp_path / f"audio/{B}.mp3")
     with pytest.raises(UsageError, match=r"no split 'test'\. Choose from train, valid"):
         read(tmp_path, split="test")
@@ -75,6 +77,7 @@ def test_arrays(form, tmp_path):
         "001": CODES[0].T.tolist(),
         "1": CODES[1, :2].T.tolist(),
     }
+    assert list(items(next(tmp_path.glob("codes.*")), **options)) == list(found)
     assert (found["001"].text, found["001"].metadata) == ("NA", {"genre": "talk"})
 
 

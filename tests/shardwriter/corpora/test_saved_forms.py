@@ -92,6 +92,7 @@ SHEETS = {
     "quoted decimal commas": saved(rows=COMMAS),
     "header": saved(header=["ID", " Audio File ", "TEXT", "Speaker-Id", "Start (s)", "End", "MOS"]),
     "title": saved(above="My corpus, second take;;\nExported today\n\n"),
+    "facts above": saved(above="Sample:,take.wav\nlanguage,speaker\nen,ann\n"),
     "sep line": saved(above="sep=;\n", delimiter=";"),
     "empty cells": saved(header=[*HEADER, ""], rows=[[""] * 8, [*ROWS[0], ""], [""] * 8, [*ROWS[1], ""]]),
     "header again": saved(rows=[ROWS[0], HEADER, ROWS[1]]),

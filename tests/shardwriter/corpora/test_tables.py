@@ -59,6 +59,13 @@ def test_columns_by_name_and_by_number(tmp_path):
     assert read(tmp_path, columns={"audio": "1", "text": "2", "speaker": "3"})["a"] == ("one two three", "ann")
 
 
+def test_ljspeech_with_endings_or_a_header(tmp_path):
+    write(tmp_path, {"wavs/a.wav": "", "metadata.csv": "a.wav|It is 1|It is one\n"})
+    assert read(tmp_path) == {"a": ("It is one", "LJ")}
+    write(tmp_path, {"metadata.csv": "id|text|normalized\na|It is 1|It is one\n"})
+    assert (read(tmp_path), read(tmp_path, "ljspeech")) == ({"a": ("It is 1", None)}, {"a": ("It is one", "LJ")})
+
+
 def test_nemo_offsets(tmp_path):
     rows = jsonl(
         {"audio_filepath": "a.wav", "offset": 0, "duration": 1.5, "text": "x", "lang": "de"},
