@@ -99,7 +99,10 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
         lines = [f"Reading {corpus.source} as {corpus.layout}", *corpus.notes, *(row.describe() for row in rows)]
         print("\n  ".join(lines), flush=True)
     if out is not None and not dry_run:
-        print(getattr(pack, job)(corpora, out, progress=True, **given))
+        shown = [len(corpus.notes) for corpus in corpora]
+        summary = getattr(pack, job)(corpora, out, progress=True, **given)
+        later_notes = [note for corpus, count in zip(corpora, shown, strict=True) for note in corpus.notes[count:]]
+        print(*later_notes, summary, sep="\n")
 
 
 @app.command()
