@@ -55,7 +55,7 @@ class Utterance:
         alignment: Words and phones in time. Prompts can then end at a word's end.
         word_ends: Ready (seconds, number of phonemes so far) pairs, in place of those worked out from `alignment`.
         metadata: JSON values. Numbers, booleans and short strings can be filtered on later.
-        recording, position: The session that the utterance is from, and its place in it.
+        recording, position: The recording that the utterance is from, and its place in it.
         neighbors: The only ids that may be its prompt: a list, or a mapping to their distances in seconds.
         source: Where it was found, such as "metadata.csv:12", for messages.
     """

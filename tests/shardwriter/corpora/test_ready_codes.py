@@ -7,7 +7,10 @@ import shardwriter
 from shardwriter import CorpusError, UsageError
 from shardwriter.corpora.layouts import open_corpus
 from shardwriter.corpora.voicestar import count_within
+from stream import CodecLM
 from tests.shardwriter.corpora.corpus import items, jsonl, read, write
+from tests.support.batches import loader
+from tests.support.commands import run
 from tests.support.datasets import listing
 
 A, B = "small/100/book/rec_5_610.32_630.08", "small/100/book/rec_6_631.0_640.5"
@@ -88,3 +91,25 @@ def test_a_raw_array_of_another_shape(tmp_path):
     for shape, message in [((5, 3), "no whole number of rows"), ((2, 3), r"4 rows, but codes\.jsonl has 2")]:
         with pytest.raises(CorpusError, match=message):
             read(tmp_path, array_shape=shape, array_dtype="int16")
+
+
+def test_a_voicestar_folder_streams_its_own_codes_with_prompts_from_its_lists(tmp_path):
+    random = np.random.default_rng(0)
+    ids = [f"small/100/book/rec_{n}_{n}.32_{n}.08" for n in range(40)]
+    codes = {id: random.integers(2048, size=(4, random.integers(60, 200))) for id in ids}
+    phonemes = {id: random.choice(list("abc_"), 9).tolist() for id in ids}
+    # One listed neighbour lies in another run, and one is too far away for the recipe.
+    near = {id: ids[(n + 20) % 40] for n, id in enumerate(ids) if n % 4}
+    files = {"manifest/train.txt": "".join(f"{id}\t{codes[id].shape[1]}\n" for id in [*ids, ids[0]])}
+    for id in ids:
+        files[f"encodec/{id}.txt"] = "\n".join(" ".join(map(str, row)) for row in codes[id])
+        files[f"phoneme/{id}.txt"] = " ".join(phonemes[id])
+    files |= {f"neighbors/{id}.txt": f"{other}.txt\t5.0\t2.0\n{ids[0]}.txt\t61.0\t2.0\n" for id, other in near.items()}
+    printed = run("shardwriter", "pack", write(tmp_path / "in", files), "--out", tmp_path / "out").stdout
+    assert "Rejected: 1 (duplicate: 1)" in printed
+    batches = loader(tmp_path / "out", CodecLM.voicestar(prompt_prob=1), batch_size=40)
+    (batch,) = batches
+    assert dict(zip(batch["ids"], batch["prompt_ids"], strict=True)) == {id: near.get(id) for id in ids}
+    for n, id in enumerate(batch["ids"]):
+        x, y = (batch[k][n][..., batch[f"{k}_sep_token_position"][n] : batch[f"{k}_lens"][n]].tolist() for k in "xy")
+        assert (x, y) == ([batches.vocab[symbol] for symbol in phonemes[id]], codes[id].tolist())
