@@ -82,6 +82,8 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
     from shardwriter.corpora.layouts import open_corpus
     from shardwriter.corpora.options import ReadOptions
     from shardwriter.jobs import pack
+    from shardwriter.jobs.options import PackOptions
+    from shardwriter.jobs.sources import each_input
 
     if out is None and not dry_run:
         raise UsageError("Say where to write with --out URL, or look first with --dry-run.")
@@ -93,9 +95,10 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
             raise UsageError(f"--array-shape takes FRAMES,CODEBOOKS, not {given['array_shape']!r}.")
         given["array_shape"] = int(shape[1]), int(shape[2])
     reading = ReadOptions(**{name: given.pop(name) for name in ReadOptions.__dataclass_fields__ if name in given})
+    PackOptions(**given)  # So that a dry run checks them too.
     corpora = [open_corpus(source, layout, reading) for source in sources]
     for corpus in corpora:
-        rows = list(islice(corpus, _DRY_RUN_ROWS)) if dry_run else []
+        rows = list(islice(each_input([corpus], given.get("speaker")), _DRY_RUN_ROWS)) if dry_run else []
         lines = [f"Reading {corpus.source} as {corpus.layout}", *corpus.notes, *(row.describe() for row in rows)]
         print("\n  ".join(lines), flush=True)
     if out is not None and not dry_run:
@@ -140,7 +143,10 @@ def split(
     from shardwriter.jobs.split import split
 
     def counts(option: str, given: list[str] | None) -> dict[str, Any]:
-        return {name: int(value) if value.isdecimal() else None for name, value in o.pairs(option, given)}
+        for name, value in o.pairs(option, given):
+            if not value.isdecimal():
+                raise UsageError(f"{option} takes NAME=N, a whole number, not {name}={value}.")
+        return {name: int(value) for name, value in o.pairs(option, given)}
 
     held_out = counts("--speakers", speakers)
     for name, person in o.pairs("--speaker", speaker):

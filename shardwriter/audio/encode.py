@@ -33,6 +33,7 @@ class StoredAudio:
     gain: float = 1.0
     is_original: bool = False
     trimmed_seconds: float = 0.0
+    untrimmed_seconds: float = 0.0
 
 
 def encode_clip(clip: Clip, format: str | None, keep_any: bool = False) -> StoredAudio:

@@ -84,6 +84,7 @@ class PackSettings(msgspec.Struct, frozen=True):
 
     language: str = "en-us"
     audio: AudioSettings = AudioSettings()
+    phonemizes: bool = True
 
 
 class Shard(msgspec.Struct, frozen=True):

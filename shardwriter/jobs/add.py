@@ -1,7 +1,8 @@
 """`shardwriter.add`: another codec's codes, other phonemes, a feature or alignments, as a column."""
 
 import re
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -136,7 +137,7 @@ def _plan_phonemes(manifest: Manifest, name: str | None, phonemizer: Phonemizer,
     column = Column(kind=PHONEMES, samples=0, phonemizer=phonemizer.name, language=language)
     name = name or _default_name(manifest, column, f"{PHONEMES}_{language}" if language else PHONEMES)
     alignments = tuple(other for other, stored in manifest.columns.items() if stored.kind == ALIGNMENT)
-    return _Plan(name, column, PhonemesMaker(name, phonemizer, language, alignments))
+    return _Plan(name, column, PhonemesMaker(name, replace(phonemizer, language=language), alignments))
 
 
 def _plan_feature(name: str | None, feature: FeatureFunction | str, frame_rate: float | None) -> _Plan:
@@ -153,9 +154,14 @@ def _plan_feature(name: str | None, feature: FeatureFunction | str, frame_rate: 
 
 
 def _plan_alignments(manifest: Manifest, name: str | None, folder: AlignmentFolder) -> _Plan:
+    if manifest.settings.audio.trim_silence:
+        warnings.warn("The audio was trimmed, so only TextGrids made from `shardwriter export` fit it.", stacklevel=1)
     # Phonemes of another origin get word ends only where they have as many words as the alignment.
     phonemes = {
-        other: (Phonemizer.choose(ESPEAK if (column.phonemizer or "").startswith(ESPEAK) else None), column.language)
+        other: replace(
+            Phonemizer.choose(ESPEAK if (column.phonemizer or "").startswith(ESPEAK) else None),
+            language=column.language,
+        )
         for other, column in manifest.columns.items()
         if column.kind == PHONEMES
     }

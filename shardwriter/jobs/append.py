@@ -8,7 +8,8 @@ from dataclasses import replace
 import msgspec
 
 from shardwriter.errors import CorpusError, UsageError
-from shardwriter.format.index import read_parquet
+from shardwriter.format.catalog import read_catalog
+from shardwriter.format.index import METADATA_PREFIX, METADATA_TYPES, read_parquet
 from shardwriter.format.manifest import Manifest
 from shardwriter.format.members import AUDIO, CODES, JSON, PHONEMES
 from shardwriter.jobs.parallel import run_chunks
@@ -49,15 +50,25 @@ def drop_already_stored(spool: Spool, preparer: Preparer, rejects: Rejects, stor
             rejects.add(Rejected(utterance.id, utterance.source or "", DUPLICATE, "the dataset already has it"))
 
 
+def stored_metadata_types(store: Store, manifest: Manifest) -> dict[str, str]:
+    kinds = {arrow: kind for kind, arrow in METADATA_TYPES.items()}
+    return {
+        field.removeprefix(METADATA_PREFIX): kinds[next(read_catalog(store, manifest, field)).type]
+        for field in manifest.catalog
+        if field.startswith(METADATA_PREFIX)
+    }
+
+
 def inherited_phonemizer(manifest: Manifest) -> str:
     column = manifest.columns.get(PHONEMES)
-    return ESPEAK if column and column.phonemizer else "none"
+    return ESPEAK if (column.phonemizer if column else manifest.settings.phonemizes) else "none"
 
 
 def require_same_phonemizer(manifest: Manifest, phonemizer: Phonemizer) -> None:
-    stored = manifest.columns[PHONEMES].phonemizer if PHONEMES in manifest.columns else None
-    if stored is None or phonemizer.name in (None, stored):
+    column = manifest.columns.get(PHONEMES)
+    if column is None or phonemizer.name in (None, column.phonemizer):
         return
-    if not (phonemizer.is_espeak and stored.startswith(ESPEAK)):
+    stored = column.phonemizer or "the corpus"
+    if column.phonemizer and not (phonemizer.is_espeak and stored.startswith(ESPEAK)):
         raise UsageError(f"The dataset's phonemes are from {stored}, not {phonemizer.name}. Pass that as phonemizer=.")
     warnings.warn(f"The dataset's phonemes are from {stored}, and the new ones from {phonemizer.name}.", stacklevel=1)

@@ -73,12 +73,12 @@ class AudioSource:
     def _store(self, reader: AudioReader, path: Path, span: Span) -> StoredAudio:
         settings = self.settings
         clip = reader.read(path, span.start, span.end, settings.channel if span.channel is None else span.channel)
-        lead = 0.0
+        lead, seconds = 0.0, len(clip.wave) / clip.sample_rate
         if settings.trim_silence:
             clip, lead = trim_silence(clip)
         if settings.loudness is not None:
             clip = set_loudness(clip, settings.loudness)
-        return replace(encode_clip(clip, settings.format, self.adopts), trimmed_seconds=lead)
+        return replace(encode_clip(clip, settings.format, self.adopts), trimmed_seconds=lead, untrimmed_seconds=seconds)
 
     @contextmanager
     def _reader(self) -> Iterator[AudioReader]:

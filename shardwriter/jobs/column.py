@@ -17,7 +17,7 @@ from shardwriter.format import members
 from shardwriter.format.catalog import Catalog, catalog_values, write_catalog
 from shardwriter.format.index import WORD_ENDS, added_roles, extent_fields, read_index, read_parquet, write_index
 from shardwriter.format.manifest import Column, Manifest, Shard, publish_file
-from shardwriter.format.members import PHONEMES
+from shardwriter.format.members import ALIGNMENT, PHONEMES
 from shardwriter.format.stored import StoredSample, read_members, stored_samples
 from shardwriter.format.tar import TarWriter
 from shardwriter.jobs.commit import commit_change, next_generation, with_symbols
@@ -46,11 +46,15 @@ class _Task:
 class _Work:
     store: Store
     maker: Maker
+    name: str
 
     def __call__(self, tasks: list[_Task]) -> list[Made]:
         samples = [task.sample for task in tasks]
         found = {column: read_members(self.store, samples, column) for column in self.maker.reads}
-        return [self.maker(sample.facts, {c: found[c][n] for c in found}) for n, sample in enumerate(samples)]
+        return [
+            Made(kept, is_new=False) if kept else self.maker(sample.facts, {c: found[c][n] for c in found})
+            for n, (sample, kept) in enumerate(zip(samples, read_members(self.store, samples, self.name), strict=True))
+        ]
 
 
 class ColumnWriter:
@@ -68,11 +72,12 @@ class ColumnWriter:
         name, shards = self._name, self._manifest.shards
         if name not in self._manifest.columns:
             return list(range(len(shards)))
+        gaps = [read_index(self._store, shard, [name], ["key"])[f"{name}.size"].null_count for shard in shards]
+        # An aligner may yet give what it missed. Any other gap would only come again.
         return [
-            number
-            for number, shard in enumerate(shards)
-            if added_roles(name)[0] not in shard.files
-            and read_index(self._store, shard, [name], ["key"])[f"{name}.size"].null_count == shard.samples
+            n
+            for n, count in enumerate(gaps)
+            if count == shards[n].samples or (count and self._column.kind == ALIGNMENT)
         ]
 
     def write(self, maker: Maker, codec: "Codec | None", jobs: int, progress: bool) -> tuple[Manifest, ColumnSummary]:
@@ -80,10 +85,10 @@ class ColumnWriter:
         lacking, shards = self.lacking_shards(), list(manifest.shards)
         if not lacking:
             raise UsageError(f"{store} already has the column {name}. Give another one its own --name.")
-        tasks = (_Task(sample, n) for n in lacking for sample in stored_samples(store, shards[n], maker.reads))
+        tasks = (_Task(sample, n) for n in lacking for sample in stored_samples(store, shards[n], (*maker.reads, name)))
         with (
             scratch_folder() as scratch,
-            closing(run_chunks(_Work(store, maker), tasks, codec, jobs)) as chunks,
+            closing(run_chunks(_Work(store, maker, name), tasks, codec, jobs)) as chunks,
             show_progress(f"Adding {name}", sum(shards[n].samples for n in lacking), progress) as advance,
         ):
             for number, own in groupby(chunks, key=lambda chunk: chunk[0]):
@@ -112,6 +117,8 @@ class ColumnWriter:
             rows, pa.schema(self._facts | dict.fromkeys(extent_fields(self._name), pa.int64())), scratch / "index"
         )
         stem = f"columns/{self._name}/{Path(shard.files['index'].path).stem}"
+        if added_roles(self._name)[0] in shard.files:
+            stem += f"-{next_generation(self._manifest):06d}"
         files = (
             publish_file(self._store, tar.path, f"{stem}.tar"),
             publish_file(self._store, scratch / "index", f"{stem}.parquet"),
@@ -125,7 +132,7 @@ class ColumnWriter:
         if made.data is None:
             self._without[made.why_not or ""] += 1
             return {}
-        self._added += 1
+        self._added += made.is_new
         self._symbols.update(made.symbols)
         if not all(made.word_ends.values()):
             self._without_word_ends["words don't match the text"] += 1

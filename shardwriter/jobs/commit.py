@@ -67,6 +67,11 @@ class _Totals:
 
 
 def commit_shards(store: Store, new: NewShards, earlier: Manifest | None, scratch: Path) -> Manifest:
+    if earlier and not new.shards:
+        rejected = dict(sorted((Counter(new.rejected) + Counter(earlier.rejected)).items()))
+        return commit_change(
+            store, earlier, {}, rejected=rejected, rejected_files=[*earlier.rejected_files, new.rejected_file]
+        )
     totals = _Totals.of(store, earlier) if earlier else _Totals()
 
     def facts() -> Iterator[pa.Table]:
@@ -120,6 +125,8 @@ def commit_change(store: Store, earlier: Manifest, fields: Catalog, **changes: A
     if read_manifest(store) != earlier:
         raise DatasetError(f"Another job changed {store} meanwhile, so this one was not committed. Run it again.")
     replaced = [file for name in fields for file in earlier.catalog.get(name, ()) if file not in fields[name]]
+    for before, now in zip(earlier.shards, changes.get("shards", ()), strict=False):
+        replaced += [file for role, file in before.files.items() if now.files[role] != file]
     manifest = msgspec.structs.replace(
         earlier,
         generation=next_generation(earlier),

@@ -18,6 +18,7 @@ class DatasetWriter:
         self.without_word_ends: Counter[str] = Counter()
         self.symbols: set[str] = set()
         self.copied = 0
+        self.phonemizer_ran = False
         self._store, self._new_shard = store, new_shard
         self._shard: ShardWriter | None = None
         self._uploader = ThreadPoolExecutor(1)
@@ -29,6 +30,7 @@ class DatasetWriter:
             self._shard = self._new_shard(sample.item.shard)
         self._shard.add(sample)
         self.symbols.update(sample.phonemes or ())
+        self.phonemizer_ran |= bool(sample.phonemes) and sample.item.utterance.phonemes is None
         self.copied += sample.audio is not None
         if sample.why_no_phonemes:
             self.without_phonemes[sample.why_no_phonemes] += 1

@@ -30,6 +30,7 @@ class Made(Encodable):
     data: bytes | None = None
     length: int | None = None
     why_not: str | None = None
+    is_new: bool = True
     symbols: list[str] = field(default_factory=list)
     word_ends: dict[str, WordEnds] = field(default_factory=dict)
 
@@ -68,11 +69,10 @@ class FeatureMaker:
 
 @dataclass(frozen=True)
 class PhonemesMaker:
-    """With no `language`, each sample's own is used. `alignments` names the dataset's columns of them."""
+    """`alignments` names the dataset's columns of them."""
 
     name: str
     phonemizer: Phonemizer
-    language: str | None
     alignments: tuple[str, ...]
 
     @property
@@ -80,7 +80,7 @@ class PhonemesMaker:
         return JSON, *self.alignments
 
     def __call__(self, facts: Mapping[str, Any], found: Members) -> Made:
-        id, language = facts["id"], self.language or facts["language"]
+        id, language = facts["id"], facts["language"]
         symbols, why_not = self.phonemizer.symbols(id, msgspec.json.decode(found[JSON] or b"")["text"], language)
         if symbols is None:
             return Made(why_not=why_not)
@@ -92,10 +92,10 @@ class PhonemesMaker:
 
 @dataclass(frozen=True)
 class AlignmentMaker:
-    """`phonemes` gives, for each column of them, its phonemizer and its language if it has one of its own."""
+    """`phonemes` gives, for each column of them, its phonemizer."""
 
     folder: AlignmentFolder
-    phonemes: Mapping[str, tuple[Phonemizer, str | None]]
+    phonemes: Mapping[str, Phonemizer]
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -113,10 +113,8 @@ class AlignmentMaker:
             return Made(why_not=fault)
         alignment = shifted(alignment, 0.0, seconds)
         made = Made(members.encode_alignment(alignment), len(alignment.words))
-        for name, (phonemizer, language) in self.phonemes.items():
+        for name, phonemizer in self.phonemes.items():
             if data := found[name]:
                 symbols = members.decode_phonemes(data)
-                made.word_ends[name] = phonemizer.word_ends(
-                    facts["id"], alignment, symbols, language or facts["language"]
-                )
+                made.word_ends[name] = phonemizer.word_ends(facts["id"], alignment, symbols, facts["language"])
         return made

@@ -16,10 +16,29 @@ class MetadataTypes:
             if value is not None and (name in self._kinds or len(self._kinds) < _MAX_FIELDS):
                 self._kinds.setdefault(name, set()).add(_kind(value))
 
-    def indexable(self) -> dict[str, str]:
-        """Short scalars, of one type throughout."""
-        types = {name: kinds - {"int"} if "float" in kinds else kinds for name, kinds in self._kinds.items()}
-        return {name: min(kinds) for name, kinds in types.items() if len(kinds) == 1 and "other" not in kinds}
+    def indexable(self, stored: Mapping[str, str]) -> dict[str, str]:
+        """Each field's type: the dataset's if it has the field, and a number if any value is, since "NA" is a gap."""
+        types = {}
+        for name, kinds in self._kinds.items():
+            if stored.get(name) in ("str", "bool"):
+                types[name] = stored[name]
+            elif name in stored or (kinds & {"int", "float"} and "other" not in kinds):
+                types[name] = "float" if "float" in kinds else "int"
+            elif len(kinds) == 1 and "other" not in kinds:
+                types[name] = min(kinds)
+        return types
+
+    def with_gaps(self, types: Mapping[str, str]) -> list[str]:
+        """The fields of which some values aren't of the indexed type."""
+        return [name for name, kind in types.items() if not all(_fits(own, kind) for own in self._kinds[name])]
+
+
+def indexed_value(value: Any, kind: str) -> Any:
+    return value if _fits(_kind(value), kind) else None
+
+
+def _fits(kind: str, indexed: str) -> bool:
+    return kind == indexed or (kind, indexed) == ("int", "float")
 
 
 def _kind(value: Any) -> str:

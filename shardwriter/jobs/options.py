@@ -9,8 +9,9 @@ from shardwriter.audio.encode import FORMATS
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from shardwriter.format.manifest import PackSettings
 from shardwriter.jobs.codes import AUTO
-from shardwriter.jobs.phonemes import PhonemizerFunction
+from shardwriter.jobs.phonemes import ESPEAK, PhonemizerFunction
 from shardwriter.storage.store import StorageOptions, Url
+from shardwriter.text.espeak import require_voice
 from shardwriter.units import parse_share, parse_size
 
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ class PackOptions:
             require_integer("--channel", self.channel, 0)
         if self.loudness is not None:
             require_number("--loudness, in LUFS,", self.loudness, -70, 0)
+        if self.language is not None and self.phonemizer in (AUTO, ESPEAK):
+            require_voice(self.language)
         if self.overwrite and self.append:
             raise UsageError("Choose --overwrite or --append, not both.")
 
@@ -63,4 +66,4 @@ class PackOptions:
             "trim_silence": self.trim_silence,
         }
         audio = msgspec.structs.replace(earlier.audio, **{name: v for name, v in given.items() if v is not None})
-        return PackSettings(self.language or earlier.language, audio)
+        return PackSettings(self.language or earlier.language, audio, self.phonemizer not in (None, "none"))

@@ -12,7 +12,7 @@ from shardwriter.corpora.layouts import Corpus, open_corpus
 from shardwriter.corpora.options import ReadOptions
 from shardwriter.errors import CorpusError, UsageError, refuse_unknown
 from shardwriter.format.manifest import MANIFEST, REJECTED, AudioSettings, Manifest, PackSettings, read_manifest
-from shardwriter.format.members import CODES
+from shardwriter.format.members import CODES, PHONEMES
 from shardwriter.jobs import append
 from shardwriter.jobs.add import fill_added_columns
 from shardwriter.jobs.audio_source import AudioSource
@@ -21,6 +21,7 @@ from shardwriter.jobs.commit import NewShards, commit_shards, next_generation
 from shardwriter.jobs.dataset import DatasetWriter
 from shardwriter.jobs.intake import normalise
 from shardwriter.jobs.options import PackOptions
+from shardwriter.jobs.own_files import require_outside
 from shardwriter.jobs.parallel import choose_jobs, run_chunks
 from shardwriter.jobs.phonemes import ESPEAK, Phonemizer
 from shardwriter.jobs.prepare import Preparer
@@ -29,7 +30,7 @@ from shardwriter.jobs.rejects import DUPLICATE, Rejects
 from shardwriter.jobs.replace import replace_dataset, staging_store
 from shardwriter.jobs.scratch import scratch_folder
 from shardwriter.jobs.shard import ShardWriter
-from shardwriter.jobs.sources import each_input
+from shardwriter.jobs.sources import each_input, ready_codes_of
 from shardwriter.jobs.spool import Spool
 from shardwriter.jobs.summary import Summary
 from shardwriter.storage.store import Store, Url, redact
@@ -77,13 +78,15 @@ class _Job:
             require_voice(self._settings.language)
         if earlier:
             append.require_same_phonemizer(earlier, self._phonemizer)
+            if PHONEMES in earlier.columns:
+                self._phonemizer = replace(self._phonemizer, language=earlier.columns[PHONEMES].language)
 
     def run(self, given: Inputs | Iterable[Corpus] | Url, layout: str | None) -> Summary:
         options, earlier = self._options, self._earlier
         if isinstance(given, str | os.PathLike):
             given = open_corpus(given, layout, ReadOptions(storage_options=options.storage_options))
         parts: Any = [given] if isinstance(given, Corpus | Utterance) else given
-        choice = self._choose_codec(parts if isinstance(parts, list | tuple) else ())
+        choice = self._choose_codec(ready_codes_of(parts))
         generation = next_generation(earlier)
         rejected_path = f"rejected-{generation:06d}.jsonl" if earlier else REJECTED
         share = parse_share("--max-rejected", options.max_rejected)
@@ -95,14 +98,20 @@ class _Job:
             self._take_in(each_input(parts, options.speaker), spool, rejects)
             return self._write(spool, choice, rejects, scratch)
 
-    def _choose_codec(self, parts: Iterable[Any]) -> CodecChoice:
+    def _choose_codec(self, ready: set[tuple[float, int]]) -> CodecChoice:
         options, earlier = self._options, self._earlier
         stored = earlier.columns[CODES].codec if earlier and CODES in earlier.columns else None
-        ready = next((part.ready_codes for part in parts if isinstance(part, Corpus) and part.ready_codes), None)
-        if ready and not stored and options.codec in (AUTO, "none", None):
-            options = replace(
-                options, frame_rate=options.frame_rate or ready[0], codebook_size=options.codebook_size or ready[1]
-            )
+        if ready and options.codec in (AUTO, "none", None):
+            kinds = {(options.frame_rate or rate, options.codebook_size or size) for rate, size in ready}
+            kinds |= {(stored.frame_rate, stored.codebook_size)} if stored else set()
+            if len(kinds) > 1:
+                listed = " and ".join(f"{rate:g} frames a second with {size} entries" for rate, size in sorted(kinds))
+                raise UsageError(
+                    f"These codes seem to be of different codecs: {listed}. If they are of one, give --codec."
+                )
+            if not stored:
+                ((frame_rate, codebook_size),) = kinds
+                options = replace(options, frame_rate=frame_rate, codebook_size=codebook_size)
         codec = None if options.codec == AUTO and earlier and not stored else options.codec
         return CodecChoice(codec, options.codebooks, options.device, options.frame_rate, options.codebook_size, stored)
 
@@ -118,6 +127,10 @@ class _Job:
                     f"{item.source} is not in an uncompressed tar at a plain path or URL, so `index` can't point "
                     "to its audio. Use `pack`."
                 )
+            path = item.audio.tar if isinstance(item.audio, TarMember) else item.audio
+            # A replacement is finished before anything is deleted, so it may be packed from the old shards.
+            if isinstance(path, str) and (self._adopts or self._store is self._out):
+                require_outside(self._out, path)
             if not spool.add(item):
                 rejects.add(Rejected(item.id, item.source or "", DUPLICATE, "it repeats an earlier row"))
         if not rejects.inputs:
@@ -135,7 +148,7 @@ class _Job:
             audio, self._phonemizer, self._settings.language, info, encoder is not None, choice.fixes_codebooks
         )
         append.drop_already_stored(spool, preparer, rejects, store, self._jobs)
-        types = spool.metadata.indexable()
+        types = spool.metadata.indexable(append.stored_metadata_types(store, earlier) if earlier else {})
         start = (_next_shard(earlier), earlier.samples + sum(earlier.rejected.values())) if earlier else (0, 0)
         items = spool.as_they_lie(*start) if self._adopts else spool.arrange(parse_size("", options.shard_size), *start)
         writer = DatasetWriter(store, lambda number: ShardWriter(number, scratch, info, types, self._adopts))
@@ -156,22 +169,13 @@ class _Job:
             shards = writer.finish()
         if not shards and not earlier:
             raise rejects.failure("Every input was rejected", "Mend them and run again.")
-        manifest, notes = earlier, []
-        rejected_file = rejects.publish()
-        if shards:
-            phonemizer = self._phonemizer.name
-            new = NewShards(
-                shards, self._settings, info, phonemizer, writer.symbols, types, rejects.counts, rejected_file
-            )
-            manifest = commit_shards(store, new, earlier, scratch)
-            notes = fill_added_columns(store, manifest, options.jobs, options.device, options.progress)
-        assert manifest is not None
+        rejected_file, phonemizer = rejects.publish(), self._phonemizer.name if writer.phonemizer_ran else None
+        new = NewShards(shards, self._settings, info, phonemizer, writer.symbols, types, rejects.counts, rejected_file)
+        manifest = commit_shards(store, new, earlier, scratch)
+        notes = fill_added_columns(store, manifest, options.jobs, options.device, options.progress) if shards else []
+        notes += _notes(manifest, writer.copied if self._adopts else 0, spool.metadata.with_gaps(types))
         if store is not self._out:
             replace_dataset(self._out, manifest)
-        if self._adopts and writer.copied:
-            notes.append(f"Copied as FLAC, as the loader can't decode them where they lie: {writer.copied:,}")
-        if len(manifest.splits) > 1 and (unsplit := manifest.samples - sum(manifest.splits.values())):
-            notes.append(f"In no split: {unsplit:,}. `shardwriter split --rest train` gives them one.")
         return Summary(
             url=str(self._out),
             samples=sum(shard.samples for shard in shards),
@@ -184,6 +188,19 @@ class _Job:
             notes=notes,
             elapsed_seconds=time.perf_counter() - self._began,
         )
+
+
+def _notes(manifest: Manifest, copied: int, mixed_fields: list[str]) -> list[str]:
+    notes = []
+    if copied:
+        notes.append(f"Copied as FLAC, as the loader can't decode them where they lie: {copied:,}")
+    if CODES in manifest.columns and (uncoded := manifest.samples - manifest.columns[CODES].samples):
+        notes.append(f"Samples without codes: {uncoded:,}. Pack with the --codec that made the others' codes.")
+    if manifest.splits and (unsplit := manifest.samples - sum(manifest.splits.values())):
+        notes.append(f"In no split: {unsplit:,}. `shardwriter split --rest NAME` gives them one.")
+    if mixed_fields:
+        notes.append(f"Metadata of mixed types, whose odd values filters take as missing: {', '.join(mixed_fields)}")
+    return notes
 
 
 def _next_shard(manifest: Manifest) -> int:

@@ -16,10 +16,11 @@ ESPEAK = "espeak"
 
 @dataclass(frozen=True)
 class Phonemizer:
-    """`name` is what the dataset records."""
+    """`name` is what the dataset records. A `language` of its own replaces each sample's."""
 
     function: PhonemizerFunction | None
     name: str | None
+    language: str | None = None
 
     @classmethod
     def choose(cls, choice: PhonemizerFunction | str | None) -> "Phonemizer":
@@ -37,6 +38,7 @@ class Phonemizer:
 
     def symbols(self, id: str, text: str | None, language: str) -> tuple[list[str] | None, str | None]:
         """The text's phonemes, or else why it has none."""
+        language = self.language or language
         if self.function is None:
             return None, "no phonemizer"
         if not text or not text.strip():

@@ -37,6 +37,7 @@ class Sample(Encodable):
     sample_rate: int | None = None
     gain: float = 1.0
     trimmed_seconds: float = 0.0
+    untrimmed_seconds: float = 0.0
     phonemes: list[str] | None = None
     why_no_phonemes: str | None = None
     alignment: Alignment | None = None
@@ -95,8 +96,9 @@ class Preparer:
                 self._take_codes(sample, utterance.codes)
         except AudioError as error:
             return Rejected(utterance.id, utterance.source or "", error.reason, str(error))
-        if utterance.phonemes:
-            sample.phonemes = list(utterance.phonemes)
+        if utterance.phonemes is not None:
+            sample.phonemes = list(utterance.phonemes) or None
+            sample.why_no_phonemes = None if sample.phonemes else "given as empty"
         else:
             sample.phonemes, sample.why_no_phonemes = self.phonemizer.symbols(
                 utterance.id, utterance.text, sample.language
@@ -111,6 +113,7 @@ class Preparer:
         else:
             sample.audio = stored.data
         sample.audio_format, sample.gain, sample.trimmed_seconds = stored.format, stored.gain, stored.trimmed_seconds
+        sample.untrimmed_seconds = stored.untrimmed_seconds
         sample.num_samples, sample.sample_rate = len(stored.wave), stored.sample_rate
         sample.seconds = len(stored.wave) / stored.sample_rate
         if self.encodes and self.codec and self.codec.sample_rate and utterance.codes is None:
@@ -139,8 +142,7 @@ class Preparer:
     def _take_alignment(self, sample: Sample) -> None:
         utterance, lead = sample.item.utterance, sample.trimmed_seconds
         if utterance.alignment is not None:
-            if not self.audio.settings.trim_silence:
-                sample.why_no_word_ends = check_alignment(utterance.alignment, sample.seconds)
+            sample.why_no_word_ends = check_alignment(utterance.alignment, sample.untrimmed_seconds or sample.seconds)
             if sample.why_no_word_ends is None:
                 sample.alignment = shifted(utterance.alignment, lead, sample.seconds)
         if not sample.phonemes:

@@ -12,6 +12,8 @@ from shardwriter.format.index import METADATA_PREFIX, extent_fields, index_schem
 from shardwriter.format.manifest import CodecInfo, File, Shard, publish_file
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
 from shardwriter.format.tar import TarWriter
+from shardwriter.jobs.metadata import indexed_value
+from shardwriter.jobs.own_files import require_replaceable
 from shardwriter.jobs.prepare import Sample
 from shardwriter.storage.store import Store
 from shardwriter.utterance import TarMember
@@ -57,6 +59,8 @@ class ShardWriter:
         write_index(self._rows, index_schema(self._metadata_types), self._index_path)
         name = f"{self.number:06d}"
         files = {}
+        for folder in ("shards", "tokens"):
+            require_replaceable(store, f"{folder}/{name}.tar", f"{name}-")
         if self._adopted_tar:
             files["main"] = File(self._adopted_tar, store.size(self._adopted_tar), None)
         if not self._adopted_tar or any(row["audio.copied"] for row in self._rows):
@@ -74,7 +78,10 @@ class ShardWriter:
     def _row(self, sample: Sample) -> dict[str, Any]:
         item, neighbors = sample.item, sample.item.utterance.neighbors
         metadata = item.utterance.metadata or {}
-        row = sample.facts() | {METADATA_PREFIX + name: metadata.get(name) for name in self._metadata_types}
+        row = sample.facts() | {
+            METADATA_PREFIX + name: indexed_value(metadata.get(name), kind)
+            for name, kind in self._metadata_types.items()
+        }
         row |= {
             "audio.format": sample.audio_format,
             "run_start": item.run != self._last_run,

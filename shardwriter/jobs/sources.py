@@ -20,6 +20,7 @@ def each_input(parts: Iterable[Any], speaker: str | None) -> Iterator[Any]:
 
 def _corpora_opened(parts: Iterable[Any], check_speakers: bool) -> Iterator[Any]:
     first_source: dict[str, str] = {}
+    several = isinstance(parts, list | tuple) and len(parts) > 1
     for part in parts:
         if not isinstance(part, Corpus):
             yield part
@@ -33,4 +34,10 @@ def _corpora_opened(parts: Iterable[Any], check_speakers: bool) -> Iterator[Any]
                     "If they are two, pack one source at a time, with --append and --speaker.",
                     stacklevel=1,
                 )
-            yield item
+            yield replace(item, source=f"{item.source} of {part.source}") if several else item
+
+
+def ready_codes_of(parts: Iterable[Any]) -> set[tuple[float, int]]:
+    """The usual frame rates and codebook sizes of the corpora that hold codes."""
+    corpora = [part for part in parts if isinstance(part, Corpus)] if isinstance(parts, list | tuple) else []
+    return {corpus.ready_codes for corpus in corpora if corpus.ready_codes}

@@ -1,6 +1,7 @@
 """`shardwriter.split`: named, reproducible splits. Only the catalog changes."""
 
 import hashlib
+import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -52,7 +53,14 @@ def split(
         splitter.take(name, splitter.last_of_each_speaker(count))
     for name, share in (fractions or {}).items():
         splitter.take(name, splitter.fraction(name, parse_share(f"The fraction for {name}", share)))
-    splitter.take(rest or splitter.pool_name or "train", splitter.pool, may_empty_pool=True)
+    rest = rest or splitter.pool_name or "train"
+    if rest != splitter.pool_name and rest in manifest.splits and (leaked := splitter.held_out_in_pool(rest)):
+        warnings.warn(
+            f"{len(leaked):,} speakers who were only in other splits, such as {leaked[0]!r}, are now in {rest} too. "
+            "To keep them unseen, train with exclude_speakers=.",
+            stacklevel=1,
+        )
+    splitter.take(rest, splitter.pool, may_empty_pool=True)
     counts = splitter.counts()
     with scratch_folder() as scratch:
         catalog = write_catalog(store, splitter.tables(), scratch, next_generation(manifest))
@@ -107,6 +115,13 @@ class _Splitter:
         lots = np.fromiter((self._lot(name, id) for id in ids), np.uint64, self._manifest.samples)
         count = max(round(share * self._pool_size), share > 0)
         return self.pool[np.argsort(lots[self.pool], kind="stable")[:count]]
+
+    def held_out_in_pool(self, split: str) -> list[str]:
+        """The pool's speakers who have samples in some split, but none in this one."""
+        speakers, numbers = self._numbered("speaker")
+        elsewhere = np.intersect1d(speakers[self.pool], np.delete(speakers, self.pool))
+        held_out = set(np.setdiff1d(elsewhere, speakers[self._splits == self._names[split]]).tolist())
+        return [name for name, number in numbers.items() if name is not None and number in held_out]
 
     def counts(self) -> dict[str, int]:
         sizes = Counter(dict(enumerate(np.bincount(self._splits).tolist())))

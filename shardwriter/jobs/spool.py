@@ -5,8 +5,9 @@ import os
 import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -200,7 +201,8 @@ class Spool:
             return utterance, None
         origin = redact(str(utterance.audio)).removeprefix(str(self._scratch))
         digest = hashlib.sha256(os.fsencode(origin)).hexdigest()[:16]
-        recording = utterance.recording or digest
+        on_this_disk = isinstance(utterance.audio, str) and os.path.isfile(utterance.audio)
+        recording = utterance.recording or (_content_name(str(utterance.audio)) if on_this_disk else digest)
         return replace(utterance, recording=recording), f"{recording} {digest}"
 
 
@@ -209,6 +211,15 @@ def spans_of(scratch: Path, recording_key: str) -> dict[int, Span]:
     with closing(sqlite3.connect(scratch / _DATABASE)) as database:
         query = 'SELECT rowid, start, "end", channel FROM inputs WHERE recording_key = ?'
         return {row: Span(*span) for row, *span in database.execute(query, (recording_key,))}
+
+
+@lru_cache(4096)
+def _content_name(path: str) -> str:
+    """The same after the corpus has moved."""
+    start = b""
+    with suppress(OSError), open(path, "rb") as file:
+        start = file.read(1 << 16)
+    return hashlib.sha256(os.fsencode(f"{os.path.basename(path)} {os.path.getsize(path)}") + start).hexdigest()[:16]
 
 
 def _estimate_size(utterance: Utterance) -> int:

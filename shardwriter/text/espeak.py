@@ -33,6 +33,8 @@ _ALIASES = {"en": "en-us", "fr": "fr-fr", "no": "nb", "zh": "cmn", "zh-hk": "yue
     "cantonese": "yue",
 }
 
+_SPELT_OUT_PHONES = 12
+
 # espeak keeps its state in globals.
 _lock = threading.Lock()
 
@@ -47,13 +49,15 @@ def phonemize(texts: Iterable[str], language: str = "en-us") -> list[list[str]]:
         raise UsageError("phonemize takes a list of texts. Pass [text] for a single one.")
     voice = require_voice(language)
     with _lock:
-        return [_symbols(text, voice) if can_read(text, voice) else [] for text in listed]
+        return [_readable_symbols(text, voice) for text in listed]
 
 
 @cache
 def find_voice(language: str) -> str | None:
     """espeak's voice for a language tag in any of its usual spellings, such as "en", "EN_us", "zh-CN" or "German"."""
     tag = language.strip().lower().replace("_", "-")
+    if tag == "ar-msa":  # Vowelled Arabic, which may be in Buckwalter's Latin letters, is not for espeak.
+        return None
     for candidate in (tag, tag.partition("-")[0]):
         if voice := _voices().get(_ALIASES.get(candidate, candidate)):
             return voice
@@ -95,6 +99,22 @@ def _backend(voice: str) -> Any:
     # phonemizer warns about every loanword and every pair of words that espeak joins.
     quiet = logging.Logger("phonemizer", logging.ERROR)
     return EspeakBackend(voice, language_switch="remove-flags", logger=quiet)
+
+
+def _readable_symbols(text: str, voice: str) -> list[str]:
+    if not can_read(text, voice):
+        return []
+    symbols = _symbols(text, voice)
+    names = [_spelt_out(letter, voice) for letter in set(text) if letter.isalpha() and not letter.isascii()]
+    spoken = "".join(symbols).replace(WORD_BREAK, "") if any(names) else ""
+    return [] if any(name in spoken for name in names if name) else symbols
+
+
+@cache
+def _spelt_out(letter: str, voice: str) -> str | None:
+    """What the voice says for a letter that it lacks, such as "letter one E A one". A true name is shorter."""
+    phones = [phone for word in _words(letter, voice) for phone in word]
+    return "".join(phones) if len(phones) >= _SPELT_OUT_PHONES else None
 
 
 def _symbols(text: str, voice: str) -> list[str]:

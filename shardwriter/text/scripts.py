@@ -5,7 +5,7 @@ from functools import cache
 
 # Scripts go by the first word of their letters' Unicode names. Every voice reads Latin.
 _VOICES = {
-    "ARABIC": "ar fa ku sd ug ur",
+    "ARABIC": "ar fa sd ug ur",
     "ARMENIAN": "hy hyw",
     "BENGALI": "as bn bpy",
     "CHEROKEE": "chr",

@@ -1,6 +1,7 @@
 """The samples of a dataset that a source stands for."""
 
 import hashlib
+import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -81,6 +82,8 @@ def _check_splits(table: Table, splits: Sequence[str]) -> None:
     listed = ", ".join(known) or "none"
     if unknown := [split for split in splits if split not in known]:
         raise UsageError(f"{table.store} has no split {unknown[0]!r}. Its splits: {listed}.")
+    if not splits and len(known) == 1 and sum(known.values()) < len(table):
+        warnings.warn(f"{table.store} has the split {listed} and samples in none. Both are read.", stacklevel=1)
     if not splits and len(known) > 1:
         raise UsageError(f"{table.store} has several splits: {listed}. Choose with split=, which also takes a list.")
 

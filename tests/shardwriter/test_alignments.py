@@ -20,7 +20,7 @@ from shardwriter.jobs.phonemes import Phonemizer
 from stream import CodecLM
 from tests.support.batches import assert_same_batches, loader
 from tests.support.commands import run
-from tests.support.datasets import FRAME_RATE, coded, listing, members, pack_coded
+from tests.support.datasets import FRAME_RATE, coded, digests, listing, members, pack_coded
 from tests.support.speech import audio_bytes, tone
 
 
@@ -81,8 +81,15 @@ def test_export_align_and_add_equals_packing_with_alignments(spoken, encodec_pat
         grid.addTier(textgrid.IntervalTier("words", alignments[text].words, 0, seconds))
         (tmp_path / "aligned/ada").mkdir(parents=True, exist_ok=True)
         grid.save(str(tmp_path / "aligned/ada" / f"{path.stem}.TextGrid"), "long_textgrid", True)
+    # The aligner misses two files at first.
+    missed = [path.rename(path.with_suffix(".later")) for path in sorted((tmp_path / "aligned/ada").iterdir())[:2]]
+    assert shardwriter.add(tmp_path / "added", alignments=tmp_path / "aligned").samples == 4
+    before = digests(tmp_path / "added/columns")
+    for path in missed:
+        path.rename(path.with_suffix(".TextGrid"))
     printed = run("shardwriter", "add", tmp_path / "added", "--alignments", tmp_path / "aligned").stdout
-    assert "to 6 samples" in printed
+    assert before.items() < digests(tmp_path / "added/columns").items()
+    assert "to 2 samples" in printed
     assert "no TextGrid: 1" in printed
     aligned = [replace(utterance, alignment=alignments[utterance.text]) for utterance in utterances]
     shardwriter.pack([*aligned, Utterance("mute", audio_bytes(tone(1)))], tmp_path / "packed", codec=encodec_path)
@@ -96,9 +103,10 @@ def test_export_align_and_add_equals_packing_with_alignments(spoken, encodec_pat
         shardwriter.add(pack_coded([coded("stranger", 1)], tmp_path / "other"), alignments=tmp_path / "aligned")
 
 
-def test_an_alignment_of_other_audio_is_counted_and_not_stored(tmp_path):
+@pytest.mark.parametrize("trim", [False, True])
+def test_an_alignment_of_other_audio_is_counted_and_not_stored(tmp_path, trim):
     utterance = Utterance("a", audio_bytes(tone(1)), "one two", alignment=Alignment(evenly(["one", "two"], 5)))
-    assert shardwriter.pack([utterance], tmp_path, codec=None).without_word_ends == {
+    assert shardwriter.pack([utterance], tmp_path, codec=None, trim_silence=trim).without_word_ends == {
         "alignment longer than the audio": 1
     }
     assert "alignment" not in json.loads((tmp_path / "dataset.json").read_text())["columns"]

@@ -170,3 +170,37 @@ def test_a_change_made_meanwhile_is_not_overwritten(grown):
     shardwriter.split(grown, fractions={"test": 0.1})
     with pytest.raises(DatasetError, match="Another job"):
         commit_change(Store(grown), stale, {})
+
+
+def test_an_append_keeps_to_added_phonemes_and_to_metadata_types(tmp_path):
+    def said(id, **metadata):
+        return Utterance(id, audio_bytes(tone(1)), "ich", metadata=metadata)
+
+    shardwriter.pack([said("a", mos=3, mic="x"), said("b", mos="NA")], tmp_path, codec=None, phonemizer=None)
+    shardwriter.add(tmp_path, language="de")
+    summary = shardwriter.pack([said("c", mos=4.5, mic=7), said("d", mos="NA")], tmp_path, append=True)
+    assert {tuple(record["phonemes"]) for record in listing(tmp_path).values()} == {("ɪ", "ç")}
+    assert "take as missing: mos, mic" in str(summary)
+    assert [sorted(ids(loader(tmp_path, where=where))) for where in ("mos > 2", "mic == 'x'")] == [["a", "c"], ["a"]]
+
+
+def test_ready_codes_and_phonemes_are_not_taken_for_the_datasets_own(spoken, tmp_path):
+    (tmp_path / "arrays").mkdir()
+    np.save(tmp_path / "arrays/codes.npy", np.ones((1, 100, 2), np.int16))
+    (tmp_path / "arrays/codes.jsonl").write_text('{"id": "row", "phonemes": "a b"}')
+    with pytest.raises(UsageError, match="different codecs"):
+        shardwriter.pack(
+            tmp_path / "arrays", pack_coded([coded("a", 1)], tmp_path / "slow", frame_rate=50), append=True
+        )
+    shardwriter.pack(tmp_path / "arrays", tmp_path / "out")
+    assert read_manifest(Store(tmp_path / "out")).columns["phonemes"].phonemizer is None
+    both = [shardwriter.open_corpus(source) for source in (tmp_path / "arrays", spoken / "ada")]
+    assert "Samples without codes: 8" in str(shardwriter.pack(both, tmp_path / "both"))
+
+
+def test_spans_are_known_again_after_their_corpus_has_moved(tmp_path):
+    for folder, options in (("here", {"codec": None}), ("there", {"append": True})):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.wav").write_bytes(audio_bytes(tone(2)))
+        shardwriter.pack([Utterance("a", tmp_path / folder / "a.wav", start=1, end=2)], tmp_path / "out", **options)
+    assert read_manifest(Store(tmp_path / "out")).rejected == {"duplicate": 1}

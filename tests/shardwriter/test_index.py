@@ -13,7 +13,7 @@ from stream import CodecLM, DatasetError, Waveform
 from tests.support import s3
 from tests.support.batches import ids, loader
 from tests.support.commands import run
-from tests.support.datasets import digests, listing
+from tests.support.datasets import coded, digests, listing, pack_coded
 from tests.support.speech import audio_bytes, tone
 
 
@@ -107,3 +107,21 @@ def test_a_tar_that_changes_or_cant_be_adopted_is_named(tars, tmp_path):
         shardwriter.index(tmp_path / "a.tar.gz", tmp_path / "zipped", codec=None)
     with pytest.raises(UsageError, match="Use `pack`"):
         shardwriter.index(tars, tmp_path / "trimmed", codec=None, trim_silence=True)
+
+
+def test_no_job_writes_over_its_input_or_a_users_tar(tars, tmp_path):
+    (tmp_path / "mine").mkdir()
+    mine = tars.rename(tmp_path / "mine/shards")
+    (mine / "part-0.tar").rename(mine / "000000.tar")
+    before = digests(mine)
+    for job in (shardwriter.pack, shardwriter.index):
+        with pytest.raises(UsageError, match="keeps its own files"):
+            job(mine, tmp_path / "mine", codec=None)
+    with pytest.raises(UsageError, match=r"000000\.tar is there already"):
+        pack_coded([coded("a", 1)], tmp_path / "mine")
+    assert digests(mine) == before
+    shardwriter.pack(mine, tmp_path / "packed", codec=None, phonemizer=None)
+    with pytest.raises(UsageError, match="keeps its own files"):
+        shardwriter.index(tmp_path / "packed/shards/000000.tar", tmp_path / "packed", codec=None, overwrite=True)
+    (tmp_path / "packed/dataset.json").unlink()
+    assert list(listing(pack_coded([coded("after a cut job", 1)], tmp_path / "packed"))) == ["after a cut job"]

@@ -39,6 +39,10 @@ def test_a_decimal_point_is_part_of_its_number():
         ("привет", "RU", True),
         ("привет", "Russian", True),
         ("hello", "English", True),
+        ("Сәлем", "ru", False),
+        ("объём, мальчик", "ru", True),
+        ("bạn", "en", False),
+        ("bạn", "vi", True),
         ("two π radians, café", "en_GB", True),
     ],
 )
