@@ -36,6 +36,10 @@ USUAL = {
     "channel": [],
 }
 SPAN = ("start", "end", "duration")
+_MILLISECONDS = re.compile(
+    r".*(?:[\W_]|start|begin|offset|end|stop|time|duration|dur|length)(?:ms|msecs?|millis|milliseconds)\W*",
+    re.IGNORECASE,
+)
 LABELS = ("id", "text", "speaker", "language", "phonemes", "split", "recording", "position")
 
 
@@ -48,6 +52,11 @@ def plain_name(name: str) -> str:
 def metadata_name(header: str) -> str:
     """Both "Up Votes" and "up_votes" are up_votes, however a spreadsheet's header was retyped."""
     return re.sub(r"[\s-]+", "_", compose(header).lower())
+
+
+@lru_cache(maxsize=1024)
+def in_milliseconds(name: str) -> bool:
+    return bool(_MILLISECONDS.fullmatch(name))
 
 
 def check_fields(given: Mapping[str, str], fields: Collection[str]) -> None:
@@ -121,6 +130,8 @@ class Columns:
                 fields[field] = int(label)
             elif field == "phonemes":
                 listed = isinstance(value := self.value(record, field), list)
+                if any(isinstance(one, dict | list | bytes | None) for one in (value if listed else [value or ""])):
+                    raise ValueError("its phonemes are not symbols; to leave them out, give --column phonemes=")
                 fields[field] = (" ".join(map(str, value)) if listed else str(value or "")).split() or None
         used = {name for field, name in self.chosen.items() if field != "duration"}
         rest = {name: value for name, value in record.items() if name not in used and value not in (None, "")}
@@ -138,7 +149,9 @@ class Columns:
 
     def _seconds(self, record: Record, field: str, place: str) -> float | None:
         value = self.value(record, field)
-        return None if value is None else parse_seconds(value, self.mark, place)
+        if value is None:
+            return None
+        return parse_seconds(value, self.mark, place) / (1000 if in_milliseconds(self.chosen[field]) else 1)
 
 
 class RecordColumns:

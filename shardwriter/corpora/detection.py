@@ -74,6 +74,8 @@ def detect(source: Source) -> tuple[str, list[str]]:
     piped = [path for path in found.pop("ljspeech", ()) if path not in found.get("pattern", ())]
     if piped := [path for path in piped if ljspeech.is_its_own(source, path)]:
         found["ljspeech"] = piped
+    if spoken := [path for path in found.pop("tortoise", ()) if tortoise.has_texts(source, path)]:
+        found["tortoise"] = spoken
     _add_tables(source, found)
     if list(found) == ["webdataset"] and source.has_audio:
         found["folder"] = folder.find(source)

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, Any, cast
 
-from shardwriter.corpora.names import ending_of, is_audio, join, key_of, name_of, parent_of, split_ending
+from shardwriter.corpora.names import RARE_ENDINGS, ending_of, is_audio, join, key_of, name_of, parent_of, split_ending
 from shardwriter.errors import CorpusError, first_line
 from shardwriter.storage.store import StorageOptions, Url, filesystem, is_remote, local_path, redact, storage_errors
 from shardwriter.text.files import decode_lines, decode_text
 
 # Of a file and its converted copies, the later of these wins.
-_PREFERRED = {".flac": 1, ".wav": 2}
+_PREFERRED = dict.fromkeys(RARE_ENDINGS, -1) | {".flac": 1, ".wav": 2}
 
 
 def absolute(url: Url) -> str:

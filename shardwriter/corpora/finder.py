@@ -3,9 +3,10 @@
 import os
 import posixpath
 import re
+from functools import cached_property
 
 from shardwriter.corpora.files import absolute
-from shardwriter.corpora.names import is_audio, join, key_of, parent_of, some
+from shardwriter.corpora.names import is_audio, join, key_of, less_audio_ending, name_of, parent_of, some, split_ending
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import CorpusError
 from shardwriter.storage.store import is_remote, redact
@@ -28,12 +29,12 @@ def plain_path(written: str) -> str:
 class AudioFinder:
     """Tries --audio-root, the manifest's folder, the usual folders in it, and then its parents.
 
-    The first place that has a file of some written folder serves all of that folder. Otherwise a missing file could
-    be filled in by a namesake further up.
+    The nearest place that has a listed file of some written folder serves all of that folder. Otherwise a missing
+    file could be filled in by a namesake further up.
     """
 
     def __init__(self, source: Source, manifest: str, prefer: str | None = None) -> None:
-        self._files, self._manifest = source.files, manifest
+        self._files, self._manifest, self._source = source.files, manifest, source
         root = source.options.audio_root
         self._root = None if root is None else absolute(root)
         folders = [parent_of(manifest)]
@@ -46,6 +47,7 @@ class AudioFinder:
             bases += [*([join(folder, prefer)] if prefer in inside else []), folder, *usual]
         self._bases = list(dict.fromkeys([*bases, *folders[1:]]))
         self._settled: dict[str, str] = {}
+        self._nearer: dict[str, list[str]] = {}
         self._taken: set[str] = set()
         self._first_missing: str | None = None
 
@@ -55,14 +57,42 @@ class AudioFinder:
             return path
         written, slash, name = path.rpartition("/")
         written = key_of(written or slash)
-        if (settled := self._settled.get(written)) is not None:
-            return self._file_in(settled, name)
-        for folder in self._places(written):
-            if folder is not None and (found := self._file_in(folder, name)):
-                self._settled[written] = folder
-                self._taken.add(folder)
+        if written not in self._settled and not self._settle(written, name):
+            return None
+        for folder in self._nearer[written]:
+            if is_audio(found := self._file_in(folder, name) or ""):
+                self._source.note(f"audio is taken from both {redact(folder)} and {redact(self._settled[written])}")
                 return found
-        return None
+        return self._file_in(self._settled[written], name)
+
+    def starts_row(self, line: str) -> bool:
+        """Whether a line's first word names audio, so that it is a broken row and no title."""
+        word = plain_path(re.split(r"[\s|;,]", line.strip(), maxsplit=1)[0].strip("\"':."))
+        return is_audio(word) or any(is_audio(self.find(one) or "") for one in (word, split_ending(word)[0]) if one)
+
+    def _settle(self, written: str, name: str) -> bool:
+        places = list(dict.fromkeys(filter(None, self._places(written))))
+        at = next((at for at, folder in enumerate(places) if self._file_in(folder, name)), None)
+        if at is None:
+            return False
+        # This row's file may be the one that is missing from the right folder.
+        nearer = [folder for folder in places[:at] if self._files.listing(folder).audio]
+        own = next((folder for folder in nearer if self._listed & self._files.listing(folder).audio.keys()), None)
+        self._settled[written], self._nearer[written] = own or places[at], [] if own else nearer
+        self._taken.add(self._settled[written])
+        return True
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        """The stems that the manifest's first rows name."""
+        stems = set()
+        for _, line in self._source.head(self._manifest):
+            for at, cell in enumerate(re.split(r'[\t|;,"]', key_of(line).replace("\\", "/"))):
+                names = [cell.strip(), *cell.split()]
+                stems |= {
+                    less_audio_ending(name_of(one)) for one in names if is_audio(one) or (not at and one in names[:2])
+                }
+        return stems
 
     def missing(self, id: str, place: str, path: str) -> Rejected:
         self._first_missing = self._first_missing or f"{path!r} at {place}"

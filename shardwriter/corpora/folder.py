@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 from shardwriter.corpora.columns import choose_columns
 from shardwriter.corpora.jsonrows import parse_record
-from shardwriter.corpora.names import ending_of, is_audio, join, key_of, name_of, split_ending
+from shardwriter.corpora.names import RARE_ENDINGS, ending_of, is_audio, join, key_of, name_of, split_ending
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import CorpusError
 from shardwriter.text.files import compose
@@ -14,10 +14,18 @@ from shardwriter.utterance import Rejected, Utterance
 EXPECTS = "audio files"
 OPTIONS = ()
 _TRANSCRIPTS = (".normalized.txt", ".txt", ".lab", ".original.txt", ".json")
+_HEADERLESS = (".raw", ".pcm", ".ul", ".al", ".ulaw", ".alaw", ".vox")
 
 
 def find(source: Source) -> list[str]:
     return [folder for folder, names in source.tree if any(map(is_audio, names))]
+
+
+def _audio_among(names: list[str]) -> list[str]:
+    """A video or a rare format gives way to its converted copy."""
+    audio = [name for name in names if is_audio(name)]
+    usual = {split_ending(name)[0] for name in audio if ending_of(name) not in RARE_ENDINGS}
+    return [name for name in audio if ending_of(name) not in RARE_ENDINGS or split_ending(name)[0] not in usual]
 
 
 def transcripts(source: Source, folder: str) -> dict[str, str]:
@@ -52,7 +60,7 @@ def count_untranscribed(source: Source) -> tuple[int, int]:
     """The audio files with neither a transcript nor a TextGrid, and all of them."""
     bare = total = 0
     for folder, names in source.tree:
-        if audio := [key_of(name) for name in names if is_audio(name)]:
+        if audio := [key_of(name) for name in _audio_among(names)]:
             known = transcripts(source, folder) | source.files.textgrids(folder)
             total += len(audio)
             bare += sum(name not in known and split_ending(name)[0] not in known for name in audio)
@@ -65,7 +73,7 @@ def read(source: Source, folders: list[str]) -> Items:
     namesakes = Counter(map(name_of, folders))
     texts_in = lru_cache(maxsize=1)(partial(transcripts, source))
     for folder, names in source.tree:
-        audio = [name for name in names if is_audio(name)]
+        audio = _audio_among(names)
         if not audio:
             continue
         # Folders of one name, such as anna/wavs and ben/wavs, may well be different people.
@@ -91,8 +99,11 @@ def _note_what_is_lacking(source: Source) -> None:
     bare, total = count_untranscribed(source)
     if bare and source.options.alignments is None:
         source.note(f"{bare:,} of {total:,} audio files have no transcript, and so get no phonemes")
-    orphans = []
+    orphans, originals, raw = [], [], []
     for folder, names in source.tree:
+        taken = set(_audio_among(names))
+        originals += [join(folder, name) for name in names if is_audio(name) and name not in taken]
+        raw += [join(folder, name) for name in names if ending_of(name) in _HEADERLESS]
         if stems := source.files.listing(folder).audio:
             orphans += [
                 join(folder, name)
@@ -102,3 +113,5 @@ def _note_what_is_lacking(source: Source) -> None:
                 and split_ending(stem)[0] not in stems
             ]
     source.note_files("not read, having no audio of their stem", orphans)
+    source.note_files("not read, having a copy in a usual format", originals)
+    source.note_files("not read, having no header (convert them to WAV)", raw)

@@ -29,7 +29,7 @@ class Corpus:
         self.source, self.layout, self.notes = source.name, layout, source.notes
         self.ready_codes: tuple[float, int] | None = getattr(LAYOUTS[layout], "READY_CODES", None)
         self._source, self._paths = source, paths
-        self._align = Aligner(source, cuts=layout == "folder")
+        self._align = Aligner(source, cuts=layout == "folder", read=self._unaligned)
         # Starting now makes the notes, and raises a manifest's faults before any work is done.
         items = self._read()
         first = next(items, None)
@@ -46,7 +46,10 @@ class Corpus:
         return started or self._read()
 
     def _read(self) -> Items:
-        return self._align(LAYOUTS[self.layout].read(self._source, self._paths) if self._paths else iter(()))
+        return self._align(self._unaligned())
+
+    def _unaligned(self) -> Items:
+        return LAYOUTS[self.layout].read(self._source, self._paths) if self._paths else iter(())
 
 
 def open_corpus(source: Url, layout: str | None = None, options: ReadOptions | None = None) -> Corpus:

@@ -1,9 +1,11 @@
 """LJSpeech: metadata.csv with `id|raw text|normalised text`, and wavs/."""
 
 import re
+import unicodedata
+from difflib import SequenceMatcher
 
 from shardwriter.corpora.columns import USUAL, plain_name
-from shardwriter.corpora.delimited import Dialect
+from shardwriter.corpora.delimited import DELIMITERS, Dialect
 from shardwriter.corpora.finder import AudioFinder, plain_path
 from shardwriter.corpora.headless import Headless, find_headless
 from shardwriter.corpora.jsonrows import is_json
@@ -18,6 +20,8 @@ from shardwriter.utterance import Rejected, Utterance
 EXPECTS = "metadata.csv with wavs/"
 OPTIONS = ("audio_root",)
 _MANIFEST = "metadata.csv"
+# From Thai on, scripts may have no spaces, so each letter counts as a word. The "st" of "1st" is none.
+_WORD = re.compile(r"(?=[^\W\d])[\u0e00-\U0003ffff]|(?<![0-9a-z])[^\W\d_\u0e00-\U0003ffff]+")
 
 
 def find(source: Source) -> list[str]:
@@ -52,7 +56,7 @@ def _open(source: Source, path: str, must_find: bool = False) -> Headless | None
 
     def is_title(cells: list[str]) -> bool:
         is_header = any(plain_name(cell) in USUAL["text"] for cell in cells[1:])
-        return (is_header or not any(cells[1:])) and not has_audio(cells)
+        return (is_header or not any(cells[1:])) and not has_audio(cells) and not finder.starts_row(cells[0])
 
     found = find_headless(source, path, "|", has_audio, is_title)
     head = source.head(path)
@@ -68,24 +72,60 @@ def read(source: Source, paths: list[str]) -> Items:
     source.note_files("manifests", paths)
     for path in paths:
         if manifest := _open(source, path):
-            _require_texts(source, manifest)
             finder = AudioFinder(source, path, prefer="wavs")
             yield from finder.require_some(_read(source, manifest, finder))
 
 
-def _require_texts(source: Source, manifest: Headless) -> None:
-    """Other corpora borrow this layout and put a speaker last."""
-    rows = [(number, manifest.dialect.split(line)) for number, line in source.head(manifest.path)]
-    rows = [(number, cells) for number, cells in rows if len(cells) > 2 and cells[2]]
-    if len(rows) > 1 and all(" " not in cells[2] and cells[1].count(" ") > 1 for _, cells in rows):
-        raise CorpusError(
-            f"{redact(manifest.path)}:{rows[0][0]}: the third column, {rows[0][1][2]!r}, is not a normalised text. "
-            "Read it with --layout table --column audio=1 --column text=2 --column speaker=3."
-        )
+def _words(text: str) -> list[str]:
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return _WORD.findall("".join(one for one in letters if not unicodedata.combining(one)))
+
+
+def _resembles(raw: str, normalised: str) -> bool:
+    """Spelling out numbers adds words, but keeps most of those that were there."""
+    before, after = _words(raw), _words(normalised)
+    if not before:
+        return bool(after) or raw in ("", normalised)
+    if sum(word in after for word in before) * 2 >= len(before):
+        return True
+    return SequenceMatcher(None, "".join(before), "".join(after), autojunk=False).ratio() >= 0.6
+
+
+def _check_third_column(source: Source, manifest: Headless) -> tuple[bool, bool]:
+    """Whether most rows have a third cell, and a text in it. Other corpora put a speaker or a duration there."""
+    head = [pair for pair in source.head(manifest.path) if pair[0] >= manifest.line]
+    rows = [(at, cells) for at, cells in manifest.dialect.rows(head) if isinstance(cells, list) and len(cells) > 1]
+    filled = [(at, cells[1], cells[2]) for at, cells in rows if len(cells) > 2 and cells[2]]
+    if len(filled) * 2 <= len(rows):
+        return sum(len(cells) > 2 for _, cells in rows) * 2 > len(rows), False
+    seconds, thirds = {row[1] for row in filled}, {row[2] for row in filled}
+    # A speaker's number has no words to compare, but it stays while the texts change.
+    is_label = len(seconds) * 2 <= len(thirds) and all(second.isdecimal() for second in seconds)
+    unlike = [row for row in filled if is_label or not _resembles(row[1], row[2])]
+    if len(unlike) * 2 < len(filled):
+        return True, True
+    number, second, third = unlike[0]
+    if is_label or sum(len(_words(b)) - len(_words(a)) for _, a, b in filled) > 0:
+        columns = "--column speaker=2 --column text=3"
+    else:
+        columns = "--column text=2" + (" --column speaker=3" if _words(third) and " " not in third else "")
+    raise CorpusError(
+        f"{redact(manifest.path)}:{number}: the third column, {third[:80]!r}, is not a normalised text of the second, "
+        f"{second[:80]!r}. Name the columns, as in --layout table --column audio=1 {columns}"
+        + ("." if manifest.is_usual else f", and quote texts that hold {DELIMITERS[manifest.dialect.delimiter]}.")
+    )
 
 
 def _read(source: Source, manifest: Headless, finder: AudioFinder) -> Items:
     name, split = source.relative(manifest.path), split_of(manifest.path)
+    has_third, is_normalised = _check_third_column(source, manifest)
+
+    def is_split_text(raw: str, third: str) -> bool:
+        # Commas and semicolons are common within a text, and pipes and tabs aren't.
+        if manifest.dialect.delimiter in ",;":
+            return not (has_third and _resembles(raw, third))
+        return not (is_normalised or _resembles(raw, third))
+
     for number, cells in manifest.rows(source):
         place = f"{name}:{number}"
         if isinstance(cells, str):
@@ -94,6 +134,10 @@ def _read(source: Source, manifest: Headless, finder: AudioFinder) -> Items:
         id, *texts = map(compose, cells)
         if not id or not texts or any(texts[2:]):
             yield Rejected(id[:80], place, "malformed row", "expected id|text or id|text|normalised text")
+        elif any(texts[1:]) and is_split_text(*texts[:2]):
+            kind = DELIMITERS[manifest.dialect.delimiter]
+            detail = f"its third cell is not a normalised text of the second; quote a text that holds {kind}"
+            yield Rejected(id[:80], place, "malformed row", detail)
         elif (audio := finder.find(path := plain_path(id))) is None:
             yield finder.missing(id, place, path)
         else:

@@ -4,7 +4,12 @@ import re
 import unicodedata
 from contextlib import suppress
 
-AUDIO_ENDINGS = frozenset(
+# Audio is often converted from these, and the copy left beside them.
+RARE_ENDINGS = frozenset(
+    ".3g2 .3ga .adts .asf .avi .awb .bwf .dsf .dts .eac3 .ec3 .f4a .f4v .flv .gsm .ircam .m2a .m2ts .m4r .m4v .mpa "
+    ".mpeg .mpg .mpga .mts .nist .ogv .ra .rf64 .rm .rmvb .sf .shn .snd .sox .tak .ts .tta .vob .voc .weba .wmv".split()
+)
+AUDIO_ENDINGS = RARE_ENDINGS | frozenset(
     ".3gp .aac .ac3 .aif .aifc .aiff .amr .ape .au .caf .flac .m4a .m4b .mka .mkv .mov .mp2 .mp3 .mp4 .mpc .oga .ogg "
     ".opus .sph .spx .w64 .wav .wave .webm .wma .wv".split()
 )
@@ -23,6 +28,14 @@ def ending_of(path: str) -> str:
 
 def is_audio(path: str) -> bool:
     return ending_of(path) in AUDIO_ENDINGS
+
+
+def are_ids(cells: list[str]) -> bool:
+    """As utt1, anna_b and 001, none of which anybody says."""
+    return bool(cells) and all(
+        re.fullmatch(r"[\w./-]*[^\W_]", cell, re.ASCII) and re.search(r"[A-Za-z][-./]?\d|\d-\d+-\d|_|^0\d\d", cell)
+        for cell in cells
+    )
 
 
 def is_notice(name: str) -> bool:

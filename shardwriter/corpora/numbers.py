@@ -29,7 +29,10 @@ def parse_seconds(value: Any, mark: str | None, place: str) -> float:
     """Raises ValueError for what is no time, and CorpusError for what could be two."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError(f"{value!r} is not a number of seconds")
-    seconds = _parse(value.strip(), mark, place) if isinstance(value, str) else float(value)
+    try:
+        seconds = _parse(value.strip(), mark, place) if isinstance(value, str) else float(value)
+    except OverflowError:
+        raise ValueError("a time is too large to be a number of seconds") from None
     if not math.isfinite(seconds):
         raise ValueError(f"{value!r} is not a number of seconds")
     return seconds

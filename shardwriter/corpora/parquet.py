@@ -37,9 +37,28 @@ def parquet_rows(source: Source, path: str, columns: list[str] | None = None) ->
         heavy = columns is None and any(_holds_bytes(column.type) for column in schema)
         foreign = [column.name for column in schema if not (_is_plain(column.type) or _holds_bytes(column.type))]
         for batch in table.iter_batches(32 if heavy else 4096, columns=columns, use_threads=False):
+            coarse = pa.schema([column.with_type(_in_microseconds(column.type)) for column in batch.schema])
+            if coarse != batch.schema:
+                source.note("times in nanoseconds are kept to the microsecond")
+                batch = batch.cast(coarse, safe=False)
             for record in batch.to_pylist():
                 number += 1
                 yield number, _as_json(record, foreign)
+
+
+def _in_microseconds(kind: Any) -> Any:
+    """Python's times hold no nanoseconds."""
+    if getattr(kind, "unit", None) == "ns":
+        if pa.types.is_timestamp(kind):
+            return pa.timestamp("us", kind.tz)
+        return pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
+    fields = [kind.field(at) for at in range(kind.num_fields)]
+    coarse = [field.with_type(_in_microseconds(field.type)) for field in fields]
+    if coarse == fields:
+        return kind
+    if pa.types.is_map(kind):
+        return pa.map_(*coarse[0].type)
+    return pa.struct(coarse) if pa.types.is_struct(kind) else pa.large_list(coarse[0])
 
 
 def _as_json(record: Record, names: list[str]) -> Record:

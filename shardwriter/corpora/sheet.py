@@ -7,10 +7,13 @@ from itertools import dropwhile
 
 from shardwriter.corpora.columns import USUAL, metadata_name, plain_name
 from shardwriter.corpora.delimited import DELIMITERS, Dialect, choose_dialect
+from shardwriter.corpora.finder import AudioFinder
 from shardwriter.corpora.jsonrows import Rows
 from shardwriter.corpora.names import AUDIO_NAME, is_audio
 from shardwriter.corpora.numbers import decimal_mark
 from shardwriter.corpora.source import Source
+from shardwriter.errors import CorpusError
+from shardwriter.storage.store import redact
 
 _KNOWN = {name for names in USUAL.values() for name in names}
 _MOST_TITLE_LINES = 30
@@ -50,6 +53,11 @@ class Sheet:
                 yield number, cells
             elif self.has_header and header in (None, cells):
                 header = cells
+            elif header and len(cells) == len(header) and set(cells) == set(header):
+                raise CorpusError(
+                    f"{redact(self.path)}:{number}: the header is repeated with its columns in another order. "
+                    "Put the rows from there on in a file of their own."
+                )
             elif len(cells) < needed or any(cells[len(self.names) :]):
                 kind = DELIMITERS[self.dialect.delimiter]
                 advice = f"; quote a cell that holds {kind}" if len(cells) > len(self.names) else ""
@@ -60,10 +68,20 @@ class Sheet:
 
 def find_sheet(source: Source, path: str, given: Mapping[str, str]) -> Sheet | None:
     head = source.head(path)
-    found = _by_names(head, given) or _by_rows(head, bool(given))
+    named = _by_names(head, given)
+    found = named or _by_rows(head, bool(given))
     if found is None:
         return None
     index, delimiter, has_header = found
+    first = index
+    if not named and (above := head[: index + has_header]):
+        # A broken first row looks like a title or a header.
+        finder = AudioFinder(source, path)
+        if has_header and Dialect(delimiter).split(head[index][1])[0].isalpha():
+            above = []
+        broken = [at for at, (_, line) in enumerate(above) if finder.starts_row(line)]
+        if broken and (not has_header or broken[-1] == index):
+            first, index, has_header = broken[0], index + has_header, False
     dialect = choose_dialect(delimiter, [line for _, line in head[index:]])
     rows = [cells for _, cells in dialect.rows(head[index:]) if isinstance(cells, list)]
     if not rows:
@@ -77,7 +95,7 @@ def find_sheet(source: Source, path: str, given: Mapping[str, str]) -> Sheet | N
     else:
         widths = Counter(max(place for place, cell in enumerate(row, 1) if cell) for row in rows)
         names = [str(place + 1) for place in range(widths.most_common(1)[0][0])]
-    return Sheet(path, dialect, head[index][0], names, has_header, rows)
+    return Sheet(path, dialect, head[first][0], names, has_header, rows)
 
 
 def _name_columns(header: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from shardwriter.corpora.finder import AudioFinder, plain_path
 from shardwriter.corpora.jsonrows import Record
 from shardwriter.corpora.names import is_audio, less_audio_ending, name_of, some, split_ending, split_of
 from shardwriter.corpora.source import Items, Source
+from shardwriter.corpora.spans import OpenEnds, with_times
 from shardwriter.corpora.tables import Table, open_table
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.storage.store import redact
@@ -59,6 +60,7 @@ def read(source: Source, paths: list[str]) -> Items:
             f"{some([source.relative(path) for path in paths])}. Give the paths of those to pack."
         )
     tables = [table for path in paths if (table := open_table(source, path, source.options.columns))]
+    tables = [with_times(source, table) for table in tables]
     forms: dict[str, list[str]] = defaultdict(list)
     for table in tables:
         table.check(source.options.columns)
@@ -94,6 +96,7 @@ def _shared_stems(tables: list[Table], prefixes: list[str]) -> set[int]:
 class _Reader:
     def __init__(self, source: Source, table: Table, prefix: str, shared: set[int]) -> None:
         self.finder = AudioFinder(source, table.path)
+        self._open_ends = OpenEnds(source, table)
         self._table, self._prefix, self._shared = table, prefix, shared
         self._name, self._split = source.relative(table.path), split_of(table.path)
 
@@ -104,9 +107,12 @@ class _Reader:
                 yield Rejected(place, place, "malformed row", record)
             elif record:
                 try:
-                    yield self._item(record, place)
+                    item = self._item(record, place)
                 except ValueError as error:
-                    yield Rejected(place, place, "malformed row", str(error))
+                    item = Rejected(place, place, "malformed row", str(error))
+                if isinstance(item, Utterance):
+                    self._open_ends.check(item, number)
+                yield item
 
     def _item(self, record: Record, place: str) -> Utterance | Rejected:
         table = self._table

@@ -6,7 +6,7 @@ from itertools import islice
 
 from shardwriter.corpora.columns import SPAN, USUAL, Columns, RecordColumns, choose_columns, require_columns
 from shardwriter.corpora.jsonrows import Record, Rows, first_records, is_json, json_rows
-from shardwriter.corpora.names import ending_of, is_audio
+from shardwriter.corpora.names import are_ids, ending_of, is_audio
 from shardwriter.corpora.sheet import Sheet, find_sheet
 from shardwriter.corpora.source import Source
 from shardwriter.errors import CorpusError
@@ -142,7 +142,7 @@ def _by_place(names: list[str], sample: list[Record], given: Mapping[str, str]) 
     whole = [record for record in sample if len(record) >= len(names)]
     numbers = [name for name in rest if all(record[name].isdecimal() for record in whole)]
     texts = [name for name in rest if not all(record[name].replace(".", "").isdecimal() for record in whole)]
-    if len(texts) != 1 or "text" in given:
+    if len(texts) != 1 or "text" in given or are_ids([record[texts[0]] for record in whole]):
         return {}
     is_vits = len(rest) == 2 and len(numbers) == 1 and len({record[numbers[0]] for record in whole}) < len(whole)
     return {"text": texts[0]} | ({"speaker": numbers[0]} if is_vits else {})

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from shardwriter.corpora.finder import AudioFinder, plain_path
 from shardwriter.corpora.headless import Headless, find_headless
 from shardwriter.corpora.jsonrows import is_json
-from shardwriter.corpora.names import AUDIO_NAME, is_audio, join, key_of, name_of, parent_of, split_of
+from shardwriter.corpora.names import AUDIO_NAME, are_ids, is_audio, join, key_of, name_of, parent_of, split_of
 from shardwriter.corpora.sheet import find_sheet
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import CorpusError
@@ -23,6 +23,12 @@ _CODES = re.compile(r"\[[\d\s,]*\]", re.ASCII)
 
 def find(source: Source) -> list[str]:
     return [path for path in source.manifests if _open(source, path)]
+
+
+def has_texts(source: Source, path: str) -> bool:
+    """A list of ids and paths has the same form."""
+    rows = [cells for _, line in source.head(path) if _is_row(cells := [cell.strip() for cell in line.split("\t")])]
+    return any(any(cells[2:]) for cells in rows) or not are_ids([cells[0] for cells in rows])
 
 
 def _open(source: Source, path: str) -> Headless | None:

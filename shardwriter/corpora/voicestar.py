@@ -127,12 +127,12 @@ class _Reader:
             if isinstance(cells, str):
                 yield Rejected(place, place, "malformed row", cells)
             else:
-                yield self._item(cells[0].replace("\\", "/"), split, place)
+                yield self._item(cells[0].replace("\\", "/"), split, place, cells)
 
     def _is_title(self, cells: list[str]) -> bool:
-        return not _is_row(cells) and self._path("codes", cells[0]) is None
+        return not _is_row(cells) and not any(self._path("codes", id) for id in [cells[0], *cells[0].split()[:1]])
 
-    def _item(self, id: str, split: str, place: str) -> Utterance | Rejected:
+    def _item(self, id: str, split: str, place: str, cells: list[str]) -> Utterance | Rejected:
         codes, phonemes = self._path("codes", id), self._path("phonemes", id)
         if codes is None or (phonemes is None and "phonemes" in self._folders):
             folder = name_of(self._folders["phonemes" if codes else "codes"])
@@ -147,7 +147,7 @@ class _Reader:
                 read_transcript(self._source, text) if text else None,
                 parts[1] or parts[2] if parts else None,
                 phonemes=symbols,
-                codes=self._codes(codes),
+                codes=self._codes(codes, float(cells[1]) if _is_row(cells) else None),
                 word_ends=self._word_ends(id, symbols or []),
                 neighbors=self._neighbors(id),
                 split=split,
@@ -164,13 +164,19 @@ class _Reader:
         )
         return next(filter(self._source.files.is_file, paths), None)
 
-    def _codes(self, path: str) -> np.ndarray:
+    def _codes(self, path: str, frames: float | None) -> np.ndarray:
         rows = [line.split() for line in self._source.files.text(path).split("\n") if line.strip()]
+        name = self._source.relative(path)
         try:
-            return np.array(rows, dtype=np.int32).reshape(len(rows), -1)
+            codes = np.array(rows, dtype=np.int32).reshape(len(rows), -1)
         except (ValueError, OverflowError):
-            name = self._source.relative(path)
             raise CorpusError(f"{name} must have a line of integers for each codebook, all of one length") from None
+        # Manifests often give a rounded duration times the frame rate.
+        if frames and abs(codes.shape[1] - frames) > max(10, codes.shape[1] / 4):
+            raise CorpusError(
+                f"{name} has {codes.shape[1]} frames, and the manifest says {frames:.0f}; encode it again"
+            )
+        return codes
 
     def _rows(self, field: str, id: str) -> list[tuple[str, float, str]]:
         """Both kinds of file have a number of seconds in their second column."""

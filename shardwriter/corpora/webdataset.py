@@ -1,8 +1,11 @@
 """WebDataset tars: each audio member with a .json or .txt of the same key."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from shardwriter.corpora.columns import LABELS, RecordColumns, check_fields, require_columns
 from shardwriter.corpora.jsonrows import parse_record
@@ -10,6 +13,7 @@ from shardwriter.corpora.names import ending_of, is_audio, join, name_of, split_
 from shardwriter.corpora.source import Items, Source, is_tar
 from shardwriter.corpora.tars import read_members
 from shardwriter.errors import CorpusError
+from shardwriter.format.members import decode_alignment
 from shardwriter.text.files import compose, decode_text
 from shardwriter.utterance import Rejected, TarMember, Utterance
 
@@ -17,6 +21,9 @@ EXPECTS = "tars of audio with .json or .txt"
 OPTIONS = ("columns",)
 _SMALL = (".json", ".txt", ".lab")
 _SECOND_ENDINGS = (".normalized", ".original", ".meta", ".metadata", ".audio", ".text")
+# The members of a packed dataset's shards: KEY.json, KEY.flac and KEY.COLUMN.txt.
+_PACKED_KEY = re.compile(r"\d{6,}-\d{6,}")
+_PHONEMES, _ALIGNMENT = ".phonemes.txt", ".alignment.json"
 _MOST_HELD_BYTES = 2**28
 
 
@@ -81,10 +88,29 @@ def _fields(source: Source, group: _Group, known: RecordColumns, place: str, che
             raise _BadRecordError(str(error)) from None
         # Emilia's path to where the audio once lay.
         fields["metadata"].pop("wav", None)
+        if _PACKED_KEY.fullmatch(name_of(group.key)) and isinstance(record.get("metadata"), dict):
+            _unwrap(fields)
+    if _PHONEMES in group.small and not fields.get("phonemes") and source.options.columns.get("phonemes") != "":
+        fields["phonemes"] = decode_text(group.small[_PHONEMES], place + _PHONEMES).split() or None
+    if _ALIGNMENT in group.small:
+        try:
+            fields["alignment"] = decode_alignment(group.small[_ALIGNMENT])
+        except (msgspec.DecodeError, UnicodeError):
+            source.note(f"members that end in {_ALIGNMENT} and aren't words and phones in time are not read")
     ending = next((one for one in (".normalized.txt", ".txt", ".lab", ".original.txt") if one in group.small), None)
     if ending and not fields.get("text"):
         fields["text"] = compose(" ".join(decode_text(group.small[ending], place + ending).split()))
     return id or group.key, fields
+
+
+def _unwrap(fields: dict[str, Any]) -> None:
+    """A packed sample's .json has its metadata under one key, beside facts about its audio."""
+    facts = fields["metadata"]
+    for name, kind in (("recording", str), ("position", int)):
+        if isinstance(facts.get(name), kind):
+            fields.setdefault(name, facts.pop(name))
+    rest = {name: value for name, value in facts.items() if name not in ("metadata", "num_samples", "sample_rate")}
+    fields["metadata"] = rest | facts.get("metadata", {})
 
 
 def _groups(source: Source, path: str) -> Iterator[_Group]:
@@ -97,6 +123,10 @@ def _groups(source: Source, path: str) -> Iterator[_Group]:
                 source.note(f"members that end in {ending_of(name) or 'nothing'} are not read")
             continue
         key, ending = _split_key(name)
+        owner, column = split_ending(key)
+        if column[1:2].isalpha() and owner in waiting and _PACKED_KEY.fullmatch(name_of(owner)) and not is_audio(name):
+            source.note(f"members that end in {name.removeprefix(owner)} are not read")
+            continue
         group = waiting.get(key)
         if group and (name in group.audio or ending in group.small):
             yield waiting.pop(key)
@@ -119,6 +149,8 @@ def _split_key(name: str) -> tuple[str, str]:
     """WebDataset ends a key at the first dot, but WeNet's and Emilia's keys can hold dots."""
     key, ending = split_ending(name)
     shorter, second = split_ending(key)
+    if second + ending in (_PHONEMES, _ALIGNMENT):
+        return shorter, second + ending
     if second.lower() in _SECOND_ENDINGS or (is_audio(key) and not is_audio(name)):
         kept = second if second in (".normalized", ".original") else ""
         return shorter, kept + ending.lower()
