@@ -10,6 +10,7 @@ import msgspec
 from shardwriter.audio import pitch
 from shardwriter.corpora.textgrid import AlignmentFolder
 from shardwriter.errors import SpeechShardsError, UsageError, require_positive
+from shardwriter.format.catalog import catalog_values
 from shardwriter.format.index import BASE_COLUMNS
 from shardwriter.format.manifest import Column, Manifest, read_manifest
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, PHONEMES
@@ -68,7 +69,9 @@ def add(
     elif feature is not None:
         plan = _plan_feature(name, feature, frame_rate)
     else:
-        plan = _plan_alignments(manifest, name, AlignmentFolder(alignments or "", storage_options))
+        folder = AlignmentFolder(alignments or "", storage_options)
+        folder.expect(catalog_values(store, manifest, "id"))
+        plan = _plan_alignments(manifest, name, folder)
     if AUDIO in plan.maker.reads and AUDIO not in manifest.columns:
         raise UsageError(f"{store} has no audio to compute {plan.name} from. Pack it with its audio.")
     return _writer(store, manifest, plan).write(plan.maker, plan.codec, processes, progress)[1]

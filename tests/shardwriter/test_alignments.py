@@ -171,3 +171,14 @@ def test_a_stretched_prefix_is_cut_first_and_imported_codes_can_be_stretched(spo
             batch["y"][n, :, : batch["y_sep_token_position"][n] - 1], codec.encode([torch.from_numpy(stretched)])[0]
         )
         assert batch["x_sep_token_position"][n] == 3
+
+
+def test_add_takes_a_textgrid_by_its_stem_only_if_one_sample_has_that(tmp_path):
+    (tmp_path / "grids").mkdir()
+    for stem in ("own", "shared"):
+        grid = textgrid.Textgrid()
+        grid.addTier(textgrid.IntervalTier("words", evenly(["one"], 1), 0, 1))
+        grid.save(str(tmp_path / "grids" / f"{stem}.TextGrid"), "long_textgrid", True)
+    pack_coded([coded(id, 1) for id in ("anna/own", "anna/shared", "ben/shared")], tmp_path / "out")
+    summary = shardwriter.add(tmp_path / "out", alignments=tmp_path / "grids")
+    assert (summary.samples, summary.without) == (1, {"no TextGrid": 2})

@@ -119,7 +119,9 @@ def test_a_dead_processs_cache_is_swept_and_a_live_ones_is_not(tmp_path):
 
 
 def test_two_nodes_of_two_ranks(corpora, bucket, tmp_path):
-    speech = [item for item in shardwriter.read_corpus(corpora / "librispeech") if item.audio.stat().st_size < 110_000]
+    speech = [
+        item for item in shardwriter.read_corpus(corpora / "librispeech") if os.path.getsize(item.audio) < 110_000
+    ]
     shardwriter.pack(speech, bucket, codec="mimi", shard_size="1MB")
     launch = [program("torchrun"), "--nnodes=2", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     launch += [f"--master-port={free_port()}", "--local-addr=127.0.0.1"]
