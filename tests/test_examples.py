@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import subprocess
 
 import psutil
@@ -22,11 +23,11 @@ def train(example, run_file, checkpoints, kill_after=None):
         for line in process.stdout:
             if found := re.fullmatch(r"epoch (\d+) step (\d+) loss (.+)\n", line):
                 losses[int(found[1]), int(found[2])] = float(found[3])
-            if len(losses) == kill_after:
+            # Reading goes on, since more steps may have been printed, and saved, before the kill lands.
+            if found and len(losses) == kill_after:
                 for own in [*psutil.Process(process.pid).children(recursive=True), process]:
                     own.kill()
-                return losses
-    assert process.returncode == 0
+    assert process.returncode == (-signal.SIGKILL if kill_after else 0)
     return losses
 
 
