@@ -77,7 +77,7 @@ def test_codes_equal_the_librarys_whatever_the_batch_mates(case, device):
 @pytest.mark.parametrize("device", DEVICES)
 def test_decoding_equals_the_librarys(case, device):
     codec = shardwriter.load_codec(case.name, device=device)
-    codes = case.codes[-2][:, :30]
+    codes = case.codes[-1][:, :30]
     wave = codec.decode(codes)
     assert wave.shape == (30 * codec.hop_length,)
     torch.testing.assert_close(wave.cpu(), case.decode(codes).detach(), atol=1e-3, rtol=0)
