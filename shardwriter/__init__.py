@@ -1,7 +1,6 @@
 """Pack audio, phonemes and codec codes into WebDataset shards."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from shardwriter.errors import (
     AudioError,
@@ -12,6 +11,7 @@ from shardwriter.errors import (
     StorageError,
     UsageError,
 )
+from shardwriter.lazy import lazy_exports
 from shardwriter.utterance import Alignment, Command, Interval, Rejected, TarMember, Utterance
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from shardwriter.jobs.summary import Summary
     from shardwriter.text.espeak import phonemize
 
-# Imported on first use, so that `--help` and `info` start without torch.
 _HOMES = {
     "Codec": "codecs.protocol",
     "ReadOptions": "corpora.options",
@@ -73,8 +72,4 @@ __all__ = [
     "time_stretch",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_exports(__name__, _HOMES)

@@ -1,9 +1,9 @@
 """Stream speech datasets into training as length-bucketed batches."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from shardwriter.errors import CodecError, DatasetError, SpeechShardsError, StorageError, UsageError
+from shardwriter.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from stream.dataset import Dataset
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from stream.recipes.codec_lm import CodecLM
     from stream.recipes.waveform import Waveform
 
-# Imported on first use, so that `--help` starts without torch.
 _HOMES = {
     "CodecLM": "recipes.codec_lm",
     "Dataset": "dataset",
@@ -37,8 +36,4 @@ __all__ = [
     "Waveform",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_exports(__name__, _HOMES)

@@ -1,10 +1,9 @@
 """Manifests' shell commands, which run only when the user allows it."""
 
-from shardwriter.corpora.files import absolute
 from shardwriter.corpora.names import name_of, parent_of
 from shardwriter.corpora.source import Source
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import is_remote, redact
+from shardwriter.storage.store import absolute, is_remote, redact
 from shardwriter.utterance import Command
 
 

@@ -11,16 +11,11 @@ from typing import IO, Any, cast
 
 from shardwriter.corpora.names import RARE_ENDINGS, ending_of, is_audio, join, key_of, name_of, parent_of, split_ending
 from shardwriter.errors import CorpusError, first_line
-from shardwriter.storage.store import StorageOptions, Url, filesystem, is_remote, local_path, redact, storage_errors
+from shardwriter.storage.store import StorageOptions, filesystem, is_remote, redact, storage_errors
 from shardwriter.text.files import decode_lines, decode_text
 
 # Of a file and its converted copies, the later of these wins.
 _PREFERRED = dict.fromkeys(RARE_ENDINGS, -1) | {".flac": 1, ".wav": 2}
-
-
-def absolute(url: Url) -> str:
-    text = os.fspath(url)
-    return text.rstrip("/") if is_remote(text) else os.path.abspath(local_path(text))
 
 
 def is_hidden(name: str) -> bool:

@@ -5,11 +5,10 @@ import posixpath
 import re
 from functools import cached_property
 
-from shardwriter.corpora.files import absolute
 from shardwriter.corpora.names import is_audio, join, key_of, less_audio_ending, name_of, parent_of, some, split_ending
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import is_remote, redact
+from shardwriter.storage.store import absolute, is_remote, redact
 from shardwriter.utterance import Rejected
 
 _USUAL_FOLDERS = ("wavs", "wav", "clips", "audio", "audios")

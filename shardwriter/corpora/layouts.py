@@ -6,11 +6,10 @@ from typing import Any
 
 from shardwriter.corpora.aligner import Aligner
 from shardwriter.corpora.detection import LAYOUTS, detect
-from shardwriter.corpora.files import absolute
 from shardwriter.corpora.options import ReadOptions
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import CorpusError, UsageError
-from shardwriter.storage.store import Url, redact
+from shardwriter.storage.store import Url, absolute, redact
 from shardwriter.utterance import Rejected, Utterance
 
 __all__ = ["LAYOUTS", "Corpus", "open_corpus", "read_corpus"]

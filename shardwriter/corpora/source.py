@@ -7,7 +7,7 @@ from itertools import islice
 
 from braceexpand import braceexpand
 
-from shardwriter.corpora.files import Files, absolute
+from shardwriter.corpora.files import Files
 from shardwriter.corpora.names import (
     ending_of,
     is_audio,
@@ -22,7 +22,7 @@ from shardwriter.corpora.names import (
 from shardwriter.corpora.options import ReadOptions
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import FORMAT, MANIFEST
-from shardwriter.storage.store import Url, redact
+from shardwriter.storage.store import Url, absolute, redact
 from shardwriter.utterance import Rejected, Utterance
 
 Items = Iterator[Utterance | Rejected]

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from shardwriter.corpora.files import Files, absolute
+from shardwriter.corpora.files import Files
 from shardwriter.corpora.names import ending_of, join, key_of, less_audio_ending, name_of, split_ending, stem_of
 from shardwriter.corpora.praat import Tier, parse_tiers
 from shardwriter.errors import CorpusError, UsageError
-from shardwriter.storage.store import StorageOptions, Url, redact
+from shardwriter.storage.store import StorageOptions, Url, absolute, redact
 from shardwriter.utterance import Alignment, Interval
 
 # As "words", "Word", "anna - words" and MAUS's "ORT-MAU".

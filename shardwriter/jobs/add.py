@@ -18,7 +18,7 @@ from shardwriter.jobs.codes import CodecChoice
 from shardwriter.jobs.column import ColumnWriter
 from shardwriter.jobs.makers import AlignmentMaker, CodesMaker, FeatureFunction, FeatureMaker, Maker, PhonemesMaker
 from shardwriter.jobs.parallel import choose_jobs
-from shardwriter.jobs.phonemes import ESPEAK, Phonemizer, PhonemizerFunction
+from shardwriter.jobs.phonemes import ESPEAK, Phonemizer, PhonemizerFunction, made_by_espeak
 from shardwriter.jobs.summary import ColumnSummary
 from shardwriter.storage.store import StorageOptions, Store, Url
 from shardwriter.text.espeak import require_voice
@@ -81,12 +81,12 @@ def fill_added_columns(store: Store, manifest: Manifest, jobs: int | None, devic
     """After an append: give the new shards the columns that were added earlier. Says what it did and didn't."""
     notes = []
     for name, column in manifest.columns.items():
-        if name in (CODES, PHONEMES) or name == AUDIO or column.samples == manifest.samples:
+        if name in (CODES, PHONEMES, AUDIO) or column.samples == manifest.samples:
             continue
         try:
             if column.codec and column.codec.source:
                 plan = _plan_codes(manifest, name, column.codec.source, column.codec.codebooks, device)
-            elif (column.phonemizer or "").startswith(ESPEAK):
+            elif made_by_espeak(column):
                 plan = _plan_phonemes(manifest, name, Phonemizer.choose(ESPEAK), column.language)
             elif column.feature == PITCH:
                 plan = _plan_feature(name, PITCH, None)
@@ -118,7 +118,7 @@ def _writer(store: Store, manifest: Manifest, plan: _Plan) -> ColumnWriter:
 def _origin(column: Column) -> Column:
     """What decides a column's content. Where the weights lie doesn't, and nor does espeak's version."""
     codec = column.codec and msgspec.structs.replace(column.codec, source=None)
-    phonemizer = ESPEAK if (column.phonemizer or "").startswith(ESPEAK) else column.phonemizer
+    phonemizer = ESPEAK if made_by_espeak(column) else column.phonemizer
     return msgspec.structs.replace(column, samples=0, vocabulary=None, codec=codec, phonemizer=phonemizer)
 
 
@@ -162,7 +162,7 @@ def _plan_alignments(manifest: Manifest, name: str | None, folder: AlignmentFold
     # Phonemes of another origin get word ends only where they have as many words as the alignment.
     phonemes = {
         other: replace(
-            Phonemizer.choose(ESPEAK if (column.phonemizer or "").startswith(ESPEAK) else None),
+            Phonemizer.choose(ESPEAK if made_by_espeak(column) else None),
             language=column.language,
         )
         for other, column in manifest.columns.items()

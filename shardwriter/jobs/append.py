@@ -13,7 +13,7 @@ from shardwriter.format.index import METADATA_PREFIX, METADATA_TYPES, read_parqu
 from shardwriter.format.manifest import Manifest
 from shardwriter.format.members import AUDIO, CODES, JSON, PHONEMES
 from shardwriter.jobs.parallel import run_chunks
-from shardwriter.jobs.phonemes import ESPEAK, Phonemizer
+from shardwriter.jobs.phonemes import ESPEAK, Phonemizer, made_by_espeak
 from shardwriter.jobs.prepare import Preparer
 from shardwriter.jobs.rejects import DUPLICATE, Rejects
 from shardwriter.jobs.shard import sample_checksums
@@ -69,6 +69,6 @@ def require_same_phonemizer(manifest: Manifest, phonemizer: Phonemizer) -> None:
     if column is None or phonemizer.name in (None, column.phonemizer):
         return
     stored = column.phonemizer or "the corpus"
-    if column.phonemizer and not (phonemizer.is_espeak and stored.startswith(ESPEAK)):
+    if column.phonemizer and not (phonemizer.is_espeak and made_by_espeak(column)):
         raise UsageError(f"The dataset's phonemes are from {stored}, not {phonemizer.name}. Pass that as phonemizer=.")
     warnings.warn(f"The dataset's phonemes are from {stored}, and the new ones from {phonemizer.name}.", stacklevel=1)

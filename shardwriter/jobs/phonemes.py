@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from shardwriter.errors import UsageError
+from shardwriter.format.manifest import Column
 from shardwriter.text.espeak import espeak_version, find_voice, phonemize
 from shardwriter.text.symbols import check_symbols
 from shardwriter.text.word_ends import WordEnds, find_word_ends
@@ -12,6 +13,11 @@ from shardwriter.utterance import Alignment
 PhonemizerFunction = Callable[[list[str], str], Sequence[Sequence[str]]]
 
 ESPEAK = "espeak"
+
+
+def made_by_espeak(column: Column) -> bool:
+    """Of any version."""
+    return (column.phonemizer or "").startswith(ESPEAK)
 
 
 @dataclass(frozen=True)

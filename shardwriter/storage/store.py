@@ -47,6 +47,11 @@ def local_path(url: str) -> Path:
     return Path(os.path.expanduser(url.removeprefix("file://").removeprefix("local://")))
 
 
+def absolute(url: Url) -> str:
+    text = os.fspath(url)
+    return text.rstrip("/") if is_remote(text) else os.path.abspath(local_path(text))
+
+
 def filesystem(url: str, options: StorageOptions | None) -> Any:
     """This process's fsspec client for a URL."""
     protocol = url.partition("://")[0]
@@ -85,7 +90,7 @@ class Store:
         if not text:
             raise UsageError("The dataset's URL is empty. Give a folder or a URL such as s3://bucket/name.")
         self.remote = is_remote(text)
-        self.url = text.rstrip("/") if self.remote else os.path.abspath(local_path(text))
+        self.url = absolute(text)
         self.options = dict(options or {})
 
     def __str__(self) -> str:
