@@ -3,6 +3,7 @@
 Usage: torchrun --standalone --nproc-per-node 2 -m examples.train_torchrun RUN.toml CHECKPOINTS
 """
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import stream
 from examples.tiny_model import TinyCodecLM, parse_arguments
 
 
-def main() -> None:
+def train() -> None:
     arguments = parse_arguments()
     loader = stream.Loader.from_file(arguments.run_file)
     if loader.device.type == "cuda":
@@ -47,8 +48,10 @@ def main() -> None:
                         {name: part.state_dict() for name, part in parts.items()}, checkpoint.with_suffix(".new")
                     )
                     checkpoint.with_suffix(".new").replace(checkpoint)
-    distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main()
+    train()
+    # The process group's threads end only once the model has let go of it. One that outlives Python aborts the rank.
+    gc.collect()
+    distributed.destroy_process_group()
