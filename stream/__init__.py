@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 _HOMES = {
     "CodecLM": "recipes.codec_lm",
     "Dataset": "dataset",
+    "DelayedCodes": "recipes.delayed_codes",
     "LightningBatches": "lightning",
     "Loader": "loader",
+    "PairedVoice": "recipes.paired_voice",
+    "PreferencePairs": "recipes.preference_pairs",
     "Source": "options",
     "Waveform": "recipes.waveform",
 }

@@ -44,6 +44,7 @@ def peek(
     step: Annotated[int | None, Option(min=0, help="The first step to print, from 0.")] = None,
     split: Split = None,
     wav: Annotated[Path | None, Option(metavar="FOLDER", help="Write an item's audio and decoded codes here.")] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE.png", help="Draw the first batch here.")] = None,
     item: Annotated[int, Option(min=0, help="Which item of the first batch --wav writes.")] = 0,
     device: Annotated[str | None, Option(help="Where the codec runs: the file's device, or auto.")] = None,
 ) -> None:
@@ -60,17 +61,47 @@ def peek(
         if wav and batch["step"] == steps.start:
             for path in write_wavs(opened, batch, picks, item, wav):
                 print(f"  wrote {path}")
+        if plot and batch["step"] == steps.start:
+            from stream.plot import plot_batch
+
+            plot_batch(opened, batch, plot)
+            print(f"  wrote {plot}")
+
+
+@app.command()
+def bench(
+    run_file: RunFile,
+    seconds: Annotated[float, Option(min=0.1, max=86_400, help="How long to read for.")] = 10,
+    step_ms: Annotated[float, Option(min=0, max=600_000, help="The length of your training step.")] = 0,
+    workers: Annotated[int | None, Option(min=0, help="num_workers, in place of the file's.")] = None,
+    world_size: WorldSize = None,
+    split: Split = None,
+    device: Annotated[str | None, Option(help="Where batches go: the file's device, or auto.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Measure one rank's throughput and stages, and say what limits it."""
+    from stream.bench import bench_report, format_bench
+
+    changes = {"num_workers": workers, "world_size": world_size, "device": device}
+    arguments = _arguments(run_file, split) | {name: value for name, value in changes.items() if value is not None}
+    report = bench_report(arguments, seconds, step_ms / 1000)
+    print(json.dumps(report, indent=2) if as_json else format_bench(report))
+
+
+def _arguments(run_file: str, split: str | None) -> dict[str, Any]:
+    from stream.run_file import read_run_file
+
+    is_file = run_file.lower().endswith(".toml") or Path(run_file).is_file()
+    arguments: dict[str, Any] = read_run_file(run_file) if is_file else {"data": run_file}
+    return arguments | ({"split": split} if split else {})
 
 
 def _open(run_file: str, world_size: int | None, split: str | None) -> "tuple[Run, dict[str, Any]]":
     from stream.options import Options, as_sources
     from stream.run import Run
-    from stream.run_file import LOADER_ARGUMENTS, read_run_file
+    from stream.run_file import LOADER_ARGUMENTS
 
-    is_file = run_file.lower().endswith(".toml") or Path(run_file).is_file()
-    arguments: dict[str, Any] = read_run_file(run_file) if is_file else {"data": run_file}
-    if split:
-        arguments["split"] = split
+    arguments = _arguments(run_file, split)
     options = Options(**{k: v for k, v in arguments.items() if k not in ("data", "recipe", *LOADER_ARGUMENTS)})
     size = world_size or options.world_size or 1
     return Run(as_sources(arguments["data"]), arguments.get("recipe"), options, size), arguments

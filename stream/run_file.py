@@ -6,21 +6,26 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import stream
 from shardwriter.codecs import HUB_MODELS
 from shardwriter.errors import UsageError, refuse_unknown
 from shardwriter.storage.store import Url, is_remote, local_path
 from shardwriter.text.files import read_text
 from stream.options import Options, Source
 from stream.recipes.base import Recipe
-from stream.recipes.codec_lm import CodecLM
-from stream.recipes.waveform import Waveform
 
 LOADER_ARGUMENTS = ("num_workers", "device", "prefetch_factor", "persistent_workers", "multiprocessing_context")
-RECIPES: dict[str, tuple[Any, Any]] = {
-    "codec_lm": (CodecLM, CodecLM),
-    "voicestar": (CodecLM, CodecLM.voicestar),
-    "waveform": (Waveform, Waveform),
+# Each name's class in `stream`, and the preset that makes it, if any.
+RECIPES: dict[str, tuple[str, str | None]] = {
+    "codec_lm": ("CodecLM", None),
+    "voicestar": ("CodecLM", "voicestar"),
+    "waveform": ("Waveform", None),
+    "paired_voice": ("PairedVoice", None),
+    "delayed_codes": ("DelayedCodes", None),
+    "preference_pairs": ("PreferencePairs", None),
 }
+# Arguments of recipes that may name a file.
+_RECIPE_PATHS = ("tokenizer",)
 
 
 def read_run_file(path: Url) -> dict[str, Any]:
@@ -34,7 +39,7 @@ def read_run_file(path: Url) -> dict[str, Any]:
             raise UsageError('It names no dataset. Add data = "URL", above any [table].')
         arguments["data"] = _sources(arguments["data"], file.parent)
         if "recipe" in arguments:
-            arguments["recipe"] = _recipe(arguments["recipe"])
+            arguments["recipe"] = _recipe(arguments["recipe"], file.parent)
         for name in ("cache_dir", "codec"):
             if name in arguments and str(arguments[name]) not in HUB_MODELS:
                 arguments[name] = _anchored(arguments[name], file.parent)
@@ -57,17 +62,21 @@ def _sources(data: Any, folder: Path) -> list[Source]:
     return sources
 
 
-def _recipe(table: Any) -> Recipe:
+def _recipe(table: Any, folder: Path) -> Recipe:
     if not isinstance(table, dict) or "name" not in table:
         raise UsageError(f"It needs a [recipe] table with a name: {', '.join(RECIPES)}.")
     refuse_unknown("recipe", [str(table["name"])], list(RECIPES))
-    kind, make = RECIPES[table["name"]]
+    class_name, preset = RECIPES[table["name"]]
+    kind = getattr(stream, class_name)
     # TOML has no null.
     arguments = {name: None if value == "none" else value for name, value in table.items() if name != "name"}
     if misplaced := arguments.keys() & {"data", *LOADER_ARGUMENTS, *_names(Options)}:
         raise UsageError(f"{min(misplaced)} is an argument of the loader. Move it above [recipe].")
     refuse_unknown(f"argument of {table['name']}", arguments, _names(kind))
-    recipe: Recipe = make(**arguments)
+    for name in _RECIPE_PATHS:
+        if isinstance(arguments.get(name), str) and arguments[name].endswith(".json"):
+            arguments[name] = _anchored(arguments[name], folder)
+    recipe: Recipe = (getattr(kind, preset) if preset else kind)(**arguments)
     return recipe
 
 

@@ -60,6 +60,8 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     vocabulary: list[str] | None = None
     feature: str | None = None
     frame_rate: float | None = None
+    mean: float | None = None
+    std: float | None = None
 
     def describe(self) -> str:
         details = (

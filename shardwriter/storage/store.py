@@ -165,6 +165,40 @@ class Store:
             else:
                 Path(target).write_bytes(data)
 
+    def create(self, path: str, data: bytes) -> bool:
+        """Like `write`, unless the file exists. Of several callers at once, exactly one gets True."""
+        url = self.locate(path)
+        with storage_errors("write", url):
+            try:
+                if self.remote:
+                    self._client.pipe_file(url, data, mode="create")
+                    return True
+                os.makedirs(os.path.dirname(url), exist_ok=True)
+                partial = Path(f"{url}.{uuid.uuid4().hex}.partial")
+                try:
+                    partial.write_bytes(data)
+                    os.link(partial, url)
+                finally:
+                    partial.unlink(missing_ok=True)
+            except FileExistsError:
+                return False
+        return True
+
+    def files(self, folder: str = "") -> dict[str, int]:
+        """The size of each file below a folder, by its path in this store. A missing folder has none."""
+        client = filesystem(self.url if self.remote else "file://", self.options if self.remote else None)
+        root = client._strip_protocol(self.url)
+        with storage_errors("list", self.url), suppress(FileNotFoundError):
+            found = client.find(f"{root}/{folder}".rstrip("/"), detail=True)
+            return {name[len(root) + 1 :]: int(info["size"]) for name, info in sorted(found.items())}
+        return {}
+
+    def chunks(self, path: str, size: int = 8 << 20) -> Iterator[bytes]:
+        """A whole file, in bounded memory."""
+        total = self.size(path)
+        for offset in range(0, total, size):
+            yield self.read_ranges([Range(path, offset, min(size, total - offset))])[0]
+
     def move_in(self, local: Path, path: str) -> None:
         """Like `write`, from a local file, which is then gone."""
         with self._writing(path) as target:
