@@ -26,7 +26,7 @@ from stream.plan.random import Random
 from stream.recipes.base import Context, Draws, Recipe
 from stream.recipes.codec_lm import CodecLM
 from stream.recipes.waveform import Waveform
-from stream.vocabulary import Vocabulary
+from stream.vocabulary import Vocabulary, fixed_table
 
 OVER_BUDGET = "over budget"
 _WAYS_TO_GET = {
@@ -188,8 +188,9 @@ def _context(tables: Sequence[Table], recipe: Recipe, options: Options) -> Conte
                     )
                 )
     phonemes = [table.manifest.columns.get(table.phonemes_column) for table in tables]
+    fixed = fixed_table(tables[0].manifest, phonemes[0])
     return Context(
-        Vocabulary((column.vocabulary or () for column in phonemes if column), options.vocab),
+        Vocabulary((column.vocabulary or () for column in phonemes if column), options.vocab, fixed),
         _shared_codec(tables) if CODES in dict(recipe.columns) else None,
         options.pad_to_multiple,
         [table.manifest.columns for table in tables],

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 
 from shardwriter.errors import DatasetError, UsageError
+from shardwriter.format.manifest import Column, Manifest
+from shardwriter.text.arabic.tokens import END, TOKENS, is_msa
 
 # Ids below this are kept for special tokens, so they never move when a vocabulary grows.
 RESERVED_IDS = 8
@@ -13,13 +15,15 @@ Pinned = Mapping[str, int] | Sequence[str]
 
 
 class Vocabulary:
-    """The datasets' symbols in their stored order, one dataset after another, unless a table is pinned."""
+    """The datasets' symbols in their stored order, one dataset after another, unless a table is pinned.
 
-    def __init__(self, stored: Iterable[Sequence[str]], pinned: Pinned | None) -> None:
+    The symbols of a `fixed` table come first, from id 0.
+    """
+
+    def __init__(self, stored: Iterable[Sequence[str]], pinned: Pinned | None, fixed: Sequence[str] = ()) -> None:
         self._stored = list(dict.fromkeys(symbol for symbols in stored for symbol in symbols))
-        self.ids = (
-            {symbol: n for n, symbol in enumerate(self._stored, RESERVED_IDS)} if pinned is None else _table(pinned)
-        )
+        numbered = enumerate(dict.fromkeys([*fixed, *self._stored]), 0 if fixed else RESERVED_IDS)
+        self.ids = {symbol: n for n, symbol in numbered} if pinned is None else _table(pinned)
         self._by_bytes = {symbol.encode(): id for symbol, id in self.ids.items()}
 
     def require_complete(self, way_out: str) -> None:
@@ -49,6 +53,15 @@ class Vocabulary:
                 return [table.get(symbol, unknown) for symbol in symbols]
 
         return to_ids
+
+
+def fixed_table(manifest: Manifest, column: Column | None) -> Sequence[str]:
+    """Arabic's table, for a column that began as Arabic tokens. What is appended later doesn't change the answer."""
+    if column is None or not column.vocabulary or END not in column.vocabulary:
+        return ()
+    # The first commit's symbols are sorted, which puts any other language's word break before END.
+    began_so = set(column.vocabulary[: column.vocabulary.index(END)]) <= set(TOKENS)
+    return TOKENS if began_so and any(map(is_msa, [column.language, *manifest.languages])) else ()
 
 
 def _table(pinned: Pinned) -> dict[str, int]:
