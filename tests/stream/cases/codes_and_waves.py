@@ -1,0 +1,24 @@
+from stream import CodecLM, Waveform
+from tests.stream.cases import Case
+
+CASES = [
+    Case(
+        name="codec_lm",
+        data=lambda fixture: fixture("spoken_dataset"),
+        recipe=CodecLM(prompt_prob=0.5),
+        max_frames=1200,
+        padded="y",
+        lengths="y_lens",
+        # Rare, since each stretch runs the codec.
+        stretch={"stretch_prob": 0.1},
+    ),
+    Case(
+        name="waveform",
+        data=lambda fixture: fixture("spoken_dataset"),
+        recipe=Waveform(sample_rate=8000),
+        max_frames=80_000,
+        padded="wav",
+        lengths="wav_lengths",
+        stretch={"stretch_prob": 0.5},
+    ),
+]

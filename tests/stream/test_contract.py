@@ -1,0 +1,110 @@
+"""What every recipe promises. A recipe joins by adding a case to tests/stream/cases."""
+
+import json
+from collections import Counter
+from functools import partial
+from itertools import islice
+
+import pytest
+import torch
+
+from tests.stream.cases import all_cases
+from tests.support.batches import assert_same_batches, ids
+
+CASES = all_cases()
+WORLD_SIZE = 3
+
+pytestmark = [pytest.mark.usefixtures("short_rounds"), pytest.mark.filterwarnings("ignore:This DataLoader will create")]
+_epochs = {}
+
+
+@pytest.fixture(params=CASES, ids=lambda case: case.name)
+def case(request):
+    return request.param
+
+
+@pytest.fixture
+def open_rank(case, request):
+    """A rank's loader, with the stretch on wherever there is one."""
+    return partial(case.loader, request.getfixturevalue, stretched=True, world_size=WORLD_SIZE)
+
+
+@pytest.fixture
+def epoch(case, open_rank):
+    """Each rank's batches."""
+    if case.name not in _epochs:
+        _epochs[case.name] = [list(open_rank(rank=rank)) for rank in range(WORLD_SIZE)]
+    return _epochs[case.name]
+
+
+def flat(epoch):
+    return [batch for batches in epoch for batch in batches]
+
+
+def test_all_ranks_take_the_steps_that_they_announce(open_rank, epoch):
+    steps = len(open_rank(rank=1))
+    assert steps >= 2
+    assert [[batch["step"] for batch in batches] for batches in epoch] == [list(range(steps))] * WORLD_SIZE
+
+
+def test_each_sample_comes_once(case, open_rank, epoch):
+    run = open_rank(rank=0)._engine.run
+    kept = Counter()
+    for source, selection in enumerate(run.selections):
+        stored = [id for piece in selection.table.pieces("id") for id in piece.to_pylist()]
+        if run.quotas[source]:
+            kept.update({(source, stored[row]): 1 for row in selection.rows})
+    step = case.rows_per_sample
+    seen = Counter(
+        (source, id)
+        for batch in flat(epoch)
+        for source, id in zip(batch["source"][::step].tolist(), batch["ids"][::step], strict=True)
+    )
+    assert len(kept) >= 12
+    assert seen == kept
+    assert not any(batch["repeated"].any() for batch in flat(epoch))
+
+
+def test_the_budget_holds_and_the_plan_knew_the_lengths(case, epoch):
+    for batch in flat(epoch):
+        padded = batch[case.padded]
+        assert len(padded) == len(batch["ids"]) == len(batch["source"]) == len(batch["repeated"])
+        assert len(padded) * padded.shape[-1] <= case.max_frames
+        assert not case.lengths or 0 < batch[case.lengths].max() <= padded.shape[-1]
+    for step in zip(*epoch, strict=True) if case.lengths else ():
+        assert {batch["global_frames"] for batch in step} == {sum(int(batch[case.lengths].sum()) for batch in step)}
+
+
+def test_batches_hold_only_tensors_and_json_values(epoch):
+    for batch in flat(epoch):
+        plain = {key: value for key, value in batch.items() if not isinstance(value, torch.Tensor)}
+        assert json.loads(json.dumps(plain)) == plain
+        assert all(batch[key].isfinite().all() for key in batch.keys() - plain.keys())
+
+
+def test_a_resume_is_exact(open_rank, epoch):
+    interrupted, resumed = open_rank(rank=2), open_rank(rank=2)
+    before = list(islice(interrupted, len(epoch[2]) // 2))
+    resumed.load_state_dict(json.loads(json.dumps(interrupted.state_dict())))
+    assert_same_batches([*before, *resumed], epoch[2], exact=False)
+    assert resumed.epoch == 1
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_workers_never_change_a_batch(open_rank, epoch, workers):
+    assert_same_batches(open_rank(rank=0, num_workers=workers), epoch[0], exact=False)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.stretch], ids=lambda case: case.name)
+def test_a_stretch_changes_the_length_by_its_speed(case, request, epoch):
+    def targets(batches):
+        for batch in batches:
+            frames = batch[case.lengths] - batch.get("y_sep_token_position", 0)
+            yield from zip(batch["ids"], frames.tolist(), batch["speed"].tolist(), strict=True)
+
+    unstretched = list(case.loader(request.getfixturevalue))
+    plain = {id: frames for id, frames, _ in targets(unstretched)}
+    assert sorted(ids(unstretched)) == sorted(ids(flat(epoch)))
+    assert any(speed != 1 for *_, speed in targets(flat(epoch)))
+    for id, frames, speed in targets(flat(epoch)):
+        assert frames == plain[id] if speed == 1 else abs(frames - plain[id] / speed) <= 2
