@@ -20,13 +20,12 @@ from shardwriter.jobs.makers import AlignmentMaker, CodesMaker, FeatureFunction,
 from shardwriter.jobs.parallel import choose_jobs
 from shardwriter.jobs.phonemes import ESPEAK, Phonemizer, PhonemizerFunction, made_by_espeak
 from shardwriter.jobs.summary import ColumnSummary
+from shardwriter.jobs.voiced import PITCH
 from shardwriter.storage.store import StorageOptions, Store, Url
 from shardwriter.text.espeak import require_voice
 
 if TYPE_CHECKING:
     from shardwriter.codecs.protocol import Codec
-
-PITCH = "pitch"
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,9 @@ def _origin(column: Column) -> Column:
     """What decides a column's content. Where the weights lie doesn't, and nor does espeak's version."""
     codec = column.codec and msgspec.structs.replace(column.codec, source=None)
     phonemizer = ESPEAK if made_by_espeak(column) else column.phonemizer
-    return msgspec.structs.replace(column, samples=0, vocabulary=None, codec=codec, phonemizer=phonemizer)
+    return msgspec.structs.replace(
+        column, samples=0, vocabulary=None, mean=None, std=None, codec=codec, phonemizer=phonemizer
+    )
 
 
 def _plan_codes(

@@ -26,6 +26,7 @@ from shardwriter.jobs.parallel import run_chunks
 from shardwriter.jobs.progress import show_progress
 from shardwriter.jobs.scratch import scratch_folder
 from shardwriter.jobs.summary import ColumnSummary
+from shardwriter.jobs.voiced import PITCH, VOICED, Voiced, voiced_statistics
 from shardwriter.storage.store import Store
 
 if TYPE_CHECKING:
@@ -66,6 +67,8 @@ class ColumnWriter:
         self._added = 0
         phoneme_columns = [n for n, c in (manifest.columns | {name: column}).items() if c.kind == PHONEMES]
         self._facts = {f"{name}.length": pa.int64()} | {f"{other}.word_ends": WORD_ENDS for other in phoneme_columns}
+        if column.feature == PITCH:
+            self._facts[f"{name}.voiced"] = VOICED
         self._filled = {f"{name}.length"}
 
     def lacking_shards(self) -> list[int]:
@@ -97,6 +100,8 @@ class ColumnWriter:
                 raise CorpusError(f"No sample of {store} could be given {name}: {describe_counts(self._without)}.")
             column = msgspec.structs.replace(self._column, samples=self._column.samples + self._added)
             column = with_symbols(column, self._symbols) if column.kind == PHONEMES else column
+            if column.feature == PITCH:
+                column = msgspec.structs.replace(column, **voiced_statistics(store, shards, name))
             catalog = self._write_catalog(shards, scratch)
             manifest = commit_change(store, manifest, catalog, shards=shards, columns=manifest.columns | {name: column})
         return manifest, ColumnSummary(
@@ -138,6 +143,8 @@ class ColumnWriter:
             self._without_word_ends["words don't match the text"] += 1
         row: dict[str, Any] = {f"{other}.word_ends": ends for other, ends in made.word_ends.items() if ends}
         self._filled.update(row)
+        if self._column.feature == PITCH:
+            row[f"{name}.voiced"] = Voiced.of(members.decode_array(made.data))
         extent = tar.add(f"{key}.{name}.{members.SUFFIXES[self._column.kind]}", made.data)
         return row | {f"{name}.length": made.length} | dict(zip(extent_fields(name), extent, strict=True))
 

@@ -147,6 +147,11 @@ def test_pitch(tmp_path):
     assert hertz[5:35] == pytest.approx(220, rel=0.01)
     assert not hertz[55:].any()
     assert json.loads(run("shardwriter", "info", "--json", tmp_path).stdout)["columns"]["pitch"]["samples"] == 1
+    shardwriter.pack([Utterance("b", audio_bytes(tone(0.3, 440)))], tmp_path, append=True)
+    both = np.concatenate([np.load(io.BytesIO(m)) for m in members(tmp_path, "pitch.npy", "columns/pitch").values()])
+    column, voiced = read_manifest(Store(tmp_path)).columns["pitch"], both[both > 0].astype(float)
+    assert (column.samples, column.mean, column.std) == pytest.approx((2, voiced.mean(), voiced.std()))
+    assert 250 < column.mean < 400
 
 
 def test_what_cant_be_added_is_explained(grown, encodec_path, tmp_path):
