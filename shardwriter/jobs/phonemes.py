@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import Column
+from shardwriter.text.arabic import lacks_vowels
+from shardwriter.text.arabic.tokens import are_phonemes, is_msa, to_tokens
 from shardwriter.text.espeak import espeak_version, find_voice, phonemize
 from shardwriter.text.symbols import check_symbols
 from shardwriter.text.word_ends import WordEnds, find_word_ends
@@ -59,7 +61,13 @@ class Phonemizer:
             raise UsageError(
                 f"The phonemizer must give a list of symbols for each text, but for {id!r}: {error}."
             ) from None
+        if symbols and self.is_espeak and is_msa(language) and lacks_vowels(text):
+            return None, "no vowel marks"
         return (symbols, None) if symbols else (None, "unreadable text")
+
+    def ready(self, phonemes: Sequence[str], language: str) -> list[str]:
+        """A corpus's own phonemes as they are stored: unchanged, but that Arabic ones become tokens of its table."""
+        return to_tokens(phonemes) if is_msa(language) and are_phonemes(phonemes) else list(phonemes)
 
     def word_ends(self, id: str, alignment: Alignment, phonemes: Sequence[str], language: str) -> WordEnds:
         return find_word_ends(alignment.words, phonemes, lambda word: self.symbols(id, word, language)[0] or [])

@@ -14,6 +14,7 @@ from phonemizer.backend.espeak.wrapper import EspeakWrapper
 from phonemizer.separator import Separator
 
 from shardwriter.errors import UsageError
+from shardwriter.text import arabic
 from shardwriter.text.scripts import can_read
 from shardwriter.text.symbols import WORD_BREAK
 
@@ -43,10 +44,13 @@ def phonemize(texts: Iterable[str], language: str = "en-us") -> list[list[str]]:
     """A list of symbols for each text: phones without stress marks, punctuation, and "_" between words.
 
     The list is empty for an empty text, and for one in a script that the language's voice can't read.
+    "ar-msa" is read by rules of its own, and gives the tokens of `arabic.TOKENS`.
     """
     listed = list(texts)
     if isinstance(texts, str) or not all(isinstance(text, str) for text in listed):
         raise UsageError("phonemize takes a list of texts. Pass [text] for a single one.")
+    if arabic.is_msa(language):
+        return [arabic.arabic_tokens(text) for text in listed]
     voice = require_voice(language)
     with _lock:
         return [_readable_symbols(text, voice) for text in listed]
@@ -56,8 +60,8 @@ def phonemize(texts: Iterable[str], language: str = "en-us") -> list[list[str]]:
 def find_voice(language: str) -> str | None:
     """espeak's voice for a language tag in any of its usual spellings, such as "en", "EN_us", "zh-CN" or "German"."""
     tag = language.strip().lower().replace("_", "-")
-    if tag == "ar-msa":  # Vowelled Arabic, which may be in Buckwalter's Latin letters, is not for espeak.
-        return None
+    if tag == arabic.LANGUAGE:  # It stands in for a voice, and never reaches espeak.
+        return tag
     for candidate in (tag, tag.partition("-")[0]):
         if voice := _voices().get(_ALIASES.get(candidate, candidate)):
             return voice

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from rapidfuzz.distance import Levenshtein
 
+from shardwriter.text.arabic.tokens import END, WORD_END
 from shardwriter.text.symbols import WORD_BREAK, is_punctuation
 from shardwriter.utterance import Interval
 
@@ -66,8 +67,9 @@ def _spoken(phonemes: Sequence[str]) -> tuple[list[str], list[int]]:
     """The phones with one break after each word, and for each how many of `phonemes` its phones so far take up."""
     symbols: list[str] = []
     counts: list[int] = []
+    is_arabic = END in phonemes  # Where "*" is a consonant.
     for count, symbol in enumerate([*phonemes, WORD_BREAK], start=1):
-        if symbol != WORD_BREAK and not is_punctuation(symbol):
+        if symbol not in (WORD_BREAK, WORD_END, END) and (is_arabic or not is_punctuation(symbol)):
             symbols.append(symbol)
             counts.append(count)
         elif symbols and symbols[-1] != WORD_BREAK:

@@ -1,0 +1,109 @@
+"""From Arabic script or Buckwalter's letters to words of letters, each with its own marks in no order."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+ALIF, MAQSURA, MARBUTA, HAMZA, WASLA = "A", "Y", "p", "<", "{"
+
+_FROM_SCRIPT = {
+    **dict(zip("ءآأؤإئابةتثجحخدذرزسشصضطظعغ", "'|>&<}Abpt^jHxd*rzs$SDTZEg", strict=True)),
+    **dict(zip("ـفقكلمنهوىي", "_fqklmnhwYy", strict=True)),
+    **{chr(0x64B + n): mark for n, mark in enumerate("FNKaui~o")},
+    **{chr(0x8F0 + n): mark for n, mark in enumerate("FNK")},  # The Quran's open tanwin.
+    "\u0670": "`",
+    "\u06e1": "o",  # The Quran's sukun.
+    "\u06df": "0",  # Its sign for a letter that is written and not spoken.
+    "\u0654": "'",
+    "\u0655": "'",
+    "ٱ": WASLA,
+    # The Quran's small letters, which lengthen a vowel.
+    "ۥ": "w",
+    "ۦ": "y",
+    "\u06e7": "y",
+    # Letters of loanwords and of Persian keyboards, as the nearest sound that the table has.
+    **dict(zip("ڤڥپچژگکڪیھہە", "vvbjjgkkyhhh", strict=True)),
+}
+# Buckwalter's own spellings, and those of its variant for XML.
+_FROM_BUCKWALTER = str.maketrans("vVPJGOWI", "^vbjg>&<")
+_MARKS = "aiuFNK~o`0"
+_HAMZAS = "'>&<}"
+_LETTERS = "Abpt^jHxd*rzs$SDTZEgfqklmnhwYyv{|" + _HAMZAS
+_LETTER = re.compile(rf"([{re.escape(_LETTERS)}])([{re.escape(_MARKS)}]*)")
+_WORD = re.compile(rf"[{re.escape(_LETTERS + _MARKS)}]+")
+_VERSE_NUMBER = re.compile(r"\u06dd\s*\d+|[\ufd3e\ufd3f]\s*\d+\s*[\ufd3e\ufd3f]")
+_QURANIC = re.compile("[ٱ\u06d6-\u06ed]")
+# In the Quran's spelling, a madda after a fatha only draws out the alif.
+_DRAWN_OUT = re.compile(r"(?:(?<=a)|(?<=a~))\|")
+
+
+class UnreadableError(ValueError):
+    """The text has a digit, or a letter of another script."""
+
+
+@dataclass
+class Letter:
+    """`vowel` is "a", "u", "i" or empty, and may be written `twice`. `nunated` is tanwin, `long` the dagger alif."""
+
+    name: str
+    vowel: str = ""
+    doubled: bool = False
+    nunated: bool = False
+    long: bool = False
+    sukun: bool = False
+    twice: bool = False
+
+    @property
+    def is_bare(self) -> bool:
+        return not (self.vowel or self.doubled)
+
+
+def read_words(text: str) -> list[list[Letter]]:
+    """Punctuation parts words and is dropped."""
+    # This joins a hamza to its seat, and takes presentation forms and ligatures apart.
+    text = unicodedata.normalize("NFKC", _VERSE_NUMBER.sub(" ", text))
+    in_script = any(character in _FROM_SCRIPT for character in text)
+    spelt = "".join(map(_from_script if in_script else _from_buckwalter, text)).replace("_", "")
+    if _QURANIC.search(text):
+        spelt = _DRAWN_OUT.sub(ALIF, spelt)
+    return [letters for word in _WORD.findall(spelt) if (letters := read_letters(word))]
+
+
+def _from_script(character: str) -> str:
+    return _FROM_SCRIPT.get(character) or _not_a_letter(character)
+
+
+def _from_buckwalter(character: str) -> str:
+    character = character.translate(_FROM_BUCKWALTER)
+    return character if character in _LETTERS + _MARKS + "_" and character != "0" else _not_a_letter(character)
+
+
+def _not_a_letter(character: str) -> str:
+    category = unicodedata.category(character)
+    if category[0] in "LN":
+        raise UnreadableError(character)
+    # Recitation marks, joiners and direction marks stand within words.
+    return "" if category in ("Mn", "Me", "Cf") else " "
+
+
+def read_letters(word: str) -> list[Letter]:
+    """From one word in Buckwalter's letters."""
+    letters: list[Letter] = []
+    for name, marks in _LETTER.findall(word):
+        if "0" in marks:
+            continue
+        tanwin = [vowel for vowel, mark in zip("aui", "FNK", strict=True) if mark in marks]
+        vowels = tanwin + [mark for mark in marks if mark in "aui"]
+        letter = Letter(name, "".join(vowels[:1]), "~" in marks, bool(tanwin), "`" in marks, "o" in marks)
+        if letter.long and name == "w" and not vowels:
+            letter.name = ALIF  # It only carries the dagger alif.
+        elif letter.long and name not in (ALIF, MAQSURA):
+            letter.vowel = "a"
+        if name == "|":
+            letter.name, letter.vowel, letter.long = HAMZA, "a", True
+        elif name in _HAMZAS:
+            letter.name = HAMZA
+            letter.vowel = letter.vowel or ("i" if name == "<" and not letter.sukun else "")
+        letter.twice = vowels.count(letter.vowel) > 1
+        letters.append(letter)
+    return letters
