@@ -6,7 +6,12 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+from shardwriter.errors import AudioError
+
 Wave = NDArray[np.float32]
+
+# A header's claim isn't trusted with an allocation larger than this.
+_VALUES_PER_READ = 1 << 22
 
 
 def decode_audio(data: bytes | memoryview) -> tuple[Wave, int]:
@@ -15,10 +20,31 @@ def decode_audio(data: bytes | memoryview) -> tuple[Wave, int]:
 
     if decoded := decode_flac(data):
         return decoded
-    with soundfile.SoundFile(io.BytesIO(data)) as audio:
-        return read_mono(audio, audio.frames), audio.samplerate
+    try:
+        with soundfile.SoundFile(io.BytesIO(data)) as audio:
+            return read_mono(audio, audio.frames), audio.samplerate
+    except soundfile.LibsndfileError as error:
+        raise AudioError(f"the audio is damaged: {error.error_string}") from error
 
 
-def read_mono(audio: soundfile.SoundFile, frames: int) -> Wave:
-    wave: Wave = audio.read(frames, dtype="float32")
-    return wave if wave.ndim == 1 else wave.mean(axis=1, dtype=np.float32)
+def read_mono(audio: soundfile.SoundFile, frames: int, channel: int | None = None) -> Wave:
+    """One channel, or the mean of all. It is shorter than `frames` if the audio ends first."""
+    pieces: list[Wave] = []
+    while True:
+        wanted = min(frames, _VALUES_PER_READ // audio.channels)
+        piece = audio.read(wanted, dtype="float32", always_2d=True) if wanted == frames else _read_on(audio, wanted)
+        is_one = channel is not None or audio.channels == 1
+        pieces.append(np.ascontiguousarray(piece[:, channel or 0]) if is_one else piece.mean(axis=1, dtype=np.float32))
+        frames -= wanted
+        if not frames or len(piece) < wanted:
+            return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def _read_on(audio: soundfile.SoundFile, frames: int) -> Wave:
+    """soundfile seeks after each read of a seekable file, which makes an mp3 decoder lose its state."""
+    audio.seekable = lambda: False
+    try:
+        piece: Wave = audio.read(frames, dtype="float32", always_2d=True)
+    finally:
+        del audio.seekable
+    return piece

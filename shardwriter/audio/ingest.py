@@ -126,9 +126,7 @@ class AudioReader:
         self._check_length(frames, rate)
         if first:
             audio.seek(first)
-        wave: Wave = (
-            read_mono(audio, frames) if channel is None else audio.read(frames, "float32", True)[:, channel].copy()
-        )
+        wave = read_mono(audio, frames, channel)
         if len(wave) < frames:
             raise AudioError(f"only {len(wave)} of its {frames} samples can be decoded")
         return wave

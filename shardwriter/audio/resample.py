@@ -19,9 +19,15 @@ def resampled_length(num_samples: Count, rate: Count, new_rate: int) -> Count:
 
 
 def resample(wave: Wave, rate: int, new_rate: int) -> Wave:
+    """What soxr gives at its high quality, to within rounding."""
     if rate == new_rate:
         return wave
-    return fit_length(soxr.resample(wave, rate, new_rate), resampled_length(len(wave), rate, new_rate))
+    from shardwriter.audio.spectral import apply_filter, design_filter  # numba is slow to import.
+
+    length = resampled_length(len(wave), int(rate), int(new_rate))
+    if wave.ndim == 1 and wave.dtype == np.float32 and (filter := design_filter(int(rate), int(new_rate))):
+        return apply_filter(np.require(wave, requirements="CWA"), filter, length)
+    return fit_length(soxr.resample(wave, rate, new_rate), length)
 
 
 def fit_length(wave: Wave, length: int) -> Wave:

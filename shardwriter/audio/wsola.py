@@ -4,15 +4,16 @@ The output is a chain of cross-faded pieces of the input. Each piece starts near
 should, at the offset that best continues the piece before, so that pitch periods line up.
 """
 
-import numba
 import numpy as np
 
 from shardwriter.audio.decode import Wave
+from shardwriter.simd import Code, Value, Variable, compiled, traced
 
 _HOP_SECONDS = 0.016
 # Both ways, so that the search spans a whole period of any voice above 50 Hz.
 _SEARCH_SECONDS = 0.010
 _COARSE_RATE = 4000
+_LANES, _STARTS, _TURNS = 8, 16, 2
 
 
 def wsola(wave: Wave, sample_rate: int, length: int) -> Wave:
@@ -25,37 +26,76 @@ def wsola(wave: Wave, sample_rate: int, length: int) -> Wave:
     factor = max(min(sample_rate // _COARSE_RATE, hop // 16), 1)
     fade = (0.5 - 0.5 * np.cos(np.pi * (np.arange(hop) + 0.5) / hop)).astype(np.float32)
     result = np.empty(length, np.float32)
-    _overlap_add(wave, result, fade, search, factor)
+    coarse, sums = np.empty(len(wave) // factor, np.float32), np.empty(2 * _STARTS, np.float32)
+    _overlap_add(wave, result, fade, search, factor, coarse, sums)
     return result
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _best_match(signal: Wave, pattern: Wave, low: int, high: int) -> int:
+@traced
+def _correlate(code: Code, sums: Value, signal: Value, pattern: Value, count: Value) -> None:
+    """Products with the pattern, then energies, for `_STARTS` starts in a row. `count` is a multiple of `_TURNS`."""
+    zeros = code.constant([0.0] * _LANES)
+    # Samples take turns at several sums, so that none waits for the one before.
+    totals = [[Variable(zeros) for _ in range(_TURNS)] for _ in range(2 * _STARTS // _LANES)]
+    products, energies = totals[: _STARTS // _LANES], totals[_STARTS // _LANES :]
+    for n in code.range(0, count, _TURNS):
+        for turn in range(_TURNS):
+            for vector, (product, energy) in enumerate(zip(products, energies, strict=True)):
+                values = signal.load(n + (turn + vector * _LANES), _LANES)
+                product[turn].set(product[turn] + values * pattern[n + turn])
+                energy[turn].set(energy[turn] + values * values)
+    for vector, turns in enumerate(totals):
+        sums[vector * _LANES] = sum(turns, zeros)
+
+
+@compiled
+def _best_match(signal: Wave, pattern: Wave, low: int, high: int, sums: Wave) -> int:
     """The start, from `low` to `high`, whose normalised correlation with `pattern` is highest."""
-    best, best_score = (low + high) // 2, 0.0
-    for start in range(low, high + 1):
-        product, energy = np.float32(0), np.float32(1e-20)
-        for i in range(min(len(pattern), len(signal) - start)):
-            value = signal[np.uint64(start + i)]  # Unsigned, which spares a test for a negative index.
-            product += value * pattern[i]
-            energy += value * value
-        score = float(product / np.sqrt(energy))
-        if score > best_score:
-            best, best_score = start, score
+    best, best_score = (low + high) // 2, np.float32(0)
+    for first in range(low, high + 1, _STARTS):
+        shared = max(min(len(pattern), len(signal) - first - _STARTS), 0) // _TURNS * _TURNS
+        _correlate(sums, signal[first:], pattern, shared)
+        count = min(_STARTS, high + 1 - first)
+        for lane in range(count if shared < len(pattern) else 0):
+            for n in range(shared, min(len(pattern), len(signal) - first - lane)):
+                value = signal[first + lane + n]
+                sums[lane] += value * pattern[n]
+                sums[_STARTS + lane] += value * value
+        for lane in range(_STARTS):
+            sums[lane] /= np.sqrt(sums[_STARTS + lane] + np.float32(1e-20))
+        for lane in range(count):
+            if sums[lane] > best_score:
+                best, best_score = first + lane, sums[lane]
     return best
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _overlap_add(wave: Wave, result: Wave, fade: Wave, search: int, factor: int) -> None:
+@traced
+def _add_up(code: Code, totals: Value, count: Value, wave: Value, factor: Value) -> None:
+    """Each total is that of `factor` samples. `count` is a multiple of `_LANES`, which are summed side by side."""
+    for first in code.range(0, count, _LANES):
+        runs = [wave.at((first + lane) * factor) for lane in range(_LANES)]
+        sums = [Variable(run[0]) for run in runs]
+        for n in code.range(1, factor):
+            for total, run in zip(sums, runs, strict=True):
+                total.set(total + run[n])
+        for lane, total in enumerate(sums):
+            totals[first + lane] = total
+
+
+@compiled
+def _coarsen(wave: Wave, coarse: Wave, factor: int) -> None:
+    most = len(coarse) // _LANES * _LANES
+    _add_up(coarse, most, wave, factor)
+    for n in range(most, len(coarse)):
+        coarse[n] = wave[n * factor : (n + 1) * factor].sum()
+
+
+@compiled
+def _overlap_add(wave: Wave, result: Wave, fade: Wave, search: int, factor: int, coarse: Wave, sums: Wave) -> None:
     hop = len(fade)
-    coarse = np.zeros(len(wave) // factor, np.float32)
-    for i in range(len(coarse)):
-        total, place = np.float32(0), i * factor
-        while place < (i + 1) * factor:
-            total += wave[np.uint64(place)]
-            place += 1
-        coarse[i] = total
-    result[:hop] = wave[: min(hop, len(result))]
+    _coarsen(wave, coarse, factor)
+    for i in range(min(hop, len(result))):
+        result[i] = wave[i]
     follows = hop
     for written in range(hop, len(result), hop):
         # The piece after this one fades out over the input's next hop, if the output goes on that long.
@@ -68,10 +108,10 @@ def _overlap_add(wave: Wave, result: Wave, fade: Wave, search: int, factor: int)
             start = follows
         else:
             rough = coarse[follows // factor : (follows + span) // factor]
-            near = _best_match(coarse, rough, low // factor, high // factor) * factor + follows % factor
+            near = _best_match(coarse, rough, low // factor, high // factor, sums) * factor + follows % factor
             near = min(max(near, low + factor), high - factor)
             pattern = wave[follows : follows + span]
-            start = _best_match(wave, pattern, max(near - factor, low), min(near + factor, high))
+            start = _best_match(wave, pattern, max(near - factor, low), min(near + factor, high), sums)
         old, new, out = (
             wave[follows : follows + hop],
             wave[start : start + hop],

@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 from shardwriter.audio.decode import decode_audio
 from shardwriter.audio.ffmpeg import ffmpeg_program
 from shardwriter.audio.flac import decode_flac
+from tests.support.damaged_bytes import damaged
 from tests.support.speech import audio_bytes, tone
+
+FENCE = 70_000
 
 
 def assert_decodes_like_soundfile(data):
@@ -76,6 +79,24 @@ def test_damaged_bytes_give_nothing_or_a_wave_of_the_stated_length(changes, keep
     data = bytearray(audio_bytes(signal("voiced", 9000), format="FLAC"))
     for place, value in changes:
         data[place] = value
-    for damaged in (bytes(data), bytes(data[:keep])):
-        decoded = decode_flac(damaged)
+    for variant in (bytes(data), bytes(data[:keep])):
+        decoded = decode_flac(variant)
         assert decoded is None or len(decoded[0]) == 9000
+
+
+@settings(max_examples=100)
+@given(damaged(audio_bytes(signal("voiced", 9000), format="FLAC")))
+def test_damage_never_leads_outside_an_array(data):
+    """numba checks no bounds, so the arrays are cut from a larger one whose other values must stay as they are."""
+    arenas = []
+
+    def fenced(shape, dtype):
+        size = int(np.prod(shape))
+        arenas.append(np.full(size + 2 * FENCE, 77, dtype))
+        return arenas[-1][FENCE:-FENCE].reshape(shape)
+
+    decode_flac(data)  # Compiling it needs numpy as it is.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(np, "empty", fenced)
+        decode_flac(data)
+    assert all((arena[:FENCE] == 77).all() and (arena[-FENCE:] == 77).all() for arena in arenas)

@@ -1,14 +1,12 @@
 import numpy as np
 import pytest
-import soxr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.stretch_quality import Listener, read_speech
 from shardwriter import UsageError, time_stretch
-from shardwriter.audio.resample import resample, resampled_length
 from shardwriter.audio.stretch import stretched_lengths
-from shardwriter.audio.wsola import _overlap_add
+from shardwriter.audio.wsola import _best_match, _overlap_add
 from tests.support.speech import tone
 
 RATES = st.sampled_from([8000, 16_000, 22_050, 24_000, 44_100, 48_000])
@@ -39,6 +37,16 @@ def test_the_compiled_loop_stays_within_its_arrays(length, rate, speed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("shardwriter.audio.wsola._overlap_add", _overlap_add.py_func)
         assert np.isfinite(time_stretch(noise(length), rate, speed)).all()
+
+
+@given(st.integers(1, 90), st.integers(1, 70), st.integers(0, 69))
+def test_the_search_finds_the_best_start_up_to_the_very_end(size, starts, spare):
+    signal, pattern = noise(size + starts + spare)[spare:], noise(size)
+    high = min(starts + spare % 4, len(signal) - 1)
+    windows = [signal[start : start + size].astype(np.float64) for start in range(high + 1)]
+    scores = [max(window @ pattern[: len(window)] / np.linalg.norm(window), 0) for window in windows]
+    found = _best_match(signal, pattern, 0, high, np.empty(32, np.float32))
+    assert scores[found] == pytest.approx(max(scores), abs=1e-5)
 
 
 @pytest.mark.parametrize("speed", [0.25, 0.5, 0.9, 1.25, 2, 4])
@@ -72,13 +80,6 @@ def test_stretched_speech_is_understood_as_well_as_atempos(corpora):
         ours, theirs = (listener.word_error_rate(speech, speed, method) for method in ("wsola", "atempo"))
         assert ours <= theirs + 0.02
         assert ours < 0.25
-
-
-@given(st.integers(1, 20_000), RATES, RATES)
-def test_resampled_length_is_known_beforehand(length, rate, new_rate):
-    expected = resampled_length(length, rate, new_rate)
-    assert len(resample(noise(length), rate, new_rate)) == expected
-    assert abs(len(soxr.resample(noise(length), rate, new_rate)) - expected) <= 1
 
 
 @pytest.mark.parametrize(

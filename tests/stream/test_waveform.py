@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 import soundfile
-import soxr
 
 import shardwriter
+from shardwriter.audio.resample import resample
 from stream import UsageError, Waveform
 from tests.support.batches import ids, loader
 
 
 def source_wave(spoken, id, rate, speed):
-    wave = soxr.resample(*soundfile.read(spoken / f"{id}.wav", dtype="float32"), rate)
+    wave = resample(*soundfile.read(spoken / f"{id}.wav", dtype="float32"), rate)
     return shardwriter.time_stretch(wave, rate, speed)
 
 
