@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import soundfile
-import soxr
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,6 +15,7 @@ from praatio import textgrid
 
 import shardwriter
 from shardwriter import Alignment, CorpusError, Interval, Utterance
+from shardwriter.audio.resample import resample
 from shardwriter.jobs.phonemes import Phonemizer
 from stream import CodecLM
 from tests.support.batches import assert_same_batches, loader
@@ -159,7 +159,7 @@ def test_a_prompt_is_a_prefix_that_fits_and_is_missing_only_if_none_does(with_en
 
 def test_a_stretched_prefix_is_cut_first_and_imported_codes_can_be_stretched(spoken, audiocraft, tmp_path):
     codec = shardwriter.load_codec(audiocraft[0])
-    waves = {str(n): soxr.resample(*soundfile.read(spoken / f"ada/{n}.wav", dtype="float32"), 16_000) for n in range(3)}
+    waves = {str(n): resample(*soundfile.read(spoken / f"ada/{n}.wav", dtype="float32"), 16_000) for n in range(3)}
     ready = {id: codec.encode([torch.from_numpy(wave)])[0] for id, wave in waves.items()}
     fields = {"speaker": "ada", "phonemes": "a b c", "word_ends": [(0.91, 2)]}
     utterances = [Utterance(id, spoken / f"ada/{id}.wav", codes=codes, **fields) for id, codes in ready.items()]

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import soundfile
-import soxr
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwriter
+from shardwriter.audio.resample import resample
 from stream import CodecError, CodecLM, UsageError
 from tests.support.batches import ids, loader
 from tests.support.datasets import FRAME_RATE, coded, coded_corpus, listing, pack_coded
@@ -181,7 +181,7 @@ def test_stretched_codes_are_the_codecs_codes_of_the_stretched_audio(spoken, spo
             parts.append((item["prompt_ids"], item["prompt_speed"].item(), item["y"][:, : start - 1]))
         for id, speed, codes in parts:
             assert 0.7 <= speed <= 1.3
-            wave = soxr.resample(*soundfile.read(spoken / f"{id}.wav", dtype="float32"), 24_000)
+            wave = resample(*soundfile.read(spoken / f"{id}.wav", dtype="float32"), 24_000)
             (expected,) = codec.encode([torch.from_numpy(shardwriter.time_stretch(wave, 24_000, speed, method))])
             assert codes.shape == expected.shape
             assert (codes == expected).float().mean() >= 0.99
