@@ -1,14 +1,16 @@
 """RUN.toml: a loader's arguments in a file."""
 
 import os
+import sys
 import tomllib
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import stream
 from shardwriter.codecs import HUB_MODELS
-from shardwriter.errors import UsageError, refuse_unknown
+from shardwriter.errors import UsageError, first_line, refuse_unknown
 from shardwriter.storage.store import Url, is_remote, local_path
 from shardwriter.text.files import read_text
 from stream.options import Options, Source
@@ -20,6 +22,9 @@ RECIPES: dict[str, tuple[str, str | None]] = {
     "codec_lm": ("CodecLM", None),
     "voicestar": ("CodecLM", "voicestar"),
     "waveform": ("Waveform", None),
+    "tacotron": ("Tacotron", None),
+    "fast_pitch": ("FastPitch", None),
+    "durations": ("Durations", None),
     "paired_voice": ("PairedVoice", None),
     "delayed_codes": ("DelayedCodes", None),
     "preference_pairs": ("PreferencePairs", None),
@@ -65,19 +70,44 @@ def _sources(data: Any, folder: Path) -> list[Source]:
 def _recipe(table: Any, folder: Path) -> Recipe:
     if not isinstance(table, dict) or "name" not in table:
         raise UsageError(f"It needs a [recipe] table with a name: {', '.join(RECIPES)}.")
-    refuse_unknown("recipe", [str(table["name"])], list(RECIPES))
-    class_name, preset = RECIPES[table["name"]]
-    kind = getattr(stream, class_name)
+    if ":" in str(table["name"]):
+        kind, preset = _own_class(str(table["name"]), folder), None
+    else:
+        refuse_unknown("recipe", [str(table["name"])], list(RECIPES))
+        class_name, preset = RECIPES[table["name"]]
+        kind = getattr(stream, class_name)
     # TOML has no null.
     arguments = {name: None if value == "none" else value for name, value in table.items() if name != "name"}
-    if misplaced := arguments.keys() & {"data", *LOADER_ARGUMENTS, *_names(Options)}:
+    if misplaced := (arguments.keys() - _names(kind)) & {"data", *LOADER_ARGUMENTS, *_names(Options)}:
         raise UsageError(f"{min(misplaced)} is an argument of the loader. Move it above [recipe].")
     refuse_unknown(f"argument of {table['name']}", arguments, _names(kind))
     for name in _RECIPE_PATHS:
         if isinstance(arguments.get(name), str) and arguments[name].endswith(".json"):
             arguments[name] = _anchored(arguments[name], folder)
-    recipe: Recipe = (getattr(kind, preset) if preset else kind)(**arguments)
+    try:
+        recipe: Recipe = (getattr(kind, preset) if preset else kind)(**arguments)
+    except TypeError as error:
+        raise UsageError(f"{table['name']} can't be built from [recipe]: {first_line(error)}.") from error
     return recipe
+
+
+def _own_class(name: str, folder: Path) -> Any:
+    """The class of "module:Class". The module is on Python's path or in the run file's folder."""
+    module, _, class_name = name.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), class_name)):
+        raise UsageError(f"A recipe of your own is named as package.module:Class, not as {name!r}.")
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # It stays, for workers that are spawned.
+    try:
+        kind = getattr(import_module(module), class_name, None)
+    except (ImportError, SyntaxError) as error:
+        raise UsageError(
+            f"The recipe's module {module} can't be imported: {first_line(error)}. "
+            "It must lie beside this file or on Python's path."
+        ) from error
+    if not (isinstance(kind, type) and issubclass(kind, Recipe) and is_dataclass(kind)):
+        raise UsageError(f"{module} has no dataclass {class_name} that derives from stream.Recipe. Check the name.")
+    return kind
 
 
 def _anchored(url: Any, folder: Path) -> str:

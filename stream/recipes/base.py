@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from shardwriter.audio.decode import Wave
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import CodecInfo, Column
+from shardwriter.format.members import JSON
 from stream.fetch.selection import Selection
+from stream.fetch.summaries import has_member
 from stream.fetch.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
@@ -35,14 +37,18 @@ class Read(NamedTuple):
     rows: Ints
 
 
-@dataclass(frozen=True)
+@dataclass
 class Context:
-    """What a recipe knows of the run. `codec` is None unless it reads codes. `stored` has each source's columns."""
+    """What a recipe knows of the run. `codec` is None unless it reads codes. `stored` has each source's columns.
+
+    Only `Recipe.check` may change it: it can leave in `learnt` what `build` must know of the datasets as a whole.
+    """
 
     vocabulary: Vocabulary
     codec: CodecInfo | None
     pad_to_multiple: int
     stored: Sequence[Mapping[str, Column]]
+    learnt: dict[str, Any] = field(default_factory=dict)
 
     def padded(self, frames: int) -> int:
         return -(-frames // self.pad_to_multiple) * self.pad_to_multiple
@@ -78,10 +84,16 @@ def timed(tally: Counter[str], stage: str) -> Iterator[None]:
         tally[f"nanoseconds/{stage}"] += time.perf_counter_ns() - began
 
 
+class _ClassName:
+    def __get__(self, instance: object, owner: type) -> str:
+        return owner.__name__
+
+
 class Recipe(ABC):
     """Subclasses are frozen dataclasses. Everything up to `reads` is vectorised and sees only the index."""
 
-    name: ClassVar[str]
+    # What a loader's state calls the recipe.
+    name: ClassVar[Any] = _ClassName()
 
     @property
     @abstractmethod
@@ -92,28 +104,29 @@ class Recipe(ABC):
     def frame_rate(self, context: Context) -> float:
         """Frames a second, in the unit of the budget."""
 
-    @abstractmethod
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
-        """For each reason, the rows that it rules out."""
+        """For each reason, the rows that it rules out. By default, those that lack a column or have no frames."""
+        lacking = {f"no {name}": ~has_member(table, rows, name) for _, name in self.columns}
+        return lacking | {"too short": self.frames(table, rows) < 1}
 
     @abstractmethod
     def frames(self, table: Table, rows: Ints) -> Ints:
         """Lengths before any draw."""
 
-    @abstractmethod
     def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
         """No draw may take a sample past `longest` frames, and one that is already past it stays as it is."""
+        return {"frames": self.frames(selection.table, rows)}
 
-    @abstractmethod
     def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
-        """The members that `build` needs."""
+        """The members that `build` needs. By default, each sample's own JSON and columns."""
+        return {name: Read(name, rows) for name in (JSON, *(name for _, name in self.columns))}
 
     @abstractmethod
     def build(self, work: Work, context: Context) -> dict[str, Any]:
         """In a worker: numpy arrays, which become tensors, and lists."""
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
-        """On the device: whatever is cheaper to compute there than to send."""
+        """On the device: whatever is cheaper to compute there than to send. It sees the common keys too."""
         return batch
 
     def check(self, selections: Sequence[Selection], context: Context) -> None:  # noqa: B027 - optional

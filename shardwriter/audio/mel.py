@@ -1,0 +1,114 @@
+"""Log-mel spectrograms of a padded batch, with the values that each item would have alone."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from shardwriter.errors import UsageError, require_integer, require_number, require_positive
+
+# Slaney's scale is linear up to here, and above it has 27 mels for each factor of 6.4.
+_KNEE_HERTZ, _KNEE_MELS = 1000.0, 15.0
+_LOG_STEP = np.log(6.4) / 27
+
+
+@dataclass(frozen=True, kw_only=True)
+class MelSettings:
+    """Frames aren't centred: a wave is reflected by n_fft - hop_length in all, so it has N // hop_length of them."""
+
+    sample_rate: int = 22_050
+    n_fft: int = 1024
+    win_length: int = 1024
+    hop_length: int = 256
+    n_mels: int = 80
+    fmin: float = 0.0
+    fmax: float = 8000.0
+    power_epsilon: float = 1e-9
+    mel_floor: float = 1e-5
+
+    def __post_init__(self) -> None:
+        for name in ("sample_rate", "hop_length", "n_mels"):
+            require_integer(name, getattr(self, name), 1)
+        require_integer("win_length", self.win_length, 2)
+        require_integer("n_fft", self.n_fft, max(self.win_length, self.hop_length))
+        require_number("fmax", self.fmax, 0, self.sample_rate / 2)
+        require_number("fmin", self.fmin, 0, self.fmax)
+        require_number("power_epsilon", self.power_epsilon, 0, 1)
+        require_positive("mel_floor", self.mel_floor)
+        if self.fmin == self.fmax or not filterbank(self).any(axis=1).all():
+            raise UsageError(
+                f"Some of {self.n_mels} mel bands from {self.fmin:g} to {self.fmax:g} Hz would hold no bin of a "
+                f"{self.n_fft}-point FFT. Lower n_mels, or raise n_fft."
+            )
+
+    @property
+    def lead(self) -> int:
+        """How many samples before the wave's start its first frame begins."""
+        return (self.n_fft - self.hop_length) // 2
+
+    @property
+    def fewest_samples(self) -> int:
+        """A shorter wave has no frame, or too little to reflect."""
+        return max(self.hop_length, self.n_fft - self.hop_length - self.lead + 1)
+
+
+@lru_cache(16)
+def filterbank(settings: MelSettings) -> NDArray[np.float32]:
+    """[bands, bins]: triangles of equal area, evenly spaced on Slaney's scale."""
+    low, high = (
+        _KNEE_MELS + np.log(hertz / _KNEE_HERTZ) / _LOG_STEP
+        if hertz > _KNEE_HERTZ
+        else hertz * _KNEE_MELS / _KNEE_HERTZ
+        for hertz in (settings.fmin, settings.fmax)
+    )
+    mels = np.linspace(low, high, settings.n_mels + 2)
+    edges = _KNEE_HERTZ * np.where(mels > _KNEE_MELS, np.exp(_LOG_STEP * (mels - _KNEE_MELS)), mels / _KNEE_MELS)
+    bins = np.fft.rfftfreq(settings.n_fft, 1 / settings.sample_rate)
+    corners = (edges[band : band + 3] for band in range(settings.n_mels))
+    return np.array([np.interp(bins, own, [0, 2 / (own[2] - own[0]), 0]) for own in corners], np.float32)
+
+
+@lru_cache(16)
+def window(settings: MelSettings) -> NDArray[np.float32]:
+    """A periodic Hann window in the middle of `n_fft` zeros."""
+    spare = settings.n_fft - settings.win_length
+    return np.pad(np.hanning(settings.win_length + 1)[:-1], (spare // 2, spare - spare // 2)).astype(np.float32)
+
+
+def log_mel(wav: torch.Tensor, lengths: torch.Tensor, settings: MelSettings, pad: float = 0.0) -> torch.Tensor:
+    """From `wav` [B, N] to [B, bands, N // hop] on its device. Past an item's own frames, the value is `pad`."""
+    if wav.device.type != "cpu" or settings.n_fft < 8 or settings.n_fft.bit_count() != 1:
+        return batched_log_mel(wav, lengths, settings, pad)
+    from shardwriter.audio.mel_kernel import fill_log_mel  # numba is slow to import, and a GPU has no use for it.
+
+    mel = np.empty((len(wav), settings.n_mels, wav.shape[1] // settings.hop_length), np.float32)
+    for row, wave, length in zip(mel, wav.numpy(), lengths.tolist(), strict=True):
+        frames = length // settings.hop_length
+        fill_log_mel(row, wave[:length], settings)
+        row[:, frames:] = pad
+    return torch.from_numpy(mel)
+
+
+def batched_log_mel(wav: torch.Tensor, lengths: torch.Tensor, settings: MelSettings, pad: float = 0.0) -> torch.Tensor:
+    """`log_mel` in a few torch calls, none of which waits for the device."""
+    hop, device = settings.hop_length, wav.device
+    width = wav.shape[1] // hop
+    taper, bands = _constants(settings, device)
+    # Each item is reflected at its own end.
+    places = torch.arange(-settings.lead, (width - 1) * hop + settings.n_fft - settings.lead, device=device).abs()
+    places = torch.minimum(places, 2 * (lengths[:, None] - 1) - places).clamp_(min=0)
+    spectrum = torch.fft.rfft(wav.gather(1, places).unfold(1, settings.n_fft, hop) * taper)[..., : len(bands)]
+    magnitude = (spectrum.real.square() + spectrum.imag.square()).add_(settings.power_epsilon).sqrt_()
+    # In float64, which neither autocast nor the trainer's TF32 setting makes coarser.
+    mel = (bands.T @ magnitude.double().transpose(1, 2)).float().clamp_(min=settings.mel_floor).log_()
+    return mel.masked_fill_(torch.arange(width, device=device) >= (lengths // hop)[:, None, None], pad).contiguous()
+
+
+@lru_cache(16)
+def _constants(settings: MelSettings, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """The window, and the filterbank as [bins, bands] up to the last bin that it uses."""
+    bands = filterbank(settings).T
+    bands = bands[: np.flatnonzero(bands.any(axis=1))[-1] + 1]
+    return torch.tensor(window(settings), device=device), torch.tensor(bands, dtype=torch.float64, device=device)

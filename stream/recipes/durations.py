@@ -1,0 +1,153 @@
+"""Batches of aligned phones and their durations, for FastSpeech 2 and its kin."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from shardwriter.audio import measures
+from shardwriter.audio.decode import Wave
+from shardwriter.errors import UsageError, refuse_unknown, require_integer, require_number
+from shardwriter.format.members import ALIGNMENT, AUDIO, FEATURE, decode_alignment
+from shardwriter.text.arabic.tokens import TOKENS as ARABIC_TOKENS
+from stream.fetch.selection import Selection
+from stream.fetch.table import Table
+from stream.plan.arrays import Ints, Mask
+from stream.recipes.alignments import alignment_facts
+from stream.recipes.audio import AudioItem, whole_samples
+from stream.recipes.base import Context, Work
+from stream.recipes.items import pad_stack
+from stream.recipes.mels import MelRecipe
+from stream.recipes.phones import FIXED_TOKENS, tokenize
+from stream.recipes.pitch import pitch_hertz
+from stream.vocabulary import Vocabulary
+
+MEASURES = ("pitch", "energy", "snr", "srmr")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Durations(MelRecipe):
+    """`phones`, their `phone_durations` in frames, and the `mel` that those sum to. See docs/recipes/durations.md."""
+
+    name: ClassVar[str] = "durations"
+
+    seconds: tuple[float, float] = (0.25, float("inf"))
+    max_phones: int | None = 383
+    edge_seconds: float = 0.0
+    alignment_column: str = ALIGNMENT
+    phone_pad: int = 0
+    phone_unknown: int | None = None
+
+    measures: tuple[str, ...] = ()
+    measure_per: Literal["frame", "phone"] = "frame"
+    pitch_column: str = "pitch"
+    snr_seconds: float = 0.256
+    srmr_seconds: float = 0.256
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_integer("phone_pad", self.phone_pad, 0)
+        for name, least in (("max_phones", 1), ("phone_unknown", 0)):
+            if getattr(self, name) is not None:
+                require_integer(name, getattr(self, name), least)
+        require_number("edge_seconds", self.edge_seconds, 0, float("inf"))
+        names = self.measures if isinstance(self.measures, list | tuple) else [self.measures]
+        refuse_unknown("measure", names, MEASURES)
+        object.__setattr__(self, "measures", tuple(names))
+        if self.measure_per not in ("frame", "phone"):
+            raise UsageError(f"measure_per must be 'frame' or 'phone', not {self.measure_per!r}.")
+        require_number("snr_seconds", self.snr_seconds, 0.001, 3600)
+        require_number("srmr_seconds", self.srmr_seconds, 0.001, 3600)
+
+    @property
+    def columns(self) -> Sequence[tuple[str, str]]:
+        pitch = [(FEATURE, self.pitch_column)] if "pitch" in self.measures else []
+        return (AUDIO, AUDIO), (ALIGNMENT, self.alignment_column), *pitch
+
+    def span(self, table: Table, rows: Ints) -> tuple[Ints, Ints]:
+        facts = alignment_facts(table, self.alignment_column)
+        seconds = np.array([facts["start"][rows] - self.edge_seconds, facts["end"][rows] + self.edge_seconds])
+        samples = np.clip(np.rint(seconds * self.sample_rate), 0, whole_samples(table, rows, self.sample_rate))
+        first, stop = samples.astype(np.int64)
+        return first, stop - first
+
+    def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
+        tokens = alignment_facts(table, self.alignment_column)["tokens"][rows].astype(np.int64)
+        reasons = super().exclusions(table, rows)
+        lacking = {reason: reasons[reason] for reason in ("no audio", f"no {self.alignment_column}")}
+        too_many = tokens > (self.max_phones or np.inf)
+        return lacking | {"empty alignment": tokens == 0} | reasons | {"too many phones": too_many}
+
+    def check(self, selections: Sequence[Selection], context: Context) -> None:
+        super().check(selections, context)
+        found = [alignment_facts(one.table, self.alignment_column)["symbols"].tolist() for one in selections]
+        pinned = _pinned_table(context)
+        vocabulary = context.vocabulary = Vocabulary(found if pinned else [FIXED_TOKENS, *found], pinned)
+        vocabulary.require_unused("phone_pad", self.phone_pad)
+        if self.phone_unknown is None:
+            vocabulary.require_complete("Add them to it, or map them to one id with phone_unknown=.")
+
+    def build(self, work: Work, context: Context) -> dict[str, Any]:
+        items = self.items(work, context)
+        batch = self.build_audio(items, context)
+        tokens = [tokenize(decode_alignment(one.member(self.alignment_column)), one.facts["text"]) for one in items]
+        durations = [self._durations(item, own.starts) for item, own in zip(items, tokens, strict=True)]
+        width = context.padded(max(map(len, durations)))
+        batch |= {
+            "text": [item.facts["text"] for item in items],
+            "start": np.array([item.start for item in items], np.float32),
+            "end": ((work.draws["first_sample"] + work.draws["plain_samples"]) / self.sample_rate).astype(np.float32),
+            "phones": pad_stack([self._ids(own.symbols, work, context) for own in tokens], width, self.phone_pad),
+            "phone_symbols": [own.symbols for own in tokens],
+            "phone_lengths": np.array([len(own) for own in durations]),
+            "phone_durations": pad_stack(durations, width),
+        }
+        waves = [row[:length] for row, length in zip(batch["wav"], batch["wav_lengths"], strict=True)]
+        for name in self.measures:
+            values = [self._measure(name, item, wave) for item, wave in zip(items, waves, strict=True)]
+            if self.measure_per == "phone":
+                means = [_means(own, frames, name == "pitch") for own, frames in zip(values, durations, strict=True)]
+                batch[name] = pad_stack(means, width)
+            else:
+                batch[name] = pad_stack(values, batch["wav"].shape[1] // self.hop_length)
+        return batch
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return batch | {"mel": self.mel(batch)}
+
+    def _durations(self, item: AudioItem, starts: list[float]) -> Ints:
+        """Boundaries are rounded rather than lengths, so that errors don't add up."""
+        first = max(starts[0] - self.edge_seconds, 0)
+        frames = np.rint(np.array([first, *starts]) * self.sample_rate / self.hop_length / item.speed).astype(np.int64)
+        edges = np.minimum(np.maximum.accumulate(frames - frames[0]), item.frames)
+        return np.diff(edges, append=item.frames)
+
+    def _ids(self, symbols: list[str], work: Work, context: Context) -> Ints:
+        ids = [context.vocabulary.ids.get(symbol) for symbol in symbols]
+        if None in ids:
+            work.tally["unknown_symbols"] += ids.count(None)
+            ids = [self.phone_unknown if id is None else id for id in ids]
+        return np.array(ids, np.int64)
+
+    def _measure(self, name: str, item: AudioItem, wave: Wave) -> Wave:
+        if name == "pitch":
+            return pitch_hertz(item, self.pitch_column)
+        if name == "energy":
+            return measures.rms_energy(wave, self.hop_length, self.win_length)
+        if name == "snr":
+            return measures.wada_snr(wave, self.hop_length, max(round(self.snr_seconds * self.sample_rate), 1))
+        return measures.srmr(wave, self.sample_rate, self.hop_length, self.srmr_seconds)
+
+
+def _pinned_table(context: Context) -> dict[str, int] | None:
+    """The user's vocab=, as opposed to the table that the run made for the datasets' phonemes."""
+    stored = {symbol for columns in context.stored for one in columns.values() for symbol in one.vocabulary or ()}
+    return context.vocabulary.ids if context.vocabulary.ids.keys() - stored - set(ARABIC_TOKENS) else None
+
+
+def _means(values: Wave, durations: Ints, voiced_only: bool) -> Wave:
+    """Over each token's frames, and 0 for a token that has none."""
+    owners = np.repeat(np.arange(len(durations)), durations)
+    counts = np.bincount(owners, values > 0, len(durations)) if voiced_only else durations
+    return (np.bincount(owners, values, len(durations)) / np.maximum(counts, 1)).astype(np.float32)

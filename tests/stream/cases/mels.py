@@ -1,0 +1,24 @@
+from examples.custom_recipe import Letters
+from stream import Durations, FastPitch, Tacotron
+from tests.stream.cases import Case
+from tests.support.sung import sung_dataset
+
+MELS = {"data": sung_dataset, "max_frames": 500, "padded": "mel"}
+STRETCHED = {"lengths": "mel_lengths", "stretch": {"stretch_prob": 0.5, "stretch": 0.3}}
+
+CASES = [
+    Case(name="tacotron", recipe=Tacotron(), **MELS, **STRETCHED),
+    Case(name="fast_pitch", recipe=FastPitch(), **MELS, **STRETCHED, options={"pad_to_multiple": 8}),
+    # The budget is on the length before the removal.
+    Case(name="without_silence", recipe=FastPitch(remove_silence=True, stretch_prob=0.5), **MELS),
+    Case(name="durations", recipe=Durations(measures=("pitch", "energy", "snr")), **MELS, **STRETCHED),
+    Case(
+        name="custom",
+        data=sung_dataset,
+        recipe=Letters(),
+        max_frames=600,
+        padded="spectrogram",
+        lengths="spectrogram_lengths",
+        stretch={"stretch_prob": 0.5},
+    ),
+]
