@@ -8,7 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardwriter.format.manifest import File, Manifest, publish_file, read_file
+from shardwriter.format.index import require_sound
+from shardwriter.format.manifest import File, Manifest, publish_file
+from shardwriter.format.parquet import open_parquet, require_bounded
 from shardwriter.storage.store import Store
 
 Catalog = dict[str, list[File]]
@@ -63,10 +65,21 @@ def write_catalog(
 
 def read_catalog(store: Store, manifest: Manifest, field: str) -> Iterator[pa.Array]:
     """A field's values for all samples in stored order, in pieces of bounded size."""
-    for file in manifest.catalog[field]:
-        parquet = pq.ParquetFile(pa.BufferReader(read_file(store, file)))
-        for group in range(parquet.num_row_groups):
-            yield parquet.read_row_group(group, use_threads=False).column(0).combine_chunks()
+    files, left = manifest.catalog[field], manifest.samples
+    for number, file in enumerate(files, 1):
+        with open_parquet(store, file) as parquet:
+            groups = range(parquet.num_row_groups)
+            rows = sum(parquet.metadata.row_group(group).num_rows for group in groups)
+            if parquet.schema_arrow.names != [field] or (number == len(files) and rows != left):
+                raise ValueError(f"it doesn't hold the {field} of {left:,} samples")
+            for group in groups:
+                require_bounded(parquet, groups[group : group + 1], left)
+                table = parquet.read_row_group(group, use_threads=False)
+                require_sound(table)
+                if len(table) != parquet.metadata.row_group(group).num_rows:
+                    raise ValueError("it has fewer rows than it says")
+                left -= len(table)
+                yield table.column(0).combine_chunks()
 
 
 def catalog_values(store: Store, manifest: Manifest, field: str) -> Iterator[Any]:

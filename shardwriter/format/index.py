@@ -5,11 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardwriter.format.manifest import File, Shard, read_file
+from shardwriter.errors import DatasetError
+from shardwriter.format.manifest import File, Shard
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
+from shardwriter.format.parquet import open_parquet, require_bounded
 from shardwriter.format.tar import Extent
+from shardwriter.limits import MAX_MEMBER_BYTES
 from shardwriter.storage.store import Store
 
 METADATA_PREFIX = "metadata."
@@ -34,6 +38,10 @@ _FACTS = {
     f"{CODES}.length": pa.int64(),
     "neighbors": pa.list_(pa.struct({"id": pa.string(), "distance": pa.float64()})),
 }
+_NAMES = {"key": pa.string(), "audio.format": pa.string(), "audio.copied": pa.bool_()}
+_BY_ENDING = dict.fromkeys(("length", *Extent._fields), pa.int64()) | {"word_ends": WORD_ENDS}
+_NEVER_NULL = ("id", "key", "language", "run_start", "order")
+_MOST_ROWS = 1 << 31
 
 
 def extent_fields(column: str) -> list[str]:
@@ -47,8 +55,21 @@ def fact_fields(metadata_types: Mapping[str, str]) -> dict[str, pa.DataType]:
 
 def index_schema(metadata_types: Mapping[str, str]) -> pa.Schema:
     extents = {field: pa.int64() for column in BASE_COLUMNS for field in extent_fields(column)}
-    names = {"key": pa.string(), "audio.format": pa.string(), "audio.copied": pa.bool_()}
-    return pa.schema(fact_fields(metadata_types) | names | extents)
+    return pa.schema(fact_fields(metadata_types) | _NAMES | extents)
+
+
+def require_sound(table: pa.Table) -> None:
+    """Raises ValueError for a field that is not as the format says."""
+    table.validate(full=True)
+    if len(set(table.column_names)) < table.num_columns:
+        raise ValueError("it has a field twice")
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        if name.startswith(METADATA_PREFIX):
+            kinds = list(METADATA_TYPES.values())
+        else:
+            kinds = [_FACTS.get(name, _NAMES.get(name, _BY_ENDING.get(name.rpartition(".")[2], values.type)))]
+        if values.type not in kinds or (values.null_count and name in _NEVER_NULL):
+            raise ValueError(f"its field {name} has the wrong type, or nulls")
 
 
 def write_index(rows: Sequence[Mapping[str, Any]], schema: pa.Schema, path: Path) -> None:
@@ -57,8 +78,14 @@ def write_index(rows: Sequence[Mapping[str, Any]], schema: pa.Schema, path: Path
 
 
 def read_parquet(store: Store, file: File, fields: Sequence[str] | None = None) -> pa.Table:
-    # One thread, since Arrow's pool would compete with the loader's workers.
-    return pq.ParquetFile(pa.BufferReader(read_file(store, file))).read(fields, use_threads=False)
+    with open_parquet(store, file) as parquet:
+        require_bounded(parquet, range(parquet.num_row_groups), _MOST_ROWS)
+        # One thread, since Arrow's pool would compete with the loader's workers.
+        table = parquet.read(fields, use_threads=False)
+        if lacking := set(fields or ()) - set(table.column_names):
+            raise ValueError(f"it lacks the field {min(lacking)}")
+        require_sound(table)
+    return table
 
 
 def added_roles(column: str) -> tuple[str, str]:
@@ -77,12 +104,37 @@ def read_index(store: Store, shard: Shard, columns: Iterable[str], facts: Sequen
     """A shard's `facts`, or all of them, and the extents of `columns`, which are null where a sample lacks one."""
     columns = list(columns)
     base = [field for column in columns if column in BASE_COLUMNS for field in extent_fields(column)]
-    table = read_parquet(store, shard.files["index"], None if facts is None else [*facts, *base])
+    table = _read_rows(store, shard, "index", None if facts is None else [*facts, *base])
     fields = dict(zip(table.column_names, table.columns, strict=True))
     for column in columns:
         if (role := added_roles(column)[1]) in shard.files:
-            added = read_parquet(store, shard.files[role], extent_fields(column))
+            added = _read_rows(store, shard, role, extent_fields(column))
             fields |= zip(added.column_names, added.columns, strict=True)
         elif column not in BASE_COLUMNS:
             fields |= dict.fromkeys(extent_fields(column), pa.nulls(len(table), pa.int64()))
+    if "audio.copied" in fields and "copies" not in shard.files and pc.any(fields["audio.copied"]).as_py():
+        raise _damaged(store, shard, "index", "it names copied audio, and the shard has none")
     return pa.table(fields)
+
+
+def _read_rows(store: Store, shard: Shard, role: str, fields: Sequence[str] | None) -> pa.Table:
+    table = read_parquet(store, shard.files[role], fields)
+    if len(table) != shard.samples:
+        raise _damaged(store, shard, role, f"it has {len(table):,} rows for {shard.samples:,} samples")
+    largest = max(file.size for file in shard.files.values())
+    for column in BASE_COLUMNS if role == "index" else [role.partition("/")[2]]:
+        names = extent_fields(column)
+        if fields is not None and names[0] not in fields:
+            continue
+        if not set(names) <= set(table.column_names):
+            raise _damaged(store, shard, role, f"it lacks the fields of {column}")
+        for name, most in zip(names, (largest, min(largest, MAX_MEMBER_BYTES), 2**32), strict=True):
+            span = pc.min_max(table[name]).as_py()
+            same_gaps = table[name].is_null().equals(table[names[0]].is_null())
+            if not (same_gaps and 0 <= (span["min"] or 0) <= (span["max"] or 0) <= most):
+                raise _damaged(store, shard, role, f"its field {name} has gaps, or leaves the limits of 0 and {most:,}")
+    return table
+
+
+def _damaged(store: Store, shard: Shard, role: str, fault: str) -> DatasetError:
+    return DatasetError(f"{store.describe(shard.files[role].path)} is damaged: {fault}. Restore it, or pack again.")

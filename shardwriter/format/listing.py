@@ -8,7 +8,7 @@ import msgspec
 
 from shardwriter.format.catalog import catalog_values
 from shardwriter.format.manifest import Manifest
-from shardwriter.format.members import CODES, JSON, PHONEMES, decode_phonemes
+from shardwriter.format.members import CODES, JSON, PHONEMES, decode_phonemes, decode_text
 from shardwriter.format.stored import read_members, stored_samples
 from shardwriter.storage.store import Store, redact
 
@@ -50,7 +50,7 @@ def list_samples(store: Store, manifest: Manifest) -> Iterator[dict[str, Any]]:
                     "split": next(splits),
                     "speaker": sample.facts["speaker"],
                     "language": sample.facts["language"],
-                    "text": msgspec.json.decode(json)["text"],
+                    "text": decode_text(json),
                     "phonemes": phonemes and decode_phonemes(phonemes),
                     "num_samples": sample.facts["num_samples"],
                     "sample_rate": sample.facts["sample_rate"],

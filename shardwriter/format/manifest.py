@@ -1,18 +1,33 @@
 """dataset.json: what a dataset holds and where. It is written last, and is the commit."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from shardwriter.errors import DatasetError
-from shardwriter.storage.store import Store, is_outside
+from shardwriter.format.members import CODES
+from shardwriter.limits import MAX_JSON_DEPTH, MAX_MANIFEST_BYTES, nests_too_deep
+from shardwriter.storage.store import Store
 
 MANIFEST = "dataset.json"
 REJECTED = "rejected.jsonl"
 FORMAT = "speechshards"
 VERSION = 1
+
+_ENDING = b',\n "checksum": "%s"\n}\n'
+_ENDING_SIZE = len(_ENDING % bytes(64))
+_INSIDE = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9_.-]*(/[A-Za-z0-9_-][A-Za-z0-9_.-]*)*")
+# fsspec reads "::" as a chain of protocols, some of which write to local disk.
+_ADOPTABLE = re.compile(r"(?!.*::.*://)(/|[a-z][a-z0-9+]*://)[^\0]*\.(tar(\.(gz|bz2|xz))?|tgz)", re.I | re.S)
+_MOST_SAMPLES = 1 << 48
+
+
+def is_adoptable(path: str) -> bool:
+    """Whether a manifest may name this file outside its folder: only a tar, by its absolute path or URL."""
+    return bool(_ADOPTABLE.fullmatch(path))
 
 
 class File(msgspec.Struct, frozen=True):
@@ -23,9 +38,10 @@ class File(msgspec.Struct, frozen=True):
     sha256: str | None
 
     def __post_init__(self) -> None:
-        outside = is_outside(self.path) or ".." in self.path.split("/") or "\\" in self.path
-        if outside and self.sha256 is not None:
-            raise ValueError(f"the path {self.path!r} leaves the dataset's folder")
+        if not (is_adoptable(self.path) if self.sha256 is None else _INSIDE.fullmatch(self.path)):
+            raise ValueError(f"the path {self.path[:200]!r} is not a plain name within the dataset's folder")
+        if not 0 <= self.size < 1 << 62:
+            raise ValueError(f"the size of {self.path!r} is impossible")
 
 
 class CodecInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,6 +55,11 @@ class CodecInfo(msgspec.Struct, frozen=True, kw_only=True):
     frame_rate: float
     codebooks: int
     codebook_size: int
+
+    def __post_init__(self) -> None:
+        sizes = (self.frame_rate, self.codebook_size, self.sample_rate, self.hop_length)
+        if not all(size is None or 0 < size < 1 << 32 for size in sizes) or not 0 <= self.codebooks < 1 << 16:
+            raise ValueError("a codec's rates and sizes must be above 0, and of a real codec's scale")
 
     def same_codes(self, other: "CodecInfo") -> bool:
         """Wherever the weights lie, and however many codebooks are kept."""
@@ -116,18 +137,31 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not self.shards or sum(shard.samples for shard in self.shards) != self.samples:
             raise ValueError("the shards' sample counts don't add up to the total")
-        if any({"main", "tokens", "index"} - shard.files.keys() for shard in self.shards):
-            raise ValueError("a shard lacks one of its files")
+        if not all(0 < shard.samples < _MOST_SAMPLES for shard in self.shards) or self.generation < 0:
+            raise ValueError("a shard's sample count or the generation is impossible")
+        for shard in self.shards:
+            added = [role.partition("/")[2] for role in shard.files if "/" in role]
+            needed = {"main", "tokens", "index", *(f"{kind}/{name}" for name in added for kind in ("tar", "index"))}
+            if needed - shard.files.keys():
+                raise ValueError("a shard lacks one of its files")
+        if any(file.sha256 is None for role, file in self.files() if role != "main"):
+            raise ValueError("a file that is not an adopted tar lies outside the dataset's folder")
+        for name, column in self.columns.items():
+            if (column.kind == CODES and not column.codec) or (column.feature and not (column.frame_rate or 0) > 0):
+                raise ValueError(f"the column {name!r} lacks its codec or its frame rate")
+        if not all(self.catalog.values()):
+            raise ValueError("a field of the catalog has no files")
+
+    def files(self) -> Iterator[tuple[str, File]]:
+        """Each with its role in its shard, or else "rejected", "superseded" or "catalog"."""
+        yield from (("rejected", file) for file in self.rejected_files)
+        yield from (("superseded", file) for file in self.superseded)
+        yield from (("catalog", file) for files in self.catalog.values() for file in files)
+        yield from (pair for shard in self.shards for pair in shard.files.items())
 
     def own_files(self) -> Iterator[File]:
         """All but adopted tars."""
-        groups = (
-            self.rejected_files,
-            self.superseded,
-            *self.catalog.values(),
-            *(s.files.values() for s in self.shards),
-        )
-        return (file for group in groups for file in group if file.sha256 is not None)
+        return (file for _, file in self.files() if file.sha256 is not None)
 
 
 class _Heading(msgspec.Struct):
@@ -136,14 +170,30 @@ class _Heading(msgspec.Struct):
 
 
 def read_manifest(store: Store) -> Manifest:
-    place = store.describe(MANIFEST)
-    try:
-        data = store.read(MANIFEST)
-    except FileNotFoundError:
+    data = manifest_bytes(store)
+    if data is None:
         raise DatasetError(
-            f"No dataset at {store}: {MANIFEST} is missing. Check the URL, or make one with `shardwriter pack`."
-        ) from None
+            f"No dataset at {store}: {MANIFEST} is missing. Check the URL, or make one with `shardwriter pack`. "
+            "A job that was stopped must be run again, and parts need `shardwriter commit`."
+        )
+    return decode_manifest(data, store.describe(MANIFEST))
+
+
+def manifest_bytes(store: Store) -> bytes | None:
     try:
+        if store.size(MANIFEST) > MAX_MANIFEST_BYTES:
+            raise DatasetError(
+                f"{store.describe(MANIFEST)} is larger than the limit of {MAX_MANIFEST_BYTES:,} bytes. Check the URL."
+            )
+        return store.read(MANIFEST)
+    except FileNotFoundError:
+        return None
+
+
+def decode_manifest(data: bytes, place: str) -> Manifest:
+    try:
+        if nests_too_deep(data):
+            raise msgspec.DecodeError(f"it nests deeper than the limit of {MAX_JSON_DEPTH}")
         heading = msgspec.json.decode(data, type=_Heading)
         if heading.format != FORMAT:
             raise DatasetError(f"{place} is of the format {heading.format!r}, not {FORMAT!r}. Check the URL.")
@@ -152,13 +202,31 @@ def read_manifest(store: Store) -> Manifest:
                 f"{place} has format version {heading.version}, and this release reads up to {VERSION}. "
                 "Upgrade speechshards."
             )
+        if data != _with_checksum(data[:-_ENDING_SIZE]):
+            # The first release wrote no checksum. A key that it didn't know is the checksum's, perhaps damaged.
+            keys = msgspec.json.decode(data, type=dict[str, msgspec.Raw]).keys()
+            if keys - set(Manifest.__struct_fields__):
+                raise msgspec.DecodeError("it fails its checksum")
         return msgspec.json.decode(data, type=Manifest)
-    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+    except (msgspec.MsgspecError, UnicodeError) as error:
         raise DatasetError(f"{place} is damaged: {error}. Restore it, or pack again with --overwrite.") from error
 
 
+def encode_manifest(manifest: Manifest) -> bytes:
+    data = _with_checksum(msgspec.json.format(msgspec.json.encode(manifest), indent=1).removesuffix(b"\n}"))
+    if len(data) > MAX_MANIFEST_BYTES:
+        raise DatasetError(
+            f"{MANIFEST} would pass its limit of {MAX_MANIFEST_BYTES:,} bytes. Use larger shards, or several datasets."
+        )
+    return data
+
+
+def _with_checksum(start: bytes) -> bytes:
+    return start + _ENDING % hashlib.sha256(start).hexdigest().encode()
+
+
 def write_manifest(store: Store, manifest: Manifest) -> None:
-    store.write(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n")
+    store.write(MANIFEST, encode_manifest(manifest))
 
 
 def read_file(store: Store, file: File) -> bytes:
@@ -172,9 +240,14 @@ def read_file(store: Store, file: File) -> bytes:
     return data
 
 
+def describe_file(local: Path, path: str) -> File:
+    """A finished local file, as the manifest will name it."""
+    with local.open("rb") as stream:
+        return File(path, local.stat().st_size, hashlib.file_digest(stream, "sha256").hexdigest())
+
+
 def publish_file(store: Store, local: Path, path: str) -> File:
     """Move a finished local file into the dataset, and describe it for the manifest."""
-    with local.open("rb") as stream:
-        file = File(path, local.stat().st_size, hashlib.file_digest(stream, "sha256").hexdigest())
+    file = describe_file(local, path)
     store.move_in(local, path)
     return file

@@ -1,16 +1,21 @@
 """The bytes of a sample's tar members."""
 
 import io
+import math
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwriter.errors import DatasetError
+from shardwriter.limits import MAX_JSON_DEPTH, nests_too_deep
 from shardwriter.utterance import Alignment
 
 Codes = NDArray[np.integer[Any]]
+Decoded = TypeVar("Decoded")
 
 JSON = "json"
 AUDIO = "audio"
@@ -23,6 +28,21 @@ FEATURE = "feature"
 SUFFIXES = {PHONEMES: "txt", CODES: "npy", ALIGNMENT: "json", FEATURE: "npy"}
 ENDINGS = {JSON: "json"} | {column: f"{column}.{suffix}" for column, suffix in SUFFIXES.items()}
 
+# Only numbers in C order: an array of objects would be a pickle.
+_NPY_HEADER = re.compile(
+    rb"\x93NUMPY\x01\x00..\{'descr': '(<[iuf][248])', 'fortran_order': False, "
+    rb"'shape': \((\d{1,10}),(?: (\d{1,10}))?\), \} *\n",
+    re.S,
+)
+
+
+class MemberError(DatasetError, msgspec.DecodeError):
+    """A member that passed its checksum is not what the format says."""
+
+
+def _malformed(what: str, fault: object) -> MemberError:
+    return MemberError(f"A member of {what} is malformed: {fault}. `shardwriter verify` names the sample.")
+
 
 def sample_key(shard: int, row: int) -> str:
     """WebDataset splits names at their first dot, so keys are made up rather than taken from ids."""
@@ -34,7 +54,28 @@ def encode_phonemes(symbols: Sequence[str]) -> bytes:
 
 
 def decode_phonemes(data: bytes | memoryview) -> list[str]:
-    return str(data, "utf-8").split()
+    try:
+        return str(data, "utf-8").split()
+    except UnicodeError:
+        raise _malformed(PHONEMES, "it is not UTF-8") from None
+
+
+class _Record(msgspec.Struct):
+    text: str | None
+
+
+def decode_text(data: bytes | None) -> str | None:
+    """From a sample's JSON."""
+    return _decode_json(JSON, data or b"", _Record).text
+
+
+def _decode_json(what: str, data: bytes, kind: type[Decoded]) -> Decoded:
+    if nests_too_deep(data):
+        raise _malformed(what, f"it nests deeper than the limit of {MAX_JSON_DEPTH}")
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise _malformed(what, error) from None
 
 
 def codes_dtype(codebook_size: int) -> np.dtype[Any]:
@@ -48,8 +89,14 @@ def encode_array(values: NDArray[Any], dtype: np.dtype[Any]) -> bytes:
 
 
 def decode_array(data: bytes) -> NDArray[Any]:
-    values: NDArray[Any] = np.load(io.BytesIO(data), allow_pickle=False)
-    return values
+    """numpy's own reader would trust the header's shape, and allocate it."""
+    header = _NPY_HEADER.match(data)
+    if not header or header.end() != 10 + int.from_bytes(data[8:10], "little"):
+        raise _malformed("an array", "it is not an NPY file of version 1 that holds numbers in one or two dimensions")
+    dtype, shape = np.dtype(header[1].decode()), [int(size) for size in header.groups()[1:] if size]
+    if math.prod(shape) * dtype.itemsize != len(data) - header.end():
+        raise _malformed("an array", f"its size doesn't fit the shape {shape}")
+    return np.frombuffer(data, dtype, offset=header.end()).reshape(shape).copy()
 
 
 def encode_alignment(alignment: Alignment) -> bytes:
@@ -57,7 +104,7 @@ def encode_alignment(alignment: Alignment) -> bytes:
 
 
 def decode_alignment(data: bytes) -> Alignment:
-    return msgspec.json.decode(data, type=Alignment)
+    return _decode_json(ALIGNMENT, data, Alignment)
 
 
 def encode_codes(codes: Codes, codebook_size: int) -> bytes:
@@ -66,4 +113,7 @@ def encode_codes(codes: Codes, codebook_size: int) -> bytes:
 
 def decode_codes(data: bytes | memoryview, codebooks: int, dtype: np.dtype[Any]) -> Codes:
     """A [K, T] view. The manifest fixes K and the type, so the slow parsing of the header is skipped."""
-    return np.frombuffer(data, dtype, offset=10 + data[8] + 256 * data[9]).reshape(codebooks, -1)
+    try:
+        return np.frombuffer(data, dtype, offset=10 + data[8] + 256 * data[9]).reshape(codebooks, -1)
+    except (IndexError, ValueError):
+        raise _malformed(CODES, f"it doesn't hold {codebooks} rows of {dtype}") from None

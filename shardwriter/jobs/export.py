@@ -6,13 +6,12 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import quote
 
-import msgspec
 import soundfile
 
 from shardwriter.audio.decode import decode_audio
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import read_manifest
-from shardwriter.format.members import AUDIO, JSON
+from shardwriter.format.members import AUDIO, JSON, decode_text
 from shardwriter.format.stored import read_members, stored_samples
 from shardwriter.jobs.progress import show_progress
 from shardwriter.storage.store import StorageOptions, Store, Url, is_remote, local_path
@@ -40,7 +39,7 @@ def export(
                 for sample, json, audio in zip(
                     some, *(read_members(store, some, c) for c in (JSON, AUDIO)), strict=True
                 ):
-                    text = " ".join((msgspec.json.decode(json)["text"] or "").split())
+                    text = " ".join((decode_text(json) or "").split())
                     counts["no audio" if not audio else "exported" if text else "no text"] += 1
                     if audio and text:
                         id = sample.facts["id"]

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import msgspec
 import numpy as np
 
 from shardwriter.audio.decode import Wave, decode_audio
@@ -81,7 +80,7 @@ class PhonemesMaker:
 
     def __call__(self, facts: Mapping[str, Any], found: Members) -> Made:
         id, language = facts["id"], facts["language"]
-        symbols, why_not = self.phonemizer.symbols(id, msgspec.json.decode(found[JSON] or b"")["text"], language)
+        symbols, why_not = self.phonemizer.symbols(id, members.decode_text(found[JSON]), language)
         if symbols is None:
             return Made(why_not=why_not)
         made = Made(members.encode_phonemes(symbols), len(symbols), symbols=symbols)
