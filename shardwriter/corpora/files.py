@@ -7,11 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import IO, Any, cast
+from typing import IO, cast
 
 from shardwriter.corpora.names import RARE_ENDINGS, ending_of, is_audio, join, key_of, name_of, parent_of, split_ending
 from shardwriter.errors import CorpusError, first_line
-from shardwriter.storage.store import StorageOptions, filesystem, is_remote, redact, storage_errors
+from shardwriter.storage.clients import remote_for
+from shardwriter.storage.failures import storage_errors
+from shardwriter.storage.remote import Part, Remote
+from shardwriter.storage.seekable import open_remote
+from shardwriter.storage.urls import StorageOptions, is_remote, redact
 from shardwriter.text.files import decode_lines, decode_text
 
 # Of a file and its converted copies, the later of these wins.
@@ -69,7 +73,7 @@ class Files:
             return key_of(name_of(path)) in self.listing(parent_of(path)).file_names
         with storage_errors("read", path):
             try:
-                return bool(self._client(path).info(path)["type"] == "file")
+                return self._remote(path).size(path) >= 0
             except FileNotFoundError:
                 return False
 
@@ -83,10 +87,10 @@ class Files:
         """List everything under a remote folder in one go."""
         if not is_remote(root) or self._is_crawled(root):
             return
-        client = self._client(root)
+        remote = self._remote(root)
         with storage_errors("list", root):
-            found = sorted(client.find(root))
-        prefix = client._strip_protocol(root).rstrip("/") + "/"
+            found = sorted(remote.request("find", root))
+        prefix = remote.client._strip_protocol(root).rstrip("/") + "/"
         listings = {root: Listing()}
         for name in found:
             *parts, last = name.removeprefix(prefix).split("/")
@@ -123,7 +127,7 @@ class Files:
         """`block_size` is how far a remote file is read ahead."""
         try:
             if is_remote(path):
-                with storage_errors("read", path), self._client(path).open(path, "rb", block_size=block_size) as file:
+                with open_remote(self._remote(path), path, block_size) as file:
                     yield file
             else:
                 with open(path, "rb") as file:
@@ -135,8 +139,7 @@ class Files:
     def text(self, path: str) -> str:
         if is_remote(path):
             try:
-                with storage_errors("read", path):
-                    return decode_text(self._client(path).cat_file(path), redact(path))
+                return decode_text(self._remote(path).read([Part(path)])[0], redact(path))
             except FileNotFoundError as error:
                 raise CorpusError(f"Can't read {redact(path)}: it is gone. Check its path.") from error
         with self.open(path) as file:
@@ -157,8 +160,9 @@ class Files:
         """The lines that aren't blank, trimmed."""
         return ((number, text) for number, line in self.lines(path, strict) if (text := line.strip()))
 
-    def _client(self, url: str) -> Any:
-        return filesystem(url, self._options)
+    def _remote(self, url: str) -> Remote:
+        with storage_errors("open", url):
+            return remote_for(url, self._options)
 
     def _is_crawled(self, path: str) -> bool:
         return any(path == root or path.startswith(root + "/") for root in self._crawled)
@@ -172,13 +176,13 @@ class Files:
         return listing
 
     def _list_remote(self, folder: str) -> list[tuple[str, bool]]:
-        client = self._client(folder)
+        remote = self._remote(folder)
         with storage_errors("list", folder):
             try:
-                entries = client.ls(folder, detail=True)
+                entries = remote.request("ls", folder, detail=True)
             except (FileNotFoundError, NotADirectoryError, PermissionError):
                 return []
-        own = client._strip_protocol(folder).rstrip("/")
+        own = remote.client._strip_protocol(folder).rstrip("/")
         return [
             (name_of(name), entry["type"] == "directory")
             for entry in entries
