@@ -37,16 +37,16 @@ class Window:
 
     def __init__(self, run: Run, leg: Leg, rank: int, steps: range) -> None:
         self.steps, chosen = steps, slice(steps.start, steps.stop)
-        self._picks, self._repeated = leg.round.batches(rank, chosen)
+        self._picks, self._repeated = run.batch_rows(*leg.round.batches(rank, chosen))
         self.samples = len(self._picks)
-        self._bounds = np.concatenate([[0], np.cumsum(leg.round.sizes[rank, chosen])])
+        self._bounds = np.concatenate([[0], np.cumsum(leg.round.sizes[rank, chosen])]) * run.group_size
         self._global_frames = leg.round.frames[:, chosen].sum(axis=0).tolist()
         # Kept in place of the leg, which holds the whole round of all ranks.
         self.positions = [leg.position_after(step) for step in steps]
         self._epoch, self._first_number = leg.before.epoch, leg.before.step + steps.start
         types = [source.type for source in run.sources]
         self._types = None if set(types) == {None} else np.array([label or 0 for label in types])
-        self._draws = run.draw(self._picks, leg.layout.budget.longest)
+        self._draws = run.draw(self._picks, leg.layout.budget.longest // run.group_size)
         reads = run.recipe.reads(self._picks.rows, self._draws)
         self._read_names, self._columns = list(reads), np.array([read.column for read in reads.values()], object)
         self._locate(run, self._picks, list(reads.values()))

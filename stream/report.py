@@ -27,6 +27,10 @@ def plan_report(run: Run, epoch: int) -> dict[str, Any]:
                 measured, measured_bytes = measured + window.samples, measured_bytes + size
                 window_bytes = max(window_bytes, size)
     sizes, frames, longest = np.concatenate(tables, axis=2)
+    fill = float(run.layout.budget.fill(sizes, longest).mean())
+    # The plan holds a pair as one item of twice the length.
+    sizes, longest, repeats = sizes * run.group_size, longest // run.group_size, repeats * run.group_size
+    by_source = by_source[:: run.group_size].repeat(run.group_size)
     padded, samples = sizes * longest, int(sizes.sum())
     rank, step = np.unravel_index(padded.argmax(), padded.shape)
     return {
@@ -40,7 +44,7 @@ def plan_report(run: Run, epoch: int) -> dict[str, Any]:
         "hours": float(frames.sum() / run.frame_rate / 3600),
         "mean_batch_size": float(sizes.mean()),
         "padding": float(1 - frames.sum() / padded.sum()),
-        "fill": float(run.layout.budget.fill(sizes, longest).mean()),
+        "fill": fill,
         "longest_over_mean": float((longest.max(axis=0) / longest.mean(axis=0)).mean()),
         "largest_batch": {
             "rank": int(rank),

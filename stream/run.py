@@ -17,7 +17,8 @@ from stream.fetch.locator import Locator
 from stream.fetch.selection import Filters, Selection
 from stream.fetch.table import Arrays, Table
 from stream.options import Options, Source
-from stream.plan.arrays import Ints, slices
+from stream.pairing import Paired, Pairing, pair_budget
+from stream.plan.arrays import Ints, Mask, slices
 from stream.plan.mix import quotas
 from stream.plan.order import Picks, Pool
 from stream.plan.planner import Planner
@@ -65,9 +66,16 @@ class Run:
         self.locators = [locators[store] for store in self.stores]
         self.frame_rate = self.recipe.frame_rate(self.context)
         budget = options.budget(self.frame_rate, self.recipe.fixed_frames)
+        # How many of a batch's rows a planned item stands for.
+        self.group_size = self.recipe.group_size if isinstance(self.recipe, Paired) else 1
+        if self.group_size > 1:
+            budget = pair_budget(sources, budget)
         self.layout = Layout(world_size, budget, options.steps_multiple, options.largest_first)
         self.selections = [self._select(*parts) for parts in zip(sources, self.tables, self.limits, strict=True)]
         self.recipe.check(self.selections, self.context)
+        self._pairing = Pairing(self.selections, self.recipe) if isinstance(self.recipe, Paired) else None
+        if self._pairing:
+            self.selections = self._pairing.selections
         self.excluded = self._count_exclusions()
         self.quotas = self._quotas()
         pools = [Pool(s.rows, s.table.run_starts, quota) for s, quota in zip(self.selections, self.quotas, strict=True)]
@@ -80,6 +88,10 @@ class Run:
     def before_growth(self, limits: Sequence[int]) -> "Run":
         return Run(*self._arguments(limits))
 
+    def batch_rows(self, picks: Picks, repeated: Mask) -> tuple[Picks, Mask]:
+        """The rows that planned items stand for: each item itself, and then its partner if it has one."""
+        return (self._pairing.with_partners(picks), repeated.repeat(2)) if self._pairing else (picks, repeated)
+
     def draw(self, picks: Picks, longest: int) -> Draws:
         draws: Draws = {}
         for source, own in picks.by_source():
@@ -89,7 +101,10 @@ class Run:
         return draws
 
     def _measure(self, picks: Picks, longest: int) -> Ints:
-        return self.draw(picks, longest)["frames"]
+        if self._pairing is None:
+            return self.draw(picks, longest)["frames"]
+        frames: Ints = self.draw(self._pairing.with_partners(picks), longest // 2)["frames"]
+        return frames[::2] + frames[1::2]
 
     def _arguments(self, limits: Sequence[int]) -> tuple[Any, ...]:
         manifests = [table.manifest for table in self.tables]
@@ -105,7 +120,9 @@ class Run:
             options.exclude_speakers,
             limit,
         )
-        return Selection(table, filters, repr(self.recipe), self.recipe.exclusions)
+        # What a recipe's arguments only point to, such as a tokenizer's file, is in its fingerprint.
+        key = repr(self.recipe) + getattr(self.recipe, "fingerprint", "")
+        return Selection(table, filters, key, self.recipe.exclusions)
 
     def _count_exclusions(self) -> dict[str, int]:
         longest = self.layout.budget.longest
@@ -136,13 +153,15 @@ class Run:
             counts = [np.count_nonzero(self.recipe.frames(selection.table, rows) > longest) for rows in pieces]
             return {"count": np.array([sum(counts)])}
 
-        return int(selection.table.derive(f"longer than {longest} {selection.key} {self.recipe!r}", build)["count"][0])
+        return int(selection.table.derive(f"longer than {longest} {selection.rows_key}", build)["count"][0])
 
     def _quotas(self) -> list[int]:
-        weights = [source.weight for source in self.sources]
+        """Of a pair, only the first source is drawn from."""
+        weights = [source.weight for source in self.sources[:: self.group_size]]
+        selections = self.selections[:: self.group_size]
         result = quotas(
-            [len(selection.rows) for selection in self.selections],
-            [selection.seconds for selection in self.selections],
+            [len(selection.rows) for selection in selections],
+            [selection.seconds for selection in selections],
             None if set(weights) == {None} else [1 if weight is None else weight for weight in weights],
             by_hours=self.options.weight_by == "hours",
             epoch_samples=self.options.epoch_samples,
@@ -150,8 +169,9 @@ class Run:
         )
         for place, (quota, weight) in enumerate(zip(result, weights, strict=True)):
             if not quota and weight != 0:
-                warnings.warn(f"Source {place} is too light to get a sample. Make the epoch larger.", stacklevel=1)
-        return result
+                source = place * self.group_size
+                warnings.warn(f"Source {source} is too light to get a sample. Make the epoch larger.", stacklevel=1)
+        return [own for quota in result for own in (quota, 0)[: self.group_size]]
 
 
 def _open_datasets(

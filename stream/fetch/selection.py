@@ -34,13 +34,14 @@ class Selection:
     """`allowed` marks what the filters let through, prompts included. `rows` is what the recipe keeps of that."""
 
     def __init__(self, table: Table, filters: Filters, recipe_key: str, exclusions: Exclusions) -> None:
-        self.table = table
+        self.table, self._filters, self._exclusions = table, filters, exclusions
         _check_splits(table, filters.splits)
         self.key = digest(filters)
         filtered = table.derive(f"filters {self.key}", lambda: _apply_filters(table, filters))
         self._filtered = filtered
         self.allowed: Mask = filtered["allowed"]
-        kept = table.derive(f"rows {self.key} {recipe_key}", lambda: self._apply_recipe(exclusions, filters.limit))
+        self.rows_key = f"rows {self.key} {recipe_key}"
+        kept = table.derive(self.rows_key, lambda: self._apply_recipe(exclusions, filters.limit))
         self.rows = kept["rows"]
         self.seconds = int(kept["microseconds"][0]) / 1e6
         self.fingerprint = kept["fingerprint"].tobytes().hex()
@@ -49,6 +50,14 @@ class Selection:
             for name, count in (filtered | kept).items()
             if name.startswith(_REASON) and count[0]
         }
+
+    def narrowed(self, key: str, more: Exclusions) -> "Selection":
+        """Less the rows that `more` rules out. `key` must name all that it depends on."""
+
+        def exclusions(table: Table, rows: Ints) -> Mapping[str, Mask]:
+            return {**self._exclusions(table, rows), **more(table, rows)}
+
+        return Selection(self.table, self._filters, f"{self.rows_key} {key}", exclusions)
 
     def lists_any(self, field: str) -> bool:
         """Whether the list of ids or speakers to leave out names anything in the dataset."""

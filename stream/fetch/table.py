@@ -123,9 +123,18 @@ class Table:
         return (np.arange(piece.start, piece.stop) for piece in slices(len(self)))
 
     @cached_property
+    def fingerprint(self) -> str:
+        """Follows the catalog, and the samples' members too, whose checksums are in the indexes."""
+        return digest(self.manifest.catalog, [shard.files["index"].sha256 for shard in self.manifest.shards])
+
+    @property
+    def cache_root(self) -> Path:
+        return cache_root(self._cache_dir)
+
+    @cached_property
     def _folder(self) -> Path:
-        name = digest(_VERSION, self.manifest.catalog, self.codec, self.codes_column, self.phonemes_column)
-        return cache_root(self._cache_dir) / "tables" / name
+        name = digest(_VERSION, self.fingerprint, self.codec, self.codes_column, self.phonemes_column)
+        return self.cache_root / "tables" / name
 
     def _shared(self, key: str, build: Callable[[], Arrays]) -> Arrays:
         folder = self._folder / digest(key)

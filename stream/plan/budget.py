@@ -48,6 +48,16 @@ class Budget:
             return by_items
         return np.maximum(by_items, sizes * self._cost(self.padded(longest)) / self.max_frames)
 
+    def for_groups(self, size: int) -> "Budget":
+        """The same limits, on items that each stand for `size` rows of one padded length, and are that much longer."""
+        return Budget(
+            self.max_frames,
+            self.batch_size and self.batch_size // size,
+            tuple((frames * size, items // size) for frames, items in self.buckets),
+            self.quadratic_frames and self.quadratic_frames * size,
+            self.pad_to_multiple * size,
+        )
+
     def _cost(self, padded: Ints) -> Ints:
         return padded + (-(-padded * padded // self.quadratic_frames) if self.quadratic_frames else 0)
 

@@ -47,7 +47,11 @@ class Random:
 
     def uniform(self, name: str) -> Floats:
         """In [0, 1)."""
-        return (mix(self.keys ^ key_of(name)) >> np.uint64(11)).astype(np.float64) * 2.0**-53
+        return _fractions(mix(self.keys ^ key_of(name)))
+
+    def uniforms(self, name: str, count: int) -> Floats:
+        """[samples, count] in [0, 1). A larger count only adds columns."""
+        return _fractions(keys_for(np.arange(count), mix(self.keys ^ key_of(name))[:, None]))
 
     def chance(self, name: str, probability: float) -> Mask:
         return self.uniform(name) < probability if probability else np.zeros(len(self.keys), bool)
@@ -55,3 +59,7 @@ class Random:
     def below(self, name: str, bounds: Ints) -> Ints:
         """Integers from 0 up to, but not including, `bounds`."""
         return (self.uniform(name) * bounds).astype(np.int64)
+
+
+def _fractions(keys: Keys) -> Floats:
+    return (keys >> np.uint64(11)).astype(np.float64) * 2.0**-53

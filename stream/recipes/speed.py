@@ -1,6 +1,7 @@
 """Time-stretch in a recipe: drawing speeds, knowing the lengths that they give, and making the audio."""
 
 from collections import Counter
+from math import gcd
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from stream.plan.random import Random
 from stream.recipes.base import timed
 
 _WIDEST = 0.75
+# How far the resampler's filter reaches, in samples at the lower rate, with room to spare.
+_FILTER_REACH = 256
 
 
 def check_stretch(name: str, probability: float, spread: float) -> None:
@@ -46,3 +49,12 @@ def load_wave(
         return wave
     with timed(tally, "stretch"):
         return time_stretch(wave, sample_rate, speed, method)
+
+
+def resampled_part(wave: Wave, rate: int, new_rate: int, start: int, count: int) -> Wave:
+    """resample(wave)[start : start + count], to within rounding, at the cost of that part alone."""
+    # The part begins where a sample at one rate falls on a sample at the other.
+    step, new_step = rate // gcd(rate, new_rate), new_rate // gcd(rate, new_rate)
+    reach = _FILTER_REACH * -(-new_rate // rate)
+    first, stop = max(start - reach, 0) // new_step, (start + count + reach) // new_step + 1
+    return resample(wave[first * step : stop * step], rate, new_rate)[start - first * new_step :][:count]

@@ -1,0 +1,16 @@
+"""Checks on a recipe's own arguments."""
+
+from shardwriter.errors import UsageError
+
+
+def require_flags(recipe: object, *names: str) -> None:
+    for name in names:
+        if not isinstance(getattr(recipe, name), bool):
+            raise UsageError(f"{name} must be true or false, not {getattr(recipe, name)!r}.")
+
+
+def refuse_without(recipe: object, flag: str, *names: str) -> None:
+    """Refuse arguments that would be ignored."""
+    for name in () if getattr(recipe, flag) else names:
+        if getattr(recipe, name) != getattr(type(recipe), name):
+            raise UsageError(f"{name} has no effect without {flag}=True. Add that, or leave {name} out.")

@@ -1,0 +1,293 @@
+"""Batches of codes in a delay pattern behind their text, for models in the style of Bark and MusicGen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+import numpy as np
+
+from shardwriter.errors import UsageError, require_integer
+from shardwriter.format.manifest import CodecInfo
+from shardwriter.format.members import CODES, JSON, codes_dtype, decode_codes
+from shardwriter.text.subwords import Subwords, load_subwords, tokenizer_name
+from stream.fetch.selection import Selection
+from stream.fetch.table import Table
+from stream.plan.arrays import Ints, Mask
+from stream.plan.random import Random
+from stream.recipes.arguments import require_flags
+from stream.recipes.base import NO_ROW, Context, Draws, Read, Recipe, Work
+from stream.recipes.song_text import Crop, SongText, SongTextRules
+
+_BYTES = 256
+# Two encoders may pad one clip a little differently.
+_FRAME_SLACK = 2
+
+
+class _Group(NamedTuple):
+    """Codebooks that share a column and special ids. `rows` are the column's, and `delays` has one for each."""
+
+    name: str
+    column: str
+    codec: CodecInfo
+    rows: range
+    delays: list[int]
+    pad: int
+    infer: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class DelayedCodes(SongTextRules, Recipe):
+    """Inputs `x` and targets `y` of one shape in every batch. docs/recipes/delayed_codes.md explains the arguments."""
+
+    name: ClassVar[str] = "delayed_codes"
+
+    block_size: int = 1024
+    t_text: int = 256
+    min_text_offset: int = 0
+    tokenizer: str | None = None
+    text_pad: int | None = None
+
+    semantic_codebooks: int = 1
+    coarse_codebooks: int | None = None
+    codes_column: str = CODES
+    semantic_column: str | None = None
+    semantic_shift: int = 1
+    coarse_shift: int = 1
+    semantic_pad: int | None = None
+    semantic_infer: int | None = None
+    coarse_pad: int | None = None
+    coarse_infer: int | None = None
+
+    crop: bool = False
+    dummy: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "tokenizer", tokenizer_name(self.tokenizer))
+        require_flags(self, "crop", "dummy")
+        for name in ("t_text", "min_text_offset", "semantic_codebooks", "semantic_shift", "coarse_shift"):
+            require_integer(name, getattr(self, name), 0)
+        require_integer("block_size", self.block_size, self.t_text + 1)
+        for name in ("coarse_codebooks", "text_pad", "semantic_pad", "semantic_infer", "coarse_pad", "coarse_infer"):
+            if getattr(self, name) is not None:
+                require_integer(name, getattr(self, name), int(name == "coarse_codebooks"))
+        if self.min_text_offset > self.t_text:
+            raise UsageError(f"min_text_offset={self.min_text_offset} must be at most t_text={self.t_text}.")
+        if self.semantic_column is not None and (
+            self.semantic_column == self.codes_column or not self.semantic_codebooks
+        ):
+            raise UsageError("semantic_column is for semantic codebooks in a column of their own. Leave it out.")
+
+    @property
+    def t_audio(self) -> int:
+        return self.block_size - self.t_text
+
+    @property
+    def columns(self) -> Sequence[tuple[str, str]]:
+        # The run's own codec is that of the last.
+        return [(CODES, name) for name in (self.semantic_column, self.codes_column) if name is not None]
+
+    @property
+    def fixed_frames(self) -> int:
+        return self.block_size
+
+    def frame_rate(self, context: Context) -> float:
+        assert context.codec is not None
+        return context.codec.frame_rate
+
+    def check(self, selections: Sequence[Selection], context: Context) -> None:
+        first = self._groups(selections[0].table.manifest.columns)
+        for table in (selection.table for selection in selections):
+            groups = self._groups(table.manifest.columns)
+            for group, same in zip(groups, first, strict=True):
+                self._check_group(table, group, same, self.frame_rate(context))
+            if self._room(table) < 1:
+                raise UsageError(
+                    f"The delays reach {self.t_audio - self._room(table)} frames, and block_size - t_text is only "
+                    f"{self.t_audio}. Raise block_size, or lower the shifts."
+                )
+            if not (self.dummy or self.inference or self.suppress_text) and self.control_prob:
+                self._require_room(*_longest_control_tags(table, self.gaps))
+        if not self.dummy:
+            self._encode("")  # Loaded here, the tokenizer fails early, and the workers inherit it.
+
+    def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
+        lengths = self._stored_lengths(table, rows)
+        return {
+            "no codes": lengths.min(axis=0) == 0,
+            "codes differ in length": np.ptp(lengths, axis=0) > _FRAME_SLACK,
+            "too long": (lengths.min(axis=0) > self._room(table)) & (not self.crop),
+        }
+
+    def frames(self, table: Table, rows: Ints) -> Ints:
+        frames: Ints = np.minimum(self._stored_lengths(table, rows).min(axis=0), self._room(table))
+        return frames
+
+    def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
+        frames = self.frames(selection.table, rows)
+        spare = self._stored_lengths(selection.table, rows).min(axis=0) - frames
+        starts = np.zeros_like(frames) if self.inference else random.below("crop", spare + 1)
+        return {"frames": frames, "crop_start": starts, "crop_rest": spare - starts, "key": random.keys}
+
+    def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
+        nothing = np.full_like(rows, NO_ROW)
+        reads = {name: Read(name, nothing if self.dummy else rows) for _, name in self.columns}
+        return reads | {JSON: Read(JSON, nothing if self.dummy or self.suppress_text else rows)}
+
+    def build(self, work: Work, context: Context) -> dict[str, Any]:
+        count, groups = len(work.sources), self._groups(context.stored[0])
+        texts = self._texts(work, context)
+        tokens = [[] if self.dummy else self._cut_tokens(text) for text in texts]
+        offset = max(*map(len, tokens), self.min_text_offset)
+        codebooks = sum(len(group.rows) for group in groups)
+        if self.dummy:
+            x, y = (
+                np.zeros((count, 1 + codebooks, self.block_size), int),
+                np.zeros((count, codebooks, self.t_audio), int),
+            )
+        else:
+            y = self._delayed(work, context, groups)
+            x = self._inputs(tokens, offset, y, groups)
+        return {
+            "x": x,
+            "y": y,
+            "y_lens": work.draws["frames"],
+            "text": [text.text for text in texts],
+            "text_lengths": np.array([len(own) for own in tokens]),
+            "text_offset": offset,
+            "crop_start": work.draws["crop_start"],
+        }
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return batch | {"x": batch["x"].long(), "y": batch["y"].long()}
+
+    @cached_property
+    def _subwords(self) -> Subwords | None:
+        return load_subwords(self.tokenizer) if self.tokenizer else None
+
+    def _encode(self, text: str) -> list[int]:
+        return self._subwords.encode(text) if self._subwords else list(text.encode())
+
+    def _groups(self, columns: Any) -> list[_Group]:
+        """The semantic codebooks, if there are any, and the coarse ones, for a dataset with these columns."""
+        semantic, first = self.semantic_codebooks, 0 if self.semantic_column else self.semantic_codebooks
+        coarse = self.coarse_codebooks or max(columns[self.codes_column].codec.codebooks - first, 1)
+        parts = (
+            ("semantic", self.semantic_column or self.codes_column, range(semantic), 0, self.semantic_shift),
+            (
+                "coarse",
+                self.codes_column,
+                range(first, first + coarse),
+                semantic * self.semantic_shift,
+                self.coarse_shift,
+            ),
+        )
+        groups = []
+        for name, column, rows, least, shift in parts:
+            codec = columns[column].codec
+            pad, infer = getattr(self, f"{name}_pad"), getattr(self, f"{name}_infer")
+            pad = codec.codebook_size if pad is None else pad
+            delays = [least + n * shift for n in range(len(rows))]
+            groups.append(_Group(name, column, codec, rows, delays, pad, pad + 1 if infer is None else infer))
+        return groups[not semantic :]
+
+    def _check_group(self, table: Table, group: _Group, first: _Group, frame_rate: float) -> None:
+        place, codec = f"The column {group.column} of {table.store}", group.codec
+        if group.rows.stop > codec.codebooks:
+            raise UsageError(
+                f"{place} has {codec.codebooks} codebooks, and the {group.name} ones need {group.rows.stop}. "
+                "Lower semantic_codebooks or coarse_codebooks."
+            )
+        if group.rows != first.rows:
+            raise UsageError(f"{place} has another number of codebooks than the first source. Set coarse_codebooks.")
+        if not codec.same_codes(first.codec):
+            raise UsageError(
+                f"{place} is of {codec.describe()}, but the first source's is of {first.codec.describe()}."
+            )
+        if codec.frame_rate != frame_rate:
+            raise UsageError(
+                f"{place} has {codec.frame_rate:g} frames a second, and {self.codes_column} has {frame_rate:g}. "
+                "Choose columns of one frame rate."
+            )
+        for kind, id in (("pad", group.pad), ("infer", group.infer)):
+            if id < codec.codebook_size:
+                raise UsageError(
+                    f"{group.name}_{kind}={id} is one of the codebook's ids. Use {codec.codebook_size} or more."
+                )
+
+    def _room(self, table: Table) -> int:
+        """The most frames of a clip that fit in `y`, with their delays."""
+        return self.t_audio - self._groups(table.manifest.columns)[-1].delays[-1]
+
+    def _stored_lengths(self, table: Table, rows: Ints) -> Ints:
+        return np.stack([table.counts(f"{name}.length", rows) for _, name in self.columns])
+
+    def _texts(self, work: Work, context: Context) -> list[SongText]:
+        if self.dummy or self.suppress_text:
+            return [SongText("")] * len(work.sources)
+        seconds = (work.draws[name] / self.frame_rate(context) for name in ("crop_start", "crop_rest"))
+        samples = [msgspec.json.decode(data or b"") for data in work.members[JSON]]
+        return self.texts(samples, list(map(Crop, *(own.tolist() for own in seconds))), Random(work.draws["key"]))
+
+    def _cut_tokens(self, text: SongText) -> list[int]:
+        tokens = self._encode(text.text)
+        if len(tokens) <= self.t_text:
+            return tokens
+        ending = self._require_room(text.opening, text.ending)
+        return tokens[: self.t_text - len(ending)] + ending
+
+    def _require_room(self, opening: str, ending: str) -> list[int]:
+        """The ending's tokens."""
+        tokens = self._encode(ending)
+        if (needed := len(self._encode(opening)) + len(tokens)) > self.t_text:
+            raise UsageError(
+                f"The control tags take {needed} tokens, and t_text is {self.t_text}. Raise it, or set control_prob=0."
+            )
+        return tokens
+
+    def _delayed(self, work: Work, context: Context, groups: list[_Group]) -> Any:
+        pads = [group.pad for group in groups for _ in group.rows]
+        # Narrow until `finish`, which makes it cheaper to fill and to send.
+        y = np.empty((len(work.sources), len(pads), self.t_audio), codes_dtype(max(pads) + 1))
+        y[:] = np.array(pads, y.dtype)[:, None]
+        starts, lengths = work.draws["crop_start"].tolist(), work.draws["frames"].tolist()
+        first = 0
+        for group in groups:
+            # Each row of this view begins at its own delay, so one assignment places all of an item's rows.
+            shift = group.delays[1] - group.delays[0] if len(group.rows) > 1 else 0
+            shape = len(y), len(group.rows), self.t_audio - group.delays[-1]
+            strides = y.strides[0], y.strides[1] + shift * y.itemsize, y.itemsize
+            view = np.lib.stride_tricks.as_strided(y[:, first:, group.delays[0] :], shape, strides)
+            stored = [(columns[group.column].codec or group.codec).codebooks for columns in context.stored]
+            rows, stored_type = slice(group.rows.start, group.rows.stop), codes_dtype(group.codec.codebook_size)
+            for item, data in enumerate(work.members[group.column]):
+                codes = decode_codes(data or b"", stored[work.sources[item]], stored_type)
+                view[item, :, : lengths[item]] = codes[rows, starts[item] : starts[item] + lengths[item]]
+            first += len(group.rows)
+        return y
+
+    def _inputs(self, tokens: list[list[int]], offset: int, y: Any, groups: list[_Group]) -> Any:
+        size = self._subwords.size if self._subwords else _BYTES
+        pads = [size if self.text_pad is None else self.text_pad, *(group.pad for group in groups for _ in group.rows)]
+        infers = [group.infer for group in groups for _ in group.rows]
+        x = np.empty((len(y), len(pads), self.block_size), codes_dtype(max(size, *pads, *infers) + 1))
+        x[:] = np.array(pads, x.dtype)[:, None]
+        for row, own in zip(x[:, 0], tokens, strict=True):
+            row[: len(own)] = own
+        x[:, 1:, offset] = infers
+        x[:, 1:, offset + 1 : offset + self.t_audio] = y[:, :, :-1]
+        return x
+
+
+def _longest_control_tags(table: Table, gaps: Sequence[str]) -> tuple[str, str]:
+    """Of those that the dataset's metadata could give."""
+
+    def tag(side: str, *needs: str) -> str:
+        if not all(table.has(f"metadata.{name}") for name in (f"{side}_s", *needs)):
+            return ""
+        return f"{{{side};vocals:{side}}}" if table.has(f"metadata.vocal_{side}_s") else f"{{{side}}}"
+
+    ending = tag("end", "original_duration_s")
+    return tag("start"), ending and max(gaps, key=len) + ending

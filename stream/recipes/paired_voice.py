@@ -1,0 +1,254 @@
+"""Batches of text tokens with their audio, for Tortoise and XTTS."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwriter.audio.decode import Wave, decode_audio
+from shardwriter.audio.resample import resample
+from shardwriter.audio.stretch import check_method, time_stretch
+from shardwriter.errors import UsageError, require_integer, require_positive
+from shardwriter.format.members import AUDIO, JSON
+from shardwriter.text.english import number_speller
+from shardwriter.text.subwords import tokenizer_name
+from stream.fetch.scan import scan
+from stream.fetch.selection import Selection
+from stream.fetch.table import Table
+from stream.plan.arrays import Ints, Mask
+from stream.plan.random import Random
+from stream.recipes.arguments import refuse_without, require_flags
+from stream.recipes.base import NO_ROW, Context, Draws, Read, Recipe, Work, timed
+from stream.recipes.conditioning import choose_clips
+from stream.recipes.ctc import ctc_runs, stretch_ctc
+from stream.recipes.speed import check_stretch, draw_speeds, resampled_part, samples_at
+from stream.recipes.voice_text import VoiceText
+
+_UNLIMITED = 2**40
+_CTC_CODES, _CTC_RATE = "ctc_codes", "ctc_frame_rate"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairedVoice(Recipe):
+    """`padded_text` and `wav`, with conditioning clips and CTC codes if asked for. A frame is one sample.
+
+    docs/recipes/paired_voice.md explains the arguments.
+    """
+
+    name: ClassVar[str] = "paired_voice"
+
+    sample_rate: int = 22_050
+    max_wav_length: int | None = None
+    max_text_length: int | None = None
+    pad_to_max: bool = True
+    tokenizer: str | None = None
+    clean: bool = True
+
+    conditioning: bool = False
+    num_conditioning: int = 1
+    conditioning_length: int = 44_100
+    conditioning_scope: Literal["nearby", "speaker"] = "nearby"
+
+    aligned_codes: bool = False
+    ctc_metadata: bool = False
+    ctc_frame_rate: float = 50.0
+    max_ctc_repeats: int = 30
+    max_ctc_separators: int = 120
+
+    stretch_prob: float = 0.0
+    stretch: float = 0.1
+    stretch_method: str = "wsola"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tokenizer", tokenizer_name(self.tokenizer))
+        require_flags(self, "pad_to_max", "clean", "conditioning", "aligned_codes", "ctc_metadata")
+        for name in ("sample_rate", "num_conditioning", "conditioning_length", "max_ctc_repeats", "max_ctc_separators"):
+            require_integer(name, getattr(self, name), 1)
+        for name in ("max_wav_length", "max_text_length"):
+            if getattr(self, name) is not None:
+                require_integer(name, getattr(self, name), 1)
+        if self.conditioning_scope not in ("nearby", "speaker"):
+            raise UsageError(f"conditioning_scope must be 'nearby' or 'speaker', not {self.conditioning_scope!r}.")
+        refuse_without(self, "conditioning", "num_conditioning", "conditioning_length", "conditioning_scope")
+        refuse_without(self, "ctc_metadata", "max_ctc_repeats", "max_ctc_separators")
+        require_positive("ctc_frame_rate", self.ctc_frame_rate)
+        check_stretch("stretch", self.stretch_prob, self.stretch)
+        check_method(self.stretch_method)
+
+    @property
+    def columns(self) -> Sequence[tuple[str, str]]:
+        return [(AUDIO, AUDIO)]
+
+    @property
+    def fixed_frames(self) -> int | None:
+        return self.max_wav_length if self.pad_to_max else None
+
+    @property
+    def fingerprint(self) -> str:
+        return self._tokens.fingerprint
+
+    def frame_rate(self, context: Context) -> float:
+        return self.sample_rate
+
+    def check(self, selections: Sequence[Selection], context: Context) -> None:
+        for selection in selections:
+            table, known = selection.table, self._known(selection.table)
+            if self._reads_ctc and not known[:, 2].any():
+                raise UsageError(
+                    f"{table.store} has no CTC ids. Pack a Tortoise TSV that has them as its third column, or give "
+                    f"each utterance metadata={{{_CTC_CODES!r}: [...]}}."
+                )
+            if self.conditioning and not (table.has("speaker") or table.has("neighbors")):
+                warnings.warn(
+                    f"{table.store} names no speakers or similar clips, so each clip is its own conditioning.",
+                    stacklevel=1,
+                )
+            if self.clean and known[:, 3].any():
+                number_speller()  # Now, or each epoch's forked workers would spend seconds on importing it.
+        stored = (selection.table.numbers(f"metadata.{_CTC_RATE}")[selection.rows] for selection in selections)
+        rates = {rate for own in stored for rate in np.unique(np.nan_to_num(own, nan=self.ctc_frame_rate)).tolist()}
+        if self._reads_ctc and len(rates) > 1:
+            listed = " and ".join(f"{rate:g}" for rate in sorted(rates))
+            raise UsageError(
+                f"The CTC ids are at {listed} frames a second. Keep to one, as with where='{_CTC_RATE} == 50'."
+            )
+
+    def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
+        tokens, readable, has_ctc, _ = self._known(table)[rows].T
+        has_audio = table.counts("num_samples", rows) > 0
+        samples = np.zeros_like(rows)
+        samples[has_audio] = self.frames(table, rows[has_audio])
+        return {
+            "no audio": ~has_audio,
+            "no text": tokens == 0,
+            "unknown tokens": readable == 0,
+            "no CTC ids": (has_ctc == 0) & self._reads_ctc,
+            "too long": samples > (self.max_wav_length or _UNLIMITED),
+            "text too long": tokens.astype(np.int64) > (self.max_text_length or _UNLIMITED),
+        }
+
+    def frames(self, table: Table, rows: Ints) -> Ints:
+        return samples_at(table, rows, self.sample_rate, np.ones(len(rows)))
+
+    def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
+        table = selection.table
+        speeds = draw_speeds(random, "speed", self.stretch_prob, self.stretch)
+        plain, samples = self.frames(table, rows), samples_at(table, rows, self.sample_rate, speeds)
+        unfit = (samples == 0) | (np.maximum(samples, plain) > min(longest, self.max_wav_length or _UNLIMITED))
+        speeds[unfit], samples[unfit] = 1, plain[unfit]
+        if not self.conditioning:
+            return {"frames": samples, "speed": speeds}
+        clips = choose_clips(selection, rows, random, self.num_conditioning, self.conditioning_scope == "nearby")
+        lengths = self.frames(table, np.where(clips == NO_ROW, rows[:, None], clips).ravel()).reshape(clips.shape)
+        places = np.maximum(lengths - self.conditioning_length, 0) + 1
+        starts = (random.uniforms("clip start", self.num_conditioning) * places).astype(np.int64)
+        return {"frames": samples, "speed": speeds, "clips": clips, "clip_starts": starts}
+
+    def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
+        clips = {f"clip {n}": Read(AUDIO, own) for n, own in enumerate(draws["clips"].T if self.conditioning else ())}
+        return {AUDIO: Read(AUDIO, rows), JSON: Read(JSON, rows), **clips}
+
+    def build(self, work: Work, context: Context) -> dict[str, Any]:
+        facts = [msgspec.json.decode(data or b"") for data in work.members[JSON]]
+        tokens = [self._tokens(fact["text"] or "") for fact in facts]
+        text, text_lengths = _padded([own.ids for own in tokens], self.max_text_length, self.pad_to_max)
+        speeds = work.draws["speed"]
+        work.tally["unknown_symbols"] += sum(own.dropped for own in tokens)
+        work.tally["stretched"] += int(np.count_nonzero(speeds != 1))
+        batch = {
+            "real_text": [fact["text"] for fact in facts],
+            "padded_text": text,
+            "text_lengths": text_lengths,
+            "filenames": list(work.ids[AUDIO]),
+            "speed": speeds.astype(np.float32),
+            **self._build_audio(work, context),
+        }
+        if self._reads_ctc:
+            batch |= self._build_ctc([fact["metadata"] for fact in facts], speeds.tolist(), batch["wav"].shape[2])
+        return batch
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return batch if "type" in batch else batch | {"type": batch["source"] * 0}
+
+    @cached_property
+    def _tokens(self) -> VoiceText:
+        return VoiceText(self.tokenizer, self.clean)
+
+    @property
+    def _reads_ctc(self) -> bool:
+        return self.aligned_codes or self.ctc_metadata
+
+    def _known(self, table: Table) -> NDArray[np.uint32]:
+        """For each sample: its tokens, and whether they are readable, it has CTC ids, and its text has digits."""
+
+        def measure(facts: dict[str, Any] | None) -> tuple[int, bool, bool, bool]:
+            if facts is None:
+                return 1, True, True, False
+            text, codes = facts["text"] or "", facts["metadata"].get(_CTC_CODES)
+            tokens = self._tokens(text)
+            has_ctc = isinstance(codes, list) and set(map(type, codes)) == {int} and min(codes) >= 0
+            return len(tokens.ids), tokens.readable, has_ctc, any(map(str.isnumeric, set(text)))
+
+        return scan(table, f"{self.name} {self.fingerprint}", measure)
+
+    def _build_audio(self, work: Work, context: Context) -> dict[str, Any]:
+        lengths = work.draws["frames"]
+        wav = np.zeros((len(lengths), 1, self.fixed_frames or context.padded(int(lengths.max()))), np.float32)
+        count = self.num_conditioning * self.conditioning
+        clips = np.zeros((len(lengths), count, 1, self.conditioning_length), np.float32)
+        for item, speed in enumerate(work.draws["speed"].tolist()):
+            with timed(work.tally, "decode"):
+                wave = resample(*decode_audio(work.members[AUDIO][item] or b""), self.sample_rate)
+                for n in range(count):
+                    clip = self._clip(work.members[f"clip {n}"][item], wave, int(work.draws["clip_starts"][item, n]))
+                    clip.clip(-1, 1, out=clips[item, n, 0, : len(clip)])
+            if speed != 1:
+                with timed(work.tally, "stretch"):
+                    wave = time_stretch(wave, self.sample_rate, speed, self.stretch_method)
+            wave.clip(-1, 1, out=wav[item, 0, : lengths[item]])
+        if not self.conditioning:
+            return {"wav": wav, "wav_lengths": lengths}
+        ids = [[work.ids[f"clip {n}"][item] or id for n in range(count)] for item, id in enumerate(work.ids[AUDIO])]
+        return {
+            "wav": wav,
+            "wav_lengths": lengths,
+            "conditioning": clips,
+            "conditioning_contains_self": work.draws["clips"][:, 0] == NO_ROW,
+            "conditioning_ids": ids,
+        }
+
+    def _clip(self, data: bytes | None, own: Wave, start: int) -> Wave:
+        if data is None:
+            return own[start : start + self.conditioning_length]
+        return resampled_part(*decode_audio(data), self.sample_rate, start, self.conditioning_length)
+
+    def _build_ctc(self, metadata: list[dict[str, Any]], speeds: list[float], samples: int) -> dict[str, Any]:
+        codes = [
+            stretch_ctc(np.array(own[_CTC_CODES], np.int64), speed) for own, speed in zip(metadata, speeds, strict=True)
+        ]
+        batch: dict[str, Any] = {}
+        if self.aligned_codes:
+            rate = metadata[0].get(_CTC_RATE) or self.ctc_frame_rate
+            frames = int(-(-samples * rate // self.sample_rate))
+            batch["aligned_codes"], batch["aligned_codes_lengths"] = _padded(codes, frames, True)
+        if self.ctc_metadata:
+            ids, repeats, separators = zip(*map(ctc_runs, codes), strict=True)
+            shape = self.max_text_length, self.pad_to_max
+            batch["ctc_raw_codes"], batch["ctc_raw_lengths"] = _padded(ids, *shape)
+            batch["ctc_repeats"] = _padded(repeats, *shape)[0].clip(1, self.max_ctc_repeats)
+            batch["ctc_separators"] = _padded(separators, *shape)[0].clip(0, self.max_ctc_separators)
+        return batch
+
+
+def _padded(rows: Sequence[Sequence[int] | Ints], limit: int | None, to_limit: bool) -> tuple[Ints, Ints]:
+    """Cut to `limit`, and padded with zeros to that or to the longest. The lengths come with them."""
+    lengths = [min(len(row), limit or _UNLIMITED) for row in rows]
+    padded = np.zeros((len(rows), limit if limit and to_limit else max(lengths)), np.int64)
+    for target, row, length in zip(padded, rows, lengths, strict=True):
+        target[:length] = row[:length]
+    return padded, np.array(lengths)

@@ -1,0 +1,44 @@
+"""Batches of rejected and chosen samples, for direct preference optimisation."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwriter.errors import UsageError
+from stream.fetch.scan import scan
+from stream.fetch.table import Table, digest
+from stream.pairing import Paired
+from stream.recipes.delayed_codes import DelayedCodes
+
+# Part of the key under which the texts' digests are cached. Raise it when the inference form changes.
+_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreferencePairs(DelayedCodes, Paired):
+    """`DelayedCodes` over the sources [rejected, chosen], paired by id. Even rows are rejected, and odd ones chosen."""
+
+    name: ClassVar[str] = "preference_pairs"
+
+    inference: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.inference:
+            raise UsageError("Both rows of a pair have one text, in inference form. Leave inference out.")
+
+    def text_digests(self, table: Table) -> NDArray[Any]:
+        if self.dummy or self.suppress_text:
+            return np.zeros((len(table), 1), np.uint8)
+
+        def measure(facts: dict[str, Any] | None) -> list[int]:
+            if facts is None:
+                return [0, 0]
+            hashed = hashlib.sha256(self.inference_text(facts).encode()).digest()
+            return [int.from_bytes(hashed[:4]), int.from_bytes(hashed[4:8])]
+
+        rules = self.use_private, self.max_tag_characters, repr(self.low_rolloff), repr(self.high_rolloff)
+        return scan(table, f"{self.name} {digest(_VERSION, repr(rules))}", measure)
