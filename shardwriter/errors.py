@@ -29,6 +29,10 @@ class CodecError(SpeechShardsError):
     """A codec's weights can't be fetched or used."""
 
 
+class WorkerError(SpeechShardsError, RuntimeError):
+    """One of a loader's worker processes died."""
+
+
 class AudioError(SpeechShardsError):
     """One piece of audio can't be used. `reason` is the short name under which such faults are counted."""
 

@@ -12,6 +12,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from shardwriter.errors import require_integer
 from stream.delivery import Batch, finish
 from stream.engine import cache_for
+from stream.failures import FailureBudget
 from stream.feed import Feed
 from stream.options import Data, Options, as_sources
 from stream.plan.position import Position
@@ -66,6 +67,9 @@ class Dataset(IterableDataset[Batch]):
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         # The first worker downloads for all of them.
         cache = self._cache_path if worker == 0 else None
+        failures = FailureBudget(self._run.options)
         with closing(Feed(self._run, Position(self.epoch), self.rank, cache, _LEAD * workers, Counter())) as feed:
             for job, _ in islice(feed, worker, None, workers):
-                yield finish(self._builder.build(job), self.recipe, None, _CPU)
+                batch = finish(self._builder.build(job), self.recipe, None, _CPU)
+                failures.count(batch)
+                yield batch

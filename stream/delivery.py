@@ -24,8 +24,8 @@ def finish(built: Built, recipe: Recipe, codec: Codec | None, device: torch.devi
             built.waves = to_device(built.waves, device)
     if codec is not None:
         built.encode(codec)
-    with timed(built.tally, "collate"):
-        return recipe.finish(built.batch)
+    built.finish(recipe)
+    return built.batch
 
 
 def deliver(

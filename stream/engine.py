@@ -1,5 +1,6 @@
 """A loader's moving parts: its position, its workers, and its one live iteration."""
 
+import warnings
 import weakref
 from collections import Counter, deque
 from collections.abc import Generator, Iterator
@@ -9,10 +10,11 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from shardwriter.errors import SpeechShardsError, UsageError
+from shardwriter.errors import SpeechShardsError, UsageError, WorkerError, first_line
 from shardwriter.format.manifest import MANIFEST
 from shardwriter.storage.store import is_remote
 from stream.delivery import Batch, deliver
+from stream.failures import FailureBudget
 from stream.feed import Feed
 from stream.fetch.cache import CacheFolder
 from stream.fetch.folders import cache_root
@@ -21,7 +23,7 @@ from stream.plan.position import Position
 from stream.recipes.base import timed
 from stream.run import Run
 from stream.state import identify
-from stream.worker import Builder, Built, load_run_codec
+from stream.worker import Builder, Built, end_with_parent, load_run_codec
 
 
 class _Jobs:
@@ -44,7 +46,11 @@ def cache_for(run: Run) -> CacheFolder | None:
         for table in run.tables
         for path in (MANIFEST, *(shard.files["main"].path for shard in table.manifest.shards))
     )
-    return CacheFolder(cache_root(run.options.cache_dir)) if remote else None
+    try:
+        return CacheFolder(cache_root(run.options.cache_dir)) if remote else None
+    except OSError as error:
+        warnings.warn(f"There is no cache, so reading will be slow: {error}. Set cache_dir=.", stacklevel=1)
+        return None
 
 
 class Engine:
@@ -55,6 +61,7 @@ class Engine:
         self.tally: Counter[str] = Counter()
         self.epoch_run, self.identity, self.position = run, identify(run), Position()
         self._steps: int | None = None
+        self._failures = FailureBudget(run.options)
         self._live: weakref.ref[Generator[Any]] | None = None
         self._cache = cache_for(run)
         self._cache_path = self._cache.path if self._cache else None
@@ -66,18 +73,19 @@ class Engine:
             self._stream.wait_stream(torch.cuda.current_stream(device))  # For the codec's weights.
         self._jobs = _Jobs()
         self._workers = DataLoader(
-            Builder(run, self._cache_path, None if on_gpu else codec),
+            Builder(run, self._cache_path, None if on_gpu else codec, bool(worker_options) and not on_gpu),
             batch_size=None,
             sampler=self._jobs,
             collate_fn=_unchanged,
             pin_memory=on_gpu,
+            worker_init_fn=end_with_parent,
             generator=torch.Generator(),  # Or each epoch would draw a seed from the trainer's random state.
             **worker_options,
         )
 
     def move_to(self, position: Position, epoch_run: Run) -> None:
         self.stop()
-        self._steps = None
+        self._steps, self._failures = None, FailureBudget(self.run.options)
         self._settle(position, epoch_run)
 
     def epoch_steps(self) -> int:
@@ -89,7 +97,7 @@ class Engine:
         """The rest of the epoch. The position moves as each batch is handed over, not as it is fetched."""
         self.stop()
         if not self.run.options.shuffle:
-            self.position = Position(self.position.epoch)
+            self.position, self._failures = Position(self.position.epoch), FailureBudget(self.run.options)
         batches = self._batches()
         self._live = live = weakref.ref(batches)
         with closing(batches):
@@ -141,6 +149,7 @@ class Engine:
         self._jobs.current = jobs()
         with closing(feed), closing(self._built()) as built:
             for batch, tally in deliver(built, self.run.recipe, self._gpu_codec, self._stream):
+                self._failures.count(batch)
                 self.tally.update(tally)
                 yield batch, positions.popleft()
 
@@ -153,6 +162,14 @@ class Engine:
                 if isinstance(result, SpeechShardsError):
                     raise result
                 yield result
+        except RuntimeError as error:
+            if not str(error).startswith("DataLoader worker (pid"):
+                raise
+            self._workers._iterator = None  # Persistent workers are started anew.
+            raise WorkerError(
+                f"{first_line(error).strip('. ')}. If nobody killed it, memory ran out, or /dev/shm did: lower "
+                "num_workers or the budget. The loader's state is sound, and iterating again goes on from it."
+            ) from None
         finally:
             self._jobs.current = iter(())
             del results  # This ends the workers, even while a traceback holds this frame.

@@ -2,12 +2,12 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from math import inf
 from pathlib import Path
 
+from shardwriter.storage.abandon import RequestPool
 from shardwriter.units import parse_size
-from stream.fetch.cache import Downloader
+from stream.fetch.downloader import Downloader
 from stream.fetch.spans import Span
 from stream.jobs import Job, Window, windows
 from stream.plan.position import Position
@@ -29,8 +29,8 @@ class Feed:
     ) -> None:
         self._windows, self._in_flight, self._tally = windows(run, position, rank), in_flight, tally
         capacity = parse_size("cache_size", run.options.cache_size)
-        self._downloader = Downloader(run.stores, cache, capacity) if cache else None
-        self._planner = ThreadPoolExecutor(1, "speechshards-plan")
+        self._downloader = Downloader(run.stores, cache, capacity, run.options.keep_cache) if cache else None
+        self._planner = RequestPool(1, "speechshards-plan")
 
     def __iter__(self) -> Iterator[tuple[Job, Position]]:
         used: deque[tuple[int, list[Span]]] = deque()
@@ -52,7 +52,7 @@ class Feed:
             window, patience = following.result(), inf
 
     def close(self) -> None:
-        self._planner.shutdown(wait=False, cancel_futures=True)
+        self._planner.abandon()
         if self._downloader:
             self._downloader.close()
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from itertools import pairwise
 from typing import Any, Literal, Self
 
@@ -25,7 +25,7 @@ class Source:
     split: str | Sequence[str] | None = None
     where: str | None = None
     type: int | None = None
-    storage_options: StorageOptions | None = None
+    storage_options: StorageOptions | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.url, str | os.PathLike):
@@ -79,11 +79,14 @@ class Options:
     codec: Url | None = None
     cache_dir: Url | None = None
     cache_size: int | str = "8GB"
-    storage_options: StorageOptions | None = None
+    keep_cache: bool = False
+    storage_options: StorageOptions | None = field(default=None, repr=False)
+    on_error: Literal["raise", "skip"] = "raise"
+    max_failures: int = 100
 
     @classmethod
     def from_arguments(cls, arguments: Mapping[str, Any], others: Iterable[str] = ()) -> Self:
-        refuse_unknown("argument", arguments, [*(field.name for field in fields(cls)), *others])
+        refuse_unknown("argument", arguments, [*(own.name for own in fields(cls)), *others])
         return cls(**arguments)
 
     def __post_init__(self) -> None:
@@ -96,7 +99,7 @@ class Options:
         for name in ("max_seconds", "epoch_hours"):
             if getattr(self, name) is not None:
                 require_positive(name, getattr(self, name))
-        for name in ("shuffle", "largest_first"):
+        for name in ("shuffle", "largest_first", "keep_cache"):
             if not isinstance(getattr(self, name), bool):
                 raise UsageError(f"{name} must be true or false, not {getattr(self, name)!r}.")
         for name in ("exclude_ids", "exclude_speakers"):
@@ -107,6 +110,9 @@ class Options:
             raise UsageError("Give the epoch's size as epoch_samples or as epoch_hours, not both.")
         if self.weight_by not in ("samples", "hours"):
             raise UsageError(f"weight_by must be 'samples' or 'hours', not {self.weight_by!r}.")
+        if self.on_error not in ("raise", "skip"):
+            raise UsageError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}.")
+        require_integer("max_failures", self.max_failures, 0)
         _check_where(self.where)
         parse_size("cache_size", self.cache_size)
 

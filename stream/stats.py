@@ -8,6 +8,7 @@ STAGES = ("plan", "download", "read", "decode", "stretch", "encode", "collate", 
 
 
 def summarise(tally: Counter[str], run: Run) -> dict[str, float]:
+    skipped = run.excluded | ({"damaged": tally["damaged"]} if tally["damaged"] else {})
     samples = max(tally["samples"], 1)
     return {
         **{name: tally[name] for name in ("batches", "samples", "repeated", "unknown_symbols", "bytes")},
@@ -15,7 +16,7 @@ def summarise(tally: Counter[str], run: Run) -> dict[str, float]:
         "padding": 1 - tally["frames"] / tally["padded_frames"] if tally["frames"] else 0.0,
         "prompt_share": tally["prompted"] / samples,
         "stretch_share": tally["stretched"] / samples,
-        "skipped": sum(run.excluded.values()),
-        **{f"skipped/{reason.replace(' ', '_')}": count for reason, count in run.excluded.items()},
+        "skipped": sum(skipped.values()),
+        **{f"skipped/{reason.replace(' ', '_')}": count for reason, count in skipped.items()},
         **{f"seconds/{stage}": tally[f"nanoseconds/{stage}"] / 1e9 for stage in (*STAGES, "waited")},
     }

@@ -1,5 +1,8 @@
 """Building one batch from its job. This runs in worker processes, so it never touches CUDA."""
 
+import os
+import threading
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,11 +14,12 @@ import torch
 
 from shardwriter.codecs.load import load_codec
 from shardwriter.codecs.protocol import Codec
-from shardwriter.errors import CodecError, SpeechShardsError, UsageError
+from shardwriter.errors import CodecError, DatasetError, SpeechShardsError, UsageError
 from stream.fetch.reader import Reader
 from stream.jobs import Job
-from stream.recipes.base import Work, timed
+from stream.recipes.base import Recipe, Work, timed
 from stream.run import Run
+from stream.salvage import DAMAGE, Salvage
 
 # Sending a tensor costs a shared-memory file, which pays only for a large one.
 _SHARED_FROM_BYTES = 1 << 20
@@ -29,6 +33,7 @@ class Built:
     tally: Counter[str]
     waves: torch.Tensor | None = None
     places: list[tuple[str, int, int, int]] = field(default_factory=list)
+    finished: bool = False
 
     def pin_memory(self) -> "Built":
         """torch's DataLoader calls this in a thread of its own."""
@@ -46,13 +51,22 @@ class Built:
                     target[item, :, start : start + codes.shape[1]] = codes[: target.shape[1]]
             self.waves = None
 
+    def finish(self, recipe: Recipe) -> None:
+        """The recipe's last stage, where the batch now lies, unless a worker has already seen to it."""
+        self.batch = as_tensors(self.batch)
+        if not self.finished:
+            with timed(self.tally, "collate"):
+                self.batch, self.finished = recipe.finish(self.batch), True
+
 
 class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
-    """With no `codec`, waves are left for the process that has the GPU."""
+    """With no `codec`, waves are left for the process that has the GPU. With `finishes`, nothing is."""
 
-    def __init__(self, run: Run, cache: Path | None, codec: Codec | None) -> None:
-        self._recipe, self._context, self._codec = run.recipe, run.context, codec
+    def __init__(self, run: Run, cache: Path | None, codec: Codec | None, finishes: bool = False) -> None:
+        self._run, self._recipe, self._context, self._codec = run, run.recipe, run.context, codec
+        self._finishes = finishes and not getattr(run.recipe, "finish_only_widens", False)
         self._reader = Reader(run.stores, cache)
+        self._salvage = Salvage(run)
 
     def __getitem__(self, job: Job) -> Built | SpeechShardsError:
         """Our errors are returned, since DataLoader would bury their message in a traceback."""
@@ -62,6 +76,27 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
             return error
 
     def build(self, job: Job) -> Built:
+        skipped: list[dict[str, str]] = []
+        try:
+            built = self._assemble(job)
+        except DAMAGE:
+            if self._run.options.on_error == "raise":
+                for _, fault in self._salvage.faults(job, self._assemble):
+                    raise DatasetError(fault) from None
+                raise
+            job, skipped = self._salvage.rest(job, self._assemble)
+            built = self._assemble(job)
+            built.tally["damaged"] += len(skipped)
+        if self._run.options.on_error == "skip":
+            built.batch["skipped"] = skipped
+        if self._codec is not None:
+            built.encode(self._codec)
+        if self._finishes:
+            built.finish(self._recipe)
+            built.batch = {key: _cheap_to_send(value) for key, value in built.batch.items()}
+        return built
+
+    def _assemble(self, job: Job) -> Built:
         tally: Counter[str] = Counter()
         with timed(tally, "read"):
             work = self._read(job, tally)
@@ -76,8 +111,6 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
         if work.to_encode:
             built.waves = torch.from_numpy(np.concatenate([part.wave for part in work.to_encode]))
             built.places = [(key, item, start, len(wave)) for key, item, start, wave in work.to_encode]
-        if self._codec is not None:
-            built.encode(self._codec)
         return built
 
     def _read(self, job: Job, tally: Counter[str]) -> Work:
@@ -98,11 +131,26 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
         )
 
 
+def end_with_parent(_worker: int) -> None:
+    """torch's worker looks for its parent only between batches, and a batch can wait minutes for a store."""
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
+
+
 def as_tensors(batch: dict[str, Any], from_bytes: int = 0) -> dict[str, Any]:
     return {
         key: torch.from_numpy(value) if isinstance(value, np.ndarray) and value.nbytes >= from_bytes else value
         for key, value in batch.items()
     }
+
+
+def _cheap_to_send(value: Any) -> Any:
+    return value.numpy() if isinstance(value, torch.Tensor) and value.nbytes < _SHARED_FROM_BYTES else value
 
 
 def _pinned(value: Any) -> Any:

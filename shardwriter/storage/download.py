@@ -5,18 +5,21 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import wait
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
 from fsspec.asyn import get_loop
 
+from shardwriter.storage.abandon import stop_if_abandoned
 from shardwriter.storage.failures import answer_of, storage_errors
 from shardwriter.storage.remote import CONCURRENT_REQUESTS, Part, Remote
 from shardwriter.storage.retries import Patience
 from shardwriter.storage.urls import origin
 
 _CHUNK = 1 << 20
+_HEEDS_EVERY_SECONDS = 0.2
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
 _log = logging.getLogger("speechshards")
 
@@ -62,9 +65,11 @@ class Downloading(Remote, ABC):
         """Run a coroutine on fsspec's loop, which is made anew after a fork."""
         future = asyncio.run_coroutine_threadsafe(work, get_loop())
         try:
+            while not wait([future], _HEEDS_EVERY_SECONDS).done:
+                stop_if_abandoned()
             return future.result()
         finally:
-            future.cancel()  # After Ctrl-C.
+            future.cancel()  # If it was abandoned, or after Ctrl-C.
 
     async def _read_all(self, parts: Sequence[Part]) -> list[bytes]:
         results, waiting = [b""] * len(parts), enumerate(parts)

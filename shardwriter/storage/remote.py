@@ -1,11 +1,11 @@
 """Any fsspec store, with retries. Subclasses know more of their protocol."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from shardwriter.storage.abandon import RequestPool
 from shardwriter.storage.failures import storage_errors
 from shardwriter.storage.retries import Patience
 
@@ -26,7 +26,7 @@ class Remote:
 
     def read(self, parts: Sequence[Part]) -> list[bytes]:
         """A part that reaches past its file's end comes back short."""
-        with ThreadPoolExecutor(CONCURRENT_REQUESTS if self.client.async_impl else 1) as pool:
+        with RequestPool(CONCURRENT_REQUESTS if self.client.async_impl else 1) as pool:
             return list(pool.map(self._read_one, parts))
 
     def size(self, url: str) -> int:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from shardwriter.errors import require_integer, require_positive
+from shardwriter.storage.abandon import stop_if_abandoned
 from shardwriter.storage.failures import explain, is_passing, is_unreachable
 from shardwriter.storage.urls import redact
 
@@ -55,6 +56,7 @@ class Patience:
                 result = request()
             except Exception as error:  # noqa: BLE001 - `pause` raises it
                 failures += 1
+                stop_if_abandoned()
                 time.sleep(self.pause(error, failures, url))
             else:
                 self.answered = True

@@ -1,16 +1,17 @@
 """Reading a step's members, from the cache where it has them, and checking each."""
 
-import os
 import zlib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from shardwriter.format.stored import check_member, read_stored_ranges
+from shardwriter.errors import DatasetError
+from shardwriter.format.stored import check_member
+from shardwriter.storage.disk import read_extents
 from shardwriter.storage.store import Range, Store, is_remote
+from stream.fetch.kept import mend
 from stream.fetch.spans import Span, join_ranges
 from stream.plan.arrays import Ints
 
@@ -32,16 +33,28 @@ class Reader:
     def read(self, wanted: Wanted) -> list[bytes]:
         extents = wanted.extents.tolist()
         members = self._read_on_this_node(wanted.spans, extents)
-        # What is absent or damaged here is asked of the store, whose answer is final.
         lacking = [n for n, data in enumerate(members) if not data or zlib.crc32(data) != extents[n][3]]
-        if lacking:
-            for n, data in zip(lacking, self._read_from_stores(wanted.spans, wanted.extents[lacking]), strict=True):
-                number, _, size, crc32 = extents[n]
+        # The store is asked twice, since bytes can also go bad on their way.
+        for last in (False, True):
+            found, lacking = zip(lacking, self._read_from_stores(wanted, lacking), strict=True), []
+            for n, data in found:
+                number, offset, size, crc32 = extents[n]
+                if not last and zlib.crc32(data) != crc32:
+                    lacking.append(n)
+                    continue
                 span = wanted.spans[number]
                 place = self._stores[span.source].describe(span.path)
                 check_member(data, size, crc32, place, wanted.columns[n], wanted.ids[n])
+                for path, base in self._cached_copies(span) if members[n] else ():
+                    mend(path, offset - base, data)
                 members[n] = data
         return members
+
+    def _cached_copies(self, span: Span) -> list[tuple[str, int]]:
+        """Files that may hold a span, each with the offset in the tar at which it starts."""
+        if self._cache is None:
+            return []
+        return [(f"{self._cache}/{span.name}", span.offset), (f"{self._cache}/{span.kept_name}", 0)]
 
     def _read_on_this_node(self, spans: Mapping[int, Span], extents: list[list[int]]) -> list[bytes]:
         members = [b""] * len(extents)
@@ -51,26 +64,35 @@ class Reader:
         for number, own in by_span.items():
             span = spans[number]
             url = self._stores[span.source].locate(span.path)
-            if is_remote(url) and self._cache is None:
-                continue
-            path, base = (f"{self._cache}/{span.name}", span.offset) if is_remote(url) else (url, 0)
-            with suppress(OSError):
-                descriptor = os.open(path, os.O_RDONLY)
+            for path, base in self._cached_copies(span) if is_remote(url) else [(url, 0)]:
                 try:
-                    for n in own:
-                        members[n] = os.pread(descriptor, extents[n][2], extents[n][1] - base)
-                finally:
-                    os.close(descriptor)
+                    found = read_extents(path, [(extents[n][1] - base, extents[n][2]) for n in own])
+                except OSError:
+                    continue
+                for n, data in zip(own, found, strict=True):
+                    members[n] = data
+                break
         return members
 
-    def _read_from_stores(self, spans: Mapping[int, Span], extents: Ints) -> list[bytes]:
+    def _read_from_stores(self, wanted: Wanted, members: list[int]) -> list[bytes]:
+        if not members:
+            return []
+        extents, spans = wanted.extents[members], wanted.spans
         owners, joined = join_ranges(extents[:, 0], extents[:, 1], extents[:, 2])
         sources = np.array([spans[number].source for number in joined[:, 0].tolist()])
         pieces: dict[int, bytes] = {}
         for source in np.unique(sources).tolist():
             own = np.flatnonzero(sources == source)
             ranges = [Range(spans[number].path, offset, size) for number, offset, size in joined[own].tolist()]
-            pieces.update(zip(own.tolist(), read_stored_ranges(self._stores[source], ranges), strict=True))
+            try:
+                pieces.update(zip(own.tolist(), self._stores[source].read_ranges(ranges), strict=True))
+            except FileNotFoundError as error:
+                raise self._missing(error.filename, wanted, members) from None
         starts = extents[:, 1] - joined[owners, 1]
         slices = zip(owners.tolist(), starts.tolist(), (starts + extents[:, 2]).tolist(), strict=True)
         return [pieces[owner][start:stop] for owner, start, stop in slices]
+
+    def _missing(self, file: str, wanted: Wanted, members: list[int]) -> DatasetError:
+        spans = ((wanted.ids[n], wanted.spans[wanted.extents[n, 0]]) for n in members)
+        lost = next((id for id, span in spans if self._stores[span.source].describe(span.path) == file), None)
+        return DatasetError(f"{file} is missing{f', and with it sample {lost!r}' if lost else ''}. Restore that file.")

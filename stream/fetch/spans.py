@@ -25,6 +25,11 @@ class Span:
         """Its file in the cache. A manifest's path is a stranger's text, so it is hashed."""
         return hashlib.sha256(repr(self).encode()).hexdigest()[:32]
 
+    @cached_property
+    def kept_name(self) -> str:
+        """The cache's sparse copy of its tar."""
+        return hashlib.sha256(repr((self.source, self.path)).encode()).hexdigest()[:32] + ".kept"
+
 
 def join_ranges(files: Ints, offsets: Ints, sizes: Ints) -> tuple[Ints, Ints]:
     """For ranges that are equal or apart: each one's span, and the spans as rows of [file, offset, size]."""

@@ -39,6 +39,7 @@ class CodecLM(Recipe):
     """Phoneme ids `x` and codes `y`, each as prompt, separator, target. docs/recipes.md explains the arguments."""
 
     name: ClassVar[str] = "codec_lm"
+    finish_only_widens: ClassVar[bool] = True
 
     seconds: tuple[float, float] = (1.0, 30.0)
     min_phonemes: int | None = None

@@ -88,7 +88,7 @@ class Proxy:
 
     def next_fault(self):
         with self._lock:
-            drawn = self._random.choice(FAULTS) if self._random.random() < self.fault_share else None
+            drawn = FAULTS[self.faults.total() % len(FAULTS)] if self._random.random() < self.fault_share else None
             fault = self.script.pop(0) if self.script else drawn
             self.faults.update([fault] if fault else [])
         return fault

@@ -1,0 +1,31 @@
+"""Background threads whose requests end when their owner no longer wants them, rather than after all retries."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from shardwriter.errors import StorageError
+
+_thread = threading.local()
+
+
+class RequestPool(ThreadPoolExecutor):
+    """Leaving its `with`, or `abandon`, ends what is still running. So does abandoning the pool that made it."""
+
+    def __init__(self, threads: int, name: str = "speechshards-request") -> None:
+        self._abandoned = threading.Event()
+        signals = (*getattr(_thread, "signals", ()), self._abandoned)
+        super().__init__(threads, name, setattr, (_thread, "signals", signals))
+
+    def abandon(self) -> None:
+        self._abandoned.set()
+        self.shutdown(wait=False, cancel_futures=True)
+
+    def __exit__(self, *failure: Any) -> None:
+        self.abandon()
+        self.shutdown()
+
+
+def stop_if_abandoned() -> None:
+    if any(signal.is_set() for signal in getattr(_thread, "signals", ())):
+        raise StorageError("The request was abandoned.")

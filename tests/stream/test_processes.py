@@ -1,0 +1,116 @@
+"""Killed workers, Ctrl-C, and what is left behind."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from itertools import islice
+
+import psutil
+import pytest
+
+from shardwriter.errors import WorkerError
+from tests.support.batches import assert_same_batches, loader
+from tests.support.proxy import Proxy, file_server
+
+TRAINER = """
+import sys, stream
+for batch in stream.Loader(sys.argv[1], batch_size=1, num_workers=2, cache_size=1, cache_dir=sys.argv[2], device="cpu"):
+    print("step", flush=True)
+    sys.stdin.readline()
+"""
+
+
+def children():
+    return set(psutil.Process().children())
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_killed_worker_is_reported_and_the_state_resumes(small, persistent):
+    before, options = children(), {"batch_size": 4, "num_workers": 2, "persistent_workers": persistent}
+    training = loader(small, **options)
+    batches = iter(training)
+    seen = list(islice(batches, 3))
+    workers = children() - before
+    # Held back, or torch's handler could raise the error here and not within the loader.
+    handler = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        min(workers, key=lambda worker: worker.pid).kill()
+        with pytest.raises(WorkerError, match=r"worker \(pid.*lower num_workers.*goes on"):
+            seen.extend(batches)
+    finally:
+        signal.signal(signal.SIGCHLD, handler)
+    resumed = loader(small, batch_size=4)
+    resumed.load_state_dict(training.state_dict())
+    rest = list(resumed)
+    assert_same_batches(seen + rest, loader(small, batch_size=4))
+    assert_same_batches(training, rest)
+    training.close()
+    assert eventually(lambda: all(map(is_gone, children() - before)))
+
+
+def test_leaving_the_loop_ends_the_workers(small):
+    before = children()
+    for _ in loader(small, batch_size=2, num_workers=2):
+        workers = children() - before
+        break
+    assert len(workers) == 2
+    assert all(map(is_gone, workers))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_an_ended_trainer_leaves_no_process_even_while_the_store_is_down(small, tmp_path, ending):
+    with file_server(small) as files, Proxy(files) as proxy:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(
+            [sys.executable, "-c", TRAINER, proxy.url, tmp_path], **pipes, process_group=0
+        ) as trainer:
+            try:
+                assert trainer.stdout.readline() == b"step\n"
+                workers = psutil.Process(trainer.pid).children()
+                proxy.script = ["503"] * 1000
+                trainer.stdin.close()
+                assert eventually(lambda: proxy.faults.total() > 2)
+                # A terminal sends Ctrl-C to the whole group.
+                (os.killpg if ending == signal.SIGINT else os.kill)(trainer.pid, ending)
+                trainer.wait(60)
+            finally:
+                trainer.kill()
+        assert len(workers) == 2
+        assert eventually(lambda: all(map(is_gone, workers)))
+    assert ending == signal.SIGKILL or not list(tmp_path.glob("blocks/*"))
+
+
+def test_200_epochs_leave_no_file_or_thread_behind(small, tmp_path):
+    def held():
+        gc.collect()
+        files = [os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")]
+        threads = [thread for thread in threading.enumerate() if thread.name.startswith("speechshards")]
+        return sum("socket:" not in file for file in files), len(threads), len(list(tmp_path.glob("blocks/*/*")))
+
+    with file_server(small) as url:
+        reading = loader(url, max_frames=50_000, cache_dir=tmp_path, num_workers=1, persistent_workers=True)
+        list(reading)
+        files = held()[0]
+        for _ in range(200):
+            list(reading)
+        assert reading.epoch == 201
+        assert eventually(lambda: held() <= (files, 0, 0) and held()[1:] == (0, 0))
+        reading.close()
