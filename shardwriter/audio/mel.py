@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,10 @@ from shardwriter.errors import UsageError, require_integer, require_number, requ
 # Slaney's scale is linear up to here, and above it has 27 mels for each factor of 6.4.
 _KNEE_HERTZ, _KNEE_MELS = 1000.0, 15.0
 _LOG_STEP = np.log(6.4) / 27
+# Where a frame's bands differ by more than this, a float32 FFT's rounding can move the quietest by 1e-3.
+_WIDEST_IN_FLOAT32 = 10.5
+# Bounds the device's memory for spectra to about 100 MB.
+_FRAMES_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,24 +75,27 @@ def filterbank(settings: MelSettings) -> NDArray[np.float32]:
     return np.array([np.interp(bins, own, [0, 2 / (own[2] - own[0]), 0]) for own in corners], np.float32)
 
 
-@lru_cache(16)
-def window(settings: MelSettings) -> NDArray[np.float32]:
+def window(settings: MelSettings) -> NDArray[np.float64]:
     """A periodic Hann window in the middle of `n_fft` zeros."""
     spare = settings.n_fft - settings.win_length
-    return np.pad(np.hanning(settings.win_length + 1)[:-1], (spare // 2, spare - spare // 2)).astype(np.float32)
+    return np.pad(np.hanning(settings.win_length + 1)[:-1], (spare // 2, spare - spare // 2))
 
 
 def log_mel(wav: torch.Tensor, lengths: torch.Tensor, settings: MelSettings, pad: float = 0.0) -> torch.Tensor:
     """From `wav` [B, N] to [B, bands, N // hop] on its device. Past an item's own frames, the value is `pad`."""
-    if wav.device.type != "cpu" or settings.n_fft < 8 or settings.n_fft.bit_count() != 1:
+    if wav.device.type != "cpu" or (tables := _kernel_tables(settings)) is None:
         return batched_log_mel(wav, lengths, settings, pad)
-    from shardwriter.audio.mel_kernel import fill_log_mel  # numba is slow to import, and a GPU has no use for it.
+    from shardwriter.audio.mel_kernel import fill_log_mel
 
-    mel = np.empty((len(wav), settings.n_mels, wav.shape[1] // settings.hop_length), np.float32)
-    for row, wave, length in zip(mel, wav.numpy(), lengths.tolist(), strict=True):
-        frames = length // settings.hop_length
-        fill_log_mel(row, wave[:length], settings)
-        row[:, frames:] = pad
+    hop, epsilon, floor = settings.hop_length, settings.power_epsilon, settings.mel_floor
+    mel = np.empty((len(wav), settings.n_mels, wav.shape[1] // hop), np.float32)
+    for row, padded, length in zip(mel, wav.numpy(), lengths.tolist(), strict=True):
+        own, wave = row[:, : length // hop], padded[:length]
+        fill_log_mel(own, wave, hop, settings.lead, epsilon, floor, tables)
+        row[:, length // hop :] = pad
+        if (wide := np.flatnonzero(np.ptp(own, axis=0) > _WIDEST_IN_FLOAT32)).size:
+            frames = np.array([_frame(wave, frame * hop - settings.lead, settings.n_fft) for frame in wide.tolist()])
+            own[:, wide] = _in_float64(torch.from_numpy(frames), settings).numpy().T
     return torch.from_numpy(mel)
 
 
@@ -95,15 +103,34 @@ def batched_log_mel(wav: torch.Tensor, lengths: torch.Tensor, settings: MelSetti
     """`log_mel` in a few torch calls, none of which waits for the device."""
     hop, device = settings.hop_length, wav.device
     width = wav.shape[1] // hop
-    taper, bands = _constants(settings, device)
     # Each item is reflected at its own end.
     places = torch.arange(-settings.lead, (width - 1) * hop + settings.n_fft - settings.lead, device=device).abs()
     places = torch.minimum(places, 2 * (lengths[:, None] - 1) - places).clamp_(min=0)
-    spectrum = torch.fft.rfft(wav.gather(1, places).unfold(1, settings.n_fft, hop) * taper)[..., : len(bands)]
+    pieces = wav.gather(1, places).unfold(1, settings.n_fft, hop).split(-(-_FRAMES_AT_ONCE // len(wav)), dim=1)
+    mel = torch.cat([_in_float64(frames, settings) for frames in pieces], dim=1).transpose(1, 2).contiguous()
+    return mel.masked_fill_(torch.arange(width, device=device) >= (lengths // hop)[:, None, None], pad)
+
+
+def _frame(wave: NDArray[np.float32], first: int, size: int) -> NDArray[np.float32]:
+    if 0 <= first <= len(wave) - size:
+        return wave[first : first + size]
+    places = np.abs(np.arange(first, first + size))
+    return wave[np.minimum(places, 2 * (len(wave) - 1) - places)]
+
+
+def _in_float64(frames: torch.Tensor, settings: MelSettings) -> torch.Tensor:
+    """From [..., n_fft] to [..., bands]. Neither autocast nor a trainer's TF32 setting makes float64 coarser."""
+    taper, bands = _constants(settings, frames.device)
+    spectrum = torch.fft.rfft(frames * taper)[..., : len(bands)]
     magnitude = (spectrum.real.square() + spectrum.imag.square()).add_(settings.power_epsilon).sqrt_()
-    # In float64, which neither autocast nor the trainer's TF32 setting makes coarser.
-    mel = (bands.T @ magnitude.double().transpose(1, 2)).float().clamp_(min=settings.mel_floor).log_()
-    return mel.masked_fill_(torch.arange(width, device=device) >= (lengths // hop)[:, None, None], pad).contiguous()
+    return (magnitude @ bands).float().clamp_(min=settings.mel_floor).log_()
+
+
+@lru_cache(16)
+def _kernel_tables(settings: MelSettings) -> Any:
+    from shardwriter.audio.mel_kernel import make_tables  # numba is slow to import, and a GPU has no use for it.
+
+    return make_tables(window(settings).astype(np.float32), filterbank(settings))
 
 
 @lru_cache(16)

@@ -1,144 +1,121 @@
-"""The log-mel on a CPU, compiled with numba.
+"""The log-mel on a CPU. Eight frames at a time go from the wave to their bands without leaving the cache."""
 
-A tile of frames goes from the wave to its bands without leaving the cache. Each row of a tile holds one value of
-every frame, so all loops run along frames and become vector instructions, those of the FFT too.
-"""
+from typing import Any, NamedTuple
 
-from functools import lru_cache
-from typing import Any
-
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.audio.decode import Wave
-from shardwriter.audio.mel import MelSettings, filterbank, window
+from shardwriter.audio.fft import LANES, Complex, load_point, plan_transform, transform
+from shardwriter.simd import Code, Value, Variable, aligned_empty, compiled, traced, transpose
 
-Matrix = NDArray[np.float32]
-
-_LANES = 32
-# Unsigned, which spares a test for a negative index.
-_at = np.uint64
-_compiled = numba.njit(cache=True, nogil=True, fastmath=True)
+Floats = NDArray[np.float32]
 
 
-def fill_log_mel(mel: Matrix, wave: Wave, settings: MelSettings) -> None:
-    """Write the wave's frames to the first columns of `mel`. `n_fft` must be a power of two, from 8."""
-    hop, frames = settings.hop_length, len(wave) // settings.hop_length
-    bands = np.empty((-(-frames // _LANES), settings.n_mels, _LANES), np.float32)
-    _bands(bands, wave, hop, settings.lead, np.float32(settings.power_epsilon), *_tables(settings))
-    np.log(np.maximum(bands, np.float32(settings.mel_floor), out=bands), out=bands)
-    mel[:, :frames] = bands.transpose(1, 0, 2).reshape(settings.n_mels, -1)[:, :frames]
+class Tables(NamedTuple):
+    """Band b weighs the bins from spans[2b] up to spans[2b + 1], with the next so many of `weights`."""
+
+    taper: Floats
+    radices: NDArray[np.int64]
+    twiddles: Floats
+    places: NDArray[np.int64]
+    turns: Floats
+    spans: NDArray[np.int64]
+    weights: Floats
 
 
-@lru_cache(16)
-def _tables(settings: MelSettings) -> tuple[NDArray[Any], ...]:
-    points = settings.n_fft // 2
-    bits = points.bit_length() - 1
-    reversal = np.array([int(f"{place:0{bits}b}"[::-1], 2) for place in range(points)])
-    turns = np.exp(-1j * np.pi * np.arange(points + 1) / points).astype(np.complex64)
-    weights = filterbank(settings)
-    spans = np.array([(used[0], used[-1] + 1) for used in map(np.flatnonzero, weights)])
-    return window(settings), reversal, turns, weights, spans
+def make_tables(window: Floats, filterbank: Floats) -> Tables | None:
+    """None for a window whose length the kernel can't transform."""
+    size = len(window)
+    if size % LANES or (plan := plan_transform(size // 2)) is None:
+        return None
+    spans = np.array([(used[0], used[-1] + 1) for used in map(np.flatnonzero, filterbank)])
+    weights = np.concatenate([band[first:stop] for band, (first, stop) in zip(filterbank, spans, strict=True)])
+    turns = (-1j * np.exp(-2j * np.pi * np.arange(size // 2 + 1) / size)).astype(np.complex64).view(np.float32)
+    places = np.append(plan.places, plan.places[0])
+    return Tables(window / 2, plan.radices, plan.twiddles, places, turns, spans.ravel(), weights)
 
 
-@_compiled
-def _transpose(tile: Matrix, wave: Wave, first: int) -> None:
-    """Column c gets the hop of samples from first + c x hop on. The wave is reflected at both ends."""
-    hop, columns = tile.shape
-    if first >= 0 and first + hop * columns <= len(wave):
-        for row in range(hop):
-            for column in range(columns):
-                tile[row, column] = wave[_at(first + column * hop + row)]
-        return
-    for row in range(hop):
-        for column in range(columns):
-            place = abs(first + column * hop + row)
-            tile[row, column] = wave[_at(max(min(place, 2 * (len(wave) - 1) - place), 0))]
+def fill_log_mel(mel: Floats, wave: Wave, hop: int, lead: int, epsilon: float, floor: float, tables: Tables) -> None:
+    """`mel` is [bands, frames]. Its first frame begins `lead` samples before the wave, which is reflected."""
+    size = len(tables.taper)
+    bands = np.empty((len(mel), -(-mel.shape[1] // LANES) * LANES), np.float32)
+    scratch = aligned_empty(size * LANES), aligned_empty(tables.spans[-1] * LANES), np.empty(size + LANES * hop, "f4")
+    _bands(
+        bands,
+        np.ascontiguousarray(wave, np.float32),
+        hop,
+        lead,
+        np.float32(epsilon),
+        np.float32(floor),
+        *scratch,
+        *tables,
+    )
+    mel[:] = np.log(bands, out=bands)[:, : mel.shape[1]]
 
 
-@_compiled
-def _radix_2(re: Wave, im: Wave) -> None:
-    half = len(re) // 2
-    for i in range(half):
-        a, b = _at(i), _at(i + half)
-        re[a], re[b], im[a], im[b] = re[a] + re[b], re[a] - re[b], im[a] + im[b], im[a] - im[b]
+@traced
+def _gather(code: Code, points: Value, source: Value, hop: Value, taper: Value, size: Value) -> None:
+    """Even samples become the real parts and odd ones the imaginary, so a transform of half the length does."""
+    for n in code.range(0, size, LANES):
+        weights = taper.load(n, LANES)
+        for k, samples in enumerate(transpose([source.load(n + hop * lane, LANES) * weights for lane in range(LANES)])):
+            points[(n + k) * LANES] = samples
 
 
-@_compiled
-def _radix_4(re: Wave, im: Wave, start: int, quarter: int, w: Any, v: Any) -> None:
-    """Two levels of butterflies on one block. `v` is the square root of its twiddle `w`."""
-    wr, wi, vr, vi = w.real, w.imag, v.real, v.imag
-    for i in range(quarter):
-        a, b, c, d = (
-            _at(start + i),
-            _at(start + quarter + i),
-            _at(start + 2 * quarter + i),
-            _at(start + 3 * quarter + i),
-        )
-        cr, ci = wr * re[c] - wi * im[c], wr * im[c] + wi * re[c]
-        dr, di = wr * re[d] - wi * im[d], wr * im[d] + wi * re[d]
-        ar, ai, er, ei = re[a] + cr, im[a] + ci, re[a] - cr, im[a] - ci
-        br, bi, fr, fi = re[b] + dr, im[b] + di, re[b] - dr, im[b] - di
-        br, bi, fr, fi = vr * br - vi * bi, vr * bi + vi * br, vr * fi + vi * fr, vi * fi - vr * fr
-        re[a], im[a], re[b], im[b] = ar + br, ai + bi, ar - br, ai - bi
-        re[c], im[c], re[d], im[d] = er + fr, ei + fi, er - fr, ei - fi
+@traced
+def _powers(code: Code, powers: Value, bins: Value, points: Value, places: Value, half: Value, turns: Value) -> None:
+    for k in code.range(0, bins):
+        own, mirror = load_point(points, places[k]), load_point(points, places[half - k])
+        mirror = Complex(mirror.real, -mirror.imag)
+        value = own + mirror + (own - mirror) * Complex(turns[2 * k], turns[2 * k + 1])
+        powers[k * LANES] = value.real * value.real + value.imag * value.imag
 
 
-@_compiled
-def _fft(re: Wave, im: Wave, reversal: NDArray[Any], turns: NDArray[Any]) -> None:
-    """In place, over the rows, which come out in bit-reversed order."""
-    blocks, rest = 1, len(reversal)
-    while rest >= 4:
-        rest //= 4
-    if rest == 2:
-        _radix_2(re, im)
-        blocks = 2
-    while blocks < len(reversal):
-        size = len(re) // blocks
-        for block in range(blocks):
-            _radix_4(re, im, block * size, size // 4, turns[reversal[block]], turns[reversal[2 * block]])
-        blocks *= 4
+@traced
+def _weigh(
+    code: Code, bands: Value, count: Value, stride: Value, magnitudes: Value, spans: Value, weights: Value, floor: Value
+) -> None:
+    used = Variable(count * 0)
+    for band in code.range(0, count):
+        total = Variable(code.constant([0.0] * LANES))
+        for k in code.range(spans[2 * band], spans[2 * band + 1]):
+            total.set(total + magnitudes.load(k * LANES, LANES) * weights[used])
+            used.set(used + 1)
+        bands[band * stride] = total.at_least(floor)
 
 
-@_compiled
+@compiled
 def _bands(
-    bands: Matrix,
+    bands: Floats,
     wave: Wave,
     hop: int,
     lead: int,
     epsilon: np.float32,
-    taper: Wave,
-    reversal: NDArray[Any],
-    turns: NDArray[Any],
-    weights: Matrix,
-    spans: NDArray[Any],
+    floor: np.float32,
+    points: Floats,
+    magnitudes: Floats,
+    reflected: Floats,
+    taper: Floats,
+    radices: Any,
+    twiddles: Floats,
+    places: Any,
+    turns: Floats,
+    spans: Any,
+    weights: Floats,
 ) -> None:
-    points, lanes = len(reversal), bands.shape[2]
-    tile = np.empty((hop, lanes + (len(taper) - 1) // hop), np.float32)
-    re, im = np.empty(points * lanes, np.float32), np.empty(points * lanes, np.float32)
-    magnitude = np.empty((spans[-1, 1], lanes), np.float32)
-    for number in range(len(bands)):
-        _transpose(tile, wave, number * lanes * hop - lead)
-        # Even samples are the real part and odd ones the imaginary, so an FFT of half the length does.
-        for odd, part in enumerate((re, im)):
-            for point in range(points):
-                column, row = divmod(2 * point + odd, hop)
-                weight = np.float32(0.5) * taper[2 * point + odd]
-                for lane in range(lanes):
-                    part[_at(point * lanes + lane)] = weight * tile[_at(row), _at(column + lane)]
-        _fft(re, im, reversal, turns)
-        for k in range(len(magnitude)):
-            own, mirror = reversal[k & (points - 1)] * lanes, reversal[-k & (points - 1)] * lanes
-            wr, wi = turns[k].real, turns[k].imag
-            for lane in range(lanes):
-                a, b = _at(own + lane), _at(mirror + lane)
-                odd_re, odd_im = im[a] + im[b], re[b] - re[a]
-                real, imag = re[a] + re[b] + wr * odd_re - wi * odd_im, im[a] - im[b] + wr * odd_im + wi * odd_re
-                magnitude[k, lane] = np.sqrt(real * real + imag * imag + epsilon)
-        bands[number] = 0
-        for band in range(len(spans)):
-            for k in range(spans[band, 0], spans[band, 1]):
-                weight = weights[band, k]
-                for lane in range(lanes):
-                    bands[number, band, lane] += weight * magnitude[_at(k), lane]
+    for frame in range(0, bands.shape[1], LANES):
+        first = frame * hop - lead
+        if first >= 0 and first + len(reflected) <= len(wave):
+            source = wave[first:]
+        else:
+            source = reflected
+            for n in range(len(reflected)):
+                place = abs(first + n)
+                reflected[n] = wave[max(min(place, 2 * (len(wave) - 1) - place), 0)]
+        _gather(points, source, hop, taper, len(taper))
+        transform(points, radices, twiddles)
+        _powers(magnitudes, len(magnitudes) // LANES, points, places, len(taper) // 2, turns)
+        for n in range(len(magnitudes)):
+            magnitudes[n] = np.sqrt(magnitudes[n] + epsilon)
+        _weigh(bands[0, frame:], len(bands), bands.shape[1], magnitudes, spans, weights, floor)

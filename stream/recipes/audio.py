@@ -144,6 +144,11 @@ class SimpleRecipe(AudioRecipe):
     needs: ClassVar[Sequence[str | tuple[str, str]]] = ()
     pads: ClassVar[Mapping[str, float]] = {}
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "__dataclass_fields__" not in vars(type(self)) and vars(type(self)).keys() & vars(self).keys():
+            raise UsageError(f"Put @dataclass(frozen=True, kw_only=True) above {self.name}, or its settings are lost.")
+
     @abstractmethod
     def load(self, item: AudioItem) -> dict[str, Any]:
         """Arrays with time last, numbers and JSON values. One of the arrays is `item.frames` long."""
