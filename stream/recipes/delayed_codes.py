@@ -1,6 +1,6 @@
 """Batches of codes in a delay pattern behind their text, for models in the style of Bark and MusicGen."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 
 from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.manifest import CodecInfo
-from shardwriter.format.members import CODES, JSON, codes_dtype, decode_codes
+from shardwriter.format.members import CODES, JSON, Codes, codes_dtype, decode_codes
 from shardwriter.text.subwords import Subwords, load_subwords, tokenizer_name
 from stream.fetch.selection import Selection
 from stream.fetch.table import Table
@@ -170,7 +170,7 @@ class DelayedCodes(SongTextRules, Recipe):
     def _encode(self, text: str) -> list[int]:
         return self._subwords.encode(text) if self._subwords else list(text.encode())
 
-    def _groups(self, columns: Any) -> list[_Group]:
+    def _groups(self, columns: Mapping[str, Any]) -> list[_Group]:
         """The semantic codebooks, if there are any, and the coarse ones, for a dataset with these columns."""
         semantic, first = self.semantic_codebooks, 0 if self.semantic_column else self.semantic_codebooks
         coarse = self.coarse_codebooks or max(columns[self.codes_column].codec.codebooks - first, 1)
@@ -247,7 +247,7 @@ class DelayedCodes(SongTextRules, Recipe):
             )
         return tokens
 
-    def _delayed(self, work: Work, context: Context, groups: list[_Group]) -> Any:
+    def _delayed(self, work: Work, context: Context, groups: list[_Group]) -> Codes:
         pads = [group.pad for group in groups for _ in group.rows]
         # Narrow until `finish`, which makes it cheaper to fill and to send.
         y = np.empty((len(work.sources), len(pads), self.t_audio), codes_dtype(max(pads) + 1))
@@ -268,7 +268,7 @@ class DelayedCodes(SongTextRules, Recipe):
             first += len(group.rows)
         return y
 
-    def _inputs(self, tokens: list[list[int]], offset: int, y: Any, groups: list[_Group]) -> Any:
+    def _inputs(self, tokens: list[list[int]], offset: int, y: Codes, groups: list[_Group]) -> Codes:
         size = self._subwords.size if self._subwords else _BYTES
         pads = [size if self.text_pad is None else self.text_pad, *(group.pad for group in groups for _ in group.rows)]
         infers = [group.infer for group in groups for _ in group.rows]

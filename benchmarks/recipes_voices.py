@@ -1,0 +1,178 @@
+"""Samples a CPU second of PairedVoice, DelayedCodes and PreferencePairs, over those of a plain Dataset.
+
+Both sides give the same batches on one thread, from files in the page cache, after one epoch to warm up. The speech
+is the LibriSpeech (16 kHz) and LJSpeech (22 kHz) under SPEECH_CORPORA, or else synthetic, as FLAC.
+The songs are made up, from 20,000 words with Zipf's frequencies.
+
+Usage: python -m benchmarks.recipes_voices
+"""
+
+import json
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import torch
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
+from torch.utils.data import DataLoader
+
+import shardwriter
+import stream
+from benchmarks.plain_voices import BLOCK_SIZE, CODEBOOK_SIZE, T_TEXT, Item, PlainSongs, PlainVoices
+from examples.speak_corpus import speak_corpus
+from shardwriter.text.english import clean_english
+from stream.jobs import Job, windows
+from stream.plan.position import Position
+from stream.plan.random import Random
+from stream.recipes.delayed_codes import DelayedCodes
+from stream.recipes.paired_voice import PairedVoice
+from stream.recipes.preference_pairs import PreferencePairs
+
+BATCH_SIZE = 16
+TURNS = 5
+_TAKES = ("rejected", "chosen")
+
+
+def measure(clips: int = 256, songs: int = 1024) -> dict[str, float]:
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder, ratios = Path(temporary), {}
+        for name, corpus in _corpora(folder):
+            ratios |= _measure_voices(name, corpus, folder / f"packed {name}", clips)
+        return ratios | _measure_songs(folder, songs)
+
+
+def _corpora(folder: Path) -> Iterator[tuple[str, Path]]:
+    if root := os.environ.get("SPEECH_CORPORA"):
+        yield from ((name, Path(root, name)) for name in ("librispeech", "ljspeech"))
+    else:
+        speak_corpus(folder / "spoken")
+        yield "synthetic", folder / "spoken"
+
+
+def _measure_voices(name: str, corpus: Path, folder: Path, count: int) -> dict[str, float]:
+    folder.mkdir()
+    found = [one for one in shardwriter.read_corpus(corpus) if isinstance(one, shardwriter.Utterance)]
+    files, utterances = {}, []
+    for n, one in enumerate((found * count)[:count]):
+        files[str(n)] = path, text = folder / f"{n}.flac", one.text or ""
+        soundfile.write(path, *soundfile.read(str(one.audio), dtype="int16"))
+        utterances.append(shardwriter.Utterance(str(n), path, text, one.speaker))
+    shardwriter.pack(utterances, folder / "dataset", codec=None, phonemizer=None, jobs=1)
+    tokenizer = Tokenizer(models.BPE(unk_token="[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    trainer = trainers.BpeTrainer(vocab_size=255, special_tokens=["[STOP]", "[UNK]", "[SPACE]"], show_progress=False)
+    tokenizer.train_from_iterator([clean_english(text) for _, text in files.values()], trainer)
+    tokenizer.save(str(saved := folder / "tokenizer.json"))
+
+    def indices(job: Job, batch: Item) -> list[Any]:
+        if "conditioning" not in batch:
+            return [(id, None, 0) for id in batch["ids"]]
+        clips = zip(batch["ids"], batch["conditioning_ids"], job.draws["clip_starts"].tolist(), strict=True)
+        return [(id, others[0], starts[0]) for id, others, starts in clips]
+
+    return {
+        f"PairedVoice{label}, {name}": _ratio(
+            folder / "dataset",
+            PairedVoice(tokenizer=str(saved), conditioning=asked),
+            PlainVoices(files, saved),
+            indices,
+        )
+        for label, asked in (("", False), (" with conditioning", True))
+    }
+
+
+def _measure_songs(folder: Path, count: int) -> dict[str, float]:
+    random = np.random.default_rng(0)
+    words = ["".join(random.choice(list("aeioubdklmnrst"), random.integers(2, 9))) for _ in range(20_000)]
+    by_rank = np.cumsum(1 / np.arange(1, len(words) + 1))
+
+    def phrase(length: int) -> str:
+        return " ".join(words[n] for n in np.searchsorted(by_rank, random.random(length) * by_rank[-1]))
+
+    def song() -> Item:
+        start = float(random.choice([0, 60]))
+        return {
+            "text": "\n".join(phrase(7).capitalize() for _ in range(random.integers(2, 16))),
+            "tags": [phrase(2).replace(" ", "-") for _ in range(random.integers(1, 8))],
+            "cutoff_freq": int(random.integers(14_000, 22_000)),
+            "start_s": start,
+            "end_s": start + 60,
+            "vocal_start_s": random.uniform(0, 20),
+            "vocal_end_s": random.uniform(100, 120),
+            "original_duration_s": 120,
+        }
+
+    described = [song() for _ in range(count)]
+    for take in _TAKES:
+        utterances = []
+        for n, metadata in enumerate(described):
+            codes = random.integers(CODEBOOK_SIZE, size=(8, random.integers(250, 750)), dtype=np.int16)
+            np.save(folder / f"{take}{n}.npy", codes)
+            rest = {name: value for name, value in metadata.items() if name != "text"}
+            utterances.append(shardwriter.Utterance(str(n), text=metadata["text"], codes=codes, metadata=rest))
+        shardwriter.pack(
+            utterances, folder / take, codec=None, phonemizer=None, frame_rate=12.5, codebook_size=CODEBOOK_SIZE, jobs=1
+        )
+    named = {f"{take}{n}": metadata for take in _TAKES for n, metadata in enumerate(described)}
+    (folder / "metadata.json").write_text(json.dumps(named))
+    tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    trainer = trainers.WordPieceTrainer(vocab_size=8000, special_tokens=["[UNK]"], show_progress=False)
+    tokenizer.train_from_iterator(map(str, described), trainer)
+    tokenizer.save(str(saved := folder / "tokenizer.json"))
+
+    def training(job: Job, batch: Item) -> list[Any]:
+        draws = Random(job.draws["key"]).uniforms("text", 64).tolist()
+        return [(_TAKES[0] + id, own) for id, own in zip(batch["ids"], draws, strict=True)]
+
+    def pairs(job: Job, batch: Item) -> list[Any]:
+        return [(_TAKES[row % 2] + id, None) for row, id in enumerate(batch["ids"])]
+
+    plain, takes = PlainSongs(folder, saved), [folder / take for take in _TAKES]
+    shape: dict[str, Any] = {"block_size": BLOCK_SIZE, "t_text": T_TEXT, "tokenizer": saved}
+    return {
+        "DelayedCodes": _ratio(takes[0], DelayedCodes(**shape), plain, training),
+        "PreferencePairs": _ratio(takes, PreferencePairs(**shape), plain, pairs),
+    }
+
+
+def _ratio(data: Any, recipe: Any, plain: PlainVoices | PlainSongs, indices: Callable[[Job, Item], list[Any]]) -> float:
+    with tempfile.TemporaryDirectory() as cache:
+        ours = stream.Loader(data, recipe, batch_size=BATCH_SIZE, device="cpu", cache_dir=cache)
+    jobs = (one.job(n) for one in windows(ours._engine.run, Position(), 0) for n in range(len(one.steps)))
+    order = []
+    for job, batch in zip(jobs, ours, strict=True):
+        order.append(indices(job, batch))
+        for key, value in plain.collate([plain[index] for index in order[-1]]).items():
+            if isinstance(value, torch.Tensor):
+                torch.testing.assert_close(
+                    batch[key], value, rtol=0, atol=1e-4, msg=lambda text, key=key: f"{key}: {text}"
+                )
+            else:
+                assert batch[key] == value, key
+    theirs = DataLoader(plain, batch_sampler=order, collate_fn=plain.collate)
+    return statistics.median(_cpu_seconds(theirs) / _cpu_seconds(ours) for _ in range(TURNS))
+
+
+def _cpu_seconds(batches: Iterable[Item]) -> float:
+    began = time.process_time()
+    for _ in batches:
+        pass
+    return time.process_time() - began
+
+
+def main() -> None:
+    for name, ratio in measure().items():
+        print(f"{name:<44} {ratio:5.1f}x")
+
+
+if __name__ == "__main__":
+    main()
