@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import ffmpeg
-import imageio_ffmpeg
 import numpy as np
 
 from shardwriter.audio.decode import Wave
@@ -25,7 +24,11 @@ _ATEMPO_TAIL_SECONDS = 0.25
 
 @cache
 def ffmpeg_program() -> str:
-    return shutil.which("ffmpeg") or str(imageio_ffmpeg.get_ffmpeg_exe())
+    if system := shutil.which("ffmpeg"):
+        return system
+    import imageio_ffmpeg  # A large package, which a machine that never starts ffmpeg can do without.
+
+    return str(imageio_ffmpeg.get_ffmpeg_exe())
 
 
 def transcode(source: Path, target: Path, max_seconds: float | None = None) -> None:

@@ -1,19 +1,19 @@
 """What the two codecs share: batching, checks and identity."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
 import torch
 
 from shardwriter.codecs.device import full_precision, to_device
+from shardwriter.codecs.limits import Limits
 from shardwriter.codecs.ragged import length_sorted_groups
 from shardwriter.codecs.weights import Weights
 from shardwriter.errors import CodecError, UsageError, require_integer
 from shardwriter.format.manifest import CodecInfo
 
 DEFAULT_CODEBOOKS = 8
-_PADDED_SECONDS_PER_BATCH = {"cpu": 120, "cuda": 600}
 
 
 class BatchedCodec(ABC):
@@ -23,6 +23,7 @@ class BatchedCodec(ABC):
         self,
         name: str,
         weights: Weights,
+        limits: Limits,
         *,
         sample_rate: int,
         hop_length: int,
@@ -35,7 +36,7 @@ class BatchedCodec(ABC):
         require_integer("codebooks", codebooks, 1)
         if codebooks > available_codebooks:
             raise UsageError(f"{name} has {available_codebooks} codebooks, not {codebooks}. Ask for fewer.")
-        self.device = weights.device
+        self.device, self.precision, self.limits = weights.device, weights.precision, limits
         self.sample_rate, self.hop_length, self.frame_rate = sample_rate, hop_length, sample_rate / hop_length
         self.codebooks, self.codebook_size = codebooks, codebook_size
         self._available_codebooks = available_codebooks
@@ -55,6 +56,10 @@ class BatchedCodec(ABC):
         """Non-empty 1-D waves -> [B, K, T]."""
 
     @abstractmethod
+    def _encode_pieces(self, pieces: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+        """The pieces of one wave -> pieces of its [K, T] codes."""
+
+    @abstractmethod
     def _decode_item(self, codes: torch.Tensor) -> torch.Tensor:
         """[K, T] -> a 1-D wave."""
 
@@ -66,16 +71,42 @@ class BatchedCodec(ABC):
                     f"encode takes a list of 1-D float waves, but item {place} is {wave.dtype} "
                     f"{list(wave.shape)}. Pass [wave] for a single one, and downmix stereo."
                 )
-        filled = [place for place, wave in enumerate(tensors) if len(wave)]
-        capacity = _PADDED_SECONDS_PER_BATCH["cpu" if self.device.type == "cpu" else "cuda"] * self.sample_rate
-        results = [torch.empty(self.codebooks, 0, dtype=torch.int64, device=self.device)] * len(tensors)
-        with full_precision():
-            for group in length_sorted_groups([len(tensors[place]) for place in filled], capacity):
-                places = [filled[member] for member in group]
-                batch = self._encode_batch([to_device(tensors[place], self.device).float() for place in places])
-                for place, codes in zip(places, batch, strict=True):
-                    results[place] = codes[:, : -(-len(tensors[place]) // self.hop_length)].contiguous()
-        return results
+        done: dict[int, torch.Tensor] = {}
+        with full_precision(allow_tf32=self.precision == "tf32"):
+            while not self._encode_the_rest(tensors, done):
+                # The failed attempt's tensors are free by now, with the error that held them.
+                if not self.limits.halve():
+                    raise CodecError(
+                        f"{self.device} has too little free memory to encode even two seconds of audio. "
+                        "Free some, or encode on the cpu."
+                    )
+        return [done[place] for place in range(len(tensors))]
+
+    def _encode_the_rest(self, waves: Sequence[torch.Tensor], done: dict[int, torch.Tensor]) -> bool:
+        """False if the device ran out of memory on the way."""
+        limits, short = self.limits, []
+        try:
+            for place, wave in enumerate(waves):
+                if place in done:
+                    continue
+                if not len(wave):
+                    done[place] = torch.empty(self.codebooks, 0, dtype=torch.int64, device=self.device)
+                elif len(wave) > limits.piece_samples:
+                    pieces = map(self._on_device, wave.split(limits.piece_samples))
+                    done[place] = torch.cat(list(self._encode_pieces(pieces)), dim=1)
+                else:
+                    short.append(place)
+            lengths = [len(waves[place]) for place in short]
+            for group in length_sorted_groups(lengths, limits.batch_samples, limits.least_fill):
+                batch = self._encode_batch([self._on_device(waves[short[member]]) for member in group])
+                for member, codes in zip(group, batch, strict=True):
+                    done[short[member]] = codes[:, : -(-lengths[member] // self.hop_length)].contiguous()
+        except torch.OutOfMemoryError:
+            return False
+        return True
+
+    def _on_device(self, wave: torch.Tensor) -> torch.Tensor:
+        return to_device(wave, self.device).float()
 
     @overload
     def decode(self, codes: torch.Tensor) -> torch.Tensor: ...
@@ -100,7 +131,7 @@ class BatchedCodec(ABC):
         """Another process loads the weights for itself, rather than being sent them."""
         from shardwriter.codecs.load import load_codec
 
-        return load_codec, (self.info.source, self.codebooks, str(self.device))
+        return load_codec, (self.info.source, self.codebooks, str(self.device), self.precision)
 
 
 def library_model(kind: Any, config: Any, weights: Weights) -> Any:

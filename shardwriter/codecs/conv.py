@@ -1,16 +1,21 @@
 """A 1-D convolution that gives each item of a batch the edge padding that it would get alone."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
+from torch.nn.functional import elu
 
 from shardwriter.codecs.ragged import Ragged
 
 PadMode = Literal["constant", "reflect", "replicate"]
+_WIDEST = 4096
 
 
 class Conv:
-    """Computed as one matrix product a tap, channels last. The output has ceil(length / stride) frames."""
+    """Computed as one matrix product a tap, channels last. The output has ceil(length / stride) frames.
+
+    With `activates`, ELU is applied to the input first.
+    """
 
     def __init__(
         self,
@@ -21,17 +26,28 @@ class Conv:
         dilation: int = 1,
         causal: bool,
         pad_mode: PadMode,
+        activates: bool = False,
     ) -> None:
         outputs, inputs, kernel = weight.shape
+        if pad_mode not in get_args(PadMode):
+            raise ValueError(f"the padding {pad_mode!r} is not supported")
+        if min(stride, dilation, outputs, inputs, kernel) < 1 or kernel % stride or (kernel - 1) * dilation > _WIDEST:
+            raise ValueError(f"a kernel of {kernel} doesn't go with a stride of {stride} and a dilation of {dilation}")
+        if bias is not None and bias.shape != (outputs,):
+            raise ValueError("a convolution's bias doesn't fit its weight")
+        self.inputs, self.outputs, self.activates = inputs, outputs, activates
         self.stride, self.dilation, self.pad_mode = stride, dilation, pad_mode
         self.padding = (kernel - 1) * dilation + 1 - stride
         self.right = 0 if causal else self.padding // 2
         self.left = self.padding - self.right
+        self.margin = -(-self.padding // stride)
         # `stride` neighbouring frames form one row, which makes a strided convolution a plain one.
         self.taps = weight.permute(2, 1, 0).reshape(kernel // stride, stride * inputs, outputs).contiguous()
         self.bias = weight.new_zeros(outputs) if bias is None else bias
 
-    def __call__(self, x: Ragged) -> Ragged:
+    def __call__(self, x: Ragged, onto: torch.Tensor | None = None) -> Ragged:
+        """`onto` is added to the result."""
+        x = x.with_values(elu(x.values)) if self.activates else x
         batch, length, _ = x.values.shape
         count, width, outputs = self.taps.shape
         rows = (self._pad(x) if self.padding else x.values).reshape(-1, width)
@@ -45,9 +61,8 @@ class Conv:
             for tap in range(1, count):
                 start = tap * self.dilation
                 result[:valid].addmm_(rows[start : start + valid], self.taps[tap])
-        frames = -(-length // self.stride)
-        lengths = x.lengths if self.stride == 1 else (x.lengths + self.stride - 1) // self.stride
-        return Ragged(result.view(batch, -1, outputs)[:, :frames], lengths)
+        values = result.view(batch, -1, outputs)[:, : -(-length // self.stride)]
+        return x.strided(values if onto is None else values.add_(onto), self.stride)
 
     def _pad(self, x: Ragged) -> torch.Tensor:
         batch, length, channels = x.values.shape

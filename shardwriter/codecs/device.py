@@ -39,8 +39,8 @@ def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 @contextmanager
-def full_precision() -> Iterator[None]:
-    """Compute in true float32, since TF32 and autocast change codes.
+def full_precision(allow_tf32: bool = False) -> Iterator[None]:
+    """Compute in true float32, since TF32 and autocast change codes, unless TF32 was asked for.
 
     The TF32 switches are global to the process, so they are put back afterwards.
     """
@@ -50,12 +50,13 @@ def full_precision() -> Iterator[None]:
         for switch in switches:
             restore.callback(_restore_precision, switch, switch.fp32_precision)
         # torch has an older switch too, and complains when the two disagree.
-        if (older := _older_matmul_precision()) != "highest":
+        wanted = "high" if allow_tf32 else "highest"
+        if (older := _older_matmul_precision()) != wanted:
             restore.callback(torch.set_float32_matmul_precision, older)
-            torch.set_float32_matmul_precision("highest")
+            torch.set_float32_matmul_precision(wanted)
         for switch in switches:
-            if switch.fp32_precision != "none":
-                switch.fp32_precision = "ieee"
+            if allow_tf32 or switch.fp32_precision != "none":
+                switch.fp32_precision = "tf32" if allow_tf32 else "ieee"
         with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             yield
 

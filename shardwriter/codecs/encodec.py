@@ -1,14 +1,18 @@
 """EnCodec: convolutions, an LSTM and a residual quantiser."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
 
 from shardwriter.codecs.base import BatchedCodec, library_model
-from shardwriter.codecs.quantizer import ResidualQuantizer
-from shardwriter.codecs.seanet import Seanet, SeanetShape, activate
+from shardwriter.codecs.limits import Limits
+from shardwriter.codecs.lstm import Lstm
+from shardwriter.codecs.pieces import with_overlap, with_state
+from shardwriter.codecs.ragged import Ragged
+from shardwriter.codecs.seanet import Seanet, SeanetShape
+from shardwriter.codecs.tuned import tuned_conv, tuned_lstm, tuned_quantizer, tuned_seanet
 from shardwriter.codecs.weights import ALTERNATIVES, Weights
 from shardwriter.errors import CodecError
 
@@ -32,26 +36,33 @@ class Encodec(BatchedCodec):
                 f"{weights.origin} is a normalising EnCodec such as the 48 kHz stereo one, "
                 f"whose codes mean nothing without their scales. {ALTERNATIVES}"
             )
-        self._front = Seanet(weights, SeanetShape.from_config(config))
-        self._lstm = _load_lstm(weights, f"encoder.layers.{self._front.next_layer}.lstm")
-        self._last = self._front.conv(str(self._front.next_layer + 2))
+        limits = Limits.of(weights.device)
+        front = Seanet(weights, SeanetShape.from_config(config))
+        lstm, last = Lstm(weights, f"encoder.layers.{front.next_layer}.lstm"), front.conv(str(front.next_layer + 2))
+        self._lstm_layers, self._margins = lstm.layers, (front.margin, last.margin)
+        self._front, self._last = tuned_seanet(front, weights, limits), tuned_conv(last, weights)
+        self._lstm = tuned_lstm(lstm, weights)
         super().__init__(
             f"encodec_{config['sampling_rate'] / 1000:g}khz",
             weights,
+            limits,
             sample_rate=config["sampling_rate"],
-            hop_length=self._front.hop_length,
+            hop_length=front.hop_length,
             codebook_size=len(weights["quantizer.layers.0.codebook.embed"]),
             codebooks=codebooks,
             available_codebooks=weights.count(r"quantizer\.layers\.\d+\.codebook\.embed"),
         )
-        self._quantizer = ResidualQuantizer(
-            [weights[f"quantizer.layers.{layer}.codebook.embed"] for layer in range(self.codebooks)]
+        self._quantizer = tuned_quantizer(
+            [weights[f"quantizer.layers.{layer}.codebook.embed"] for layer in range(self.codebooks)], weights
         )
 
     def _encode_batch(self, waves: Sequence[torch.Tensor]) -> torch.Tensor:
-        x = self._front(waves)
-        x = x.with_values(self._lstm(x.values)[0] + x.values)
-        return self._quantizer(self._last(activate(x)).values)
+        return self._quantizer(self._last(self._lstm(self._front(waves), None)[0]))
+
+    def _encode_pieces(self, pieces: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+        frames = with_overlap(lambda wave: self._front([wave]), pieces, self.hop_length, self._margins[0])
+        latents = with_overlap(lambda x: self._last(Ragged.of(x)), with_state(self._lstm, frames), 1, self._margins[1])
+        return (self._quantizer(Ragged.of(piece))[0] for piece in latents)
 
     def _decode_item(self, codes: torch.Tensor) -> torch.Tensor:
         wave: torch.Tensor = self._library_model.decode(codes[None, None], [None]).audio_values[0, 0]
@@ -70,17 +81,7 @@ class Encodec(BatchedCodec):
             "hidden_size": size,
             "codebook_dim": size,
             "codebook_size": self.codebook_size,
-            "num_lstm_layers": self._lstm.num_layers,
+            "num_lstm_layers": self._lstm_layers,
             "target_bandwidths": [(bits + 0.5) * -(-self.sample_rate // self.hop_length) / 1000],
         }
         return library_model(EncodecModel, EncodecConfig.from_dict(seen | dict(self._config)), self._weights)
-
-
-def _load_lstm(weights: Weights, name: str) -> torch.nn.LSTM:
-    size = weights[f"{name}.weight_ih_l0"].shape[1]
-    layers = weights.count(rf"{name}\.weight_ih_l\d+")
-    # On the meta device, so that building it draws nothing from the trainer's random state.
-    lstm = torch.nn.LSTM(size, size, layers, batch_first=True, device="meta")
-    lstm.load_state_dict({key: weights[f"{name}.{key}"] for key in lstm.state_dict()}, assign=True)
-    lstm.flatten_parameters()
-    return lstm.eval().requires_grad_(False)

@@ -2,23 +2,34 @@
 
 import os
 from pathlib import Path
+from typing import get_args
 
 import torch
 
-from shardwriter.codecs import HUB_MODELS
+from shardwriter.codecs import HUB_MODELS, Precision
 from shardwriter.codecs.device import resolve_device
 from shardwriter.codecs.encodec import Encodec
 from shardwriter.codecs.mimi import Mimi
 from shardwriter.codecs.protocol import Codec
 from shardwriter.codecs.weights import ALTERNATIVES, Weights, read_checkpoint
-from shardwriter.errors import CodecError, UsageError, first_line
+from shardwriter.errors import CodecError, SpeechShardsError, UsageError, first_line
 
 
 def load_codec(
-    name: str | os.PathLike[str] = "mimi", codebooks: int | None = None, device: str | torch.device = "cpu"
+    name: str | os.PathLike[str] = "mimi",
+    codebooks: int | None = None,
+    device: str | torch.device = "cpu",
+    precision: Precision = "float32",
 ) -> Codec:
-    """Load "mimi", "encodec_24khz" or a local checkpoint. `codebooks` defaults to 8, or all if fewer."""
+    """Load "mimi", "encodec_24khz" or a local checkpoint. `codebooks` defaults to 8, or all if fewer.
+
+    A `precision` of "tf32" (CUDA only) or "bfloat16" changes some of the codes; see docs/codecs.md.
+    """
     source, chosen = os.fspath(name), resolve_device(device)
+    if precision not in get_args(Precision):
+        raise UsageError(f"precision must be one of {', '.join(get_args(Precision))}, not {precision!r}.")
+    if precision == "tf32" and chosen.type == "cpu":
+        raise UsageError("The precision tf32 needs a CUDA device. On the cpu, use float32 or bfloat16.")
     if source in HUB_MODELS:
         path = _download(source)
     else:
@@ -28,7 +39,17 @@ def load_codec(
         source = str(path)
     config, tensors = read_checkpoint(path)
     kind = Mimi if "downsample.conv.weight" in tensors else Encodec
-    return kind(config, Weights(tensors, source, chosen), codebooks)
+    try:
+        codec = kind(config, Weights(tensors, source, chosen, precision), codebooks)
+        # Layers that don't fit together show now, and not in the middle of a job.
+        codec.encode([torch.zeros(1, device="cpu")])
+    except (SpeechShardsError, torch.OutOfMemoryError):
+        raise
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise CodecError(
+            f"Can't build a codec on {chosen} from {source}: {first_line(error)}. {ALTERNATIVES}"
+        ) from error
+    return codec
 
 
 def _download(name: str) -> Path:

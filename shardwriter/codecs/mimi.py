@@ -1,6 +1,6 @@
 """Mimi: convolutions, a transformer, and one semantic codebook beside a residual stack of acoustic ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,9 +8,12 @@ import torch
 
 from shardwriter.codecs.base import BatchedCodec, library_model
 from shardwriter.codecs.conv import Conv
-from shardwriter.codecs.quantizer import ResidualQuantizer
-from shardwriter.codecs.seanet import Seanet, SeanetShape, activate
-from shardwriter.codecs.transformer import Transformer
+from shardwriter.codecs.limits import Limits
+from shardwriter.codecs.pieces import with_overlap, with_state
+from shardwriter.codecs.ragged import Ragged
+from shardwriter.codecs.seanet import Seanet, SeanetShape
+from shardwriter.codecs.transformer import Transformer, make_linear
+from shardwriter.codecs.tuned import tuned_conv, tuned_quantizer, tuned_seanet
 from shardwriter.codecs.weights import Weights
 
 # The published model's settings, for whatever a config.json leaves unsaid.
@@ -28,14 +31,21 @@ _DEFAULTS: dict[str, Any] = {
 }
 _STACKS = [f"quantizer.{kind}_residual_vector_quantizer" for kind in ("semantic", "acoustic")]
 _LEAST_CLUSTER_USAGE = 1e-5
+_CPU_BATCH_SAMPLES = 240_000
 
 
 class Mimi(BatchedCodec):
     def __init__(self, config: Mapping[str, Any], weights: Weights, codebooks: int | None) -> None:
         self._stated_config, self._weights = dict(config), weights
         config = _DEFAULTS | dict(config) | dict(config.get("rope_parameters") or {})
-        self._front = Seanet(weights, SeanetShape.from_config(config))
-        self._last = self._front.conv(str(self._front.next_layer + 1))
+        limits = Limits.of(weights.device)
+        # Padding costs a transformer as much as speech does, and a CPU gains nothing from a large batch.
+        limits.least_fill = 0.5
+        if weights.device.type == "cpu":
+            limits.batch_samples, limits.least_fill = _CPU_BATCH_SAMPLES, 0.8
+        front = Seanet(weights, SeanetShape.from_config(config))
+        last = front.conv(str(front.next_layer + 1))
+        self._front, self._last = tuned_seanet(front, weights, limits), tuned_conv(last, weights)
         self._transformer = Transformer(
             weights,
             heads=config["num_attention_heads"],
@@ -44,15 +54,18 @@ class Mimi(BatchedCodec):
             eps=config["norm_eps"],
         )
         weight, bias = weights.conv("downsample.conv")
-        self._downsample = Conv(
+        downsample = Conv(
             weight, bias, stride=weight.shape[2] // 2, causal=config["use_causal_conv"], pad_mode="replicate"
         )
+        self._downsample = tuned_conv(downsample, weights)
+        self._overlaps = (front.hop_length, front.margin + last.margin), (downsample.stride, downsample.margin)
         sizes = [weights.count(rf"{stack}\.layers\.\d+\.codebook\.embed_sum") for stack in _STACKS]
         super().__init__(
             "mimi",
             weights,
+            limits,
             sample_rate=config["sampling_rate"],
-            hop_length=self._front.hop_length * self._downsample.stride,
+            hop_length=front.hop_length * downsample.stride,
             codebook_size=len(_codebook(weights, _STACKS[0], 0)),
             codebooks=codebooks,
             available_codebooks=sum(sizes),
@@ -60,17 +73,25 @@ class Mimi(BatchedCodec):
         counts = (min(self.codebooks, sizes[0]), self.codebooks - sizes[0])
         self._stacks = [
             (
-                weights[f"{stack}.input_proj.weight"][:, :, 0].T,
-                ResidualQuantizer([_codebook(weights, stack, layer) for layer in range(count)]),
+                make_linear(weights[f"{stack}.input_proj.weight"][:, :, 0], weights),
+                tuned_quantizer([_codebook(weights, stack, layer) for layer in range(count)], weights),
             )
             for stack, count in zip(_STACKS, counts, strict=True)
             if count > 0
         ]
 
     def _encode_batch(self, waves: Sequence[torch.Tensor]) -> torch.Tensor:
-        x = self._last(activate(self._front(waves)))
-        latents = self._downsample(x.with_values(self._transformer(x.values))).values
-        return torch.cat([quantizer(latents @ projection) for projection, quantizer in self._stacks], dim=1)
+        return self._quantize(self._downsample(self._transformer(self._last(self._front(waves)))[0]))
+
+    def _encode_pieces(self, pieces: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+        frames = with_overlap(lambda wave: self._last(self._front([wave])), pieces, *self._overlaps[0])
+        attended = with_state(self._transformer, frames)
+        latents = with_overlap(lambda x: self._downsample(Ragged.of(x)), attended, *self._overlaps[1])
+        return (self._quantize(Ragged.of(piece))[0] for piece in latents)
+
+    def _quantize(self, latents: Ragged) -> torch.Tensor:
+        values = latents.values.float()
+        return torch.cat([search(latents.with_values(project(values))) for project, search in self._stacks], dim=1)
 
     def _decode_item(self, codes: torch.Tensor) -> torch.Tensor:
         wave: torch.Tensor = self._library_model.decode(codes[None]).audio_values[0, 0]

@@ -5,12 +5,14 @@ from typing import Protocol, overload
 
 import torch
 
+from shardwriter.codecs import Precision
 from shardwriter.format.manifest import CodecInfo
 
 
 class Codec(Protocol):
     info: CodecInfo
     device: torch.device
+    precision: Precision
     sample_rate: int
     hop_length: int
     frame_rate: float

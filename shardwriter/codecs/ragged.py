@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from shardwriter.codecs.device import to_device
 
@@ -18,20 +17,43 @@ class Ragged:
     lengths: torch.Tensor
 
     @classmethod
-    def stack(cls, items: Sequence[torch.Tensor]) -> Self:
-        """From [T, C] items."""
-        values = pad_sequence(list(items), batch_first=True) if len(items) > 1 else items[0][None]
-        return cls(values, to_device(torch.tensor([len(item) for item in items]), values.device))
+    def with_lengths(cls, values: torch.Tensor, lengths: Sequence[int]) -> Self:
+        return cls(values, to_device(torch.tensor(lengths, device="cpu"), values.device))
+
+    @classmethod
+    def of(cls, item: torch.Tensor) -> Self:
+        return cls.with_lengths(item[None], [len(item)])
+
+    @classmethod
+    def stack(cls, items: Sequence[torch.Tensor], width: int) -> Self:
+        """From [T, C] items, none longer than `width`."""
+        zeros = items[0].new_zeros(width, items[0].shape[1])
+        joined = torch.cat([part for item in items for part in (item, zeros[len(item) :])])
+        return cls.with_lengths(joined.view(len(items), width, -1), [len(item) for item in items])
 
     def with_values(self, values: torch.Tensor) -> "Ragged":
         return Ragged(values, self.lengths)
 
+    def strided(self, values: torch.Tensor, stride: int) -> "Ragged":
+        """The same items, with one frame for each `stride` that they had."""
+        return Ragged(values, self.lengths if stride == 1 else (self.lengths + (stride - 1)) // stride)
 
-def length_sorted_groups(lengths: Sequence[int], capacity: int) -> list[list[int]]:
-    """Indices in groups whose count x longest is within `capacity`. A longer item stands alone."""
+
+def usual_size(size: int) -> int:
+    """The next of eight sizes to each doubling. Few distinct shapes let a GPU reuse its plans and its memory."""
+    step = 1 << max(size.bit_length() - 4, 0)
+    return -(-size // step) * step
+
+
+def length_sorted_groups(lengths: Sequence[int], capacity: int, least_fill: float = 0) -> list[list[int]]:
+    """Indices in groups whose count x longest is within `capacity`. A longer item stands alone.
+
+    No item is shorter than `least_fill` of its group's longest.
+    """
     groups: list[list[int]] = []
     for item in sorted(range(len(lengths)), key=lambda item: -lengths[item]):
-        if groups and (len(groups[-1]) + 1) * lengths[groups[-1][0]] <= capacity:
+        longest = lengths[groups[-1][0]] if groups else 0
+        if groups and (len(groups[-1]) + 1) * longest <= capacity and lengths[item] >= least_fill * longest:
             groups[-1].append(item)
         else:
             groups.append([item])

@@ -1,20 +1,17 @@
 """The convolutional front of EnCodec and Mimi, run in tiles so that memory doesn't grow with length."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
-from typing import Any, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
-from torch.nn.functional import elu
 
 from shardwriter.codecs.conv import Conv, PadMode
-from shardwriter.codecs.ragged import Ragged, length_sorted_groups
+from shardwriter.codecs.limits import Limits
+from shardwriter.codecs.ragged import Ragged, length_sorted_groups, usual_size
 from shardwriter.codecs.weights import Weights
 
-# A CPU is fastest on one tile that stays in its cache, and a GPU on many tiles at once.
-_TILE_SAMPLES = {"cpu": 96_000, "cuda": 192_000}
-_SAMPLES_PER_CALL = {"cpu": 100_000, "cuda": 1_600_000}
+_LEAST_FILL = 0.7
 
 
 @dataclass(frozen=True)
@@ -38,78 +35,124 @@ class SeanetShape:
         )
 
 
-class _Residual:
-    def __init__(self, first: Conv, second: Conv, shortcut: Conv | None) -> None:
-        self.first, self.second, self.shortcut = first, second, shortcut
-
-    def __call__(self, x: Ragged) -> Ragged:
-        change = self.second(activate(self.first(activate(x)))).values
-        return x.with_values(change.add_((self.shortcut(x) if self.shortcut else x).values))
+class Residual(NamedTuple):
+    first: Conv
+    second: Conv
+    shortcut: Conv | None
 
 
-def activate(x: Ragged) -> Ragged:
-    return x.with_values(elu(x.values))
+class Stage(NamedTuple):
+    """`hop` is the samples to one frame of its output. A cut in the wave spoils `margin` such frames."""
+
+    blocks: list[Residual]
+    downsample: Conv
+    hop: int
+    margin: int
+
+
+class Tile(NamedTuple):
+    """Of the frames that `samples` give, those in `kept` are the item's own from frame `start` on."""
+
+    samples: slice
+    kept: range
+    start: int
+
+
+def cut_tiles(samples: int, longest: int, hop: int, margin: int, causal: bool) -> list[Tile]:
+    """Tiles of nearly equal size, which overlap by the margin."""
+    frames = -(-samples // hop)
+    step = -(-frames // -(-samples // longest))
+    tiles = []
+    for start in range(0, frames, step):
+        # Mirroring at the item's end reaches back as well, so a last tile that is short starts earlier.
+        lead = min(start, margin * (2 if frames - start < margin else 1))
+        span = slice((start - lead) * hop, min((start + step + (0 if causal else margin)) * hop, samples))
+        tiles.append(Tile(span, range(lead, lead + min(step, frames - start)), start))
+    return tiles
 
 
 class Seanet:
-    """The encoder's layers up to the last downsampling. `next_layer` is the number of the one after."""
+    """The encoder's convolutions up to the last downsampling. `next_layer` is the number of the one after."""
 
     def __init__(self, weights: Weights, shape: SeanetShape) -> None:
-        self._weights, self._shape = weights, shape
-        self._first = self.conv("0")
-        self._stages: list[tuple[list[_Residual], Conv]] = []
-        self.hop_length = prod(shape.ratios)
-        layer, scale, reach = 1, 1, self._first.padding
+        self._weights, self.shape = weights, shape
+        self.first = self.conv("0", activates=False)
+        self.stages: list[Stage] = []
+        layer, hop, reach, channels = 1, 1, self.first.padding, self.first.outputs
         for ratio in reversed(shape.ratios):
             blocks = [self._residual(layer + n, shape.dilation_base**n) for n in range(shape.residual_layers)]
             layer += len(blocks) + 2
-            self._stages.append((blocks, self.conv(str(layer - 1), stride=ratio)))
-            reach += scale * (ratio + sum(block.first.padding for block in blocks))
-            scale *= ratio
-        self.next_layer = layer
-        self._margin = -(-reach // self.hop_length)
+            downsample = self.conv(str(layer - 1), stride=ratio)
+            _require_fit(channels, blocks, downsample)
+            channels = downsample.outputs
+            reach += hop * (downsample.padding + sum(block.first.padding for block in blocks))
+            hop *= ratio
+            self.stages.append(Stage(blocks, downsample, hop, -(-reach // hop)))
+        self.next_layer, self.hop_length, self.margin = layer, hop, self.stages[-1].margin
 
-    def conv(self, name: str, stride: int = 1, dilation: int = 1) -> Conv:
+    def conv(self, name: str, stride: int = 1, dilation: int = 1, activates: bool = True) -> Conv:
         weight, bias = self._weights.conv(f"encoder.layers.{name}.conv")
-        causal, pad_mode = self._shape.causal, self._shape.pad_mode
-        return Conv(weight, bias, stride=stride, dilation=dilation, causal=causal, pad_mode=pad_mode)
-
-    def _residual(self, layer: int, dilation: int) -> _Residual:
-        has_shortcut = f"encoder.layers.{layer}.shortcut.conv.bias" in self._weights.tensors
-        return _Residual(
-            self.conv(f"{layer}.block.1", dilation=dilation),
-            self.conv(f"{layer}.block.3"),
-            self.conv(f"{layer}.shortcut") if has_shortcut else None,
+        causal, pad_mode = self.shape.causal, self.shape.pad_mode
+        return Conv(
+            weight, bias, stride=stride, dilation=dilation, causal=causal, pad_mode=pad_mode, activates=activates
         )
 
+    def _residual(self, layer: int, dilation: int) -> Residual:
+        has_shortcut = f"encoder.layers.{layer}.shortcut.conv.bias" in self._weights.tensors
+        return Residual(
+            self.conv(f"{layer}.block.1", dilation=dilation),
+            self.conv(f"{layer}.block.3"),
+            self.conv(f"{layer}.shortcut", activates=False) if has_shortcut else None,
+        )
+
+
+def _require_fit(channels: int, blocks: Sequence[Residual], downsample: Conv) -> None:
+    ends = [downsample.inputs]
+    for first, second, shortcut in blocks:
+        ends += [first.inputs, second.outputs, *((shortcut.inputs, shortcut.outputs) if shortcut else ())]
+    if set(ends) != {channels} or any(block.first.outputs != block.second.inputs for block in blocks):
+        raise ValueError("its convolutions' channels don't fit together")
+
+
+class Layer(Protocol):
+    def __call__(self, x: Ragged, onto: torch.Tensor | None = None) -> Ragged: ...
+
+
+class BatchedSeanet:
+    """Runs a `Seanet` on many tiles at once, as suits a GPU. `tune` gives what stands in for each convolution."""
+
+    def __init__(self, seanet: Seanet, limits: Limits, tune: Callable[[Conv], Layer]) -> None:
+        self._limits, self._cutting = limits, (seanet.hop_length, seanet.margin, seanet.shape.causal)
+        self._like, self._channels = seanet.first.bias, seanet.stages[-1].downsample.outputs
+        self._first = tune(seanet.first)
+        self._stages = [
+            (
+                [(tune(one), tune(other), skip and tune(skip)) for one, other, skip in stage.blocks],
+                tune(stage.downsample),
+            )
+            for stage in seanet.stages
+        ]
+
     def __call__(self, waves: Sequence[torch.Tensor]) -> Ragged:
-        """1-D waves -> [B, ceil(samples / hop_length), C]."""
-        hop = self.hop_length
-        kind = "cpu" if waves[0].device.type == "cpu" else "cuda"
-        tiles: list[torch.Tensor] = []
-        kept: list[slice] = []
-        owners: list[range] = []
-        for wave in waves:
-            frames = -(-len(wave) // hop)
-            step = -(-frames // -(-len(wave) // _TILE_SAMPLES[kind]))
-            first_tile = len(tiles)
-            for start in range(0, frames, step):
-                # A cut spoils the frames within the margin, so those are computed twice and kept once.
-                lead = min(start, self._margin)
-                trail = 0 if self._shape.causal else self._margin
-                tiles.append(wave[(start - lead) * hop : (start + step + trail) * hop, None])
-                kept.append(slice(lead, lead + min(step, frames - start)))
-            owners.append(range(first_tile, len(tiles)))
-        outputs: dict[int, torch.Tensor] = {}
-        for group in length_sorted_groups([len(tile) for tile in tiles], _SAMPLES_PER_CALL[kind]):
-            values = self._run(Ragged.stack([tiles[tile] for tile in group])).values
-            outputs.update({tile: values[row, kept[tile]] for row, tile in enumerate(group)})
-        return Ragged.stack([torch.cat([outputs[tile] for tile in own]) for own in owners])
+        """1-D waves -> [B, T, C], of which an item has ceil(samples / hop_length) frames."""
+        hop, limits = self._cutting[0], self._limits
+        cutting = (limits.tile_samples, *self._cutting)
+        tiles = [(item, tile) for item, wave in enumerate(waves) for tile in cut_tiles(len(wave), *cutting)]
+        lengths = [-(-len(wave) // hop) for wave in waves]
+        result = self._like.new_zeros(len(waves), usual_size(max(lengths)), self._channels)
+        sizes = [hop * usual_size(-(-(tile.samples.stop - tile.samples.start) // hop)) for _, tile in tiles]
+        for group in length_sorted_groups(sizes, limits.call_samples, _LEAST_FILL):
+            chosen = [tiles[place] for place in group]
+            x = Ragged.stack([waves[item][tile.samples, None] for item, tile in chosen], sizes[group[0]])
+            values = self._run(x.with_values(x.values.to(result.dtype))).values
+            for row, (item, (_, kept, start)) in enumerate(chosen):
+                result[item, start : start + len(kept)] = values[row, kept.start : kept.stop]
+        return Ragged.with_lengths(result, lengths)
 
     def _run(self, x: Ragged) -> Ragged:
         x = self._first(x)
         for blocks, downsample in self._stages:
-            for block in blocks:
-                x = block(x)
-            x = downsample(activate(x))
+            for first, second, shortcut in blocks:
+                x = second(first(x), onto=(shortcut(x) if shortcut else x).values)
+            x = downsample(x)
         return x

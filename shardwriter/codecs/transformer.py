@@ -1,20 +1,46 @@
 """Mimi's causal transformer, with rotary positions and a sliding window."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import torch
 from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
 
+from shardwriter.codecs.ragged import Ragged
 from shardwriter.codecs.weights import Weights
+
+Linear = Callable[[torch.Tensor], torch.Tensor]
+
+
+def make_linear(weight: torch.Tensor, weights: Weights) -> Linear:
+    if not weights.suits_cpu_kernels:
+        return partial(linear, weight=weight)
+    from shardwriter.codecs.cpu.product import PackedLinear
+
+    return PackedLinear(weight)
+
+
+class Past(NamedTuple):
+    """How many frames came before, and each layer's keys and values for the last window of them."""
+
+    frames: int
+    seen: list[tuple[torch.Tensor, torch.Tensor]]
 
 
 class _Layer:
     def __init__(self, weights: Weights, name: str) -> None:
-        self.attention_norm = [weights[f"{name}.input_layernorm.{part}"] for part in ("weight", "bias")]
-        self.mlp_norm = [weights[f"{name}.post_attention_layernorm.{part}"] for part in ("weight", "bias")]
-        self.query_key_value = torch.cat([weights[f"{name}.self_attn.{part}_proj.weight"] for part in "qkv"])
-        self.output = weights[f"{name}.self_attn.o_proj.weight"]
-        self.attention_scale = weights[f"{name}.self_attn_layer_scale.scale"]
-        self.expand, self.contract = (weights[f"{name}.mlp.{part}.weight"] for part in ("fc1", "fc2"))
-        self.mlp_scale = weights[f"{name}.mlp_layer_scale.scale"]
+        def tensor(part: str) -> torch.Tensor:
+            return weights[f"{name}.{part}"].to(weights.dtype)
+
+        self.attention_norm = [tensor(f"input_layernorm.{part}") for part in ("weight", "bias")]
+        self.mlp_norm = [tensor(f"post_attention_layernorm.{part}") for part in ("weight", "bias")]
+        joined = torch.cat([tensor(f"self_attn.{part}_proj.weight") for part in "qkv"])
+        self.query_key_value = make_linear(joined, weights)
+        self.output, self.expand, self.contract = (
+            make_linear(tensor(f"{part}.weight"), weights) for part in ("self_attn.o_proj", "mlp.fc1", "mlp.fc2")
+        )
+        self.attention_scale, self.mlp_scale = (tensor(f"{part}_layer_scale.scale") for part in ("self_attn", "mlp"))
 
 
 class Transformer:
@@ -23,40 +49,46 @@ class Transformer:
     def __init__(self, weights: Weights, *, heads: int, window: int, rope_theta: float, eps: float) -> None:
         count = weights.count(r"encoder_transformer\.layers\.\d+\.mlp\.fc1\.weight")
         self._layers = [_Layer(weights, f"encoder_transformer.layers.{n}") for n in range(max(count, 1))]
+        if window < 1:
+            raise ValueError(f"the attention's window is {window}")
         self._heads, self._window, self._eps = heads, window, eps
-        head_size = len(self._layers[0].output) // heads
+        head_size = len(self._layers[0].mlp_scale) // heads
         exponents = torch.arange(0, head_size, 2, dtype=torch.float32) / head_size
         self._frequencies = (1.0 / rope_theta**exponents).to(weights.device)
-        # For a window's worth of queries, over the keys of the window before and of their own.
-        distance = torch.arange(window, 2 * window)[:, None] - torch.arange(2 * window)
-        self._visible = ((distance >= 0) & (distance < window)).to(weights.device)
 
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        """[B, T, C] -> [B, T, C]."""
+    def __call__(self, items: Ragged, past: Past | None = None) -> tuple[Ragged, Past]:
+        """The past that comes back continues only a lone item that has no padding."""
+        x, start = items.values, past.frames if past else 0
         batch, frames, size = x.shape
-        angles = torch.arange(frames, device=x.device, dtype=torch.float32)[:, None] * self._frequencies
-        cos, sin = angles.cos(), angles.sin()
-        for layer in self._layers:
-            projected = linear(self._normalise(x, layer.attention_norm), layer.query_key_value)
+        angles = torch.arange(start, start + frames, device=x.device, dtype=torch.float32)[:, None] * self._frequencies
+        cos, sin, seen = angles.cos().to(x.dtype), angles.sin().to(x.dtype), []
+        for number, layer in enumerate(self._layers):
+            projected = layer.query_key_value(self._normalise(x, layer.attention_norm))
             query, key, value = projected.view(batch, frames, 3, self._heads, -1).permute(2, 0, 3, 1, 4)
-            attended = self._attend(_rotate(query, cos, sin), _rotate(key, cos, sin), value)
-            attended = attended.transpose(1, 2).reshape(batch, frames, size)
-            x = torch.addcmul(x, layer.attention_scale, linear(attended, layer.output))
-            hidden = gelu(linear(self._normalise(x, layer.mlp_norm), layer.expand))
-            x = torch.addcmul(x, layer.mlp_scale, linear(hidden, layer.contract))
-        return x
+            query, key = _rotate(query, cos, sin), _rotate(key, cos, sin)
+            if past:
+                key, value = (torch.cat(pair, dim=2) for pair in zip(past.seen[number], (key, value), strict=True))
+            if batch == 1:
+                seen.append((key[:, :, -self._window :].clone(), value[:, :, -self._window :].clone()))
+            attended = self._attend(query, key, value).transpose(1, 2).reshape(batch, frames, size)
+            x = torch.addcmul(x, layer.attention_scale, layer.output(attended))
+            hidden = gelu(layer.expand(self._normalise(x, layer.mlp_norm)))
+            x = torch.addcmul(x, layer.mlp_scale, layer.contract(hidden))
+        return items.with_values(x), Past(start + frames, seen)
 
     def _normalise(self, x: torch.Tensor, norm: list[torch.Tensor]) -> torch.Tensor:
         return layer_norm(x, x.shape[-1:], norm[0], norm[1], self._eps)
 
     def _attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         """A window at a time, so that the cost grows with the length and not with its square."""
-        frames, window = query.shape[2], self._window
+        frames, window, earlier = query.shape[2], self._window, key.shape[2] - query.shape[2]
         pieces = []
         for start in range(0, frames, window):
-            own, seen = slice(start, start + window), slice(max(start - window, 0), start + window)
-            count = min(window, frames - start)
-            mask = self._visible[:count, : window + count] if start else None
+            count, before = min(window, frames - start), min(window, earlier + start)
+            own, seen = slice(start, start + count), slice(earlier + start - before, earlier + start + count)
+            mask = None
+            if before:
+                mask = query.new_ones(count, before + count, dtype=torch.bool).tril_(before).triu_(before - window + 1)
             pieces.append(
                 scaled_dot_product_attention(
                     query[:, :, own], key[:, :, seen], value[:, :, seen], mask, is_causal=mask is None

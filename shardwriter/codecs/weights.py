@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from shardwriter.codecs import audiocraft
+from shardwriter.codecs import Precision, audiocraft
 from shardwriter.errors import CodecError, first_line
 
 ALTERNATIVES = (
@@ -33,23 +33,32 @@ _ENCODING_TENSOR = re.compile(r"^(encoder|downsample)|\.(embed|embed_sum|cluster
 
 
 class Weights:
-    def __init__(self, tensors: Mapping[str, torch.Tensor], origin: str, device: torch.device) -> None:
+    """`dtype` is the one that the layers before the quantiser compute in."""
+
+    def __init__(
+        self, tensors: Mapping[str, torch.Tensor], origin: str, device: torch.device, precision: Precision = "float32"
+    ) -> None:
         self.tensors = {_rename(name): tensor for name, tensor in tensors.items()}
-        self.origin, self.device = origin, device
+        self.origin, self.device, self.precision = origin, device, precision
+        self.dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+
+    @property
+    def suits_cpu_kernels(self) -> bool:
+        return self.device.type == "cpu" and self.precision == "float32"
 
     def __getitem__(self, name: str) -> torch.Tensor:
         if name not in self.tensors:
             raise CodecError(f"{self.origin} lacks the codec's tensor {name!r}. {ALTERNATIVES}")
-        return self.tensors[name].to(self.device, torch.float32)
+        return self.tensors[name].detach().to(self.device, torch.float32)
 
     def conv(self, name: str) -> tuple[torch.Tensor, torch.Tensor | None]:
         """A convolution's weight, with its weight norm folded in, and its bias."""
-        bias = self[f"{name}.bias"] if f"{name}.bias" in self.tensors else None
+        bias = self[f"{name}.bias"].to(self.dtype) if f"{name}.bias" in self.tensors else None
         if f"{name}.weight_v" not in self.tensors:
-            return self[f"{name}.weight"], bias
+            return self[f"{name}.weight"].to(self.dtype), bias
         direction = self[f"{name}.weight_v"]
         norm = torch.linalg.vector_norm(direction, dim=(1, 2), keepdim=True)
-        return direction * (self[f"{name}.weight_g"] / norm), bias
+        return (direction * (self[f"{name}.weight_g"] / norm)).to(self.dtype), bias
 
     def count(self, pattern: str) -> int:
         return sum(re.fullmatch(pattern, name) is not None for name in self.tensors)
@@ -81,9 +90,16 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]
         # torch's own message advises unpickling freely, which is not a way out here.
         cause = "it is not a plain file of tensors" if "weights_only" in str(error) else first_line(error)
         raise CodecError(f"Can't read the codec's weights in {path}: {cause}. {ALTERNATIVES}") from error
-    if not isinstance(tensors, dict) or not all(isinstance(value, torch.Tensor) for value in tensors.values()):
+    if not isinstance(tensors, dict) or not all(_is_plain(name, tensor) for name, tensor in tensors.items()):
         raise CodecError(f"{path} is not a codec's state dict. {ALTERNATIVES}")
     return config, tensors
+
+
+def _is_plain(name: object, tensor: object) -> bool:
+    """A view that repeats its storage could claim any size."""
+    if not isinstance(name, str) or not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
+        return False
+    return tensor.nbytes <= tensor.untyped_storage().nbytes()
 
 
 def _load_pickled(path: Path) -> Any:
