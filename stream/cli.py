@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from shardwriter.command import new_app, run
+from shardwriter.extras import require_extra
+from stream.remote.tokens import read_token
+from stream.server.settings import Settings
 
 if TYPE_CHECKING:
     from stream.run import Run
 
-app = new_app("Look at the batches that a run will train on.")
+app = new_app("Look at the batches that a run will train on, or serve them.")
 
 RunFile = Annotated[str, Argument(metavar="RUN.toml", help="A run file, or a dataset's URL for the defaults.")]
 WorldSize = Annotated[int | None, Option(min=1, help="The number of ranks: the file's, or 1.")]
@@ -86,6 +89,36 @@ def bench(
     arguments = _arguments(run_file, split) | {name: value for name, value in changes.items() if value is not None}
     report = bench_report(arguments, seconds, step_ms / 1000)
     print(json.dumps(report, indent=2) if as_json else format_bench(report))
+
+
+@app.command()
+def serve(
+    run_file: RunFile,
+    host: Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")] = Settings.host,
+    port: Annotated[int, Option(min=0, max=65_535, help="0 takes any free one.")] = Settings.port,
+    workers: Annotated[int | None, Option(min=0, max=1024, help="Processes that build batches: one a core.")] = None,
+    device: Annotated[str | None, Option(help="Where the codec runs: cpu, cuda:0,cuda:1, or every GPU.")] = None,
+    token_file: Annotated[Path | None, Option(metavar="FILE", help="Holds the token that clients must send.")] = None,
+    no_auth: Annotated[bool, Option("--no-auth", help="Serve whoever can reach the address.")] = False,
+    max_streams: Annotated[int, Option(min=1, help="Beyond this many, the answer is 503.")] = Settings.max_streams,
+    max_world_size: Annotated[int, Option(min=1, help="The most ranks of one job.")] = Settings.max_world_size,
+    split: Split = None,
+) -> None:
+    """Serve ready batches and the dataset's files over HTTP, with a page to see and hear the data."""
+    require_extra("server", "shardstream serve", "fastapi", "uvicorn", "prometheus_client")
+    settings = Settings(
+        host=host,
+        port=port,
+        token=read_token(token_file) if token_file else None,
+        no_auth=no_auth,
+        workers=workers,
+        device=device,
+        max_streams=max_streams,
+        max_world_size=max_world_size,
+    )
+    from stream.server.serving import serve_until_stopped
+
+    serve_until_stopped(_open(run_file, None, split)[0], settings)
 
 
 def _arguments(run_file: str, split: str | None) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """`stream.Loader`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -66,6 +66,13 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
     def from_file(cls, path: Url, **changes: Any) -> Self:
         """The loader that a RUN.toml describes. `changes` replace its arguments."""
         return cls(**(read_run_file(path) | changes))
+
+    @staticmethod
+    def remote(urls: str | Sequence[str], **options: Any) -> "Loader":
+        """The loader of the run that these `shardstream serve` replicas serve. docs/server.md lists the options."""
+        from stream.remote.loader import RemoteLoader
+
+        return RemoteLoader(urls, **options)
 
     @property
     def epoch(self) -> int:

@@ -20,6 +20,7 @@ from stream.run import Run
 VERSION = 1
 # Beyond this, which takes some ten changes of layout within one round, the attempts are compressed.
 _PLAIN_ATTEMPTS_BYTES = 1500
+_MOST_ATTEMPTS_BYTES = 1 << 20
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -78,7 +79,14 @@ def save_state(identity: Identity, position: Position) -> dict[str, Any]:
 
 def load_state(run: Run, given: Mapping[str, Any], allow_new_data: bool) -> tuple[Run, Position]:
     """The position, and the run under which its epoch goes on: `run` itself, or `run` before its data grew."""
-    saved, position = _parse(given)
+    saved, position = parse_state(given)
+    epoch_run, resumed = resume(run, saved, position, allow_new_data)
+    warn_of_restart(position, resumed)
+    return epoch_run, resumed
+
+
+def resume(run: Run, saved: Identity, position: Position, allow_new_data: bool) -> tuple[Run, Position]:
+    """`load_state` for a parsed state, without its warning."""
     now = identify(run)
     faults = _setting_differences(saved, now)
     symbols = _symbols(run)
@@ -97,11 +105,21 @@ def load_state(run: Run, given: Mapping[str, Any], allow_new_data: bool) -> tupl
         earlier = run.before_growth([sum(shard.samples for shard in table.manifest.shards[:n]) for table, n in counts])
         if not _data_differences(saved, identify(earlier)):
             return earlier, position
-    warnings.warn(f"The data changed by more than an append, so epoch {position.epoch} starts again.", stacklevel=1)
     return run, Position(position.epoch)
 
 
-def _parse(given: Mapping[str, Any]) -> tuple[Identity, Position]:
+def warn_of_restart(saved: Position, resumed: Position) -> None:
+    if resumed != saved:
+        warnings.warn(f"The data changed by more than an append, so epoch {saved.epoch} starts again.", stacklevel=1)
+
+
+def differences(one: Identity, other: Identity) -> list[str]:
+    """In words, where "then" is `one` and "now" is `other`."""
+    vocabulary = ["the vocabulary"] if one.vocab != other.vocab else []
+    return _data_differences(one, other) + _setting_differences(one, other) + vocabulary
+
+
+def parse_state(given: Mapping[str, Any]) -> tuple[Identity, Position]:
     version = given.get("version") if isinstance(given, Mapping) else None
     if isinstance(version, int) and version > VERSION:
         raise UsageError(
@@ -111,7 +129,8 @@ def _parse(given: Mapping[str, Any]) -> tuple[Identity, Position]:
         state = msgspec.convert(given, _State)
         attempts = state.attempts
         if isinstance(attempts, str):
-            attempts = msgspec.json.decode(zlib.decompress(base64.b64decode(attempts)), type=tuple[Attempt, ...])
+            plain = zlib.decompressobj().decompress(base64.b64decode(attempts), _MOST_ATTEMPTS_BYTES)
+            attempts = msgspec.json.decode(plain, type=tuple[Attempt, ...])
         if state.version < 1 or any(attempt.steps < 1 or attempt.layout.world_size < 1 for attempt in attempts):
             raise ValueError("it holds an impossible number")
     except (msgspec.MsgspecError, ValueError, zlib.error) as error:

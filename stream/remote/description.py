@@ -1,0 +1,54 @@
+"""What a server says about its run: all that a loader knows without reading a batch."""
+
+from dataclasses import replace
+
+import msgspec
+
+from shardwriter.format.manifest import CodecInfo
+from stream.fetch.table import digest
+from stream.plan.position import Layout
+from stream.run import Run
+from stream.state import Identity, differences, identify
+
+PROTOCOL = 1
+
+
+class Description(msgspec.Struct, frozen=True, kw_only=True):
+    """Servers with one `fingerprint` give the same batches."""
+
+    protocol: int
+    fingerprint: str
+    identity: Identity
+    layout: Layout
+    vocab: dict[str, int]
+    codec: CodecInfo | None
+    frame_rate: float
+    excluded: dict[str, int]
+    max_failures: int
+
+    def differences(self, other: "Description") -> list[str]:
+        budget = ["the budget"] if self.layout != other.layout else []
+        return differences(self.identity, other.identity) + budget or [
+            "the added columns, the sources' types or on_error"
+        ]
+
+
+def describe(run: Run) -> Description:
+    identity, layout = identify(run), replace(run.layout, world_size=1)
+    # A state doesn't follow columns that were added later, but the batches do.
+    roles = [f"index/{name}" for _, name in run.recipe.columns]
+    added = [
+        [shard.files[role].sha256 for shard in table.manifest.shards for role in roles if role in shard.files]
+        for table in run.tables
+    ]
+    return Description(
+        protocol=PROTOCOL,
+        fingerprint=digest(identity, layout, added, [source.type for source in run.sources], run.options.on_error),
+        identity=identity,
+        layout=layout,
+        vocab=run.context.vocabulary.ids,
+        codec=run.context.codec,
+        frame_rate=float(run.frame_rate),
+        excluded=run.excluded,
+        max_failures=run.options.max_failures,
+    )

@@ -1,0 +1,95 @@
+"""A thread that reads a rank's batches ahead of the trainer, from whichever replica works."""
+
+import socket
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from queue import Queue
+from typing import Any
+
+import torch
+
+from shardwriter import errors
+from stream.remote import wire
+from stream.remote.replicas import Failover, Unavailable
+from stream.worker import Built
+
+# Faults of the data or the run, which every replica would report alike.
+_FINAL = {
+    kind.__name__: kind for kind in (errors.AudioError, errors.CodecError, errors.DatasetError, errors.UsageError)
+}
+
+
+class Receiver:
+    """Gives the steps from `start` to the epoch's end. Each batch still has the keys that `wire` adds."""
+
+    def __init__(self, failover: Failover, path: str, query: Mapping[str, Any], start: int, ahead: int) -> None:
+        self._failover, self._path, self._query, self._step = failover, path, query, start
+        self._arrived: Queue[Built | Exception | None] = Queue(ahead)
+        self._closed = threading.Event()
+        self._link: socket.socket | None = None
+        self._failovers = 0
+        threading.Thread(target=self._run, name="speechshards-receive", daemon=True).start()
+
+    def __iter__(self) -> Iterator[Built]:
+        while (result := self._arrived.get()) is not None:
+            if isinstance(result, Exception):
+                raise result
+            yield result
+
+    def close(self) -> None:
+        self._closed.set()
+        if link := self._link:
+            with suppress(OSError):
+                link.shutdown(socket.SHUT_RDWR)
+        # The thread may be waiting for room.
+        while not self._arrived.empty():
+            self._arrived.get()
+
+    def _run(self) -> None:
+        try:
+            while not self._closed.is_set():
+                try:
+                    self._receive()
+                    break
+                except Unavailable as error:
+                    if not self._closed.is_set():
+                        self._closed.wait(self._move_on(error))
+        except Exception as error:  # noqa: BLE001 - raised in the trainer's thread
+            self._put(error)
+        self._put(None)
+
+    def _move_on(self, error: Unavailable) -> float:
+        if self._link:
+            self._link = None
+            url = self._failover.replica.url
+            warnings.warn(f"Lost {url} at step {self._step} ({error}). Going on from there.", stacklevel=1)
+        self._failovers += 1
+        return self._failover.failed(error)
+
+    def _receive(self) -> None:
+        with self._failover.replica.get(self._path, {**self._query, "start": self._step}) as (response, self._link):
+            try:
+                for arrays, facts in () if self._closed.is_set() else wire.read_samples(response):
+                    if facts["step"] != self._step:
+                        raise ValueError(f"step {facts['step']} came in place of {self._step}")
+                    tensors = dict(zip(facts[wire.TENSORS], map(torch.from_numpy, arrays), strict=True))
+                    tally = Counter(facts.pop(wire.TALLY), failovers=self._failovers)
+                    self._step, self._failovers = self._step + 1, 0
+                    self._failover.succeeded()
+                    last = self._step == facts[wire.STEPS]
+                    if not self._put(Built(facts | tensors, tally)) or last:
+                        return
+            except wire.ServerFailure as failure:
+                if failure.kind in _FINAL:
+                    raise _FINAL[failure.kind](f"{self._failover.replica.url}: {failure}") from None
+                raise Unavailable(str(failure).rstrip(".")) from None
+            except (ValueError, KeyError) as error:
+                raise Unavailable(f"its stream is damaged: {errors.first_line(error)}") from error
+
+    def _put(self, result: Built | Exception | None) -> bool:
+        if not self._closed.is_set():
+            self._arrived.put(result)
+        return not self._closed.is_set()

@@ -1,0 +1,1 @@
+"""What the page asks for: totals, search, samples, their sounds, and steps."""

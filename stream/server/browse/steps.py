@@ -1,0 +1,54 @@
+"""What each rank gets at one step, from the plan alone."""
+
+from typing import Any
+
+import numpy as np
+
+from stream.plan.planner import Leg
+from stream.plan.position import Position
+from stream.recipes.base import NO_ROW
+from stream.server.browse.library import Library
+from stream.server.epochs import Epoch
+
+_LISTED_ITEMS = 256
+
+
+def describe_step(library: Library, epoch: Epoch, step: int, ranks: range) -> dict[str, Any]:
+    leg = next(epoch.legs(Position(epoch.origin.epoch, step), epoch.run.layout))
+    return {
+        "steps": epoch.steps,
+        "frame_rate": epoch.run.frame_rate,
+        "frames": int(leg.round.frames[:, leg.first].sum()),
+        "padded_frames": int(leg.round.padded_frames[:, leg.first].sum()),
+        "samples": int(leg.round.sizes[:, leg.first].sum()),
+        "ranks": [_describe_batch(library, epoch, leg, rank) for rank in ranks],
+    }
+
+
+def _describe_batch(library: Library, epoch: Epoch, leg: Leg, rank: int) -> dict[str, Any]:
+    round, step = leg.round, leg.first
+    picks, repeated = round.batches(rank, slice(step, step + 1))
+    picks = picks[:_LISTED_ITEMS]
+    draws = epoch.run.draw(picks, leg.layout.budget.longest)
+    ids = np.empty(len(picks), object)
+    for source, own in picks.by_source():
+        ids[own] = library.datasets[library.dataset_of_source[source]].samples.ids(picks.rows[own].tolist())
+    prompts = draws.get("prompt", np.full(len(picks), NO_ROW))
+    columns = {
+        "dataset": np.array(library.dataset_of_source)[picks.sources],
+        "row": picks.rows,
+        "id": ids,
+        "frames": draws["frames"],
+        "speed": draws.get("speed", np.ones(len(picks))),
+        "prompt_row": np.where(prompts == NO_ROW, np.array(None), prompts),
+        "prompt_frames": draws.get("target_start", np.zeros(len(picks), int)),
+        "repeated": repeated[: len(picks)],
+    }
+    items = zip(*(values.tolist() for values in columns.values()), strict=True)
+    return {
+        "rank": rank,
+        "size": int(round.sizes[rank, step]),
+        "longest": int(round.longest[rank, step]),
+        "frames": int(round.frames[rank, step]),
+        "items": [dict(zip(columns, item, strict=True)) for item in items],
+    }

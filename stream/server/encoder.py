@@ -1,0 +1,104 @@
+"""One encoder for each device. Each takes all the batches that are waiting, whichever clients they are for."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+from typing import cast
+
+import torch
+
+from shardwriter.codecs.device import full_precision, to_device
+from shardwriter.codecs.protocol import Codec
+from stream.worker import Built
+
+# More fills a GPU no better, and keeps the first batch waiting.
+_MOST_SECONDS = 1200
+
+_Request = tuple[Built, Future[Built]]
+
+
+class _Encoded:
+    """In a codec's place, for waves that have been encoded together with others."""
+
+    def __init__(self, codes: list[torch.Tensor]) -> None:
+        self._codes = codes
+
+    def encode(self, _: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return self._codes
+
+
+class Encoders:
+    """`observe` is told how many batches went into each call of a codec."""
+
+    def __init__(self, codecs: Sequence[Codec], observe: Callable[[int], None]) -> None:
+        self._waiting: SimpleQueue[_Request | None] = SimpleQueue()
+        self._observe = observe
+        self._threads = [
+            threading.Thread(target=self._work, args=(codec,), name="speechshards-encode") for codec in codecs
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, built: Built) -> Future[Built]:
+        future: Future[Built] = Future()
+        self._waiting.put((built, future))
+        return future
+
+    def close(self) -> None:
+        self._waiting.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def _work(self, codec: Codec) -> None:
+        # Held throughout, since its switches are global: one encoder would else restore them under another.
+        with full_precision():
+            while (requests := self._gather(codec.sample_rate * _MOST_SECONDS)) is not None:
+                self._answer(codec, requests)
+
+    def _gather(self, room: int) -> list[_Request] | None:
+        requests: list[_Request] = []
+        while room > 0:
+            try:
+                request = self._waiting.get(block=not requests)
+            except Empty:
+                break
+            if request is None:
+                self._waiting.put(None)  # For the other encoders.
+                return None
+            if request[1].set_running_or_notify_cancel():
+                requests.append(request)
+                room -= sum(_sizes(request[0]))
+        return requests
+
+    def _answer(self, codec: Codec, requests: list[_Request]) -> None:
+        try:
+            self._encode(codec, [built for built, _ in requests])
+        except Exception as error:  # noqa: BLE001 - raised in the stream that it belongs to
+            if len(requests) == 1:
+                requests[0][1].set_exception(error)
+            else:
+                for request in requests:  # One client's batch must not fail the others'.
+                    self._answer(codec, [request])
+        else:
+            for built, future in requests:
+                future.set_result(built)
+
+    def _encode(self, codec: Codec, batches: list[Built]) -> None:
+        if not (batches := [built for built in batches if built.waves is not None]):
+            return  # It was done before another's failure.
+        began = time.perf_counter_ns()
+        joined = torch.cat([cast(torch.Tensor, built.waves) for built in batches])
+        codes = codec.encode(to_device(joined, codec.device).split([n for built in batches for n in _sizes(built)]))
+        # One copy back from the device, rather than one for each wave.
+        on_host = iter(torch.cat(codes, dim=1).cpu().split([item.shape[1] for item in codes], dim=1))
+        share = (time.perf_counter_ns() - began) // len(batches)
+        for built in batches:
+            built.encode(cast(Codec, _Encoded([next(on_host) for _ in built.places])))
+            built.tally["nanoseconds/encode"] += share
+        self._observe(len(batches))
+
+
+def _sizes(built: Built) -> list[int]:
+    return [samples for *_, samples in built.places]

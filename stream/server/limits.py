@@ -1,0 +1,66 @@
+"""Bounds on what a client may ask to have planned."""
+
+import numpy as np
+
+from shardwriter.errors import UsageError
+from stream.plan.planner import RANK_SAMPLES
+from stream.plan.position import Layout, Position
+from stream.run import Run
+
+LAST_EPOCH = LAST_STEP = 10**12
+MOST_STATE_CHARACTERS = 16_384
+
+_MOST_ATTEMPTS = 128
+_MOST_BUCKETS = 256
+# What replaying a state's round may take: some tens of seconds.
+_MOST_ROUND_SAMPLES = 16_000_000
+_MOST_REPLAYED_SAMPLES = 200_000_000
+_MOST_REPLAYED_STEPS = 2_000_000
+_USUAL_ROUND_SAMPLES = 4_000_000
+
+
+def check_position(run: Run, position: Position, max_world_size: int) -> None:
+    """A state lists the layouts under which its round is to be replayed, and those are the client's to choose."""
+    layouts = [attempt.layout for attempt in position.attempts]
+    if (
+        max(position.epoch, position.step, position.round_start) > LAST_STEP
+        or sum(attempt.steps for attempt in position.attempts) > position.step
+        or not all(map(_is_possible, layouts))
+    ):
+        raise UsageError("This is not a loader's state: it holds an impossible number.")
+    if (ranks := max((layout.world_size for layout in layouts), default=1)) > max_world_size:
+        raise UsageError(f"The state is from {ranks:,} ranks. Start the server with --max-world-size {ranks}.")
+    if len(layouts) > _MOST_ATTEMPTS or not _is_affordable(run, layouts):
+        raise UsageError(
+            "This state's round would take too long to replay here. Resume from an earlier one, or with a local loader."
+        )
+
+
+def _is_possible(layout: Layout) -> bool:
+    budget = layout.budget
+    limits = [budget.max_frames, budget.batch_size, budget.quadratic_frames, *(n for b in budget.buckets for n in b)]
+    return (
+        len(budget.buckets) <= _MOST_BUCKETS
+        and all(limit is None or 1 <= limit <= 10**15 for limit in limits)
+        and all(1 <= multiple <= 10**9 for multiple in (budget.pad_to_multiple, layout.steps_multiple))
+    )
+
+
+def _is_affordable(run: Run, layouts: list[Layout]) -> bool:
+    """An estimate from above: every attempt is taken to carry on the largest round that any of them can start."""
+    seconds = sum(selection.seconds for selection in run.selections) / sum(len(s.rows) for s in run.selections)
+    typical = np.array([run.recipe.fixed_frames or int(seconds * run.frame_rate)])
+    epoch_samples = sum(run.quotas)
+    steps = [min(max(int(a.budget.capacity(typical)[0]), 1) * a.world_size, epoch_samples) for a in layouts]
+    rounds = [
+        max(min(RANK_SAMPLES[1] * layout.world_size, _USUAL_ROUND_SAMPLES), 8 * step * layout.steps_multiple)
+        for layout, step in zip(layouts, steps, strict=True)
+    ]
+    largest = min(max(rounds, default=0), epoch_samples)
+    return (
+        largest <= _MOST_ROUND_SAMPLES
+        and sum(largest + a.world_size * a.steps_multiple for a in layouts) <= _MOST_REPLAYED_SAMPLES
+        and all(layout.world_size * layout.steps_multiple <= _MOST_ROUND_SAMPLES for layout in layouts)
+        and sum(largest // step + a.steps_multiple for a, step in zip(layouts, steps, strict=True))
+        <= _MOST_REPLAYED_STEPS
+    )

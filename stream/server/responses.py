@@ -1,0 +1,76 @@
+"""A long answer that never looks complete unless it is."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+
+from prometheus_client import Counter
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from stream.server.refusals import Busy, Slots
+
+_LAST_WORDS_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Long answers of one kind: their limit, their counters, and the event that ends them all."""
+
+    slots: Slots
+    sent_bytes: Counter
+    failures: Counter
+    stopping: asyncio.Event
+
+
+class LongResponse(Response):
+    """After a failure or a stop it sends `last_words`, and drops the connection without ending the body."""
+
+    def __init__(
+        self,
+        traffic: Traffic,
+        chunks: AsyncGenerator[bytes],
+        last_words: Callable[[BaseException], bytes],
+        headers: Mapping[str, str],
+        status_code: int = 200,
+    ) -> None:
+        self._traffic, self._chunks, self._last_words = traffic, chunks, last_words
+        self.status_code, self.background = status_code, None
+        self.init_headers(headers)
+        self._unsent = b""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._traffic.slots:
+            await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+            sending, gone = asyncio.create_task(self._send_all(send)), asyncio.create_task(_disconnect(receive))
+            tasks = sending, gone, asyncio.create_task(self._traffic.stopping.wait())
+            try:
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+            error = sending.exception() if sending in done else Busy("The server is stopping.")
+            if error and gone not in done:
+                self._traffic.failures.inc()
+                with suppress(TimeoutError):
+                    words = self._unsent + self._last_words(error)
+                    await asyncio.wait_for(_send_body(send, words), _LAST_WORDS_SECONDS)
+
+    async def _send_all(self, send: Send) -> None:
+        async with aclosing(self._chunks) as chunks:
+            async for self._unsent in chunks:
+                await _send_body(send, self._unsent)  # It waits for room, and only then writes.
+                self._traffic.sent_bytes.inc(len(self._unsent))
+                self._unsent = b""
+        await send({"type": "http.response.body"})
+
+
+async def _send_body(send: Send, body: bytes) -> None:
+    await send({"type": "http.response.body", "body": body, "more_body": True})
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

@@ -1,0 +1,132 @@
+"""One rank's batches as a tar, made only a little ahead of what its client has read."""
+
+import asyncio
+import time
+from collections import Counter, deque
+from collections.abc import AsyncGenerator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from dataclasses import dataclass
+from itertools import islice
+
+from shardwriter.errors import DatasetError
+from stream.failures import FailureBudget
+from stream.feed import Feed
+from stream.plan.position import Position
+from stream.remote import wire
+from stream.server.epochs import Epoch
+from stream.server.metrics import Metrics
+from stream.server.packing import Packed
+from stream.server.pool import Pool
+from stream.server.refusals import Slots, report
+from stream.state import Identity, save_state
+
+# Cheap batches go to a worker several at a time, or the trip would cost more than the work.
+_TASK_BATCHES, _TASK_BYTES, _TASK_NANOSECONDS = 16, 2_000_000, 30_000_000
+# Tasks that a stream has in hand: more while there are workers to spare.
+_FEWEST_TASKS, _MOST_TASKS = 2, 8
+
+_Made = list[tuple[Packed | Exception, Position]]
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all streams have in common. `identity` is the run's as it is now."""
+
+    pool: Pool
+    slots: Slots
+    metrics: Metrics
+    identity: Identity
+
+
+class BatchStream:
+    """Nothing is asked of the pool until the client has taken what is ready, so a stalled one holds no worker."""
+
+    def __init__(self, shared: Shared, epoch: Epoch, rank: int, start: int, narrow: bool) -> None:
+        self._shared, self._epoch, self._rank, self._narrow = shared, epoch, rank, narrow
+        self._step, self._padding = start, b""
+        self._task_batches, self._failures = 1, FailureBudget(epoch.run.options)
+
+    async def chunks(self) -> AsyncGenerator[bytes]:
+        metrics = self._shared.metrics
+        async with aclosing(self._made()) as tasks:
+            async for made in tasks:
+                parts: list[bytes] = []
+                tally: Counter[str] = Counter()
+                failure = None
+                for result, after in made:
+                    if isinstance(result := self._within_budget(result), Exception):
+                        failure = result
+                        break
+                    parts += self._sample(result, after)
+                    tally.update(result.tally)
+                made.clear()
+                metrics.count(tally)
+                if parts:
+                    chunk = b"".join(parts)
+                    self._resize_tasks(len(chunk), tally)
+                    del parts, result
+                    yield chunk
+                if failure:
+                    raise failure
+        yield self._padding + wire.END
+
+    def last_words(self, error: BaseException) -> bytes:
+        message = report(error, f"step {self._step} of rank {self._rank} in epoch {self._epoch.origin.epoch}")
+        return self._padding + wire.pack_failure(wire.sample_key(self._step), type(error).__name__, message)
+
+    def _within_budget(self, result: Packed | Exception) -> Packed | Exception:
+        try:
+            self._failures.count(result.facts if isinstance(result, Packed) else {})
+        except DatasetError as error:
+            return error
+        return result
+
+    def _sample(self, packed: Packed, after: Position) -> list[bytes]:
+        epoch = self._epoch
+        identity = epoch.identity if after.epoch == epoch.origin.epoch else self._shared.identity
+        facts = {wire.STEPS: epoch.steps, wire.STATE: save_state(identity, after), wire.TALLY: packed.tally}
+        member, padding = wire.pack_json(wire.sample_key(self._step), packed.facts | facts)
+        parts = [self._padding, packed.members, member]
+        self._step, self._padding = self._step + 1, padding
+        return parts
+
+    def _resize_tasks(self, size: int, tally: Counter[str]) -> None:
+        spent = sum(amount for name, amount in tally.items() if name.startswith("nanoseconds/"))
+        room = min(_TASK_BYTES / size, _TASK_NANOSECONDS / max(spent, 1)) * tally["batches"]
+        # It grows slowly, since one cheap batch says little about the next.
+        self._task_batches = max(min(int(room), 2 * self._task_batches, _TASK_BATCHES), 1)
+
+    async def _made(self) -> AsyncGenerator[_Made]:
+        shared, epoch, loop = self._shared, self._epoch, asyncio.get_running_loop()
+        position, in_flight = Position(epoch.origin.epoch, self._step), _MOST_TASKS * _TASK_BATCHES
+        feed = Feed(epoch.run, position, self._rank, shared.pool.cache_path, in_flight, Counter())
+        # The feed waits for plans and downloads. One thread keeps its jobs in order.
+        jobs, thread = iter(feed), ThreadPoolExecutor(1, "speechshards-feed")
+
+        async def make(count: int) -> _Made:
+            try:
+                taken = await loop.run_in_executor(thread, list, islice(jobs, count))
+                results = await shared.pool.make([job for job, _ in taken], self._narrow)
+                return [(result, after) for result, (_, after) in zip(results, taken, strict=False)]
+            except Exception as error:  # noqa: BLE001 - raised once the batches before it have been sent
+                return [(error, position)]
+
+        tasks: deque[asyncio.Task[_Made]] = deque()
+        left = epoch.steps - self._step
+        try:
+            while left or tasks:
+                depth = min(max(2 * shared.pool.size // shared.slots.taken, _FEWEST_TASKS), _MOST_TASKS)
+                while left and len(tasks) < depth:
+                    count = min(self._task_batches, left)
+                    tasks.append(loop.create_task(make(count)))
+                    left -= count
+                began = time.monotonic()
+                made = await tasks.popleft()
+                shared.metrics.waited.inc(time.monotonic() - began)
+                yield made
+        finally:
+            for task in tasks:
+                task.cancel()
+            thread.submit(feed.close)
+            thread.shutdown(wait=False)
