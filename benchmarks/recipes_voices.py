@@ -42,7 +42,8 @@ _TAKES = ("rejected", "chosen")
 def measure(clips: int = 256, songs: int = 1024) -> dict[str, float]:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as temporary:
-        folder, ratios = Path(temporary), {}
+        folder = Path(temporary)
+        ratios: dict[str, float] = {}
         for name, corpus in _corpora(folder):
             ratios |= _measure_voices(name, corpus, folder / f"packed {name}", clips)
         return ratios | _measure_songs(folder, songs)
@@ -153,9 +154,8 @@ def _ratio(data: Any, recipe: Any, plain: PlainVoices | PlainSongs, indices: Cal
         order.append(indices(job, batch))
         for key, value in plain.collate([plain[index] for index in order[-1]]).items():
             if isinstance(value, torch.Tensor):
-                torch.testing.assert_close(
-                    batch[key], value, rtol=0, atol=1e-4, msg=lambda text, key=key: f"{key}: {text}"
-                )
+                assert batch[key].shape == value.shape, key
+                assert torch.allclose(batch[key], value, rtol=0, atol=1e-4), key
             else:
                 assert batch[key] == value, key
     theirs = DataLoader(plain, batch_sampler=order, collate_fn=plain.collate)

@@ -201,3 +201,12 @@ def test_several_pairs_of_datasets_mix_by_weight(pair):
     ):
         with pytest.raises(UsageError, match=message):
             loader(data, PreferencePairs(**SHAPE), **options)
+
+
+def test_skipping_a_damaged_sample_drops_its_partner_too(pair, tmp_path):
+    chosen = shutil.copytree(pair[1], tmp_path / "chosen")
+    tar, codes = chosen / "tokens" / "000000.tar", members(chosen, "codes.npy")["song7"]
+    tar.write_bytes(tar.read_bytes().replace(codes, codes[:-1] + b"\x7f"))
+    batches = list(loader([pair[0], chosen], PreferencePairs(**SHAPE), batch_size=6, on_error="skip"))
+    assert all(batch["source"].tolist() == [0, 1] * (len(batch["x"]) // 2) for batch in batches)
+    assert sorted(ids(batches)) == sorted([f"song{n}" for n in range(30) if n != 7] * 2)

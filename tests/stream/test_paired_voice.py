@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 import numpy as np
@@ -229,3 +230,19 @@ def test_what_cannot_work_is_refused(tmp_path, small):
         loader(pack_audio(rated, tmp_path / "mixed"), PairedVoice(aligned_codes=True))
     (batch,) = loader(tmp_path / "mixed", PairedVoice(aligned_codes=True), where="ctc_frame_rate == 25")
     assert batch["aligned_codes"].shape == (1, 25)
+
+
+def test_ranks_that_start_together_scan_each_shard_once(tmp_path, monkeypatch):
+    out = pack_audio([clip(str(n), "a" * n) for n in range(1, 41)], tmp_path / "out", shard_size="20kB")
+    scanned = []
+    stored_samples = scan.stored_samples
+    monkeypatch.setattr(scan, "stored_samples", lambda *given: scanned.append(given[1]) or stored_samples(*given))
+
+    def rank(number):
+        recipe = PairedVoice(max_text_length=30)
+        return loader(out, recipe, rank=number, world_size=3, batch_size=5, cache_dir=tmp_path / "cache")
+
+    with ThreadPoolExecutor(3) as pool:
+        loaders = list(pool.map(rank, range(3)))
+    assert len(scanned) == len(list(out.glob("tokens/*.tar"))) > 2
+    assert sorted(int(id) for one in loaders for id in ids(one)) == list(range(1, 31))
