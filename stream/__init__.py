@@ -16,8 +16,11 @@ if TYPE_CHECKING:
     from stream.recipes.audio import AudioItem, SimpleRecipe
     from stream.recipes.base import NO_ROW, Context, Draws, Read, Recipe, Work
     from stream.recipes.codec_lm import CodecLM
+    from stream.recipes.delayed_codes import DelayedCodes
     from stream.recipes.durations import Durations
     from stream.recipes.items import Item, collate
+    from stream.recipes.paired_voice import PairedVoice
+    from stream.recipes.preference_pairs import PreferencePairs
     from stream.recipes.speakers import speaker_ids
     from stream.recipes.tacotron import FastPitch, Tacotron
     from stream.recipes.waveform import Waveform
@@ -59,12 +62,15 @@ __all__ = [
     "Context",
     "Dataset",
     "DatasetError",
+    "DelayedCodes",
     "Draws",
     "Durations",
     "FastPitch",
     "Item",
     "LightningBatches",
     "Loader",
+    "PairedVoice",
+    "PreferencePairs",
     "Random",
     "Read",
     "Recipe",

@@ -13,8 +13,10 @@ from shardwriter.errors import UsageError, require_integer, require_number, requ
 # Slaney's scale is linear up to here, and above it has 27 mels for each factor of 6.4.
 _KNEE_HERTZ, _KNEE_MELS = 1000.0, 15.0
 _LOG_STEP = np.log(6.4) / 27
-# Where a frame's bands differ by more than this, a float32 FFT's rounding can move the quietest by 1e-3.
-_WIDEST_IN_FLOAT32 = 10.5
+# A float32 FFT moves a band's logarithm by up to 1.5e-7 times the frame's norm over the band's mean magnitude.
+# Past this ratio, which a few frames in a hundred are, that nears 1e-3, so the frame is made again in float64.
+_WIDEST_IN_FLOAT32 = 6000
+_FRAMES_IN_CACHE = 64
 # Bounds the device's memory for spectra to about 100 MB.
 _FRAMES_AT_ONCE = 4096
 
@@ -89,13 +91,19 @@ def log_mel(wav: torch.Tensor, lengths: torch.Tensor, settings: MelSettings, pad
 
     hop, epsilon, floor = settings.hop_length, settings.power_epsilon, settings.mel_floor
     mel = np.empty((len(wav), settings.n_mels, wav.shape[1] // hop), np.float32)
-    for row, padded, length in zip(mel, wav.numpy(), lengths.tolist(), strict=True):
-        own, wave = row[:, : length // hop], padded[:length]
-        fill_log_mel(own, wave, hop, settings.lead, epsilon, floor, tables)
-        row[:, length // hop :] = pad
-        if (wide := np.flatnonzero(np.ptp(own, axis=0) > _WIDEST_IN_FLOAT32)).size:
-            frames = np.array([_frame(wave, frame * hop - settings.lead, settings.n_fft) for frame in wide.tolist()])
-            own[:, wide] = _in_float64(torch.from_numpy(frames), settings).numpy().T
+    widest = _WIDEST_IN_FLOAT32 * settings.sample_rate / settings.n_fft  # A band is a magnitude over a bin's width.
+    wide: list[tuple[int, int]] = []
+    waves = [padded[:length] for padded, length in zip(wav.numpy(), lengths.tolist(), strict=True)]
+    for item, wave in enumerate(waves):
+        own, padding = np.split(mel[item], [len(wave) // hop], axis=1)
+        ranges = fill_log_mel(own, wave, hop, settings.lead, epsilon, floor, tables)
+        padding[:] = pad
+        wide += [(item, frame) for frame in np.flatnonzero(ranges > widest).tolist()]
+    for first in range(0, len(wide), _FRAMES_IN_CACHE):
+        some = wide[first : first + _FRAMES_IN_CACHE]
+        frames = np.array([_frame(waves[item], frame * hop - settings.lead, settings.n_fft) for item, frame in some])
+        items, places = np.array(some).T
+        mel[items, :, places] = _in_float64(torch.from_numpy(frames), settings).numpy()
     return torch.from_numpy(mel)
 
 
@@ -122,7 +130,7 @@ def _in_float64(frames: torch.Tensor, settings: MelSettings) -> torch.Tensor:
     """From [..., n_fft] to [..., bands]. Neither autocast nor a trainer's TF32 setting makes float64 coarser."""
     taper, bands = _constants(settings, frames.device)
     spectrum = torch.fft.rfft(frames * taper)[..., : len(bands)]
-    magnitude = (spectrum.real.square() + spectrum.imag.square()).add_(settings.power_epsilon).sqrt_()
+    magnitude = spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag).add_(settings.power_epsilon).sqrt_()
     return (magnitude @ bands).float().clamp_(min=settings.mel_floor).log_()
 
 

@@ -36,31 +36,33 @@ def make_tables(window: Floats, filterbank: Floats) -> Tables | None:
     return Tables(window / 2, plan.radices, plan.twiddles, places, turns, spans.ravel(), weights)
 
 
-def fill_log_mel(mel: Floats, wave: Wave, hop: int, lead: int, epsilon: float, floor: float, tables: Tables) -> None:
-    """`mel` is [bands, frames]. Its first frame begins `lead` samples before the wave, which is reflected."""
-    size = len(tables.taper)
-    bands = np.empty((len(mel), -(-mel.shape[1] // LANES) * LANES), np.float32)
+def fill_log_mel(mel: Floats, wave: Wave, hop: int, lead: int, epsilon: float, floor: float, tables: Tables) -> Floats:
+    """`mel` is [bands, frames]. Its first frame begins `lead` samples before the wave, which is reflected.
+
+    Gives each frame's norm over its quietest band, in proportion to which rounding shows in that band.
+    """
+    size, frames = len(tables.taper), mel.shape[1]
+    bands = np.empty((len(mel), -(-frames // LANES) * LANES), np.float32)
+    squares = np.empty(bands.shape[1], np.float32)
     scratch = aligned_empty(size * LANES), aligned_empty(tables.spans[-1] * LANES), np.empty(size + LANES * hop, "f4")
-    _bands(
-        bands,
-        np.ascontiguousarray(wave, np.float32),
-        hop,
-        lead,
-        np.float32(epsilon),
-        np.float32(floor),
-        *scratch,
-        *tables,
-    )
-    mel[:] = np.log(bands, out=bands)[:, : mel.shape[1]]
+    wave = np.ascontiguousarray(wave, np.float32)
+    _bands(bands, squares, wave, hop, lead, np.float32(epsilon), np.float32(floor), *scratch, *tables)
+    ranges: Floats = 2 * np.sqrt(squares) / bands.min(axis=0)
+    mel[:] = np.log(bands, out=bands)[:, :frames]
+    return ranges[:frames]
 
 
 @traced
-def _gather(code: Code, points: Value, source: Value, hop: Value, taper: Value, size: Value) -> None:
+def _gather(code: Code, points: Value, squares: Value, source: Value, hop: Value, taper: Value, size: Value) -> None:
     """Even samples become the real parts and odd ones the imaginary, so a transform of half the length does."""
+    total = Variable(code.constant([0.0] * LANES))
     for n in code.range(0, size, LANES):
         weights = taper.load(n, LANES)
-        for k, samples in enumerate(transpose([source.load(n + hop * lane, LANES) * weights for lane in range(LANES)])):
-            points[(n + k) * LANES] = samples
+        samples = transpose([source.load(n + hop * lane, LANES) * weights for lane in range(LANES)])
+        for k, values in enumerate(samples):
+            points[(n + k) * LANES] = values
+        total.set(total + sum((values * values for values in samples[1:]), samples[0] * samples[0]))
+    squares[0] = total
 
 
 @traced
@@ -88,6 +90,7 @@ def _weigh(
 @compiled
 def _bands(
     bands: Floats,
+    squares: Floats,
     wave: Wave,
     hop: int,
     lead: int,
@@ -113,7 +116,7 @@ def _bands(
             for n in range(len(reflected)):
                 place = abs(first + n)
                 reflected[n] = wave[max(min(place, 2 * (len(wave) - 1) - place), 0)]
-        _gather(points, source, hop, taper, len(taper))
+        _gather(points, squares[frame:], source, hop, taper, len(taper))
         transform(points, radices, twiddles)
         _powers(magnitudes, len(magnitudes) // LANES, points, places, len(taper) // 2, turns)
         for n in range(len(magnitudes)):

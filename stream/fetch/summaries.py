@@ -15,7 +15,6 @@ from shardwriter.format.index import added_roles, read_index
 from shardwriter.format.manifest import Shard
 from shardwriter.format.members import ALIGNMENT, AUDIO
 from shardwriter.format.stored import StoredSample, read_members, stored_samples
-from stream.fetch.folders import cache_root
 from stream.fetch.table import Arrays, Table, digest
 from stream.plan.arrays import Ints, Mask
 
@@ -45,7 +44,7 @@ def summaries(table: Table, column: str, key: str, summarise: Summarise) -> Arra
     """
 
     def build() -> Arrays:
-        folder, shards = cache_root(table._cache_dir) / "summaries" / digest(column, key), table.manifest.shards
+        folder, shards = table.cache_root / "summaries" / digest(column, key), table.manifest.shards
         found: dict[int, Arrays] = {}
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -94,6 +94,8 @@ class Recipe(ABC):
 
     # What a loader's state calls the recipe.
     name: ClassVar[Any] = _ClassName()
+    # Whether `finish` only makes tensors larger, so that a worker had better send them as they are.
+    finish_only_widens: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -126,11 +128,16 @@ class Recipe(ABC):
         """In a worker: numpy arrays, which become tensors, and lists."""
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
-        """On the device: whatever is cheaper to compute there than to send. It sees the common keys too."""
+        """On the rank's GPU, or else in a worker: whatever is cheaper there. It sees the common keys too."""
         return batch
 
     def check(self, selections: Sequence[Selection], context: Context) -> None:  # noqa: B027 - optional
         """Raise if these datasets can't serve this recipe."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Names whatever `exclusions` depends on and the arguments only point to, such as a file's content."""
+        return ""
 
     @property
     def encodes(self) -> bool:

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+import msgspec
 import numpy as np
 
 from shardwriter.audio import measures
 from shardwriter.audio.decode import Wave
 from shardwriter.errors import UsageError, refuse_unknown, require_integer, require_number
-from shardwriter.format.members import ALIGNMENT, AUDIO, FEATURE, decode_alignment
+from shardwriter.format.members import ALIGNMENT, AUDIO, FEATURE
 from shardwriter.text.arabic.tokens import TOKENS as ARABIC_TOKENS
+from shardwriter.utterance import Alignment
 from stream.fetch.selection import Selection
 from stream.fetch.table import Table
 from stream.plan.arrays import Ints, Mask
@@ -19,11 +21,13 @@ from stream.recipes.audio import AudioItem, whole_samples
 from stream.recipes.base import Context, Work
 from stream.recipes.items import pad_stack
 from stream.recipes.mels import MelRecipe
-from stream.recipes.phones import FIXED_TOKENS, tokenize
+from stream.recipes.phones import FIXED_TOKENS, PAUSES, tokenize
 from stream.recipes.pitch import pitch_hertz
 from stream.vocabulary import Vocabulary
 
 MEASURES = ("pitch", "energy", "snr", "srmr")
+# Without the guards of `decode_alignment`, which each one has passed on its way into the plan.
+_ALIGNMENTS = msgspec.json.Decoder(Alignment)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +87,7 @@ class Durations(MelRecipe):
         super().check(selections, context)
         found = [alignment_facts(one.table, self.alignment_column)["symbols"].tolist() for one in selections]
         pinned = _pinned_table(context)
-        vocabulary = context.vocabulary = Vocabulary(found if pinned else [FIXED_TOKENS, *found], pinned)
+        vocabulary = context.vocabulary = Vocabulary([PAUSES if pinned else FIXED_TOKENS, *found], pinned)
         vocabulary.require_unused("phone_pad", self.phone_pad)
         if self.phone_unknown is None:
             vocabulary.require_complete("Add them to it, or map them to one id with phone_unknown=.")
@@ -91,7 +95,7 @@ class Durations(MelRecipe):
     def build(self, work: Work, context: Context) -> dict[str, Any]:
         items = self.items(work, context)
         batch = self.build_audio(items, context)
-        tokens = [tokenize(decode_alignment(one.member(self.alignment_column)), one.facts["text"]) for one in items]
+        tokens = [tokenize(_ALIGNMENTS.decode(one.member(self.alignment_column)), one.facts["text"]) for one in items]
         durations = [self._durations(item, own.starts) for item, own in zip(items, tokens, strict=True)]
         width = context.padded(max(map(len, durations)))
         batch |= {
@@ -124,7 +128,7 @@ class Durations(MelRecipe):
         return np.diff(edges, append=item.frames)
 
     def _ids(self, symbols: list[str], work: Work, context: Context) -> Ints:
-        ids = [context.vocabulary.ids.get(symbol) for symbol in symbols]
+        ids = list(map(context.vocabulary.ids.get, symbols))
         if None in ids:
             work.tally["unknown_symbols"] += ids.count(None)
             ids = [self.phone_unknown if id is None else id for id in ids]

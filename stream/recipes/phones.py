@@ -27,8 +27,9 @@ _ARPABET = {consonant: consonant.lower() for consonant in "BDFKLMNPSTVWZ"} | dic
         "CH:tʃ DH:ð G:ɡ HH:h JH:dʒ NG:ŋ R:ɹ SH:ʃ TH:θ Y:j ZH:ʒ"
     ).split()
 )
+PAUSES = (SILENCE, *_MARKS)
 # Those that every run has, so that their ids never depend on the data.
-FIXED_TOKENS = (SILENCE, NOISE, *_MARKS, *sorted(_ARPABET.values()))
+FIXED_TOKENS = (*PAUSES, NOISE, *sorted(_ARPABET.values()))
 
 # Scripts that have no spaces are compared character by character.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"

@@ -13,6 +13,7 @@ from shardwriter.format.members import AUDIO, FEATURE, PHONEMES
 from stream.fetch.selection import Selection
 from stream.fetch.table import Table
 from stream.plan.arrays import Ints, Mask
+from stream.recipes.arguments import refuse_without, require_flags
 from stream.recipes.audio import AudioItem
 from stream.recipes.base import Context, Work, padding_mask
 from stream.recipes.items import pad_stack
@@ -39,8 +40,8 @@ class _TextToMel(MelRecipe):
         for name, least in (("max_phonemes", 1), ("text_unknown", 0)):
             if getattr(self, name) is not None:
                 require_integer(name, getattr(self, name), least)
-        if not isinstance(self.remove_silence, bool):
-            raise UsageError(f"remove_silence must be true or false, not {self.remove_silence!r}.")
+        require_flags(self, "remove_silence")
+        refuse_without(self, "remove_silence", "silence_threshold")
         require_number("silence_threshold", self.silence_threshold, -1e9, 1e9)
 
     @property

@@ -1,5 +1,6 @@
 """A corpus of tones, where each phone has a pitch of its own. So any frame shows which phone it belongs to."""
 
+import librosa
 import numpy as np
 
 import shardwriter
@@ -48,6 +49,10 @@ def pitch(wave, sample_rate):
     """The strongest frequency, 100 times a second, and 0 in silence."""
     frames = np.lib.stride_tricks.sliding_window_view(np.pad(wave, 160), 320)[::160]
     return np.abs(np.fft.rfft(frames * np.hanning(320))).argmax(axis=1) * sample_rate / 320
+
+
+def loudest_hertz(mel):
+    return librosa.mel_frequencies(82, fmax=8000)[1:-1][np.asarray(mel).argmax(axis=0)]
 
 
 @once

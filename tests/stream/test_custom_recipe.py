@@ -1,0 +1,148 @@
+import shutil
+import sys
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import stream
+from examples.custom_recipe import Letters
+from stream import UsageError
+from tests.support.batches import assert_same_batches, ids, loader
+from tests.support.commands import ROOT
+from tests.support.datasets import coded_corpus
+from tests.support.sung import NOTES, sung_corpus, sung_dataset
+
+
+@pytest.fixture
+def data(request):
+    return sung_dataset(request.getfixturevalue)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Everything(stream.SimpleRecipe):
+    needs = ("phonemes", "alignment", "pitch")
+    pads = {"text": -1}  # noqa: RUF012
+
+    hop_length: int = 100
+
+    def load(self, item):
+        phones = item.alignment().phones
+        return {
+            "text": item.phoneme_ids(),
+            "pitch": item.feature("pitch"),
+            "middles": [round((phone.start + phone.end) / 2 * 160) for phone in phones],
+            "labels": [phone.label for phone in phones],
+            "peak": item.wave().max(),
+            "count": len(phones),
+        }
+
+
+@dataclass(frozen=True)
+class FirstCodebook(stream.Recipe):
+    columns = (("codes", "codes"),)
+
+    def frame_rate(self, context):
+        return context.codec.frame_rate
+
+    def frames(self, table, rows):
+        return table.frames(rows)
+
+    def build(self, work, context):
+        items = [stream.Item(work, context, place) for place in range(len(work.sources))]
+        return stream.collate([{"codes": item.codes()[0]} for item in items], context)
+
+
+def test_every_public_name_is_there():
+    assert all(getattr(stream, name) is not None for name in stream.__all__)
+    assert stream._HOMES.keys() <= set(stream.__all__)
+
+
+def test_an_items_parts_come_collated_and_in_step(data):
+    corpus = {one.id: one for one in sung_corpus()}
+    batches = loader(data, Everything(stretch_prob=1, stretch=0.4), max_seconds=8)
+    for batch in batches:
+        assert batch["pitch"].numel() <= 8 * 160
+        assert (batch["peak"].dtype.is_floating_point, batch["count"].dtype.is_floating_point) == (True, False)
+        for n, one in enumerate(map(corpus.get, batch["ids"])):
+            text = [batches.vocab[symbol] for symbol in one.phonemes]
+            assert batch["text"][n].tolist() == text + [-1] * (batch["text"].shape[1] - batch["text_lengths"][n])
+            assert batch["pitch"][n, batch["middles"][n]].tolist() == [NOTES[label][1] for label in batch["labels"][n]]
+
+
+def test_a_recipe_without_audio_gets_the_defaults(small):
+    corpus = {one.id: one for one in coded_corpus(120, 6)}
+    batches = loader(small, FirstCodebook(), max_frames=4000)
+    assert batches.state_dict()["run"]["recipe"] == {"name": "FirstCodebook"}
+    epoch = list(batches)
+    assert sorted(ids(epoch)) == sorted(corpus)
+    for batch in epoch:
+        assert batch["codes"].numel() <= 4000
+        for id, codes, length in zip(batch["ids"], batch["codes"], batch["codes_lengths"], strict=True):
+            assert np.array_equal(codes[:length], corpus[id].codes[0])
+
+
+def test_it_mixes_by_weight(data):
+    sources = [stream.Source(data, 3, where="speaker == 'amy'"), stream.Source(data, 1, where="speaker == 'zoe'")]
+    batches = loader(sources, Letters(), epoch_samples=16)
+    assert Counter(source for batch in batches for source in batch["source"].tolist()) == {0: 12, 1: 4}
+
+
+def test_slips_in_a_recipe_are_explained(data, spoken_dataset):
+    def recipe(load, **members):
+        return type("Mine", (stream.SimpleRecipe,), {"load": lambda _, item: load(item), **members})
+
+    with pytest.raises(UsageError, match=r"counts \d+ frames for 'u\d+', but Mine.load gave the lengths"):
+        list(loader(data, recipe(lambda item: {"wav": item.wave()[::2]})()))
+    with pytest.raises(UsageError, match="asks for phonemes, which it hasn't read"):
+        list(loader(data, recipe(lambda item: {"text": item.phoneme_ids()})()))
+    with pytest.raises(UsageError, match="may vary only in its last dimension"):
+        list(loader(data, recipe(lambda item: {"wav": item.wave(), "turned": item.wave()[:, None]})()))
+    with pytest.raises(UsageError, match="Put @dataclass"):
+        recipe(None, hop_length=160)()
+    with pytest.raises(UsageError, match=r"has no codes, which Mine needs\. Get it with `shardwriter add"):
+        loader(data, recipe(None, needs=("codes",))())
+    with pytest.raises(UsageError, match="Set stretch_prob to 0"):
+        loader(spoken_dataset, recipe(None, needs=("codes",))(stretch_prob=0.1))
+
+
+@pytest.fixture
+def from_file(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    shutil.copy(ROOT / "examples/custom_recipe.py", tmp_path / "my_letters.py")
+
+    def load(recipe):
+        (tmp_path / "run.toml").write_text(f"data = '{data}'\ndevice = 'cpu'\n[recipe]\n{recipe}")
+        return stream.Loader.from_file(tmp_path / "run.toml")
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("table", "recipe"),
+    [
+        ("name = 'my_letters:Letters'\nalphabet = 'am'", Letters(alphabet="am")),
+        ("name = 'tacotron'\nspeakers = {zoe = 0, max = 1, amy = 2}", stream.Tacotron(speakers=["zoe", "max", "amy"])),
+        ("name = 'fast_pitch'\npitch_mean = 200", stream.FastPitch(pitch_mean=200)),
+        ("name = 'durations'\nmeasures = ['snr']\nmax_phones = 'none'", stream.Durations(measures="snr")),
+    ],
+)
+def test_a_run_file_names_a_recipe(data, from_file, table, recipe):
+    assert_same_batches(from_file(table), loader(data, recipe))
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("name = 'my_leters:Letters'", "module my_leters can't be imported"),
+        ("name = 'my_letters:Leters'", "no dataclass Leters"),
+        ("name = 'pathlib:Path'", "no dataclass Path that derives from stream.Recipe"),
+        ("name = '../my_letters.py:Letters'", "package.module:Class"),
+        ("name = 'my_letters:Letters'\nalfabet = 'a'", "Did you mean alphabet"),
+        ("name = 'stream:SimpleRecipe'", "can't be built from .*abstract"),
+    ],
+)
+def test_a_run_file_that_names_no_recipe_is_refused(from_file, table, message):
+    with pytest.raises(UsageError, match=f"run.toml: .*{message}"):
+        from_file(table)
