@@ -21,17 +21,22 @@ if TYPE_CHECKING:
     from shardwriter.corpora.layouts import open_corpus, read_corpus
     from shardwriter.corpora.options import ReadOptions
     from shardwriter.jobs.add import add
+    from shardwriter.jobs.commit import commit, discard
     from shardwriter.jobs.export import export
     from shardwriter.jobs.pack import index, pack
     from shardwriter.jobs.split import split
     from shardwriter.jobs.summary import Summary
+    from shardwriter.jobs.verify import Verification, verify
     from shardwriter.text.espeak import phonemize
 
 _HOMES = {
     "Codec": "codecs.protocol",
     "ReadOptions": "corpora.options",
     "Summary": "jobs.summary",
+    "Verification": "jobs.verify",
     "add": "jobs.add",
+    "commit": "jobs.commit",
+    "discard": "jobs.commit",
     "export": "jobs.export",
     "index": "jobs.pack",
     "load_codec": "codecs.load",
@@ -41,6 +46,7 @@ _HOMES = {
     "read_corpus": "corpora.layouts",
     "split": "jobs.split",
     "time_stretch": "audio.stretch",
+    "verify": "jobs.verify",
 }
 
 __all__ = [
@@ -60,7 +66,10 @@ __all__ = [
     "TarMember",
     "UsageError",
     "Utterance",
+    "Verification",
     "add",
+    "commit",
+    "discard",
     "export",
     "index",
     "load_codec",
@@ -70,6 +79,7 @@ __all__ = [
     "read_corpus",
     "split",
     "time_stretch",
+    "verify",
 ]
 
 __getattr__ = lazy_exports(__name__, _HOMES)

@@ -6,12 +6,13 @@ import sys
 from itertools import islice
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from shardwriter import cli_options as o
-from shardwriter.command import new_app, run
+from shardwriter.command import FAILED, new_app, run
 from shardwriter.counts import describe_counts
 from shardwriter.errors import UsageError
+from shardwriter.stopping import stop_on_signals
 
 app = new_app("Pack speech into WebDataset shards.")
 
@@ -51,6 +52,8 @@ def pack(
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
     append: o.Append = False,
+    part: o.Part = None,
+    dask: o.Dask = None,
     dry_run: o.DryRun = False,
 ) -> None:
     """Pack a corpus's audio, phonemes and codec codes into a dataset."""
@@ -72,6 +75,8 @@ def index(
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
     append: o.Append = False,
+    part: o.Part = None,
+    dask: o.Dask = None,
     dry_run: o.DryRun = False,
 ) -> None:
     """Adopt WebDataset tars where they lie. Only the index, phonemes and codes are written."""
@@ -120,12 +125,47 @@ def add(
     language: Annotated[str | None, Option(help="Phonemes in this language, not each sample's own.")] = None,
     jobs: o.Jobs = None,
     device: o.Device = "auto",
+    part: o.Part = None,
+    dask: o.Dask = None,
 ) -> None:
     """Add a column to a dataset, without rewriting it."""
     arguments = locals().copy()
     from shardwriter.jobs.add import add
 
     print(add(progress=True, **arguments))
+
+
+@app.command()
+def commit(
+    url: o.DatasetUrl,
+    max_rejected: Annotated[str | None, Option(help="In place of the share that the parts were given.")] = None,
+    jobs: o.Jobs = None,
+    device: o.Device = "auto",
+    dask: o.Dask = None,
+) -> None:
+    """Finish a job that was run in parts, or name the parts that stand in the way."""
+    arguments = locals().copy()
+    from shardwriter.jobs.commit import commit
+
+    print(commit(progress=True, **arguments) or "Nothing to commit: the dataset has no unfinished parts")
+
+
+@app.command()
+def discard(url: o.DatasetUrl) -> None:
+    """Delete the work of an unfinished job. A finished dataset stays as it is."""
+    from shardwriter.jobs.commit import discard
+
+    print("Deleted the unfinished work" if discard(url) else "Nothing to discard: there is no unfinished job")
+
+
+@app.command()
+def verify(url: o.DatasetUrl, jobs: Annotated[int | None, Option(help="Files to read at once: 8.")] = None) -> None:
+    """Check every file and sample against the manifest, and name what is damaged or missing."""
+    from shardwriter.jobs.verify import verify
+
+    print(found := verify(url, jobs=jobs, progress=True))
+    if not found.ok:
+        raise Exit(FAILED)
 
 
 @app.command()
@@ -218,4 +258,5 @@ def _list_counts(counts: dict[str, int]) -> str:
 
 
 def main() -> None:
+    stop_on_signals()
     run(app, "shardwriter")

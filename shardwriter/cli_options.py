@@ -19,7 +19,7 @@ def pairs(option: str, given: list[str] | None) -> list[tuple[str, str]]:
     return [(name.strip(), value) for name, _, value in (text.partition("=") for text in given or ())]
 
 
-_READING, _AUDIO, _CODES, _TEXT = "Reading", "Audio", "Codes", "Phonemes"
+_READING, _AUDIO, _CODES, _TEXT, _CLUSTER = "Reading", "Audio", "Codes", "Phonemes", "Several machines"
 
 DatasetUrl = Annotated[str, Argument(metavar="URL", help="The dataset: a folder, s3://... or an fsspec URL.")]
 Out = Annotated[str | None, _option("Where to write: a folder, s3://... or an fsspec URL.", None, "URL")]
@@ -27,6 +27,10 @@ Jobs = Annotated[int | None, _option("Processes. One for each core if not given.
 Device = Annotated[str, Option(help="Where to encode: auto, cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, _option("Replace the dataset at --out.", None, None, "--overwrite")]
 Append = Annotated[bool, _option("Add samples to the dataset at --out, with its settings.", None, None, "--append")]
+Part = Annotated[
+    str | None, _option("Do share I, from 0, of N; or auto, under Kubernetes or SLURM. Then commit.", _CLUSTER, "I/N")
+]
+Dask = Annotated[str | None, _option("Do the work on this Dask scheduler's workers.", _CLUSTER, "ADDRESS")]
 DryRun = Annotated[bool, _option("Show the layout, the columns and the first rows.", None, None, "--dry-run")]
 ShardSize = Annotated[str, Option(help="The approximate size of a shard.")]
 MaxSeconds = Annotated[float, Option(help="Longer audio is rejected.")]

@@ -3,17 +3,36 @@
 import os
 import sys
 import warnings
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
 from shardwriter.errors import SpeechShardsError, UsageError
+from shardwriter.stopping import Stopped
 
 FAILED, WRONG_USAGE = 1, 2
 
 
 def new_app(help: str) -> typer.Typer:
-    return typer.Typer(help=help, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(help=help, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def before_any_command(
+        version: Annotated[
+            bool, typer.Option("--version", help="Print the release.", is_eager=True, callback=_print_release)
+        ] = False,
+    ) -> None:
+        pass
+
+    return app
+
+
+def _print_release(context: typer.Context, wanted: bool) -> None:
+    if wanted:
+        from shardwriter.version import release
+
+        print(f"{context.info_name} {release()}")
+        raise typer.Exit
 
 
 def run(app: typer.Typer, name: str) -> NoReturn:
@@ -25,6 +44,8 @@ def run(app: typer.Typer, name: str) -> NoReturn:
         _fail(name, f"{error.format_message().rstrip('.')}. See `{name} --help`.", WRONG_USAGE)
     except SpeechShardsError as error:
         _fail(name, str(error), WRONG_USAGE if isinstance(error, UsageError) else FAILED)
+    except Stopped as stop:
+        _fail(name, f"Stopped by {stop}. Run the same command again to go on.", stop.status)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

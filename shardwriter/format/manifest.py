@@ -172,11 +172,15 @@ class _Heading(msgspec.Struct):
 def read_manifest(store: Store) -> Manifest:
     data = manifest_bytes(store)
     if data is None:
-        raise DatasetError(
-            f"No dataset at {store}: {MANIFEST} is missing. Check the URL, or make one with `shardwriter pack`. "
-            "A job that was stopped must be run again, and parts need `shardwriter commit`."
-        )
+        raise no_dataset(store)
     return decode_manifest(data, store.describe(MANIFEST))
+
+
+def no_dataset(store: Store) -> DatasetError:
+    return DatasetError(
+        f"No dataset at {store}: {MANIFEST} is missing. Check the URL, or make one with `shardwriter pack`. "
+        "A job that was stopped must be run again, and parts need `shardwriter commit`."
+    )
 
 
 def manifest_bytes(store: Store) -> bytes | None:

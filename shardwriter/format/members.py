@@ -49,6 +49,13 @@ def sample_key(shard: int, row: int) -> str:
     return f"{shard:06d}-{row:06d}"
 
 
+def shard_of_key(key: str) -> str:
+    """It names files and members, so a stranger's key must be no more than digits."""
+    if not re.fullmatch(r"[0-9]{6,12}-[0-9]{6,12}", key):
+        raise DatasetError(f"The dataset's index has the impossible key {key[:100]!r}. Restore it, or pack again.")
+    return key.partition("-")[0]
+
+
 def encode_phonemes(symbols: Sequence[str]) -> bytes:
     return " ".join(symbols).encode()
 

@@ -2,25 +2,32 @@
 
 import re
 import warnings
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from shardwriter.audio import pitch
 from shardwriter.corpora.textgrid import AlignmentFolder
-from shardwriter.errors import SpeechShardsError, UsageError, require_positive
+from shardwriter.errors import SpeechShardsError, StorageError, UsageError, require_positive
 from shardwriter.format.catalog import catalog_values
 from shardwriter.format.index import BASE_COLUMNS
-from shardwriter.format.manifest import Column, Manifest, read_manifest
+from shardwriter.format.manifest import Column, Manifest
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, PHONEMES
-from shardwriter.jobs.codes import CodecChoice
-from shardwriter.jobs.column import ColumnWriter
+from shardwriter.jobs.assemble import Totals, commit_column, progress_notes
+from shardwriter.jobs.codes import CodecChoice, codec_identity
+from shardwriter.jobs.column import ColumnInputs, ColumnWork, lacking_shards
 from shardwriter.jobs.makers import AlignmentMaker, CodesMaker, FeatureFunction, FeatureMaker, Maker, PhonemesMaker
-from shardwriter.jobs.parallel import choose_jobs
+from shardwriter.jobs.part import WHOLE, Part, PartChoice, parse_part
 from shardwriter.jobs.phonemes import ESPEAK, Phonemizer, PhonemizerFunction, made_by_espeak
-from shardwriter.jobs.summary import ColumnSummary
+from shardwriter.jobs.records import OUTCOME, ColumnPlan, FinishedPart, Job, digest
+from shardwriter.jobs.runner import Encoder, Workers, make_shards
+from shardwriter.jobs.scratch import scratch_folder
+from shardwriter.jobs.settle import open_dataset, recover
+from shardwriter.jobs.stamps import folder_version, function_version, phonemizer_identity
+from shardwriter.jobs.summary import ColumnSummary, Summary
 from shardwriter.jobs.voiced import PITCH
+from shardwriter.jobs.workspace import RELEASE, Workspace
 from shardwriter.storage.store import StorageOptions, Store, Url
 from shardwriter.text.espeak import require_voice
 
@@ -33,7 +40,12 @@ class _Plan:
     name: str
     column: Column
     maker: Maker
-    codec: "Codec | None" = None
+    identity: dict[str, str] = field(default_factory=dict)
+    encoder: Encoder | None = None
+
+    def job(self, base: str | None) -> Job:
+        origin = msgspec.structs.replace(_origin(self.column), codec=None)
+        return Job(f"add {self.name}", RELEASE | {"settings": digest(origin)} | self.identity, base)
 
 
 def add(
@@ -49,6 +61,8 @@ def add(
     frame_rate: float | None = None,
     jobs: int | None = None,
     device: str = "auto",
+    part: PartChoice | None = None,
+    dask: Any = None,
     storage_options: StorageOptions | None = None,
     progress: bool = False,
 ) -> ColumnSummary:
@@ -59,10 +73,11 @@ def add(
         raise UsageError("Say what to add, with exactly one of --codec, --phonemizer, --feature and --alignments.")
     if (codebooks is not None and codec is None) or (frame_rate is not None and not callable(feature)):
         raise UsageError("--codebooks goes with --codec, and frame_rate= with a feature function of your own.")
-    store, processes = Store(url, storage_options), choose_jobs(jobs)
-    manifest = read_manifest(store)
+    store, workers, own_part = Store(url, storage_options), Workers(jobs, device, dask, progress), parse_part(part)
+    outcome = recover(store)
+    manifest, base = open_dataset(store)
     if codec is not None:
-        plan = _plan_codes(manifest, name, codec, codebooks, device)
+        plan = _plan_codes(manifest, name, codec, codebooks, workers.device_here)
     elif phonemizer is not None:
         plan = _plan_phonemes(manifest, name, Phonemizer.choose(phonemizer), language)
     elif feature is not None:
@@ -71,20 +86,27 @@ def add(
         folder = AlignmentFolder(alignments or "", storage_options)
         folder.expect(catalog_values(store, manifest, "id"))
         plan = _plan_alignments(manifest, name, folder)
+        plan.identity["TextGrids"] = folder_version(alignments or "", storage_options, ".textgrid")
     if AUDIO in plan.maker.reads and AUDIO not in manifest.columns:
         raise UsageError(f"{store} has no audio to compute {plan.name} from. Pack it with its audio.")
-    return _writer(store, manifest, plan).write(plan.maker, plan.codec, processes, progress)[1]
+    if outcome and outcome.column and outcome.is_of(plan.job(base)):
+        summary = outcome.column
+    else:
+        summary = _write(store, manifest, base, plan, workers, own_part)
+    if own_part is None:
+        store.remove(OUTCOME)
+    return summary
 
 
-def fill_added_columns(store: Store, manifest: Manifest, jobs: int | None, device: str, progress: bool) -> list[str]:
-    """After an append: give the new shards the columns that were added earlier. Says what it did and didn't."""
-    notes = []
-    for name, column in manifest.columns.items():
+def end_packing(store: Store, summary: Summary, workers: Workers) -> Summary:
+    """After new samples are committed: give them the columns that were added earlier, and say what was done."""
+    notes, (manifest, base) = [], open_dataset(store)
+    for name, column in manifest.columns.items() if summary.shards else ():
         if name in (CODES, PHONEMES, AUDIO) or column.samples == manifest.samples:
             continue
         try:
             if column.codec and column.codec.source:
-                plan = _plan_codes(manifest, name, column.codec.source, column.codec.codebooks, device)
+                plan = _plan_codes(manifest, name, column.codec.source, column.codec.codebooks, workers.device_here)
             elif made_by_espeak(column):
                 plan = _plan_phonemes(manifest, name, Phonemizer.choose(ESPEAK), column.language)
             elif column.feature == PITCH:
@@ -92,16 +114,43 @@ def fill_added_columns(store: Store, manifest: Manifest, jobs: int | None, devic
             else:
                 notes.append(f"Samples without {name}: {manifest.samples - column.samples:,}; see `shardwriter add`")
                 continue
-            manifest, summary = _writer(store, manifest, plan).write(
-                plan.maker, plan.codec, choose_jobs(jobs), progress
-            )
-            notes.append(str(summary))
+            notes.append(str(_write(store, manifest, base, plan, workers, None, is_last=False)))
+            manifest, base = open_dataset(store)
+        except StorageError:
+            raise  # The same command goes on from here.
         except SpeechShardsError as error:
             notes.append(f"The new samples are committed, but lack {name} until `shardwriter add` is run: {error}")
-    return notes
+    store.remove(OUTCOME)
+    return replace(summary, notes=notes + summary.notes)
 
 
-def _writer(store: Store, manifest: Manifest, plan: _Plan) -> ColumnWriter:
+def _write(
+    store: Store,
+    manifest: Manifest,
+    base: str | None,
+    plan: _Plan,
+    workers: Workers,
+    part: Part | None,
+    is_last: bool = True,
+) -> ColumnSummary:
+    name, column = plan.name, _checked_column(store, manifest, plan)
+    lacking = lacking_shards(store, manifest, name)
+    if not lacking:
+        raise UsageError(f"{store} already has the column {name}. Give another one its own --name.")
+    workspace = Workspace(store, plan.job(base), part or WHOLE)
+    numbers, inputs = workspace.part.share(lacking), ColumnInputs(store, manifest, (*plan.maker.reads, name))
+    work, recorded = ColumnWork.of(store, manifest, plan.maker, name, column), ColumnPlan(name, column)
+    with workspace.claimed(), scratch_folder() as scratch:
+        kept = make_shards(workspace, numbers, inputs, work, plan.encoder, workers, scratch, f"Adding {name}")
+        workspace.finish_part(FinishedPart(list(numbers), recorded), commits=part is None)
+        if part:
+            summary = Totals.of(workspace, numbers).of_column(str(store), name)
+        else:
+            summary = commit_column(workspace, recorded, numbers, manifest, scratch, is_last)
+    return replace(summary, notes=progress_notes(workspace, kept, part is not None))
+
+
+def _checked_column(store: Store, manifest: Manifest, plan: _Plan) -> Column:
     name, column = plan.name, plan.column
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name) or name == "metadata":
         raise UsageError(
@@ -111,7 +160,7 @@ def _writer(store: Store, manifest: Manifest, plan: _Plan) -> ColumnWriter:
         raise UsageError(f"The name {name} is kept for {name}. Choose another with --name.")
     if (stored := manifest.columns.get(name)) and _origin(stored) != _origin(column):
         raise UsageError(f"{store} already has a column {name}, made another way. Give this one its own --name.")
-    return ColumnWriter(store, manifest, name, stored or column)
+    return stored or column
 
 
 def _origin(column: Column) -> Column:
@@ -126,11 +175,13 @@ def _origin(column: Column) -> Column:
 def _plan_codes(
     manifest: Manifest, name: str | None, choice: "Url | Codec", codebooks: int | None, device: str
 ) -> _Plan:
-    codec, info = CodecChoice(choice, codebooks, device).settle()
+    chooser = CodecChoice(choice, codebooks, device)
+    codec, info = chooser.settle()
     if codec is None or info is None:
         raise UsageError("--codec must be mimi, encodec_24khz or a checkpoint's path.")
     column = Column(kind=CODES, samples=0, codec=info)
-    return _Plan(name or _default_name(manifest, column, info.name), column, CodesMaker(codec.sample_rate), codec)
+    name = name or _default_name(manifest, column, info.name)
+    return _Plan(name, column, CodesMaker(codec.sample_rate), codec_identity(info), Encoder(codec, chooser.by_name))
 
 
 def _plan_phonemes(manifest: Manifest, name: str | None, phonemizer: Phonemizer, language: str | None) -> _Plan:
@@ -141,7 +192,8 @@ def _plan_phonemes(manifest: Manifest, name: str | None, phonemizer: Phonemizer,
     column = Column(kind=PHONEMES, samples=0, phonemizer=phonemizer.name, language=language)
     name = name or _default_name(manifest, column, f"{PHONEMES}_{language}" if language else PHONEMES)
     alignments = tuple(other for other, stored in manifest.columns.items() if stored.kind == ALIGNMENT)
-    return _Plan(name, column, PhonemesMaker(name, replace(phonemizer, language=language), alignments))
+    maker = PhonemesMaker(name, replace(phonemizer, language=language), alignments)
+    return _Plan(name, column, maker, phonemizer_identity(phonemizer))
 
 
 def _plan_feature(name: str | None, feature: FeatureFunction | str, frame_rate: float | None) -> _Plan:
@@ -149,7 +201,7 @@ def _plan_feature(name: str | None, feature: FeatureFunction | str, frame_rate: 
         require_positive("frame_rate, the feature's frames a second,", frame_rate)
         label = getattr(feature, "__name__", type(feature).__name__)
         column = Column(kind=FEATURE, samples=0, feature=f"function {label}", frame_rate=float(frame_rate or 0))
-        return _Plan(name or label, column, FeatureMaker(feature))
+        return _Plan(name or label, column, FeatureMaker(feature), {"function": digest(function_version(feature))})
     if feature != PITCH:
         raise UsageError(f"There is no feature {feature!r}. Use pitch, or a function, from Python.")
     pitch.require_librosa()
@@ -169,7 +221,10 @@ def _plan_alignments(manifest: Manifest, name: str | None, folder: AlignmentFold
         for other, column in manifest.columns.items()
         if column.kind == PHONEMES
     }
-    return _Plan(name or ALIGNMENT, Column(kind=ALIGNMENT, samples=0), AlignmentMaker(folder, phonemes))
+    identity = {
+        key: value for one in phonemes.values() if one.is_espeak for key, value in phonemizer_identity(one).items()
+    }
+    return _Plan(name or ALIGNMENT, Column(kind=ALIGNMENT, samples=0), AlignmentMaker(folder, phonemes), identity)
 
 
 def _default_name(manifest: Manifest, column: Column, otherwise: str) -> str:

@@ -4,20 +4,21 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.format.catalog import read_catalog
 from shardwriter.format.index import METADATA_PREFIX, METADATA_TYPES, read_parquet
-from shardwriter.format.manifest import Manifest
+from shardwriter.format.manifest import CodecInfo, Manifest
 from shardwriter.format.members import AUDIO, CODES, JSON, PHONEMES
 from shardwriter.jobs.parallel import run_chunks
 from shardwriter.jobs.phonemes import ESPEAK, Phonemizer, made_by_espeak
-from shardwriter.jobs.prepare import Preparer
+from shardwriter.jobs.prepare import Preparer, Sample
 from shardwriter.jobs.rejects import DUPLICATE, Rejects
 from shardwriter.jobs.shard import sample_checksums
-from shardwriter.jobs.spool import Spool
+from shardwriter.jobs.spool import Item, Spool
 from shardwriter.storage.store import Store
 from shardwriter.utterance import Rejected
 
@@ -34,13 +35,14 @@ def stored_checksums(store: Store, manifest: Manifest) -> Iterator[tuple[str, st
 def drop_already_stored(spool: Spool, preparer: Preparer, rejects: Rejects, store: Store, jobs: int) -> None:
     """An input that the dataset has is a repeat if it would be stored the same way, and else an error."""
     without_extras = replace(preparer, phonemizer=Phonemizer(None, None), encodes=False)
-    with closing(run_chunks(without_extras, spool.already_stored(), None, jobs)) as chunks:
+    summed = partial(_with_checksums, preparer.codec)
+    with closing(run_chunks(without_extras, spool.already_stored(), None, jobs, summed)) as chunks:
         for result in (result for _, results in chunks for result in results):
             if isinstance(result, Rejected):
                 rejects.add(result)
                 continue
-            utterance, now = result.item.utterance, sample_checksums(result, preparer.codec)
-            stored = msgspec.json.decode(spool.stored_checksums(result.item))
+            item, now = result
+            utterance, stored = item.utterance, msgspec.json.decode(spool.stored_checksums(item))
             for (column, what), checksum in zip(_COMPARED.items(), stored, strict=True):
                 if now.get(column, checksum) != checksum:
                     raise CorpusError(
@@ -48,6 +50,10 @@ def drop_already_stored(spool: Spool, preparer: Preparer, rejects: Rejects, stor
                         f"one in {store}, one at {utterance.source}. Give the new one its own id."
                     )
             rejects.add(Rejected(utterance.id, utterance.source or "", DUPLICATE, "the dataset already has it"))
+
+
+def _with_checksums(codec: CodecInfo | None, result: Sample | Rejected) -> tuple[Item, dict[str, int]] | Rejected:
+    return result if isinstance(result, Rejected) else (result.item, sample_checksums(result, codec))
 
 
 def stored_metadata_types(store: Store, manifest: Manifest) -> dict[str, str]:

@@ -19,6 +19,7 @@ from shardwriter.audio.ingest import AudioReader, is_seekable
 from shardwriter.audio.shaping import set_loudness, trim_silence
 from shardwriter.errors import AudioError, CorpusError
 from shardwriter.format.manifest import AudioSettings
+from shardwriter.jobs.scratch import require_room
 from shardwriter.jobs.spool import Item, Span, spans_of
 from shardwriter.storage.store import Range, StorageOptions, Store, is_remote, redact
 from shardwriter.utterance import Command, TarMember
@@ -90,6 +91,10 @@ class AudioSource:
         path = self.scratch / f"{uuid.uuid4().hex}{ending}"
         try:
             yield path
+        except AudioError:
+            if path.exists():
+                require_room(self.scratch)  # The fault of a full disk is not the audio's.
+            raise
         finally:
             path.unlink(missing_ok=True)
 

@@ -3,8 +3,11 @@
 import os
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from shardwriter.errors import UsageError, require_integer, require_positive
 from shardwriter.format.manifest import CodecInfo
+from shardwriter.jobs.records import digest
 from shardwriter.storage.store import Url
 
 if TYPE_CHECKING:
@@ -37,6 +40,7 @@ class CodecChoice:
                 frame_rate, codebook_size = frame_rate or stored.frame_rate, codebook_size or stored.codebook_size
         self._codebooks, self._frame_rate, self._codebook_size = codebooks, frame_rate, codebook_size
         self._stored = stored
+        self.by_name = isinstance(codec, str | os.PathLike)
         self._codec: Codec | None = None
         described = frame_rate is not None or codebook_size is not None
         if codec is None or codec == "none" or (codec == AUTO and described):
@@ -78,6 +82,14 @@ class CodecChoice:
             codebooks=int(codebooks or 0),
             codebook_size=int(self._codebook_size),
         )
+
+
+def codec_identity(info: CodecInfo | None) -> dict[str, str]:
+    """Where the weights lie makes no difference."""
+    if info is None:
+        return {"codec settings": "none"}
+    described = digest(msgspec.structs.replace(info, source=None, fingerprint=None))
+    return {"codec settings": described, "codec weights": info.fingerprint or ""}
 
 
 def _load(name: Url, codebooks: int | None, device: str) -> "Codec":

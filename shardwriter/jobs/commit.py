@@ -1,138 +1,167 @@
-"""Committing: making written files part of a dataset by writing its manifest."""
+"""`shardwriter.commit` and `shardwriter.discard`: finishing a job that was run in parts, or deleting its work."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+import re
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardwriter.errors import DatasetError
-from shardwriter.format.catalog import Catalog, read_catalog, write_catalog
-from shardwriter.format.index import BASE_COLUMNS, fact_fields, read_parquet
-from shardwriter.format.manifest import (
-    CodecInfo,
-    Column,
-    File,
-    Manifest,
-    PackSettings,
-    Shard,
-    read_manifest,
-    write_manifest,
+from shardwriter.format.manifest import MANIFEST, decode_manifest, manifest_bytes, no_dataset
+from shardwriter.jobs.add import end_packing
+from shardwriter.jobs.assemble import commit_column, commit_samples
+from shardwriter.jobs.part import Part
+from shardwriter.jobs.records import (
+    CLAIMS,
+    FOLDER,
+    OUTCOME,
+    ColumnPlan,
+    FinishedPart,
+    Job,
+    for_each,
+    read_record,
+    record_paths,
 )
-from shardwriter.format.members import CODES, JSON, PHONEMES
-from shardwriter.storage.store import Store
+from shardwriter.jobs.runner import Workers
+from shardwriter.jobs.scratch import scratch_folder
+from shardwriter.jobs.settle import base_of, clear_up, recover
+from shardwriter.jobs.summary import ColumnSummary, Summary
+from shardwriter.jobs.workspace import Workspace
+from shardwriter.storage.store import StorageOptions, Store, Url
+from shardwriter.units import parse_share
 
 
 @dataclass(frozen=True)
-class NewShards:
-    shards: Sequence[Shard]
-    settings: PackSettings
-    codec: CodecInfo | None
-    phonemizer: str | None
-    symbols: set[str]
-    metadata_types: Mapping[str, str]
-    rejected: Mapping[str, int]
-    rejected_file: File
+class _Claimed:
+    workspace: Workspace
+    finished: FinishedPart | None
 
 
-@dataclass
-class _Totals:
-    seconds: float = 0.0
-    speakers: set[str] = field(default_factory=set)
-    splits: Counter[str] = field(default_factory=Counter)
-    languages: Counter[str] = field(default_factory=Counter)
-    members: Counter[str] = field(default_factory=Counter)
+def commit(
+    url: Url,
+    *,
+    max_rejected: float | str | None = None,
+    jobs: int | None = None,
+    device: str = "auto",
+    dask: Any = None,
+    storage_options: StorageOptions | None = None,
+    progress: bool = False,
+) -> Summary | ColumnSummary | None:
+    """Make the finished parts at `url` a dataset, or part of it. None if there is a dataset and nothing to commit.
 
-    @classmethod
-    def of(cls, store: Store, manifest: Manifest) -> "_Totals":
-        pieces = read_catalog(store, manifest, "speaker") if "speaker" in manifest.catalog else ()
-        speakers = {name for piece in pieces for name in piece.drop_null().unique().to_pylist()}
-        members = Counter({name: column.samples for name, column in manifest.columns.items()})
-        return cls(manifest.seconds, speakers, Counter(manifest.splits), Counter(manifest.languages), members)
+    `jobs`, `device` and `dask` are for the added columns that appended samples still lack.
+    """
+    began, store, workers = time.perf_counter(), Store(url, storage_options), Workers(jobs, device, dask, progress)
+    share = None if max_rejected is None else parse_share("--max-rejected", max_rejected)
+    outcome = recover(store)
+    summary: Summary | ColumnSummary | None
+    if outcome and outcome.pack and not _has_parts(store):
+        summary = outcome.pack
+    elif parts := _claimed_parts(store):
+        summary = _commit_parts(store, _agreeing_parts(store, parts), share)
+    elif store.exists(MANIFEST):
+        summary = outcome.column if outcome else None
+    else:
+        raise no_dataset(store)
+    if isinstance(summary, Summary):
+        return replace(end_packing(store, summary, workers), elapsed_seconds=time.perf_counter() - began)
+    store.remove(OUTCOME)
+    return summary
 
-    def add(self, index: pa.Table, codec: CodecInfo | None) -> None:
-        seconds = pc.divide(index["num_samples"].cast(pa.float64()), index["sample_rate"])
-        if codec:
-            seconds = pc.coalesce(seconds, pc.divide(index[f"{CODES}.length"], float(codec.frame_rate)))
-        self.seconds += pc.sum(seconds).as_py()
-        self.speakers.update(index["speaker"].drop_null().unique().to_pylist())
-        self.splits.update(index["split"].drop_null().to_pylist())
-        self.languages.update(index["language"].to_pylist())
-        for column in BASE_COLUMNS:
-            self.members[column] += len(index) - index[f"{column}.size"].null_count
+
+def discard(url: Url, *, storage_options: StorageOptions | None = None) -> bool:
+    """Delete the work of unfinished jobs, and nothing of a finished dataset. False if there was none."""
+    store = Store(url, storage_options)
+    recover(store)
+    found = bool(store.files(FOLDER))
+    clear_up(store)
+    store.remove(OUTCOME)
+    return found
 
 
-def commit_shards(store: Store, new: NewShards, earlier: Manifest | None, scratch: Path) -> Manifest:
-    if earlier and not new.shards:
-        rejected = dict(sorted((Counter(new.rejected) + Counter(earlier.rejected)).items()))
-        return commit_change(
-            store, earlier, {}, rejected=rejected, rejected_files=[*earlier.rejected_files, new.rejected_file]
+def _has_parts(store: Store) -> bool:
+    """A claim on the whole may be that of a column which a killed commit was completing."""
+    return any(not path.endswith("-of-000001.json") for path in record_paths(store, CLAIMS))
+
+
+def _claimed_parts(store: Store) -> list[_Claimed]:
+    def read(path: str) -> _Claimed | None:
+        name, job = re.search(r"/(\d{6,7})-of-(\d{6,7})\.json$", path), read_record(store, path, Job)
+        if not name or not job:
+            return None
+        workspace = Workspace(store, job, Part(int(name[1]), int(name[2])))
+        return _Claimed(workspace, workspace.finished_part())
+
+    return list(filter(None, for_each(store, read, record_paths(store, CLAIMS))))
+
+
+def _agreeing_parts(store: Store, parts: list[_Claimed]) -> list[_Claimed]:
+    """All parts of one job. Where that fails, the others are judged by the job that has the most."""
+
+    def group(claimed: _Claimed) -> tuple[str, int]:
+        return claimed.workspace.job.folder, claimed.workspace.part.total
+
+    finished = Counter(group(claimed) for claimed in parts if claimed.finished)
+    begun = Counter(map(group, parts))
+    if len({folder for (folder, total), count in finished.items() if count == total}) > 1:
+        raise DatasetError(
+            f"Two different jobs have finished all their parts at {store}. Run `shardwriter discard {store}`, "
+            "and then only the right one."
         )
-    totals = _Totals.of(store, earlier) if earlier else _Totals()
-
-    def facts() -> Iterator[pa.Table]:
-        for shard in new.shards:
-            index = read_parquet(store, shard.files["index"])
-            totals.add(index, new.codec)
-            yield index.select(list(fact_fields(new.metadata_types)))
-
-    catalog = write_catalog(store, facts(), scratch, next_generation(earlier), earlier)
-    fresh = {name: Column(kind=name, samples=0) for name in BASE_COLUMNS} | {
-        CODES: Column(kind=CODES, samples=0, codec=new.codec),
-        PHONEMES: Column(kind=PHONEMES, samples=0, phonemizer=new.phonemizer, vocabulary=[]),
-    }
-    columns = {
-        name: msgspec.structs.replace(column, samples=totals.members[name])
-        for name, column in (fresh | (earlier.columns if earlier else {})).items()
-        if totals.members[name]
-    }
-    if PHONEMES in columns:
-        columns[PHONEMES] = with_symbols(columns[PHONEMES], new.symbols)
-    facts_now: dict[str, Any] = {
-        "samples": totals.members[JSON],
-        "seconds": totals.seconds,
-        "speakers": len(totals.speakers),
-        "splits": dict(sorted(totals.splits.items())),
-        "languages": dict(sorted(totals.languages.items())),
-        "rejected": dict(sorted((Counter(new.rejected) + Counter(earlier.rejected if earlier else {})).items())),
-        "columns": columns,
-        "rejected_files": [*(earlier.rejected_files if earlier else ()), new.rejected_file],
-        "shards": [*(earlier.shards if earlier else ()), *new.shards],
-    }
-    if earlier:
-        return commit_change(store, earlier, catalog, **facts_now)
-    manifest = Manifest(settings=new.settings, catalog=catalog, **facts_now)
-    write_manifest(store, manifest)
-    return manifest
+    chosen = max(begun, key=lambda key: (finished[key] == key[1], begun[key], finished[key]))
+    ours = {claimed.workspace.part.number: claimed for claimed in parts if group(claimed) == chosen}
+    others = {claimed.workspace.part.number: claimed for claimed in parts if group(claimed) != chosen}
+    model = next(iter(ours.values())).workspace
+    sound = model.sound_stamps([n for claimed in ours.values() if claimed.finished for n in claimed.finished.shards])
+    faults: dict[str, list[int]] = defaultdict(list)
+    for number in range(model.part.total):
+        if own := ours.get(number):
+            if not own.finished:
+                faults["begun but not finished"].append(number)
+            elif not all(shard in sound for shard in own.finished.shards):
+                faults["with shards that are missing or written over"].append(number)
+        elif number not in others:
+            faults["missing"].append(number)
+        elif (other := others[number].workspace).part.total != model.part.total:
+            faults[f"made as one of {other.part.total} parts"].append(number)
+        else:
+            faults[f"made with {other.job.differences(model.job)} than part {model.part}"].append(number)
+    if faults:
+        listed = "; ".join(f"{fault}: {_name_parts(numbers, model.part.total)}" for fault, numbers in faults.items())
+        raise DatasetError(
+            f"Can't commit {store}. Parts {listed}. Run those again as the others were run, then commit."
+        )
+    return [ours[number] for number in range(model.part.total)]
 
 
-def next_generation(earlier: Manifest | None) -> int:
-    return earlier.generation + 1 if earlier else 0
-
-
-def with_symbols(column: Column, symbols: Iterable[str]) -> Column:
-    """New symbols go after the old ones, whose ids therefore stay."""
-    known = column.vocabulary or []
-    return msgspec.structs.replace(column, vocabulary=known + sorted(set(symbols) - set(known)))
-
-
-def commit_change(store: Store, earlier: Manifest, fields: Catalog, **changes: Any) -> Manifest:
-    """The dataset's next generation, with these catalog fields. Files that it no longer needs stay for running jobs."""
-    if read_manifest(store) != earlier:
-        raise DatasetError(f"Another job changed {store} meanwhile, so this one was not committed. Run it again.")
-    replaced = [file for name in fields for file in earlier.catalog.get(name, ()) if file not in fields[name]]
-    for before, now in zip(earlier.shards, changes.get("shards", ()), strict=False):
-        replaced += [file for role, file in before.files.items() if now.files[role] != file]
-    manifest = msgspec.structs.replace(
-        earlier,
-        generation=next_generation(earlier),
-        catalog=earlier.catalog | fields,
-        superseded=earlier.superseded + replaced,
-        **changes,
+def _name_parts(numbers: list[int], total: int) -> str:
+    """Such as "0/9, 2/9 to 7/9"."""
+    spans: list[list[int]] = []
+    for number in numbers:
+        if spans and spans[-1][-1] == number - 1:
+            spans[-1].append(number)
+        else:
+            spans.append([number])
+    return ", ".join(
+        f"{span[0]}/{total} to {span[-1]}/{total}" if len(span) > 4 else ", ".join(f"{n}/{total}" for n in span)
+        for span in spans
     )
-    write_manifest(store, manifest)
-    return manifest
+
+
+def _commit_parts(store: Store, parts: list[_Claimed], max_rejected: float | None) -> Summary | ColumnSummary:
+    workspace, finished = parts[0].workspace, [claimed.finished for claimed in parts if claimed.finished]
+    plan, numbers = finished[0].plan, sorted(number for part in finished for number in part.shards)
+    data = manifest_bytes(store)
+    if base_of(data) != workspace.job.base:
+        raise DatasetError(f"{store} has changed since these parts were begun. Run them all again.")
+    earlier = decode_manifest(data, store.describe(MANIFEST)) if data and not workspace.job.replaces else None
+    with scratch_folder() as scratch, workspace.guarded():
+        if isinstance(plan, ColumnPlan):
+            if earlier is None:
+                raise no_dataset(store)
+            return commit_column(workspace, plan, numbers, earlier, scratch)
+        if max_rejected is not None:
+            plan = msgspec.structs.replace(plan, max_rejected=max_rejected)
+        return commit_samples(workspace, plan, numbers, earlier, scratch)

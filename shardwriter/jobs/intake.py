@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from shardwriter.errors import UsageError
+from shardwriter.limits import MAX_JSON_DEPTH, nests_too_deep
 from shardwriter.storage.store import is_remote, local_path, redact
 from shardwriter.text.symbols import check_symbols
 from shardwriter.utterance import Alignment, Command, Interval, Rejected, TarMember, Utterance
@@ -47,6 +48,10 @@ def normalise(utterance: Utterance, number: int) -> Utterance | Rejected:
             **{label: _label(label, getattr(utterance, label)) for label in _LABELS},
         )
         _require_unicode(clean)
+    except RecursionError:
+        return Rejected(
+            utterance.id, source, "malformed row", f"its metadata nests deeper than {MAX_JSON_DEPTH} levels"
+        )
     except UnicodeEncodeError:
         return Rejected(utterance.id, source, "bad text", "a name or text is not valid Unicode; rename or mend it")
     except (TypeError, ValueError) as error:
@@ -116,7 +121,13 @@ def _plain(metadata: dict[str, Any]) -> Any:
             raise TypeError(f"its metadata must be JSON values, not {type(value).__name__}")
         return value.tolist()
 
-    return metadata and msgspec.json.decode(msgspec.json.encode(metadata, enc_hook=from_numpy))
+    if not metadata:
+        return metadata
+    # As deep as it will lie in the sample's JSON.
+    encoded = msgspec.json.encode([metadata], enc_hook=from_numpy)
+    if nests_too_deep(encoded):
+        raise RecursionError
+    return msgspec.json.decode(encoded)[0]
 
 
 def _require_unicode(utterance: Utterance) -> None:

@@ -30,6 +30,7 @@ class Made(Encodable):
     length: int | None = None
     why_not: str | None = None
     is_new: bool = True
+    key: str = ""
     symbols: list[str] = field(default_factory=list)
     word_ends: dict[str, WordEnds] = field(default_factory=dict)
 

@@ -1,7 +1,7 @@
 """The options of `pack` and `index`. docs/packing.md explains each."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -9,7 +9,9 @@ from shardwriter.audio.encode import FORMATS
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from shardwriter.format.manifest import PackSettings
 from shardwriter.jobs.codes import AUTO
+from shardwriter.jobs.part import PartChoice, parse_part
 from shardwriter.jobs.phonemes import ESPEAK, PhonemizerFunction
+from shardwriter.limits import MAX_UTTERANCE_SECONDS
 from shardwriter.storage.store import StorageOptions, Url
 from shardwriter.text.espeak import require_voice
 from shardwriter.units import parse_share, parse_size
@@ -40,6 +42,8 @@ class PackOptions:
     device: str = "auto"
     overwrite: bool = False
     append: bool = False
+    part: PartChoice | None = None
+    dask: Any = None
     storage_options: StorageOptions | None = None
     progress: bool = False
 
@@ -47,6 +51,8 @@ class PackOptions:
         parse_size("--shard-size", self.shard_size)
         parse_share("--max-rejected", self.max_rejected)
         require_positive("--max-seconds", self.max_seconds)
+        require_number("--max-seconds", self.max_seconds, 0, MAX_UTTERANCE_SECONDS)
+        parse_part(self.part)
         if self.audio_format not in (None, *FORMATS):
             raise UsageError(f"--audio-format must be one of {', '.join(FORMATS)}, not {self.audio_format!r}.")
         if self.channel is not None:

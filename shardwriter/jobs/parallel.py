@@ -1,12 +1,19 @@
 """Working through a job's tasks in several processes, in order, with a bounded amount in flight."""
 
+import os
+import pickle
+import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import closing
+from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+import cloudpickle
 from loky import ProcessPoolExecutor, cpu_count
 
 from shardwriter.errors import SpeechShardsError, require_integer
@@ -21,6 +28,7 @@ _CHUNK_BYTES = 1_500_000
 _CHUNK_TASKS = 64
 # Beyond this, the one process that writes the tars is the limit.
 _MOST_DEFAULT_JOBS = 32
+_SECONDS_BETWEEN_LOOKS = 0.1
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -34,7 +42,7 @@ class Sized(Protocol):
 Task = TypeVar("Task", bound=Sized)
 Result = TypeVar("Result")
 
-_work: tuple[Callable[[Any], Any], "Codec | None"] | None = None
+_work: Callable[[list[Any]], list[Any]] | None = None
 
 
 def choose_jobs(jobs: int | None) -> int:
@@ -45,12 +53,18 @@ def choose_jobs(jobs: int | None) -> int:
 
 
 def run_chunks(
-    work: Callable[[list[Task]], list[Result]], tasks: Iterable[Task], codec: "Codec | None", jobs: int
+    prepare: Callable[[list[Task]], list[Any]],
+    tasks: Iterable[Task],
+    codec: "Codec | None",
+    jobs: int,
+    complete: Callable[[Any], Result],
 ) -> Generator[tuple[int, list[Result]]]:
-    """Each chunk's shard and results, with their waves encoded. A GPU is used by this process alone."""
-    on_gpu = codec is not None and codec.device.type != "cpu"
-    with closing(_map(work, _chunks(tasks), None if on_gpu else codec, jobs)) as chunks:
-        yield from encode_here(chunks, codec) if codec is not None and on_gpu else chunks
+    """Each chunk's shard and results: prepared, encoded and completed. A GPU is used by this process alone."""
+    if codec is None or codec.device.type == "cpu":
+        yield from _map(partial(_do, prepare, codec, complete), _chunks(tasks), jobs)
+        return
+    with closing(_map(prepare, _chunks(tasks), jobs)) as chunks:
+        yield from ((shard, list(map(complete, results))) for shard, results in encode_here(chunks, codec))
 
 
 def _chunks(tasks: Iterable[Task]) -> Iterator[list[Task]]:
@@ -67,16 +81,17 @@ def _chunks(tasks: Iterable[Task]) -> Iterator[list[Task]]:
 
 
 def _map(
-    work: Callable[[list[Task]], list[Result]], chunks: Iterator[list[Task]], codec: "Codec | None", jobs: int
+    work: Callable[[list[Task]], list[Result]], chunks: Iterator[list[Task]], jobs: int
 ) -> Generator[tuple[int, list[Result]]]:
     # Starting a process costs more than one chunk does.
     first = list(islice(chunks, 2 * jobs))
     jobs = min(jobs, len(first) // 2)
     if jobs <= 1:
-        yield from ((chunk[0].shard, _do(chunk, work, codec)) for chunk in chain(first, chunks))
+        yield from ((chunk[0].shard, work(chunk)) for chunk in chain(first, chunks))
         return
     # loky, unlike multiprocessing, neither forks nor runs the caller's script again, and it can send a lambda.
-    pool = ProcessPoolExecutor(jobs, initializer=_start_worker, initargs=(work, codec), env=_ONE_THREAD)
+    given = os.getpid(), cloudpickle.dumps(work)
+    pool = ProcessPoolExecutor(jobs, initializer=_start_worker, initargs=given, env=_ONE_THREAD)
     pending: deque[tuple[int, Future[list[Result]]]] = deque()
     try:
         for chunk in chain(first, chunks, [None]):
@@ -87,24 +102,39 @@ def _map(
                 pending.popleft()
     except BrokenExecutor as error:
         raise SpeechShardsError(
-            "A worker process died, perhaps for lack of memory. Run again with fewer --jobs."
+            "A worker process died, perhaps for lack of memory. Run again with fewer --jobs to go on."
         ) from error
     finally:
         pool.shutdown(kill_workers=bool(pending))
 
 
-def _do(chunk: list[Task], work: Callable[[list[Task]], list[Result]], codec: "Codec | None") -> list[Result]:
-    results = work(chunk)
+def _do(
+    prepare: Callable[[list[Task]], list[Any]],
+    codec: "Codec | None",
+    complete: Callable[[Any], Result],
+    chunk: list[Task],
+) -> list[Result]:
+    results = prepare(chunk)
     if codec is not None:
         encode_waiting(codec, results)
-    return results
+    return list(map(complete, results))
 
 
-def _start_worker(work: Callable[[Any], Any], codec: "Codec | None") -> None:
+def _start_worker(parent: int, pickled: bytes) -> None:
+    """The work is unpickled last, since that loads the codec."""
     global _work
-    _work = work, codec
+    # Ctrl-C reaches every process of the job, and it is for the parent to act on.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    _work = pickle.loads(pickled)
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    os._exit(1)
 
 
 def _do_in_worker(chunk: list[Any]) -> list[Any]:
     assert _work is not None
-    return _do(chunk, *_work)
+    return _work(chunk)

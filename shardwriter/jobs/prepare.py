@@ -15,7 +15,7 @@ from shardwriter.jobs.alignments import check_alignment, shifted
 from shardwriter.jobs.audio_source import AudioSource
 from shardwriter.jobs.encoding import Encodable
 from shardwriter.jobs.phonemes import Phonemizer
-from shardwriter.jobs.spool import Item
+from shardwriter.jobs.spool import Item, Spooled
 from shardwriter.text.word_ends import WordEnds, increasing
 from shardwriter.utterance import Alignment, Rejected, TarMember
 
@@ -83,8 +83,8 @@ class Preparer:
     encodes: bool
     drops_codebooks: bool
 
-    def __call__(self, items: list[Item]) -> list[Sample | Rejected]:
-        return [self._prepare(item) for item in items]
+    def __call__(self, tasks: list[Spooled]) -> list[Sample | Rejected]:
+        return [self._prepare(task.item()) for task in tasks]
 
     def _prepare(self, item: Item) -> Sample | Rejected:
         utterance = item.utterance

@@ -1,8 +1,10 @@
 """Progress on standard error: a bar on a terminal, and plain lines elsewhere."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -11,24 +13,35 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def show_progress(label: str, total: int, enabled: bool) -> Iterator[Callable[[int], None]]:
-    """Gives a function that counts more utterances as done."""
+def show_progress(label: str, total: int, enabled: bool, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Gives a function that counts more utterances as done. An earlier run has `done` some."""
     console = Console(stderr=True)
-    bar = Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=console,
-        disable=not (enabled and console.is_terminal),
-    )
-    task = bar.add_task(label, total=total)
-    last_line = time.monotonic()
+    if not enabled or not total:
+        yield lambda _: None
+    elif console.is_interactive:
+        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console) as bar:
+            task = bar.add_task(label, total=total, completed=done)
+            yield lambda count: bar.advance(task, count)
+    else:
+        lines = _Lines(label, total, done)
+        yield lines.advance
+        lines.print()
 
-    def advance(count: int) -> None:
-        nonlocal last_line
-        bar.advance(task, count)
-        if enabled and not console.is_terminal and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            console.print(f"{label}: {bar.tasks[0].completed:,.0f} of {total:,} utterances", highlight=False)
 
-    with bar:
-        yield advance
+class _Lines:
+    def __init__(self, label: str, total: int, done: int) -> None:
+        self._label, self._total, self._before, self._done = label, total, done, done
+        self._began = self._last_line = time.monotonic()
+
+    def advance(self, count: int) -> None:
+        self._done += count
+        if self._done < self._total and time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self.print()
+
+    def print(self) -> None:
+        self._last_line = time.monotonic()
+        line = f"{self._label}: {self._done:,} of {self._total:,} utterances ({100 * self._done // self._total}%)"
+        if self._before < self._done < self._total:
+            left = (self._last_line - self._began) * (self._total - self._done) / (self._done - self._before)
+            line += f", {timedelta(seconds=round(left))} left"
+        print(line, file=sys.stderr, flush=True)

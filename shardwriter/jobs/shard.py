@@ -1,98 +1,173 @@
-"""Writing one shard: its main tar, its tar of tokens and its index."""
+"""Making one shard of new samples: its main tar, its tar of tokens and its index."""
 
 import zlib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from shardwriter.format import members
-from shardwriter.format.index import METADATA_PREFIX, extent_fields, index_schema, write_index
-from shardwriter.format.manifest import CodecInfo, File, Shard, publish_file
+from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX, extent_fields, index_schema, write_index
+from shardwriter.format.manifest import CodecInfo, File
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
 from shardwriter.format.tar import TarWriter
 from shardwriter.jobs.metadata import indexed_value
-from shardwriter.jobs.own_files import require_replaceable
-from shardwriter.jobs.prepare import Sample
+from shardwriter.jobs.prepare import Preparer, Sample
+from shardwriter.jobs.records import Receipt
+from shardwriter.jobs.rejects import as_line
+from shardwriter.jobs.spool import Parcel, Spooled, unpack_parcel
+from shardwriter.jobs.workspace import LocalFiles
+from shardwriter.limits import MAX_MEMBER_BYTES
 from shardwriter.storage.store import Store
-from shardwriter.utterance import TarMember
+from shardwriter.utterance import Rejected, TarMember
+
+_EXTENT_FIELDS = {column: extent_fields(column) for column in BASE_COLUMNS}
 
 
-class ShardWriter:
-    """Builds the files in `scratch`, so that the store never holds part of one.
+class Packed(NamedTuple):
+    """A sample with all done that doesn't depend on its place. `members` has each one's column, bytes and CRC-32."""
 
-    A shard that `adopts` a tar has that as its main file, and keeps a tar of its own only for the samples whose
-    audio the loader couldn't decode where it lies.
-    """
+    members: list[tuple[str, bytes, int]]
+    row: dict[str, Any]
+    run: int
+    seconds: float
+    adopted_tar: str | None
+    phonemizer_ran: bool
+    why_no_phonemes: str | None
+    why_no_word_ends: str | None
 
-    def __init__(
-        self, number: int, scratch: Path, codec: CodecInfo | None, metadata_types: Mapping[str, str], adopts: bool
-    ) -> None:
-        self.number, self._codec, self._metadata_types, self._adopts = number, codec, metadata_types, adopts
-        self._whole = TarWriter(scratch / f"main-{number}")
-        self._tokens = TarWriter(scratch / f"tokens-{number}")
-        self._index_path = scratch / f"index-{number}"
-        self._rows: list[dict[str, Any]] = []
-        self._last_run: int | None = None
-        self._adopted_tar: str | None = None
 
-    def add(self, sample: Sample) -> None:
-        key, utterance = members.sample_key(self.number, len(self._rows)), sample.item.utterance
-        row = self._row(sample) | {"key": key}
-        if self._adopts and isinstance(utterance.audio, TarMember):
-            self._adopted_tar, row["audio.copied"] = utterance.audio.tar, sample.adopted is None
+@dataclass(frozen=True)
+class PackWork:
+    preparer: Preparer
+    metadata_types: Mapping[str, str]
+    store: Store
+
+    def prepare(self, tasks: list[Spooled]) -> list[Sample | Rejected]:
+        return self.preparer(tasks)
+
+    def complete(self, sample: Sample | Rejected) -> Packed | Rejected:
+        if isinstance(sample, Rejected):
+            return sample
+        utterance, contents = sample.item.utterance, sample_members(sample, self.preparer.codec)
+        sizes = {column: len(data) for column, data in contents.items()} | (
+            {AUDIO: sample.adopted.size} if sample.adopted else {}
+        )
+        for column, size in sizes.items():
+            if size > MAX_MEMBER_BYTES:
+                detail = f"its {column} takes {size:,} bytes, and the limit is {MAX_MEMBER_BYTES:,}"
+                return Rejected(utterance.id, utterance.source or "", "too long", detail)
+        row, tar = self._row(sample), None
+        if self.preparer.audio.adopts and isinstance(utterance.audio, TarMember):
+            tar, row["audio.copied"] = utterance.audio.tar, sample.adopted is None
         if sample.adopted:
-            row.update(zip(extent_fields(AUDIO), sample.adopted, strict=True))
-        for column, data in sample_members(sample, self._codec).items():
-            name = f"{key}.{members.ENDINGS.get(column, sample.audio_format)}"
-            if not sample.adopted:
-                extent = self._whole.add(name, data)
-            if column != AUDIO:
-                extent = self._tokens.add(name, data)
-            row.update(zip(extent_fields(column), extent, strict=True))
-        self._rows.append(row)
+            row.update(zip(_EXTENT_FIELDS[AUDIO], sample.adopted, strict=True))
+        return Packed(
+            [(column, data, zlib.crc32(data)) for column, data in contents.items()],
+            row,
+            sample.item.run,
+            sample.seconds,
+            tar,
+            bool(sample.phonemes) and utterance.phonemes is None,
+            sample.why_no_phonemes,
+            sample.why_no_word_ends,
+        )
 
-    def publish(self, store: Store) -> Shard:
-        self._whole.finish()
-        self._tokens.finish()
-        write_index(self._rows, index_schema(self._metadata_types), self._index_path)
-        name = f"{self.number:06d}"
-        files = {}
-        for folder in ("shards", "tokens"):
-            require_replaceable(store, f"{folder}/{name}.tar", f"{name}-")
-        if self._adopted_tar:
-            files["main"] = File(self._adopted_tar, store.size(self._adopted_tar), None)
-        if not self._adopted_tar or any(row["audio.copied"] for row in self._rows):
-            files["copies" if self._adopted_tar else "main"] = publish_file(
-                store, self._whole.path, f"shards/{name}.tar"
-            )
-        files["tokens"] = publish_file(store, self._tokens.path, f"tokens/{name}.tar")
-        files["index"] = publish_file(store, self._index_path, f"index/{name}.parquet")
-        return Shard(len(self._rows), files)
+    def builder(self, number: int, scratch: Path) -> "ShardWriter":
+        return ShardWriter(number, scratch, self.metadata_types, self.store)
 
-    def close(self) -> None:
-        self._whole.close()
-        self._tokens.close()
+    def on_another_machine(self, parcel: Parcel, scratch: Path) -> tuple["PackWork", Iterable[Spooled]]:
+        preparer = replace(self.preparer, audio=replace(self.preparer.audio, scratch=scratch))
+        return replace(self, preparer=preparer), unpack_parcel(parcel, scratch)
 
     def _row(self, sample: Sample) -> dict[str, Any]:
         item, neighbors = sample.item, sample.item.utterance.neighbors
         metadata = item.utterance.metadata or {}
         row = sample.facts() | {
             METADATA_PREFIX + name: indexed_value(metadata.get(name), kind)
-            for name, kind in self._metadata_types.items()
+            for name, kind in self.metadata_types.items()
         }
-        row |= {
+        del row["text"]
+        return row | {
             "audio.format": sample.audio_format,
-            "run_start": item.run != self._last_run,
             "order": item.order,
             "neighbors": list(neighbors.items()) if isinstance(neighbors, Mapping) else None,
             f"{PHONEMES}.length": sample.phonemes and len(sample.phonemes),
             f"{PHONEMES}.word_ends": sample.word_ends,
             f"{CODES}.length": None if sample.codes is None else sample.codes.shape[1],
         }
-        self._last_run = item.run
-        return row
+
+
+class ShardWriter:
+    """A shard that adopts a tar has that as its main file.
+
+    It keeps a tar of its own only for the samples whose audio the loader couldn't decode where it lies.
+    """
+
+    def __init__(self, number: int, scratch: Path, metadata_types: Mapping[str, str], store: Store) -> None:
+        self._number, self._metadata_types, self._store = number, metadata_types, store
+        self._whole = TarWriter(scratch / f"main-{number}")
+        self._tokens = TarWriter(scratch / f"tokens-{number}")
+        self._index_path = scratch / f"index-{number}"
+        self._rows: list[dict[str, Any]] = []
+        self._last_run: int | None = None
+        self._adopted_tar: str | None = None
+        self._symbols: set[str] = set()
+        self._receipt = Receipt(without=Counter(), without_word_ends=Counter())
+
+    def add(self, results: list[Packed | Rejected]) -> list[str]:
+        for result in results:
+            if isinstance(result, Packed):
+                self._add(result)
+        rejected = [as_line(result) for result in results if isinstance(result, Rejected)]
+        self._receipt.rejected += rejected
+        return rejected
+
+    def _add(self, sample: Packed) -> None:
+        key, row, receipt = members.sample_key(self._number, len(self._rows)), sample.row, self._receipt
+        row["key"], row["run_start"] = key, sample.run != self._last_run
+        self._last_run, self._adopted_tar = sample.run, sample.adopted_tar
+        stays_in_its_tar = row.get("audio.copied") is False
+        for column, data, crc32 in sample.members:
+            name = f"{key}.{members.ENDINGS.get(column, row['audio.format'])}"
+            if not stays_in_its_tar:
+                extent = self._whole.add(name, data, crc32)
+            if column != AUDIO:
+                extent = self._tokens.add(name, data, crc32)
+            if column == PHONEMES:
+                self._symbols.update(members.decode_phonemes(data))
+            row.update(zip(_EXTENT_FIELDS[column], extent, strict=True))
+        self._rows.append(row)
+        receipt.seconds += sample.seconds
+        receipt.copied += bool(row.get("audio.copied"))
+        receipt.phonemizer_ran |= sample.phonemizer_ran
+        if sample.why_no_phonemes:
+            receipt.without[sample.why_no_phonemes] += 1
+        if sample.why_no_word_ends:
+            receipt.without_word_ends[sample.why_no_word_ends] += 1
+
+    def finish(self) -> tuple[Receipt, LocalFiles]:
+        self._whole.finish()
+        self._tokens.finish()
+        receipt, name, files = self._receipt, f"{self._number:06d}", {}
+        receipt.samples, receipt.symbols = len(self._rows), sorted(self._symbols)
+        if not self._rows:
+            return receipt, {}
+        write_index(self._rows, index_schema(self._metadata_types), self._index_path)
+        if self._adopted_tar:
+            receipt.files = {"main": File(self._adopted_tar, self._store.size(self._adopted_tar), None)}
+        if not self._adopted_tar or receipt.copied:
+            files["copies" if self._adopted_tar else "main"] = self._whole.path, f"shards/{name}.tar"
+        files["tokens"] = self._tokens.path, f"tokens/{name}.tar"
+        files["index"] = self._index_path, f"index/{name}.parquet"
+        return receipt, files
+
+    def close(self) -> None:
+        self._whole.close()
+        self._tokens.close()
 
 
 def sample_members(sample: Sample, codec: CodecInfo | None) -> dict[str, bytes]:

@@ -12,9 +12,12 @@ from numpy.typing import NDArray
 
 from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.catalog import catalog_values, read_catalog, write_catalog
-from shardwriter.format.manifest import Manifest, read_manifest
-from shardwriter.jobs.commit import commit_change, next_generation
+from shardwriter.format.manifest import Manifest
+from shardwriter.jobs.generations import catalog_folder, changed_manifest, next_generation
+from shardwriter.jobs.records import Job
 from shardwriter.jobs.scratch import scratch_folder
+from shardwriter.jobs.settle import open_dataset, recover
+from shardwriter.jobs.workspace import Workspace
 from shardwriter.storage.store import StorageOptions, Store, Url
 from shardwriter.units import parse_share
 
@@ -36,7 +39,8 @@ def split(
 ) -> dict[str, int]:
     """Take new splits out of one pool of samples, and give every split's size. docs/growing.md has the rules."""
     store = Store(url, storage_options)
-    manifest = read_manifest(store)
+    recover(store)
+    manifest, base = open_dataset(store)
     rules: list[tuple[str, Any]] = [pair for group in (speakers, last, fractions) for pair in (group or {}).items()]
     new = [name for name, _ in rules]
     if not rules and rest is None:
@@ -62,9 +66,12 @@ def split(
         )
     splitter.take(rest, splitter.pool, may_empty_pool=True)
     counts = splitter.counts()
-    with scratch_folder() as scratch:
+    workspace = Workspace(store, Job("split", {"splits": splitter.fingerprint()}, base))
+    with scratch_folder() as scratch, workspace.claimed():
+        workspace.give_way()  # It has no work worth keeping, should it be killed.
+        workspace.announce("catalog", [catalog_folder(manifest)])
         catalog = write_catalog(store, splitter.tables(), scratch, next_generation(manifest))
-    commit_change(store, manifest, catalog, splits=counts)
+        workspace.commit(changed_manifest(manifest, catalog, splits=counts))
     return counts
 
 
@@ -126,6 +133,9 @@ class _Splitter:
     def counts(self) -> dict[str, int]:
         sizes = Counter(dict(enumerate(np.bincount(self._splits).tolist())))
         return dict(sorted((name, sizes[n]) for name, n in self._names.items() if name is not None and sizes[n]))
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(ascii(self._names).encode() + self._splits.tobytes()).hexdigest()
 
     def tables(self) -> Iterable[pa.Table]:
         names = pa.array(list(self._names), pa.string())

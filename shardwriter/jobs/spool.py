@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ import numpy as np
 
 from shardwriter.errors import CorpusError
 from shardwriter.jobs.metadata import MetadataTypes
-from shardwriter.storage.store import is_remote, redact
+from shardwriter.jobs.stamps import described, local_version, remote_versions
+from shardwriter.storage.store import StorageOptions, is_remote, redact
 from shardwriter.utterance import TarMember, Utterance
 
 RUN_LENGTH = 16
@@ -35,10 +37,13 @@ _SCHEMA = """
         position INTEGER, size INTEGER, recording_key TEXT, tar TEXT, stored TEXT
     );
     CREATE INDEX spans ON inputs (recording_key) WHERE recording_key IS NOT NULL;
-    CREATE TABLE utterances (pickled BLOB);
+    CREATE TABLE utterances (pickled BLOB, size INTEGER, version BLOB, url TEXT);
     CREATE TABLE stored (id TEXT PRIMARY KEY, checksums TEXT) WITHOUT ROWID;
     CREATE TABLE runs (unit BLOB, shuffle BLOB, weight INTEGER, first INTEGER, members BLOB);
     CREATE TABLE units (unit BLOB PRIMARY KEY, shard INTEGER) WITHOUT ROWID;
+    CREATE TABLE placed (shard INTEGER, first INTEGER, members BLOB);
+    CREATE INDEX shards ON placed (shard);
+    CREATE TABLE remote (folder TEXT, name TEXT, version TEXT, PRIMARY KEY (folder, name)) WITHOUT ROWID;
 """
 
 
@@ -54,70 +59,110 @@ class Item:
 
     Attributes:
         number: Its row in the spool.
-        size: An estimate of its stored bytes.
         order: Rises through a speaker's utterances in recording order.
         recording_key: Shared by the spans of one audio file; None for a whole file.
     """
 
     utterance: Utterance
     number: int
-    size: int
     recording_key: str | None
+    run: int
+    order: int
+
+
+class Spooled(NamedTuple):
+    """An item on its way to the process that unpickles it. `size` is an estimate of its stored bytes."""
+
+    pickled: bytes
+    size: int
+    number: int
     shard: int = 0
     run: int = 0
     order: int = 0
+
+    def item(self) -> Item:
+        utterance, key = pickle.loads(self.pickled)
+        return Item(utterance, self.number, key, self.run, self.order)
+
+
+class Parcel(NamedTuple):
+    """A shard's items for another machine, with the audio that lay in the spool, by its path there."""
+
+    tasks: list[Spooled]
+    audio: dict[str, bytes]
 
 
 class Spool:
     """SQLite sorts and finds repeated ids on disk, so memory stays flat however many inputs there are.
 
-    `count` and `size` cover the new inputs: not those whose id the dataset already has.
+    With `adopts`, a tar's path goes into the dataset, and so counts towards the `fingerprint`.
     """
 
-    def __init__(self, scratch: Path) -> None:
-        self.count = self.size = 0
+    def __init__(self, scratch: Path, adopts: bool = False, storage_options: StorageOptions | None = None) -> None:
         self.needs_encoder = False
         self.given_codebooks: int | None = None
         self.metadata = MetadataTypes()
-        self._scratch = scratch
+        self._scratch, self._adopts, self._storage_options = scratch, adopts, storage_options
+        self._hash = hashlib.sha256()
+        self._counts: dict[int, int] = {}
+        self._has_stored = False
         self._database = sqlite3.connect(scratch / _DATABASE)
         self._database.executescript(_SCHEMA)
 
     def note_stored(self, samples: Iterable[tuple[str, str]]) -> None:
         """Ids that the dataset already has, each with its members' checksums."""
         self._database.executemany("INSERT INTO stored VALUES (?, ?)", samples)
+        self._has_stored = True
+
+    def note_rejected(self, id: str, reason: str) -> None:
+        self._hash.update(ascii((id, reason)).encode())
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all inputs so far, in their order. Equal fingerprints give equal plans, on any machine."""
+        return self._hash.hexdigest()
 
     def add(self, utterance: Utterance) -> bool:
         """False if exactly this utterance has come before."""
         u, key = self._with_recording(self._with_audio_on_disk(utterance))
-        (stored,) = self._database.execute("SELECT checksums FROM stored WHERE id = ?", (u.id,)).fetchone() or (None,)
-        size, tar = _estimate_size(u), u.audio.tar if isinstance(u.audio, TarMember) else None
+        query = "SELECT checksums FROM stored WHERE id = ?"
+        (stored,) = (self._has_stored and self._database.execute(query, (u.id,)).fetchone()) or (None,)
+        tar = u.audio.tar if isinstance(u.audio, TarMember) else None
+        path = tar or (u.audio if isinstance(u.audio, str) else None)
+        url = path if path and is_remote(path) else None
+        on_disk = local_version(path) if path and not url else (0, 0)
+        size = _estimate_size(u, on_disk[0])
+        self._hash.update(described(u, size, key, ascii(u.audio) if self._adopts else None))
         values = (u.id, u.split, u.speaker, u.recording, u.start, u.end, u.channel, u.position, size, key, tar, stored)
         try:
             self._database.execute("INSERT INTO inputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
         except sqlite3.IntegrityError:
             (row,) = self._database.execute("SELECT rowid FROM inputs WHERE id = ?", (u.id,)).fetchone()
-            _require_same(self._item(row).utterance, u)
+            _require_same(self._spooled(row).item().utterance, u)
             return False
-        self._database.execute("INSERT INTO utterances VALUES (?)", (pickle.dumps((u, size, key)),))
+        # Bytes lie in the spool under their own hash.
+        version = (
+            os.path.basename(path or "") if isinstance(utterance.audio, bytes) else (redact(str(u.audio)), on_disk)
+        )
+        stamp = hashlib.blake2b(ascii((version, u.source)).encode(), digest_size=8).digest()
+        self._database.execute("INSERT INTO utterances VALUES (?, ?, ?, ?)", (pickle.dumps((u, key)), size, stamp, url))
         if stored is None:
-            self.count, self.size = self.count + 1, self.size + size
             self.metadata.note(u.metadata or {})
             self.needs_encoder |= u.codes is None
         if u.codes is not None and self.given_codebooks is None:
             self.given_codebooks = len(u.codes)
         return True
 
-    def already_stored(self) -> Iterator[Item]:
+    def already_stored(self) -> Iterator[Spooled]:
         self._database.commit()
         rows = self._database.execute("SELECT rowid FROM inputs WHERE stored IS NOT NULL")
-        return (self._item(row) for (row,) in rows)
+        return (self._spooled(row) for (row,) in rows)
 
     def stored_checksums(self, item: Item) -> str:
         return str(self._database.execute("SELECT stored FROM inputs WHERE rowid = ?", (item.number,)).fetchone()[0])
 
-    def arrange(self, shard_size: int, first_shard: int, first_order: int) -> Iterator[Item]:
-        """The new inputs in stored order: runs, shuffled, in shards of near-equal size.
+    def arrange(self, shard_size: int, first_shard: int, first_order: int) -> list[int]:
+        """Put the new inputs into runs, and those, shuffled, into shards of near-equal size. Gives their numbers.
 
         The spans of one file go to one shard, so that they wait on disk only while it is written.
         """
@@ -126,7 +171,7 @@ class Spool:
             "INSERT INTO runs VALUES (?, ?, ?, ?, ?)", self._runs(shard_size // _MOST_SAMPLES_PER_SHARD)
         )
         (total,) = database.execute("SELECT sum(weight) FROM runs").fetchone()
-        shards = max(round(total / shard_size), 1)
+        shards = max(round((total or 0) / shard_size), 1)
 
         def assignments() -> Iterator[tuple[bytes, int]]:
             shard, last_share, before = first_shard - 1, -1, 0
@@ -137,26 +182,46 @@ class Spool:
                 yield unit, shard
 
         database.executemany("INSERT INTO units VALUES (?, ?)", assignments())
-        database.commit()
-        runs = database.execute(
-            "SELECT shard, first, members FROM runs JOIN units USING (unit) ORDER BY shard, shuffle"
-        )
-        for run, (shard, first, members) in enumerate(runs):
-            for order, row in enumerate(np.frombuffer(members, np.int64).tolist(), first_order + first):
-                yield self._item(row, shard, run, order)
+        query = "SELECT shard, first + ?, members FROM runs JOIN units USING (unit) ORDER BY shard, shuffle"
+        return self._place(database.execute(query, (first_order,)))
 
-    def as_they_lie(self, first_shard: int, first_order: int) -> Iterator[Item]:
-        """The new inputs in the order given, with a shard for each tar that they lie in."""
-        self._database.commit()
+    def as_they_lie(self, first_shard: int, first_order: int) -> list[int]:
+        """Like `arrange`, but in the order given, with a shard for each tar that they lie in."""
         rows = self._database.execute(
             "SELECT rowid, tar, split, speaker FROM inputs WHERE stored IS NULL ORDER BY rowid"
         )
-        shard, run, length, last = first_shard - 1, 0, 0, (None, None, None)
-        for order, (row, *group) in enumerate(rows, first_order):
-            shard += group[0] != last[0]
-            run, length = (run, length + 1) if tuple(group) == last and length < RUN_LENGTH else (run + 1, 1)
-            last = tuple(group)
-            yield self._item(row, shard, run, order)
+
+        def runs() -> Iterator[tuple[int, int, bytes]]:
+            order = first_order
+            for shard, (_, in_tar) in enumerate(groupby(rows, key=lambda row: row[1]), first_shard):
+                for _, alike in groupby(in_tar, key=lambda row: row[2:]):
+                    while numbers := [row[0] for row in islice(alike, RUN_LENGTH)]:
+                        yield shard, order, np.array(numbers, np.int64).tobytes()
+                        order += len(numbers)
+
+        return self._place(runs())
+
+    def count(self, shard: int) -> int:
+        return self._counts[shard]
+
+    def tasks(self, shard: int) -> Iterator[Spooled]:
+        return (self._spooled(row, shard, run, order) for row, run, order in self._rows(shard))
+
+    def stamp(self, shard: int) -> str:
+        """Changes with the path, size or time of any of the shard's audio files."""
+        stamp = hashlib.sha256()
+        for row, _, _ in self._rows(shard):
+            version, url = self._database.execute(
+                "SELECT version, url FROM utterances WHERE rowid = ?", (row,)
+            ).fetchone()
+            stamp.update(version + (self._remote_version(url).encode() if url else b""))
+        return stamp.hexdigest()
+
+    def parcel(self, shard: int) -> Parcel:
+        tasks, held = list(self.tasks(shard)), self._scratch / "audio"
+        audio = (task.item().utterance.audio for task in tasks) if held.exists() else ()
+        paths = {path for path in audio if isinstance(path, str) and path.startswith(f"{held}/")}
+        return Parcel(tasks, {path: Path(path).read_bytes() for path in paths})
 
     def close(self) -> None:
         self._database.close()
@@ -180,10 +245,36 @@ class Spool:
                 yield unit, shuffle, weight, first, np.array(numbers, np.int64).tobytes()
                 first += len(ids)
 
-    def _item(self, row: int, *place: int) -> Item:
-        (pickled,) = self._database.execute("SELECT pickled FROM utterances WHERE rowid = ?", (row,)).fetchone()
-        utterance, size, key = pickle.loads(pickled)
-        return Item(utterance, row, size, key, *place)
+    def _place(self, runs: Iterable[tuple[int, int, bytes]]) -> list[int]:
+        self._database.executemany("INSERT INTO placed VALUES (?, ?, ?)", runs)
+        self._database.commit()
+        query = "SELECT shard, sum(length(members)) / 8 FROM placed GROUP BY shard ORDER BY shard"
+        self._counts = dict(self._database.execute(query))
+        return list(self._counts)
+
+    def _rows(self, shard: int) -> Iterator[tuple[int, int, int]]:
+        """Each one's row, run and order."""
+        query = "SELECT rowid, first, members FROM placed WHERE shard = ? ORDER BY rowid"
+        for run, first, members in self._database.execute(query, (shard,)).fetchall():
+            for order, row in enumerate(np.frombuffer(members, np.int64).tolist(), first):
+                yield row, run, order
+
+    def _spooled(self, row: int, *place: int) -> Spooled:
+        pickled, size = self._database.execute(
+            "SELECT pickled, size FROM utterances WHERE rowid = ?", (row,)
+        ).fetchone()
+        return Spooled(pickled, size, row, *place)
+
+    def _remote_version(self, url: str) -> str:
+        """A folder is listed once, which costs less than asking after each file."""
+        database, (folder, _, name) = self._database, url.rpartition("/")
+        if database.execute("INSERT OR IGNORE INTO remote VALUES (?, '', '')", (folder,)).rowcount:
+            listed = ((folder, *entry) for entry in remote_versions(folder, self._storage_options))
+            database.executemany("INSERT OR IGNORE INTO remote VALUES (?, ?, ?)", listed)
+        # At once, since a write would keep the workers from reading their spans.
+        database.commit()
+        found = database.execute("SELECT version FROM remote WHERE folder = ? AND name = ?", (folder, name)).fetchone()
+        return str(found[0]) if found else ""
 
     def _with_audio_on_disk(self, utterance: Utterance) -> Utterance:
         if not isinstance(utterance.audio, bytes):
@@ -213,6 +304,28 @@ def spans_of(scratch: Path, recording_key: str) -> dict[int, Span]:
         return {row: Span(*span) for row, *span in database.execute(query, (recording_key,))}
 
 
+def unpack_parcel(parcel: Parcel, scratch: Path) -> list[Spooled]:
+    """Leaves in `scratch` as much of a spool as the shard needs."""
+    tasks = []
+    with closing(sqlite3.connect(scratch / _DATABASE)) as database:
+        database.executescript(_SCHEMA)
+        for task in parcel.tasks:
+            item = task.item()
+            u = item.utterance
+            if isinstance(u.audio, str) and u.audio in parcel.audio:
+                path = scratch / os.path.basename(u.audio)
+                if not path.exists():
+                    path.write_bytes(parcel.audio[u.audio])
+                u = replace(u, audio=str(path))
+            database.execute(
+                'INSERT INTO inputs (rowid, start, "end", channel, recording_key) VALUES (?, ?, ?, ?, ?)',
+                (item.number, u.start, u.end, u.channel, item.recording_key),
+            )
+            tasks.append(task._replace(pickled=pickle.dumps((u, item.recording_key))))
+        database.commit()
+    return tasks
+
+
 @lru_cache(4096)
 def _content_name(path: str) -> str:
     """The same after the corpus has moved."""
@@ -222,7 +335,7 @@ def _content_name(path: str) -> str:
     return hashlib.sha256(os.fsencode(f"{os.path.basename(path)} {os.path.getsize(path)}") + start).hexdigest()[:16]
 
 
-def _estimate_size(utterance: Utterance) -> int:
+def _estimate_size(utterance: Utterance, size_on_disk: int) -> int:
     audio = utterance.audio
     size = _BYTES_PER_SAMPLE + (0 if utterance.codes is None else 2 * int(utterance.codes.size))
     if audio is None:
@@ -232,7 +345,7 @@ def _estimate_size(utterance: Utterance) -> int:
     if isinstance(audio, TarMember):
         name, as_it_lies = audio.name, audio.size
     elif isinstance(audio, str) and not is_remote(audio):
-        name, as_it_lies = audio, os.path.getsize(audio) if os.path.exists(audio) else 0
+        name, as_it_lies = audio, size_on_disk
     else:
         return size + _BYTES_IF_UNKNOWN  # Asking the store would cost a request for each input, one after another.
     return size + int(as_it_lies * (_FLAC_TO_WAV if name.lower().endswith(".wav") else 1))

@@ -1,6 +1,6 @@
 """What a job did."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shardwriter.counts import describe_counts
 
@@ -45,8 +45,11 @@ class ColumnSummary:
     samples: int
     without: dict[str, int]
     without_word_ends: dict[str, int]
+    notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         lacking = {"it": self.without, "word ends": self.without_word_ends}
         left = "".join(f". Without {what}: {describe_counts(counts)}" for what, counts in lacking.items() if counts)
-        return f"Added the column {self.column} to {self.samples:,} samples of {self.url}{left}"
+        return "\n".join(
+            [f"Added the column {self.column} to {self.samples:,} samples of {self.url}{left}", *self.notes]
+        )

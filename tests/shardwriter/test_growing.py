@@ -14,7 +14,6 @@ import webdataset
 import shardwriter
 from shardwriter import CorpusError, DatasetError, UsageError, Utterance
 from shardwriter.format.manifest import read_manifest
-from shardwriter.jobs.commit import commit_change
 from shardwriter.storage.store import Store
 from stream import CodecLM, Waveform
 from tests.support.batches import assert_same_batches, ids, loader
@@ -171,10 +170,14 @@ def test_what_cant_be_added_is_explained(grown, encodec_path, tmp_path):
 
 
 def test_a_change_made_meanwhile_is_not_overwritten(grown):
-    stale = read_manifest(Store(grown))
-    shardwriter.split(grown, fractions={"test": 0.1})
+    def slow_listing():
+        shardwriter.split(grown, fractions={"test": 0.1})
+        yield Utterance("new", audio_bytes(tone(1)))
+
     with pytest.raises(DatasetError, match="Another job"):
-        commit_change(Store(grown), stale, {})
+        shardwriter.pack(slow_listing(), grown, append=True)
+    assert read_manifest(Store(grown)).splits == {"test": 3, "train": 29}
+    assert not (grown / ".unfinished").exists()
 
 
 def test_an_append_keeps_to_added_phonemes_and_to_metadata_types(tmp_path):

@@ -1,0 +1,67 @@
+"""Telling, without reading it, whether an input has changed since a job was stopped."""
+
+import hashlib
+import inspect
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from shardwriter.errors import StorageError
+from shardwriter.jobs.phonemes import Phonemizer
+from shardwriter.jobs.records import digest
+from shardwriter.storage.store import StorageOptions, Store, Url, filesystem, storage_errors
+from shardwriter.text.espeak import espeak_version
+from shardwriter.utterance import Utterance
+
+_VERSION_KEYS = ("size", "ETag", "etag", "md5Hash", "blob_id", "LastModified", "last_modified", "mtime")
+_FIELDS = [name for name in Utterance.__dataclass_fields__ if name not in ("audio", "codes", "source")]
+
+
+def described(utterance: Utterance, *more: object) -> bytes:
+    """All of it that is the same on every machine: not its audio's path."""
+    codes = utterance.codes
+    if codes is not None:
+        codes = codes.shape, hashlib.sha256(np.ascontiguousarray(codes, np.int64)).digest()
+    return msgspec.json.encode([[getattr(utterance, name) for name in _FIELDS], codes, more])
+
+
+def local_version(path: str) -> tuple[int, int]:
+    """A file's size and time, or zeros."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return 0, 0
+    return status.st_size, status.st_mtime_ns
+
+
+def remote_versions(folder: str, options: StorageOptions | None) -> Iterator[tuple[str, str]]:
+    """Each file's name, with its size and tag. A web server can't be listed, and a store may not allow it."""
+    if folder.startswith(("http://", "https://")):
+        return
+    with suppress(StorageError, FileNotFoundError), storage_errors("list", folder):
+        for entry in filesystem(folder, options).ls(folder, detail=True):
+            yield entry["name"].rpartition("/")[2], " ".join(str(entry[key]) for key in _VERSION_KEYS if key in entry)
+
+
+def phonemizer_identity(phonemizer: Phonemizer) -> dict[str, str]:
+    if phonemizer.is_espeak:
+        return {"espeak": espeak_version()}
+    return {"phonemizer settings": digest([phonemizer.name, function_version(phonemizer.function)])}
+
+
+def folder_version(folder: Url, options: StorageOptions | None, ending: str) -> str:
+    """Of its files with that ending, by their names and sizes, which are the same in a copy."""
+    files = Store(folder, options).files()
+    return digest([ascii(pair) for pair in files.items() if pair[0].lower().endswith(ending)])
+
+
+def function_version(function: Any) -> str:
+    """Its source, where Python has it. Any two lambdas have the same name."""
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return ""
