@@ -7,7 +7,7 @@ from shardwriter.errors import UsageError
 
 def parse_size(name: str, size: int | str) -> int:
     """Bytes, from a number or from text such as "500MB" or "2GiB"."""
-    found = re.fullmatch(r"\s*(\d+(?:\.\d+)?(?:e\+?\d\d?)?)\s*(?:([kmgt])(i)?)?b?\s*", str(size).lower())
+    found = re.fullmatch(r"\s*(\d{1,30}(?:\.\d+)?(?:e\+?\d\d?)?)\s*(?:([kmgt])(i)?)?b?\s*", str(size).lower())
     if found:
         unit = (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
         if (count := int(float(found[1]) * unit)) > 0:

@@ -1,8 +1,10 @@
 """Ready codes, [rows, frames, codebooks], as .npy or a raw memmap, with a JSON line of metadata for each row."""
 
 import io
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -132,9 +134,11 @@ def _describe(source: Source, path: str, file: IO[bytes]) -> _Array:
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         stated, is_fortran, kind = read_header(file)
-    except ValueError as error:
+        if min(stated, default=0) < 0 or (len(stated) == 3 and 0 in stated[1:]):
+            raise ValueError(f"its shape is {stated}")
+    except (ValueError, TypeError, SyntaxError, TokenError, RecursionError, MemoryError) as error:
         raise CorpusError(f"{redact(path)} is damaged: {first_line(error)}. Save it again.") from error
-    if kind.kind in "iu" and size < file.tell() + int(np.prod(stated)) * kind.itemsize:
+    if kind.kind in "iu" and size < file.tell() + math.prod(stated) * kind.itemsize:
         raise CorpusError(f"{redact(path)} is shorter than its header says. Fetch it again.")
     return _Array(stated, kind, file.tell(), is_fortran)
 

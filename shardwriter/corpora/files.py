@@ -1,6 +1,7 @@
 """A corpus's files, on disk or on any fsspec store. Paths are absolute strings or URLs."""
 
 import gzip
+import io
 import os
 import zlib
 from collections.abc import Iterator
@@ -9,8 +10,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, cast
 
+from shardwriter.corpora.line_limit import LimitedLines, LineTooLongError
 from shardwriter.corpora.names import RARE_ENDINGS, ending_of, is_audio, join, key_of, name_of, parent_of, split_ending
 from shardwriter.errors import CorpusError, first_line
+from shardwriter.limits import MAX_LINE_BYTES
 from shardwriter.storage.clients import remote_for
 from shardwriter.storage.failures import storage_errors
 from shardwriter.storage.remote import Part, Remote
@@ -151,8 +154,15 @@ class Files:
             zipped = file.read(2) == b"\x1f\x8b"
             file.seek(0)
             plain = cast("IO[bytes]", gzip.GzipFile(fileobj=file)) if zipped else file
+            number = 0
             try:
-                yield from decode_lines(plain, redact(path), strict)
+                for number, line in decode_lines(io.BufferedReader(LimitedLines(plain, strict)), redact(path), strict):
+                    yield number, line
+            except LineTooLongError:
+                raise CorpusError(
+                    f"{redact(path)}:{number + 1} is longer than the {MAX_LINE_BYTES >> 20} MiB that a line may be. "
+                    "Write one utterance on each line."
+                ) from None
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
                 raise CorpusError(f"{redact(path)} is damaged: {first_line(error)}. Fetch it again.") from error
 

@@ -10,6 +10,7 @@ import msgspec
 
 from shardwriter.corpora.source import Source
 from shardwriter.errors import CorpusError
+from shardwriter.limits import MAX_JSON_DEPTH, nests_too_deep
 from shardwriter.storage.store import redact
 
 Record = dict[str, Any]
@@ -17,6 +18,7 @@ Record = dict[str, Any]
 Rows = Iterator[tuple[int, Record | str]]
 
 _BETWEEN = re.compile(r"[\s,]*")
+_TOO_DEEP = f"its JSON nests more than {MAX_JSON_DEPTH} deep"
 _OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
@@ -46,6 +48,8 @@ def json_rows(source: Source, path: str, strict: bool = True) -> Rows:
 
 
 def parse_record(text: str) -> Record | str:
+    if nests_too_deep(text):
+        return _TOO_DEEP
     try:
         value = msgspec.json.decode(text)
     except (ValueError, RecursionError):
@@ -75,6 +79,9 @@ def _document(source: Source, path: str, strict: bool) -> Rows:
             value, at = decoder.raw_decode(text, at)
         except json.JSONDecodeError as error:
             raise CorpusError(f"{redact(path)}:{error.lineno} is not JSON: {error.msg}. Mend it.") from None
-        yield line, _record(value)
+        except (ValueError, RecursionError) as error:
+            fault = _TOO_DEEP if isinstance(error, RecursionError) else "a number has thousands of digits"
+            raise CorpusError(f"{redact(path)}:{line} can't be read: {fault}. Mend it.") from None
+        yield line, _TOO_DEEP if nests_too_deep(text[counted:at]) else _record(value)
     if opening:
         raise CorpusError(f"{redact(path)}:{line}: the list is never closed, so the file is cut short. Fetch it again.")

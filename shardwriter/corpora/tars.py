@@ -10,12 +10,26 @@ from typing import IO, Any
 
 from shardwriter.corpora.files import Files
 from shardwriter.errors import CorpusError, first_line
+from shardwriter.limits import MAX_MEMBER_BYTES
 from shardwriter.storage.store import redact
 from shardwriter.utterance import TarMember
 
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 # A header and a small member come in one request, with little of the audio after them.
 _READ_AHEAD = 2**14
+# A long name or other attributes, which tarfile reads whole.
+_EXTENSIONS = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE, b"X")
+_MOST_EXTENSION_BYTES = 2**20
+
+
+class _Header(tarfile.TarInfo):
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
+        if self.type in _EXTENSIONS and not 0 <= self.size <= _MOST_EXTENSION_BYTES:
+            raise tarfile.ReadError(f"the header at byte {self.offset} is too large")
+        member: tarfile.TarInfo = super()._proc_member(tar)  # type: ignore[misc]
+        if member.size < 0:  # tarfile would go round in circles.
+            raise tarfile.ReadError(f"the header at byte {self.offset} has a negative size")
+        return member
 
 
 def read_members(
@@ -28,7 +42,7 @@ def read_members(
         unpack = next((one for start, one in _UNPACKERS.items() if magic.startswith(start)), None)
         stream = unpack(file) if unpack else file
         try:
-            with tarfile.open(fileobj=stream, mode="r:") as tar:
+            with tarfile.open(fileobj=stream, mode="r:", tarinfo=_Header) as tar:
                 while member := tar.next():
                     tar.members.clear()  # type: ignore[attr-defined]
                     name = member.name.removeprefix("./")
@@ -37,11 +51,16 @@ def read_members(
                     if not member.isreg() or member.issparse() or not (is_small(name) or is_large(name)):
                         yield name, None
                     elif unpack or is_small(name):
+                        if member.size > MAX_MEMBER_BYTES:
+                            raise CorpusError(
+                                f"{redact(path)}: {name} has {member.size:,} bytes, and a member may have "
+                                f"{MAX_MEMBER_BYTES:,}. Unpack the tar, and pack its folder."
+                            )
                         yield name, _read(stream, member)
                     else:
                         yield name, TarMember(path, member.offset_data, member.size, member.name)
                 _require_end(stream, tar.offset)
-        except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+        except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError, ValueError, RecursionError) as error:
             if isinstance(error, OSError) and error.errno is not None:
                 raise
             raise CorpusError(
