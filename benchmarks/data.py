@@ -1,0 +1,43 @@
+"""The benchmarks' corpora."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import shardwriter
+from shardwriter import Utterance
+
+FRAME_RATE, CODEBOOKS, CODEBOOK_SIZE = 75, 8, 1024
+_SYMBOLS = "_ _ _ _ _ _ ə ɪ n t s d l k m ð ɹ z ɛ æ w v p b f h iː ʌ eɪ aɪ ɚ oʊ uː ŋ ɑː , .".split()
+_PHONEMES_A_SECOND = 14
+_TEXT = "A sentence of about the length that an utterance of seven seconds would have, give or take a few words."
+
+
+def coded(count: int) -> Iterator[Utterance]:
+    """Random codes and phonemes with lognormal durations, 50 for each speaker."""
+    random = np.random.default_rng(0)
+    for number, seconds in enumerate(np.clip(random.lognormal(1.9, 0.6, count), 1, 30)):
+        yield Utterance(
+            f"u{number}",
+            text=_TEXT,
+            speaker=f"s{number // 50}",
+            codes=random.integers(CODEBOOK_SIZE, size=(CODEBOOKS, round(seconds * FRAME_RATE)), dtype=np.int16),
+            phonemes=[_SYMBOLS[n] for n in random.integers(len(_SYMBOLS), size=round(seconds * _PHONEMES_A_SECOND))],
+        )
+
+
+def pack_coded(count: int, out: Path | str) -> None:
+    shardwriter.pack(
+        coded(count), out, codec=None, frame_rate=FRAME_RATE, codebook_size=CODEBOOK_SIZE, shard_size="50MB"
+    )
+
+
+def spoken(speech: Path, copies: int) -> list[Utterance]:
+    """A LibriSpeech folder, several times over."""
+    real = [one for one in shardwriter.read_corpus(speech) if isinstance(one, Utterance)]
+    return [
+        Utterance(f"{one.id}-{copy}", one.audio, one.text, speaker=f"{one.speaker}-{copy}")
+        for copy in range(copies)
+        for one in real
+    ]
