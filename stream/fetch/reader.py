@@ -1,19 +1,22 @@
 """Reading a step's members, from the cache where it has them, and checking each."""
 
-import zlib
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from shardwriter.errors import DatasetError
 from shardwriter.format.stored import check_member
-from shardwriter.storage.disk import read_extents
-from shardwriter.storage.store import Range, Store, is_remote
+from shardwriter.storage.store import Range, Store, is_outside, is_remote
 from stream.fetch.kept import mend
 from stream.fetch.spans import Span, join_ranges
 from stream.plan.arrays import Ints
+
+_OPEN_TARS = 64
 
 
 @dataclass(frozen=True)
@@ -26,25 +29,39 @@ class Wanted:
     columns: Sequence[str]
 
 
+class _OpenFile:
+    """Closed when its last user lets go, which may be another thread. `base` is where in its tar it starts."""
+
+    def __init__(self, descriptor: int, base: int) -> None:
+        self.descriptor, self.base = descriptor, base
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self.descriptor)
+
+
 class Reader:
     def __init__(self, stores: Sequence[Store], cache: Path | None) -> None:
         self._stores, self._cache = stores, cache
+        self._local_tars: dict[tuple[int, str], _OpenFile] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reader, (self._stores, self._cache)
 
     def read(self, wanted: Wanted) -> list[bytes]:
         extents = wanted.extents.tolist()
         members = self._read_on_this_node(wanted.spans, extents)
-        lacking = [n for n, data in enumerate(members) if not data or zlib.crc32(data) != extents[n][3]]
+        lacking = [n for n, data in enumerate(members) if not data or crc32(data) != extents[n][3]]
         # The store is asked twice, since bytes can also go bad on their way.
         for last in (False, True):
             found, lacking = zip(lacking, self._read_from_stores(wanted, lacking), strict=True), []
             for n, data in found:
-                number, offset, size, crc32 = extents[n]
-                if not last and zlib.crc32(data) != crc32:
+                number, offset, size, checksum = extents[n]
+                if not last and crc32(data) != checksum:
                     lacking.append(n)
                     continue
                 span = wanted.spans[number]
                 place = self._stores[span.source].describe(span.path)
-                check_member(data, size, crc32, place, wanted.columns[n], wanted.ids[n])
+                check_member(data, size, checksum, place, wanted.columns[n], wanted.ids[n])
                 for path, base in self._cached_copies(span) if members[n] else ():
                     mend(path, offset - base, data)
                 members[n] = data
@@ -58,21 +75,35 @@ class Reader:
 
     def _read_on_this_node(self, spans: Mapping[int, Span], extents: list[list[int]]) -> list[bytes]:
         members = [b""] * len(extents)
-        by_span: dict[int, list[int]] = {}
-        for n, extent in enumerate(extents):
-            by_span.setdefault(extent[0], []).append(n)
-        for number, own in by_span.items():
-            span = spans[number]
-            url = self._stores[span.source].locate(span.path)
-            for path, base in self._cached_copies(span) if is_remote(url) else [(url, 0)]:
-                try:
-                    found = read_extents(path, [(extents[n][1] - base, extents[n][2]) for n in own])
-                except OSError:
-                    continue
-                for n, data in zip(own, found, strict=True):
-                    members[n] = data
-                break
+        last, file = None, None
+        for n, (number, offset, size, _) in enumerate(extents):
+            if number != last:
+                last, file = number, self._open(spans[number])
+            # A try costs nothing, and this loop is a good part of a batch's time.
+            try:  # noqa: SIM105
+                members[n] = os.pread(file.descriptor, size, offset - file.base) if file else b""
+            except OSError:
+                pass
         return members
+
+    def _open(self, span: Span) -> _OpenFile | None:
+        key = span.source, span.path
+        if file := self._local_tars.get(key):
+            return file
+        store = self._stores[span.source]
+        remote = is_remote(span.path) or (store.remote and not is_outside(span.path))
+        for path, base in self._cached_copies(span) if remote else [(store.locate(span.path), 0)]:
+            try:
+                file = _OpenFile(os.open(path, os.O_RDONLY), base)
+            except OSError:
+                continue
+            # A cached file isn't kept open, since its room must be free once it is deleted.
+            if not remote:
+                if len(self._local_tars) >= _OPEN_TARS:
+                    self._local_tars = {}
+                self._local_tars[key] = file
+            return file
+        return None
 
     def _read_from_stores(self, wanted: Wanted, members: list[int]) -> list[bytes]:
         if not members:

@@ -1,0 +1,73 @@
+"""The loader on MinIO, with 30 ms added to each request. The store and the relay share the loader's cores.
+
+Usage: python -m benchmarks.s3_speed LIBRISPEECH_FOLDER
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import shardwriter
+import stream
+from benchmarks import data
+from benchmarks.slow_link import AUDIO_BYTES, OTHER_BYTES, REQUESTS, slow_link
+from benchmarks.turns import show
+from shardwriter.storage.store import Store
+from tests.support import s3
+from tests.support.speech import load_waves, save_seeded_encodec
+
+SAMPLES, TURNS, DELAY = 50_000, 3, 0.03
+
+
+def stored_codes(url: str, options: dict[str, str], counts: Any) -> dict[str, float]:
+    data.pack_coded(SAMPLES, url)
+    tars = sum(Store(url).files("tokens").values())
+    turns = []
+    for _ in range(TURNS):
+        counts[:] = [0] * len(counts)
+        began = time.perf_counter()
+        loader = stream.Loader(url, stream.CodecLM(prompt_prob=0.5), max_frames=20_000, storage_options=options)
+        batches = iter(loader)
+        samples = len(next(batches)["ids"])
+        first = time.perf_counter() - began
+        samples += sum(len(batch["ids"]) for batch in batches)
+        turns.append(
+            {
+                "S3: samples a second": samples / (time.perf_counter() - began),
+                "S3: seconds to the first batch": first,
+                "S3: bytes from the tars with audio": counts[AUDIO_BYTES],
+                "S3: bytes / the token tars'": counts[OTHER_BYTES] / tars,
+                "S3: samples a request": samples / counts[REQUESTS],
+            }
+        )
+    return {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}
+
+
+def stretched(url: str, options: dict[str, str], counts: Any, speech: Path, folder: Path) -> dict[str, float]:
+    utterances = data.spoken(speech, 1)
+    weights = save_seeded_encodec(load_waves([one.audio for one in utterances[:6]]), folder / "seeded.th")
+    shardwriter.pack(utterances, url, codec=weights)
+    sizes = {one.id: Path(str(one.audio)).stat().st_size for one in utterances}
+    counts[:] = [0] * len(counts)
+    batches = stream.Loader(url, stream.CodecLM(stretch_prob=0.3), storage_options=options)
+    needed = sum(sizes[id] for b in batches for id, speed in zip(b["ids"], b["speed"], strict=True) if speed != 1)
+    return {"S3, 30% stretched: audio bytes / the stretched samples'": counts[AUDIO_BYTES] / needed}
+
+
+def measure(speech: Path) -> dict[str, float]:
+    s3.confine_to_loopback()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        s3.serve(Path(folder)) as endpoint,
+        slow_link(int(endpoint.rpartition(":")[2]), DELAY) as (link, counts),
+    ):
+        options = {"endpoint_url": link}
+        figures = stored_codes(s3.new_bucket(), options, counts)
+        return figures | stretched(s3.new_bucket(), options, counts, speech, Path(folder))
+
+
+if __name__ == "__main__":
+    show(measure(Path(sys.argv[1])))

@@ -1,0 +1,116 @@
+"""`shardstream bench`: one rank's throughput, where its time goes, and what to change."""
+
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from itertools import count
+from typing import Any
+
+import torch
+
+from shardwriter.storage.urls import is_remote
+from stream.loader import Loader
+from stream.options import as_sources
+from stream.stats import STAGES
+
+_WORKERS_STAGES = ("read", "decode", "stretch", "encode", "collate")
+_NEGLIGIBLE_WAIT = 0.02
+_MORE_WORKERS = "Raise num_workers to {to}; this machine has {cores} cores for all of its ranks."
+_ELSEWHERE = "make the batches on other machines, with `shardstream serve`"
+_ADVICE = {
+    "plan": "Planning runs beside the batches, once for each round. Measure for longer, with --seconds.",
+    "download": "Bring the data nearer, or set keep_cache=true with a cache_size that holds it.",
+    "remote read": "Steps read from the store, past the cache. Raise cache_size to what `shardstream plan` says.",
+    "read": "The disk is slow. Raise num_workers, so that more reads wait at once, or move the data to an SSD.",
+    "decode": f"Ask for the stored sample rate, which needs no resampling, or {_ELSEWHERE}.",
+    "stretch": f"Lower stretch_prob, keep to stretch_method='wsola', or {_ELSEWHERE}.",
+    "encode": f"Encode on a GPU with device='cuda', lower stretch_prob, or {_ELSEWHERE}.",
+    "gpu encode": f"Lower stretch_prob, or {_ELSEWHERE}.",
+    "collate": f"Raise the budget, since part of the cost is for each batch, or {_ELSEWHERE}.",
+    "transfer": "Raise the budget, since part of the cost is for each batch.",
+    "handover": "Batches take longer to come from the workers than to make. Try num_workers=0, or a larger budget.",
+}
+
+
+def bench_report(arguments: Mapping[str, Any], seconds: float, step_seconds: float) -> dict[str, Any]:
+    """`arguments` are the loader's. The clock starts after the first batch, and each batch is followed by a sleep."""
+    began = time.perf_counter()
+    with closing(Loader(**({"rank": 0, "world_size": 1} | dict(arguments)))) as loader:
+        batches = (batch for _ in count() for batch in loader)
+        next(batches)
+        first, before = time.perf_counter(), loader.stats()
+        slept = _consume(batches, loader.device, first + seconds, step_seconds)
+        elapsed = time.perf_counter() - first
+        done = {name: value - before.get(name, 0) for name, value in loader.stats().items()}
+    stages = {stage: done[f"seconds/{stage}"] / done["batches"] for stage in STAGES}
+    wait, workers = (elapsed - slept) / done["batches"], arguments.get("num_workers", 0)
+    remote = any(is_remote(os.fspath(source.url)) for source in as_sources(arguments["data"]))
+    bottleneck, advice = diagnose(stages, wait, step_seconds, workers, remote, loader.device.type == "cuda")
+    return {
+        "first_batch_seconds": first - began,
+        **{f"{name}_per_second": done[name] / elapsed for name in ("batches", "samples", "bytes")},
+        "times_real_time": done["hours"] * 3600 / elapsed,
+        "wait_share": 1 - slept / elapsed,
+        "num_workers": workers,
+        "device": str(loader.device),
+        "stage_ms": {stage: 1000 * value for stage, value in stages.items()},
+        "bottleneck": bottleneck,
+        "advice": advice,
+    }
+
+
+def _consume(batches: Iterator[object], device: torch.device, deadline: float, step_seconds: float) -> float:
+    slept = 0.0
+    while True:
+        before = time.perf_counter()
+        if step_seconds:
+            time.sleep(step_seconds)
+            slept += time.perf_counter() - before
+        next(batches)
+        if device.type == "cuda":
+            torch.cuda.current_stream(device).synchronize()  # Or only the queueing would be timed.
+        if time.perf_counter() >= deadline:
+            return slept
+
+
+def diagnose(
+    stages: Mapping[str, float], wait: float, step: float, workers: int, remote: bool, on_gpu: bool
+) -> tuple[str | None, list[str]]:
+    """The stage that the trainer waits for most, and what to change. Times are seconds for one batch."""
+    if wait <= _NEGLIGIBLE_WAIT * (wait + step):
+        return None, ["Nothing: the loader keeps up with this step."]
+    shared = [stage for stage in _WORKERS_STAGES if not (on_gpu and stage == "encode")]
+    felt = {stage: value / max(workers, 1) if stage in shared else value for stage, value in stages.items()}
+    if (rest := wait - sum(felt.values())) > 0 and (workers or on_gpu):
+        unseen = "encode" if on_gpu and stages["encode"] else "handover"
+        felt[unseen] = felt.get(unseen, 0) + rest
+    slowest = max(felt, key=felt.__getitem__)
+    cause = {"read": "remote " * remote, "encode": "gpu " * on_gpu}.get(slowest, "") + slowest
+    advice, cores = [_ADVICE[cause]], len(os.sched_getaffinity(0))
+    if slowest in shared and workers < cores:
+        needed = math.ceil(1.2 * sum(stages[stage] for stage in shared) / step) if step else cores
+        advice.insert(0, _MORE_WORKERS.format(to=min(max(needed, workers + 1), cores), cores=cores))
+    return slowest, advice
+
+
+def format_bench(report: Mapping[str, Any]) -> str:
+    total = sum(report["stage_ms"].values()) or 1
+    lines = [
+        f"first batch  {report['first_batch_seconds']:.2f} s, with {report['num_workers']} workers on {report['device']}",
+        f"throughput   {report['batches_per_second']:,.1f} batches, {report['samples_per_second']:,.0f} samples and "
+        f"{report['bytes_per_second'] / 1e6:,.1f} MB a second; {report['times_real_time']:,.0f}x real time",
+        f"waiting      {report['wait_share']:.1%} of the time"
+        + (" (give your step's length with --step-ms)" if report["wait_share"] == 1 else ""),
+        "",
+        "stage        ms a batch, summed over workers",
+        *(
+            f"{stage:<12} {ms:9.2f}  {'#' * round(30 * ms / total)}".rstrip()
+            for stage, ms in report["stage_ms"].items()
+        ),
+        "",
+        f"bottleneck   {report['bottleneck'] or 'none'}",
+        *(f"change       {line}" for line in report["advice"]),
+    ]
+    return "\n".join(lines)
