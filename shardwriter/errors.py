@@ -56,13 +56,20 @@ def require_integer(name: str, value: object, minimum: int) -> None:
 
 
 def require_number(name: str, value: object, low: float, high: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= _as_float(value) <= high:
         raise UsageError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")
 
 
 def require_positive(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1e9:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < _as_float(value) <= 1e9:
         raise UsageError(f"{name} must be a number above 0 and at most a billion, not {value!r}.")
+
+
+def _as_float(value: Real) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        return float("nan")
 
 
 def refuse_unknown(kind: str, given: Iterable[str], known: Sequence[str]) -> None:

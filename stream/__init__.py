@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from shardwriter.errors import CodecError, DatasetError, SpeechShardsError, StorageError, UsageError
+from shardwriter.errors import CodecError, DatasetError, SpeechShardsError, StorageError, UsageError, WorkerError
 from shardwriter.lazy import lazy_exports
 
 if TYPE_CHECKING:
@@ -84,6 +84,7 @@ __all__ = [
     "UsageError",
     "Waveform",
     "Work",
+    "WorkerError",
     "collate",
     "speaker_ids",
 ]

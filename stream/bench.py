@@ -23,7 +23,7 @@ _ADVICE = {
     "plan": "Planning runs beside the batches, once for each round. Measure for longer, with --seconds.",
     "download": "Bring the data nearer, or set keep_cache=true with a cache_size that holds it.",
     "remote read": "Steps read from the store, past the cache. Raise cache_size to what `shardstream plan` says.",
-    "read": "The disk is slow. Raise num_workers, so that more reads wait at once, or move the data to an SSD.",
+    "read": "Unless the files are in memory already, more workers let more reads wait at once, and an SSD helps.",
     "decode": f"Ask for the stored sample rate, which needs no resampling, or {_ELSEWHERE}.",
     "stretch": f"Lower stretch_prob, keep to stretch_method='wsola', or {_ELSEWHERE}.",
     "encode": f"Encode on a GPU with device='cuda', lower stretch_prob, or {_ELSEWHERE}.",
@@ -98,7 +98,8 @@ def diagnose(
 def format_bench(report: Mapping[str, Any]) -> str:
     total = sum(report["stage_ms"].values()) or 1
     lines = [
-        f"first batch  {report['first_batch_seconds']:.2f} s, with {report['num_workers']} workers on {report['device']}",
+        f"first batch  {report['first_batch_seconds']:.2f} s, "
+        f"with {report['num_workers']} workers on {report['device']}",
         f"throughput   {report['batches_per_second']:,.1f} batches, {report['samples_per_second']:,.0f} samples and "
         f"{report['bytes_per_second'] / 1e6:,.1f} MB a second; {report['times_real_time']:,.0f}x real time",
         f"waiting      {report['wait_share']:.1%} of the time"

@@ -10,9 +10,20 @@ from shardwriter.errors import UsageError, refuse_unknown, require_integer, requ
 from shardwriter.storage.store import StorageOptions, Url
 from shardwriter.units import parse_size
 from stream.plan.budget import Budget
+from stream.plan.position import MOST_FRAMES, MOST_PADDING, MOST_RANKS, MOST_STEPS_MULTIPLE
 from stream.vocabulary import Pinned
 
 DEFAULT_MAX_SECONDS = 200
+_MOST = {
+    "epoch_samples": 4e9,
+    "epoch_hours": 1e7,
+    "max_frames": MOST_FRAMES,
+    "quadratic_frames": MOST_FRAMES,
+    "batch_size": 1e9,
+    "pad_to_multiple": MOST_PADDING,
+    "steps_multiple": MOST_STEPS_MULTIPLE,
+    "world_size": MOST_RANKS,
+}
 
 
 @dataclass(frozen=True)
@@ -104,7 +115,7 @@ class Options:
                 raise UsageError(f"{name} must be true or false, not {getattr(self, name)!r}.")
         for name in ("exclude_ids", "exclude_speakers"):
             object.__setattr__(self, name, _names(name, getattr(self, name)))
-        for name, most in (("epoch_samples", 4e9), ("epoch_hours", 1e7), ("max_frames", 1e15), ("batch_size", 1e9)):
+        for name, most in _MOST.items():
             require_number(name, getattr(self, name) or 0, 0, most)
         if self.epoch_samples is not None and self.epoch_hours is not None:
             raise UsageError("Give the epoch's size as epoch_samples or as epoch_hours, not both.")
@@ -148,6 +159,7 @@ def _buckets(given: Any) -> tuple[tuple[int, int], ...]:
         raise UsageError(f"buckets takes a list of (frames, items) pairs, not {given!r}.") from None
     for number in (number for bucket in buckets for number in bucket):
         require_integer("A bucket's frames and items", number, 1)
+        require_number("A bucket's frames and items", number, 1, MOST_FRAMES)
     if any(longer[1] > shorter[1] for shorter, longer in pairwise(buckets)):
         raise UsageError(f"A bucket of longer items can't hold more than one of shorter items, as in {given!r}.")
     return tuple((int(frames), int(items)) for frames, items in buckets)

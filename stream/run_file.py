@@ -39,6 +39,9 @@ def read_run_file(path: Url) -> dict[str, Any]:
     text = read_text(file, UsageError)
     try:
         arguments = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {first_line(error)}.") from None
+    try:
         refuse_unknown("argument", arguments, ["data", "recipe", *LOADER_ARGUMENTS, *_names(Options)])
         if "data" not in arguments:
             raise UsageError('It names no dataset. Add data = "URL", above any [table].')
@@ -49,8 +52,6 @@ def read_run_file(path: Url) -> dict[str, Any]:
             if name in arguments and str(arguments[name]) not in HUB_MODELS:
                 arguments[name] = _anchored(arguments[name], file.parent)
         Options(**{name: arguments[name] for name in _names(Options) if name in arguments})
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     return arguments

@@ -98,6 +98,8 @@ def resume(run: Run, saved: Identity, position: Position, allow_new_data: bool) 
     if faults or (changes and not allow_new_data):
         way_out = "Build the loader as it was" + (", or pass allow_new_data=True." if changes else ".")
         raise UsageError(f"This state is from another run. What differs: {'; '.join(changes + faults)}. {way_out}")
+    if not changes and position.round_start > sum(run.quotas):
+        raise UsageError("This state is damaged: its place lies past the epoch's end. Resume from an earlier one.")
     if not changes or not position.step:
         return run, position
     if len(saved.shards) == len(run.tables) and _data_digest(run, saved.shards) == saved.data:
@@ -131,11 +133,12 @@ def parse_state(given: Mapping[str, Any]) -> tuple[Identity, Position]:
         if isinstance(attempts, str):
             plain = zlib.decompressobj().decompress(base64.b64decode(attempts), _MOST_ATTEMPTS_BYTES)
             attempts = msgspec.json.decode(plain, type=tuple[Attempt, ...])
-        if state.version < 1 or any(attempt.steps < 1 or attempt.layout.world_size < 1 for attempt in attempts):
+        position = Position(state.epoch, state.step, state.round_start, attempts)
+        if state.version < 1 or not position.is_possible():
             raise ValueError("it holds an impossible number")
     except (msgspec.MsgspecError, ValueError, zlib.error) as error:
         raise UsageError(f"This is not a loader's state: {error}. Pass what state_dict() returned.") from None
-    return state.run, Position(state.epoch, state.step, state.round_start, attempts)
+    return state.run, position
 
 
 def _setting_differences(saved: Identity, now: Identity) -> list[str]:

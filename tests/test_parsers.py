@@ -118,7 +118,7 @@ def test_a_run_file(dataset, tmp_path):
 
     (tmp_path / "data").symlink_to(dataset)
     toml = 'data = [{ url = "data", weight = 2 }]\nmax_frames = 9000\nseed = 1\nbuckets = [[3000, 2]]\n[recipe]\n'
-    assert 0 < survivors(toml + 'name = "codec_lm"\nprompt_prob = 0.5\nseconds = [1, 30]\n', run_file, 3 * TRIES)
+    assert survivors(toml + 'name = "codec_lm"\nprompt_prob = 0.5\nseconds = [1, 30]\n', run_file, 3 * TRIES) > 0
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -68,8 +68,12 @@ def collate_codes(items: Sequence[Item]) -> dict[str, Any]:
     y, y_lens = _padded([item.values for item in items], CODEBOOK_SIZE, np.int64)
     return {
         "ids": [item.id for item in items],
-        **{"x": x, "x_lens": x_lens, "text_padding_mask": torch.arange(x.shape[1]) >= x_lens[:, None]},
-        **{"y": y, "y_lens": y_lens, "audio_padding_mask": torch.arange(y.shape[2]) >= y_lens[:, None]},
+        "x": x,
+        "x_lens": x_lens,
+        "text_padding_mask": torch.arange(x.shape[1]) >= x_lens[:, None],
+        "y": y,
+        "y_lens": y_lens,
+        "audio_padding_mask": torch.arange(y.shape[2]) >= y_lens[:, None],
     }
 
 

@@ -1,7 +1,6 @@
 """From rows to ids and byte ranges. Only the indexes of the shards in use are read."""
 
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from shardwriter.format.index import extent_fields, read_index, tar_role
 from shardwriter.format.manifest import Manifest
 from shardwriter.format.members import AUDIO
+from shardwriter.storage.abandon import RequestPool
 from shardwriter.storage.store import Store
 from stream.plan.arrays import Ints
 
@@ -51,7 +51,7 @@ class Locator:
             for column in columns:
                 located.extents[column][own] = extents[column][places]
 
-        with ThreadPoolExecutor(_CONCURRENT_READS if self._store.remote else 1) as pool:
+        with RequestPool(_CONCURRENT_READS if self._store.remote else 1) as pool:
             list(pool.map(fill, np.unique(shards).tolist()))
         return located
 

@@ -38,7 +38,7 @@ def matching(table: Table, where: str) -> Mask:
         return _to_mask(_Filter(table).evaluate(tree))
     except UsageError as error:
         raise UsageError(f"where={where!r}: {error}") from None
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
         raise UsageError(f"where={where!r} can't be read. {_GRAMMAR}") from None
 
 

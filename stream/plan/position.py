@@ -1,8 +1,12 @@
 """Where a run stands. It is small, and the same on every rank."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 from stream.plan.budget import Budget
+
+MOST_RANKS = MOST_STEPS_MULTIPLE = 10**6
+MOST_PADDING, MOST_FRAMES = 10**9, 10**15
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,17 @@ class Layout:
     budget: Budget
     steps_multiple: int = 1
     largest_first: bool = False
+
+    def is_possible(self) -> bool:
+        """Whether a loader's arguments can have made it."""
+        budget = self.budget
+        limits = [budget.max_frames, budget.batch_size, budget.quadratic_frames, *chain(*budget.buckets)]
+        return (
+            all(limit is None or 1 <= limit <= MOST_FRAMES for limit in limits)
+            and 1 <= budget.pad_to_multiple <= MOST_PADDING
+            and 1 <= self.world_size <= MOST_RANKS
+            and 1 <= self.steps_multiple <= MOST_STEPS_MULTIPLE
+        )
 
 
 @dataclass(frozen=True)
@@ -34,3 +49,10 @@ class Position:
     step: int = 0
     round_start: int = 0
     attempts: tuple[Attempt, ...] = ()
+
+    def is_possible(self) -> bool:
+        return (
+            max(self.epoch, self.step, self.round_start) < 2**63
+            and sum(attempt.steps for attempt in self.attempts) <= self.step
+            and all(attempt.steps >= 1 and attempt.layout.is_possible() for attempt in self.attempts)
+        )

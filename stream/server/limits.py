@@ -22,11 +22,7 @@ _USUAL_ROUND_SAMPLES = 4_000_000
 def check_position(run: Run, position: Position, max_world_size: int) -> None:
     """A state lists the layouts under which its round is to be replayed, and those are the client's to choose."""
     layouts = [attempt.layout for attempt in position.attempts]
-    if (
-        max(position.epoch, position.step, position.round_start) > LAST_STEP
-        or sum(attempt.steps for attempt in position.attempts) > position.step
-        or not all(map(_is_possible, layouts))
-    ):
+    if max(position.epoch, position.step) > LAST_STEP or any(len(a.budget.buckets) > _MOST_BUCKETS for a in layouts):
         raise UsageError("This is not a loader's state: it holds an impossible number.")
     if (ranks := max((layout.world_size for layout in layouts), default=1)) > max_world_size:
         raise UsageError(f"The state is from {ranks:,} ranks. Start the server with --max-world-size {ranks}.")
@@ -34,16 +30,6 @@ def check_position(run: Run, position: Position, max_world_size: int) -> None:
         raise UsageError(
             "This state's round would take too long to replay here. Resume from an earlier one, or with a local loader."
         )
-
-
-def _is_possible(layout: Layout) -> bool:
-    budget = layout.budget
-    limits = [budget.max_frames, budget.batch_size, budget.quadratic_frames, *(n for b in budget.buckets for n in b)]
-    return (
-        len(budget.buckets) <= _MOST_BUCKETS
-        and all(limit is None or 1 <= limit <= 10**15 for limit in limits)
-        and all(1 <= multiple <= 10**9 for multiple in (budget.pad_to_multiple, layout.steps_multiple))
-    )
 
 
 def _is_affordable(run: Run, layouts: list[Layout]) -> bool:
