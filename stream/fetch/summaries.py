@@ -1,25 +1,30 @@
 """Facts that the catalog lacks, from one pass over the indexes or over a column's members."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
+import msgspec
 import numpy as np
 from filelock import FileLock, Timeout
+from numpy.typing import NDArray
 
 from shardwriter.errors import DatasetError, StorageError
 from shardwriter.format.index import added_roles, read_index
 from shardwriter.format.manifest import Shard
-from shardwriter.format.members import ALIGNMENT, AUDIO
+from shardwriter.format.members import ALIGNMENT, AUDIO, JSON
 from shardwriter.format.stored import StoredSample, read_members, stored_samples
 from stream.fetch.table import Arrays, Table, digest
 from stream.plan.arrays import Ints, Mask
 
 # From a shard's members in stored order, with None for one that is absent or damaged.
 Summarise = Callable[[Iterator[bytes | None]], Arrays]
+# From a sample's JSON, or None if that is damaged, to a few whole numbers that fit 32 bits and aren't negative.
+Measure = Callable[[dict[str, Any] | None], Sequence[int]]
 
 _SAMPLES_A_READ = 1024
 
@@ -35,6 +40,15 @@ def has_member(table: Table, rows: Ints, column: str) -> Mask:
 
     present: Mask = table.derive(f"has {column}", build)["values"][rows]
     return present
+
+
+def scan(table: Table, key: str, measure: Measure) -> NDArray[np.uint32]:
+    """[samples, numbers], such as token counts, from each sample's JSON. `key` is as in `summaries`."""
+
+    def summarise(members: Iterator[bytes | None]) -> Arrays:
+        return {"values": np.array([measure(msgspec.json.decode(one) if one else None) for one in members], np.uint32)}
+
+    return summaries(table, JSON, key, summarise)["values"]
 
 
 def summaries(table: Table, column: str, key: str, summarise: Summarise) -> Arrays:
@@ -85,7 +99,7 @@ def _summarised(table: Table, shard: Shard, column: str, summarise: Summarise, p
     pieces = iter(lambda: list(islice(samples, _SAMPLES_A_READ)), [])
     arrays = summarise(member for some in pieces for member in read(some))
     if faults:
-        warnings.warn(f"{faults[0]} Planning goes without {len(faults):,} such members of that shard.", stacklevel=1)
+        warnings.warn(f"{faults[0]} Members of that shard with such a fault: {len(faults):,}.", stacklevel=1)
     else:
         np.savez(path, allow_pickle=False, **arrays)  # A file that is cut short isn't a zip, so it is made again.
     return arrays

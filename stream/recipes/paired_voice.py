@@ -17,8 +17,8 @@ from shardwriter.errors import UsageError, require_integer, require_positive
 from shardwriter.format.members import AUDIO, JSON
 from shardwriter.text.english import number_speller
 from shardwriter.text.subwords import tokenizer_name
-from stream.fetch.scan import scan
 from stream.fetch.selection import Selection
+from stream.fetch.summaries import scan
 from stream.fetch.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.errors import UsageError
-from stream.fetch.scan import scan
+from stream.fetch.summaries import scan
 from stream.fetch.table import Table, digest
 from stream.pairing import Paired
 from stream.recipes.delayed_codes import DelayedCodes

@@ -16,7 +16,7 @@ import shardwriter
 from shardwriter import Utterance
 from shardwriter.text.characters import SYMBOLS
 from stream import DatasetError, Loader, PairedVoice, Source, UsageError
-from stream.fetch import scan
+from stream.fetch import summaries
 from stream.recipes.ctc import stretch_ctc
 from stream.recipes.voice_text import VoiceText
 from tests.stream.cases.voices import voices
@@ -90,8 +90,8 @@ def test_tortoises_own_tokenizer(corpora):
 
 def test_token_counts_are_scanned_once_for_each_shard_and_tokenizer(tmp_path, monkeypatch):
     scanned = []
-    stored_samples = scan.stored_samples
-    monkeypatch.setattr(scan, "stored_samples", lambda *given: scanned.append(1) or stored_samples(*given))
+    stored_samples = summaries.stored_samples
+    monkeypatch.setattr(summaries, "stored_samples", lambda *given: scanned.append(1) or stored_samples(*given))
     path = train_tokenizer(tmp_path / "bpe.json", ["the cat (sat)"])
     out = pack_audio([clip("a", "The [cat] sat"), clip("b", "the dog"), clip("c", "cat " * 5)], tmp_path / "out")
     (tmp_path / "run.toml").write_text(
@@ -235,8 +235,8 @@ def test_what_cannot_work_is_refused(tmp_path, small):
 def test_ranks_that_start_together_scan_each_shard_once(tmp_path, monkeypatch):
     out = pack_audio([clip(str(n), "a" * n) for n in range(1, 41)], tmp_path / "out", shard_size="20kB")
     scanned = []
-    stored_samples = scan.stored_samples
-    monkeypatch.setattr(scan, "stored_samples", lambda *given: scanned.append(given[1]) or stored_samples(*given))
+    stored_samples = summaries.stored_samples
+    monkeypatch.setattr(summaries, "stored_samples", lambda *given: scanned.append(given[1]) or stored_samples(*given))
 
     def rank(number):
         recipe = PairedVoice(max_text_length=30)
