@@ -54,6 +54,7 @@ def test_the_table_and_a_phoneme_string():
         ("يَوْمَ يَقُولُ هُوَ عَلَى بَيْتِي", "yawoma yaquwlu huwa EalaY bayotiy", "yawma yaquulu huwa Ealaa baytii"),
         ("عَرَبِيٌّ قُوَّةً أَيَّامٌ", "Earabiy~N quw~apF >ay~aAmN", "Earabiiyun quuwatan <ay~aamun"),
         ("هَذَا ذَلِكَ لَكِنْ أُولَئِكَ", "ha*aA *alika lakino >uwla}ika", "haa*aa *aalika laakin <ulaa<ika"),
+        ("جَاءَ عَمْرٌو", "jaA'a EamorNw", "jaa<a Eamrun"),
         ("ثَلَاثٌ ثَمَّ", "valaAvN ^am~a", "^alaa^un ^am~a"),
         ("بِهَٰذَا ٱلرَّحْمَٰنِ", "biha`*aA {lr~aHoma`ni", "bihaa*aa r~aHmaani"),
     ],

@@ -54,7 +54,7 @@ def _settle_alifs(word: list[Letter], habits: _Habits) -> list[Letter]:
     letters: list[Letter] = []
     for letter in word:
         before = letters[-1] if letters else Letter("")
-        if letter.name in _ALIFS and before.nunated:
+        if before.nunated and (letter.name in _ALIFS or (letter.name == "w" and letter is word[-1])):
             continue
         if letter.name == ALIF and letters and letter.nunated:
             before.twice = before.vowel == "a"
