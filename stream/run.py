@@ -11,7 +11,7 @@ import numpy as np
 from shardwriter.counts import describe_counts
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import CodecInfo, Manifest, read_manifest
-from shardwriter.format.members import AUDIO, CODES, FEATURE, JSON, PHONEMES
+from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, JSON, PHONEMES
 from shardwriter.storage.store import Store
 from stream.fetch.locator import Locator
 from stream.fetch.selection import Filters, Selection
@@ -34,6 +34,7 @@ _WAYS_TO_GET = {
     CODES: "`shardwriter add {url} --codec CODEC --name {name}`",
     PHONEMES: "`shardwriter add {url} --phonemizer espeak --name {name}`",
     FEATURE: "`shardwriter add {url} --feature {name}`",
+    ALIGNMENT: "`shardwriter add {url} --alignments DIR --name {name}`",
     AUDIO: "a `shardwriter pack` of a corpus that has audio",
 }
 

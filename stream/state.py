@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from shardwriter.errors import UsageError
-from shardwriter.format.members import PHONEMES
+from shardwriter.format.members import ALIGNMENT, PHONEMES
 from stream.fetch.table import digest
 from stream.plan.position import Attempt, Position
 from stream.run import Run
@@ -169,7 +169,7 @@ def _data_digest(run: Run, shards: Sequence[int]) -> str:
 
 
 def _symbols(run: Run) -> list[tuple[int, str]]:
-    used = PHONEMES in dict(run.recipe.columns)
+    used = {PHONEMES, ALIGNMENT} & dict(run.recipe.columns).keys()
     return sorted((id, symbol) for symbol, id in run.context.vocabulary.ids.items()) if used else []
 
 

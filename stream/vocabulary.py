@@ -24,6 +24,7 @@ class Vocabulary:
         self._stored = list(dict.fromkeys(symbol for symbols in stored for symbol in symbols))
         numbered = enumerate(dict.fromkeys([*fixed, *self._stored]), 0 if fixed else RESERVED_IDS)
         self.ids = {symbol: n for n, symbol in numbered} if pinned is None else _table(pinned)
+        self.pinned = None if pinned is None else self.ids
         self._by_bytes = {symbol.encode(): id for symbol, id in self.ids.items()}
 
     def require_complete(self, way_out: str) -> None:

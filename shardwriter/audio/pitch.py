@@ -1,6 +1,5 @@
 """Pitch, by pYIN: what `librosa.pyin` gives, without its loop in Python or its dense Viterbi."""
 
-import importlib.util
 from functools import cache
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import NDArray
 
 from shardwriter.audio.decode import Wave
 from shardwriter.audio.resample import resample
-from shardwriter.errors import UsageError
+from shardwriter.extras import require_extra
 
 Floats = NDArray[np.float64]
 
@@ -25,8 +24,7 @@ _FRAMES_AT_ONCE = 256
 
 
 def require_librosa() -> None:
-    if importlib.util.find_spec("librosa") is None:
-        raise UsageError("Pitch needs librosa. Install it with `pip install '.[pitch]'` in speechshards' folder.")
+    require_extra("pitch", "Pitch", "librosa")
 
 
 def pitch(wave: Wave, sample_rate: int) -> Wave:

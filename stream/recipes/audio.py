@@ -21,9 +21,6 @@ from stream.plan.random import Random
 from stream.recipes.base import Context, Draws, Recipe, Work, checked_range, timed
 from stream.recipes.items import Item, collate
 from stream.recipes.speed import check_stretch, draw_speeds, load_wave, samples_at
-from stream.run import _WAYS_TO_GET
-
-_WAYS_TO_GET.setdefault(ALIGNMENT, "`shardwriter add {url} --alignments DIR --name {name}`")
 
 
 @dataclass(frozen=True, kw_only=True)

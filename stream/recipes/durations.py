@@ -11,7 +11,6 @@ from shardwriter.audio import measures
 from shardwriter.audio.decode import Wave
 from shardwriter.errors import UsageError, refuse_unknown, require_integer, require_number
 from shardwriter.format.members import ALIGNMENT, AUDIO, FEATURE
-from shardwriter.text.arabic.tokens import TOKENS as ARABIC_TOKENS
 from shardwriter.utterance import Alignment
 from stream.fetch.selection import Selection
 from stream.fetch.table import Table
@@ -86,11 +85,13 @@ class Durations(MelRecipe):
     def check(self, selections: Sequence[Selection], context: Context) -> None:
         super().check(selections, context)
         found = [alignment_facts(one.table, self.alignment_column)["symbols"].tolist() for one in selections]
-        pinned = _pinned_table(context)
-        vocabulary = context.vocabulary = Vocabulary([PAUSES if pinned else FIXED_TOKENS, *found], pinned)
+        pinned = context.vocabulary.pinned
+        vocabulary = context.vocabulary = Vocabulary([FIXED_TOKENS if pinned is None else PAUSES, *found], pinned)
         vocabulary.require_unused("phone_pad", self.phone_pad)
         if self.phone_unknown is None:
             vocabulary.require_complete("Add them to it, or map them to one id with phone_unknown=.")
+        else:
+            vocabulary.require_unused("phone_unknown", self.phone_unknown)
 
     def build(self, work: Work, context: Context) -> dict[str, Any]:
         items = self.items(work, context)
@@ -142,12 +143,6 @@ class Durations(MelRecipe):
         if name == "snr":
             return measures.wada_snr(wave, self.hop_length, max(round(self.snr_seconds * self.sample_rate), 1))
         return measures.srmr(wave, self.sample_rate, self.hop_length, self.srmr_seconds)
-
-
-def _pinned_table(context: Context) -> dict[str, int] | None:
-    """The user's vocab=, as opposed to the table that the run made for the datasets' phonemes."""
-    stored = {symbol for columns in context.stored for one in columns.values() for symbol in one.vocabulary or ()}
-    return context.vocabulary.ids if context.vocabulary.ids.keys() - stored - set(ARABIC_TOKENS) else None
 
 
 def _means(values: Wave, durations: Ints, voiced_only: bool) -> Wave:

@@ -147,6 +147,11 @@ def test_utterances_with_only_a_position_lie_end_to_end(tmp_path):
     assert all(int(id) // 20 == int(prompt) // 20 for id, prompt in found.items())
 
 
+def test_the_voicestar_preset():
+    special = {"audio_pad": 2050, "audio_sep": 2052, "text_pad": 500, "text_sep": 498}
+    assert CodecLM.voicestar() == CodecLM(codebooks=4, prompt_prob=0.5, prompt_distance=60, **special)
+
+
 def test_prompts_that_cant_be_had_are_reported(tmp_path, small):
     pack_coded([coded("a", 2, neighbors=["b", "gone"]), coded("b", 2)], tmp_path)
     with pytest.warns(UserWarning, match="1 listed neighbours"):

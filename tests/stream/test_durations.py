@@ -11,7 +11,7 @@ from praatio import textgrid
 import shardwriter
 from shardwriter import Alignment, Interval
 from shardwriter.audio import measures
-from stream import Durations, UsageError
+from stream import Durations, Tacotron, UsageError
 from stream.recipes.phones import phone_symbol, tokenize
 from tests.shardwriter.test_mel import librosa_mel
 from tests.support.batches import assert_same_batches, ids, loader
@@ -136,9 +136,14 @@ def test_phones_mel_and_pitch_stay_in_step_under_a_stretch(data, edge_seconds):
         assert row["text"] == one.text
         assert row["phone_symbols"][::3] == [SILENCE, *[COMMA] * (len(one.alignment.words) - 1), STOP]
         assert abs(edges[1] - min(edge_seconds, one.alignment.words[0].start) * RATE / row["speed"]) <= 1
+        # Boundaries are rounded to frames, and WSOLA takes each piece from up to 10 ms off its place.
+        slack = 1 if row["speed"] == 1 else 2
+        count = row["phone_lengths"]
+        heard = np.flatnonzero(np.diff(row["energy"][: row["mel_lengths"]] > 0.25, prepend=False, append=False))
+        assert np.abs(heard - np.sort([*edges[1 : count - 1 : 3], *edges[3:count:3]])).max() <= slack
         for symbol, first, stop in zip(row["phone_symbols"], edges, edges[1:], strict=False):
-            # Windows and the stretch's pieces blur the frames next to a boundary.
-            inner = slice(first + 3, max(stop - 3, 0))
+            # A window reaches two frames each way.
+            inner = slice(first + slack + 2, max(stop - slack - 2, 0))
             if symbol in notes:
                 assert np.all(np.abs(loudest_hertz(row["mel"][:, inner]) - notes[symbol]) < 40)
                 assert (row["pitch"][inner] == notes[symbol]).all()
@@ -203,6 +208,17 @@ def test_ids_are_fixed_for_arpabet_and_can_be_pinned(data, tmp_path):
     assert batches.stats()["unknown_symbols"] == 6
     with pytest.raises(UsageError, match=r"vocab= lacks .*\[COMMA\]"):
         loader(other, Durations(), vocab={SILENCE: 1, "ɫ": 2})
+
+
+def test_a_table_for_phonemes_is_not_ignored_and_a_state_notices_other_ids(data):
+    with pytest.raises(UsageError, match="vocab= lacks"):
+        loader(data, Durations(), vocab=loader(data, Tacotron()).vocab)
+    with pytest.raises(UsageError, match=r"phone_unknown=8 is also the id of .*SILENCE"):
+        loader(data, Durations(phone_unknown=8))
+    first = loader(data, Durations())
+    moved = loader(data, Durations(), vocab={symbol: id + 1 for symbol, id in first.vocab.items()})
+    with pytest.raises(UsageError, match="the vocabulary"):
+        moved.load_state_dict(first.state_dict())
 
 
 def test_alignments_are_read_once_and_an_append_reads_only_its_own(tmp_path, monkeypatch):
