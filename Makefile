@@ -4,7 +4,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 # make runs a simple command without a shell, and then looks for it on the old PATH.
 SHELL := /usr/bin/env sh
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint dist check-image check-install
 
 install: $(VENV)/.installed
 
@@ -27,3 +27,9 @@ lint: install
 	ruff format --check .
 	mypy
 	lint-imports
+
+dist: install
+	python -m build --no-isolation
+
+check-image check-install: check-%: install
+	OMP_NUM_THREADS=1 pytest tests/slow/check_$*.py --no-skips $(PYTEST_ARGS)

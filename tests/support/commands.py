@@ -11,10 +11,10 @@ def program(name):
     return str(Path(sys.executable).parent / name)
 
 
-def run(name, *arguments, status=0, **options):
-    """Run one of this environment's programs, and check its exit status."""
+def run(name, *arguments, status=0, timeout=500, **options):
+    """Run one of this environment's programs, or one given by its absolute path, and check its exit status."""
     command = [program(name), *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=500, check=False, **options)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False, **options)
     assert result.returncode == status, f"{command} gave {result.returncode}:\n{result.stdout}\n{result.stderr}"
     return result
 

@@ -49,14 +49,14 @@ def commands(*argument_lists):
         for arguments in argument_lists
     ]
     try:
-        yield [(process, _announced_url(process)) for process in processes]
+        yield [(process, announced_url(process)) for process in processes]
     finally:
         for process in processes:
             process.kill()
             process.communicate()
 
 
-def _announced_url(process):
+def announced_url(process):
     lines = []
     for line in process.stderr:
         if found := re.search(r"Serving .* at (http://\S+)", line):
