@@ -8,6 +8,7 @@ from pathlib import Path
 from shardwriter.storage.abandon import RequestPool
 from shardwriter.units import parse_size
 from stream.fetch.downloader import Downloader
+from stream.fetch.room import Room
 from stream.fetch.spans import Span
 from stream.jobs import Job, Window, windows
 from stream.plan.position import Position
@@ -21,15 +22,17 @@ _FIRST_WAIT_BYTES = 64_000_000
 class Feed:
     """Gives each job with the position after it. No thread starts before the first is asked for.
 
-    Spans stay in `cache` until `in_flight` later jobs have been taken, or until `close`.
+    Spans stay in `cache` until `in_flight` later jobs have been taken, or until `close`. Feeds that share
+    a folder are given one `Room` in its place.
     """
 
     def __init__(
-        self, run: Run, position: Position, rank: int, cache: Path | None, in_flight: int, tally: Counter[str]
+        self, run: Run, position: Position, rank: int, cache: Path | Room | None, in_flight: int, tally: Counter[str]
     ) -> None:
         self._windows, self._in_flight, self._tally = windows(run, position, rank), in_flight, tally
-        capacity = parse_size("cache_size", run.options.cache_size)
-        self._downloader = Downloader(run.stores, cache, capacity, run.options.keep_cache) if cache else None
+        if isinstance(cache, Path):
+            cache = Room(cache, parse_size("cache_size", run.options.cache_size), run.options.keep_cache)
+        self._downloader = Downloader(run.stores, cache) if cache else None
         self._planner = RequestPool(1, "speechshards-plan")
 
     def __iter__(self) -> Iterator[tuple[Job, Position]]:

@@ -1,12 +1,10 @@
 """Filling a rank's cache ahead of its steps. A span that is absent is read from the store by the step itself."""
 
 import logging
-import shutil
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
@@ -15,12 +13,9 @@ from shardwriter.storage.abandon import RequestPool
 from shardwriter.storage.disk import replacing
 from shardwriter.storage.store import Range, Store, is_remote
 from stream.fetch import kept
+from stream.fetch.room import Room
 from stream.fetch.spans import Span
 
-_CONCURRENT_DOWNLOADS = 32
-# The rest of the cache is for what is not kept. Nothing is evicted: in a shuffled order, no block is likelier to
-# be wanted soon than another.
-_KEPT_SHARE = 0.75
 _log = logging.getLogger("speechshards")
 
 
@@ -30,22 +25,15 @@ class _Download(NamedTuple):
 
 
 class Downloader:
-    """Fills the folder in the order asked, up to `capacity` bytes and half of the disk's free space."""
+    """Fills the room's folder in the order asked. Any thread may close it."""
 
-    def __init__(self, stores: Sequence[Store], folder: Path, capacity: int, keeps: bool = False) -> None:
-        self._stores, self._folder = stores, folder
-        held, free = 0, 0
-        with suppress(OSError):  # A sweeper of temporary files may have taken the folder.
-            folder.mkdir(parents=True, exist_ok=True)
-            held, free = kept.kept_bytes(folder), shutil.disk_usage(folder).free
-        capacity = min(capacity, (held + free) // 2)
-        self._room = capacity - held
-        self._room_to_keep = int(capacity * _KEPT_SHARE) - held if keeps else -1
-        self._pool = RequestPool(_CONCURRENT_DOWNLOADS, "speechshards-download")
+    def __init__(self, stores: Sequence[Store], room: Room) -> None:
+        self._stores, self._room, self._folder = stores, room, room.folder
+        self._pool = RequestPool(room.threads_each, "speechshards-download")
         self._downloads: dict[Span, _Download] = {}
         self._claims: Counter[Span] = Counter()
+        self._borrowed, self._closed = 0, False
         self._lock, self._disk_fails, self._warned = Lock(), False, False
-        self._keeps = keeps
 
     def claim(self, spans: Iterable[Span]) -> None:
         with self._lock:
@@ -66,7 +54,9 @@ class Downloader:
             coming = {span: self._downloads[span].done for span in spans if span in self._downloads}
         coming = {span: download for span, download in coming.items() if not download.done()}
         if coming and sum(span.size for span in coming) <= unless_over:
-            wait(coming.values())
+            for download in coming.values():
+                with suppress(CancelledError):  # `futures.wait` would never hear of a closed pool's cancellations.
+                    download.exception()
 
     def close(self) -> None:
         with self._lock:
@@ -74,18 +64,18 @@ class Downloader:
             self._claims.clear()
             for span in list(self._downloads):
                 self._drop(span)
-            self._room, self._keeps = 0, False
+            self._closed = True
 
     def _start_what_fits(self) -> None:
-        for span in self._claims:
+        room, most = self._room, self._room.bytes_each
+        for span in () if self._closed else self._claims:
             if span in self._downloads:
                 continue
-            offset, size = kept.lacking(self._folder, span) if self._keeps else (0, 0)
-            if self._keeps and size <= max(min(self._room_to_keep, self._room), 0):
-                self._room, self._room_to_keep = self._room - size, self._room_to_keep - size
+            offset, size = kept.lacking(self._folder, span) if room.keeps else (0, 0)
+            if room.keeps and room.keep(size):
                 self._downloads[span] = _Download(self._pool.submit(self._download, span, offset, size, True), 0)
-            elif span.size <= self._room:
-                self._room -= span.size
+            elif self._borrowed + span.size <= most and room.borrow(span.size):
+                self._borrowed += span.size
                 download = self._pool.submit(self._download, span, span.offset, span.size, False)
                 self._downloads[span] = _Download(download, span.size)
 
@@ -93,7 +83,8 @@ class Downloader:
         download, borrowed = self._downloads.pop(span)
         download.cancel()
         download.add_done_callback(lambda _: (self._folder / span.name).unlink(missing_ok=True))
-        self._room += borrowed
+        self._borrowed -= borrowed
+        self._room.give_back(borrowed)
 
     def _download(self, span: Span, offset: int, size: int, keep: bool) -> None:
         if not size or self._disk_fails:
