@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwriter.errors import AudioError, DatasetError
 from stream.fetch.reader import Wanted
-from stream.jobs import Job, Window, windows
+from stream.jobs import Job, Window, leg_windows
 from stream.plan.position import Position
 from stream.run import Run
 
@@ -86,14 +86,13 @@ class Salvage:
     def _candidates(self, step: int) -> Iterator[Job]:
         """In an order that follows from the step alone, so that any worker finds the same."""
         random = np.random.default_rng(step)
-        for rank in range(self._run.layout.world_size):
-            window = self._first_window if rank == 0 else next(windows(self._run, Position(), rank))
-            jobs = [window.job(place) for place in random.permutation(len(window.steps))[:_STAND_IN_TRIES].tolist()]
-            for item in range(0, max(len(job.common["ids"]) for job in jobs), self._group):
-                yield from (
-                    select(job, range(item, item + self._group)) for job in jobs if item < len(job.common["ids"])
-                )
+        window = self._first_window
+        jobs = [window.job(place) for place in random.permutation(len(window.steps))[:_STAND_IN_TRIES].tolist()]
+        for item in range(0, max(len(job.common["ids"]) for job in jobs), self._group):
+            yield from (select(job, range(item, item + self._group)) for job in jobs if item < len(job.common["ids"]))
 
     @cached_property
     def _first_window(self) -> Window:
-        return next(windows(self._run, Position(), 0))
+        """Of a single rank, since a server's workers build for jobs of any size."""
+        leg = next(self._run.planner.legs(Position(), replace(self._run.layout, world_size=1)))
+        return next(leg_windows(self._run, leg, 0))
