@@ -1,6 +1,8 @@
 """The `shardstream` command. Heavy modules are imported by the subcommand that needs them."""
 
 import json
+import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -116,6 +118,7 @@ def serve(
         max_streams=max_streams,
         max_world_size=max_world_size,
     )
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # While it starts. A container's first process has no default.
     from stream.server.serving import serve_until_stopped
 
     serve_until_stopped(_open(run_file, None, split)[0], settings)

@@ -70,7 +70,8 @@ class Receiver:
         return self._failover.failed(error)
 
     def _receive(self) -> None:
-        with self._failover.replica.get(self._path, {**self._query, "start": self._step}) as (response, self._link):
+        start = self._step
+        with self._failover.replica.get(self._path, {**self._query, "start": start}) as (response, self._link):
             try:
                 for arrays, facts in () if self._closed.is_set() else wire.read_samples(response):
                     if facts["step"] != self._step:
@@ -82,6 +83,8 @@ class Receiver:
                     last = self._step == facts[wire.STEPS]
                     if not self._put(Built(facts | tensors, tally)) or last:
                         return
+                if self._step > start:  # An empty tar is whole: a tight budget can leave an epoch no step.
+                    raise Unavailable("its tar ended before the epoch did")
             except wire.ServerFailure as failure:
                 if failure.kind in _FINAL:
                     raise _FINAL[failure.kind](f"{self._failover.replica.url}: {failure}") from None

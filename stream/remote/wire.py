@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 BLOCK = 512
 END = bytes(2 * BLOCK)
 # The keys of a sample's json that aren't the batch's own.
-STEPS, STATE, TENSORS, TALLY = "steps", "state", "tensors", "tally"
+STEPS, STATE, TENSORS, TALLY = OWN_KEYS = "steps", "state", "tensors", "tally"
 
 _FAILURE = "failure.txt"
 _HEADER_TAIL = b"0" + bytes(100) + b"ustar\x0000" + bytes(247)
@@ -54,13 +54,12 @@ def pack_tensors(key: str, arrays: Mapping[str, NDArray[Any]], narrow: bool) -> 
     return b"".join(parts)
 
 
-def pack_json(key: str, facts: Mapping[str, Any]) -> tuple[bytes, bytes]:
+def pack_json(key: str, text: bytes) -> tuple[bytes, bytes]:
     """A sample's last member, and its padding, which is never empty.
 
     A tar that ends between members looks whole, and one that ends before the padding doesn't. So a server holds the
     padding back until it has more to send, and even its sudden death doesn't look like the end of the epoch.
     """
-    text = json.dumps(facts, separators=(",", ":")).encode()
     text += b"" if len(text) % BLOCK else b" "
     return _header(f"{key}.json", len(text)) + text, bytes(-len(text) % BLOCK)
 

@@ -16,7 +16,7 @@ class Metrics:
         self.requests = self._counter("requests", "Answers that have begun.", "route", "status")
         self.sent_bytes = self._counter("sent_bytes", "Bytes of batches and files.", "kind")
         self.failures = self._counter("failures", "Streams and downloads that were cut short.")
-        self.worker_restarts = self._counter("worker_restarts", "Times that the workers were replaced.")
+        self.worker_restarts = self._counter("worker_restarts", "Workers that died and were replaced.")
         self.waited = self._counter("waited_seconds", "Time that clients were ready before their batches were.")
         self._batches = self._counter("batches", "Batches sent.")
         self._samples = self._counter("samples", "Samples in the batches sent.")

@@ -1,25 +1,22 @@
 """The workers and encoders that all streams share."""
 
 import asyncio
-import multiprocessing
 import os
-import pickle
 from collections.abc import Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
 
 import torch
 
 from shardwriter.codecs.device import resolve_device
 from shardwriter.errors import SpeechShardsError, UsageError
-from stream.engine import cache_for
+from shardwriter.storage.abandon import RequestPool
 from stream.jobs import Job
 from stream.run import Run
 from stream.server.encoder import Encoders
 from stream.server.metrics import Metrics
 from stream.server.packing import Packed, pack
-from stream.server.refusals import log
-from stream.server.worker import Results, Worker, make_in_process, start_process
+from stream.server.processes import Processes
+from stream.server.worker import Worker
 from stream.worker import Builder, Built, load_run_codec
 
 _MOST_DEFAULT_WORKERS = 16
@@ -45,58 +42,40 @@ class Pool:
     """With `shared_encoders`, workers leave waves for one encoder on each device. Without, they encode on the CPU."""
 
     def __init__(
-        self, run: Run, workers: int, devices: Sequence[torch.device], shared_encoders: bool, metrics: Metrics
+        self,
+        run: Run,
+        workers: int,
+        devices: Sequence[torch.device],
+        shared_encoders: bool,
+        cache: Path | None,
+        metrics: Metrics,
     ) -> None:
-        self.size, self._processes, self._metrics = workers or _THREADS, workers, metrics
-        self._cache = cache_for(run)
-        self.cache_path = self._cache.path if self._cache else None
+        self.size = workers or _THREADS
         codecs = [load_run_codec(run, device) for device in devices] if run.recipe.encodes else []
         own_codec = codecs[0] if codecs and not shared_encoders else None
-        self._worker = Worker(Builder(run, self.cache_path, own_codec), run.recipe)
-        self._executor = self._start()
-        # The processes load their codecs now, and not while a client waits.
-        for started in [self._executor.submit(os.getpid) for _ in range(workers)]:
-            started.result()
+        self._worker = Worker(Builder(run, cache, own_codec), run.recipe)
+        self.processes = Processes(self._worker, workers, metrics.worker_restarts.inc) if workers else None
+        # Two for each process, so that its next task is ready while its last is unpacked.
+        self._threads = RequestPool(2 * workers or _THREADS, "speechshards-build")
         self._encoders = Encoders(codecs if shared_encoders else [], metrics.encoded_together.observe)
 
     async def make(self, jobs: Sequence[Job], narrow: bool) -> list[Packed | SpeechShardsError]:
         async def complete(result: Packed | Built | SpeechShardsError) -> Packed | SpeechShardsError:
             if not isinstance(result, Built):
                 return result
-            built = await asyncio.wrap_future(self._encoders.submit(result))
-            return await asyncio.to_thread(pack, built, self._worker.recipe, None, narrow)
+            try:
+                built = await asyncio.wrap_future(self._encoders.submit(result))
+                return await asyncio.to_thread(pack, built, self._worker.recipe, narrow)
+            except SpeechShardsError as error:
+                return error
 
-        results = await self._build(jobs, narrow)
+        results = await asyncio.wrap_future(self._threads.submit((self.processes or self._worker).make, jobs, narrow))
         if any(isinstance(result, Built) for result in results):
             return await asyncio.gather(*map(complete, results))
         return [await complete(result) for result in results]
 
     def close(self) -> None:
-        """What is being built now is for nobody, so it isn't waited for."""
-        processes = list((getattr(self._executor, "_processes", None) or {}).values())
-        for process in processes:
-            process.kill()
-        self._executor.shutdown(wait=bool(processes))
+        self._threads.abandon()
+        if self.processes:
+            self.processes.close()
         self._encoders.close()
-
-    def _start(self) -> Executor:
-        if not self._processes:
-            return ThreadPoolExecutor(_THREADS, "speechshards-build")
-        # A plain fork isn't safe beside threads and CUDA. This way, the workers still share one import of torch.
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([Worker.__module__])
-        return ProcessPoolExecutor(self._processes, context, start_process, (self._worker,))
-
-    async def _build(self, jobs: Sequence[Job], narrow: bool, tries: int = 2) -> Results:
-        executor, make = self._executor, make_in_process if self._processes else self._worker.make
-        try:
-            results: Results | bytes = await asyncio.wrap_future(executor.submit(make, jobs, narrow))
-        except BrokenProcessPool:
-            if executor is self._executor:
-                log.warning("A worker died, perhaps for lack of memory. Starting new ones.")
-                self._metrics.worker_restarts.inc()
-                self._executor = self._start()
-            if tries == 1:
-                raise
-            return await self._build(jobs, narrow, tries - 1)
-        return pickle.loads(results) if isinstance(results, bytes) else results

@@ -5,6 +5,7 @@ import asyncio
 from stream.remote.description import describe
 from stream.run import Run
 from stream.server.browse.library import Library
+from stream.server.cache import SharedCache
 from stream.server.epochs import Epochs
 from stream.server.files import Files
 from stream.server.metrics import Metrics
@@ -34,8 +35,9 @@ class Service:
         self.files = [Files(dataset.table.store, dataset.table.manifest) for dataset in self.library.datasets]
         self.epochs = Epochs(run, settings.max_world_size)
         shared_encoders = self.devices[0].type == "cuda" or not self.workers
-        self.pool = Pool(run, self.workers, self.devices, shared_encoders, self.metrics)
-        self.shared = Shared(self.pool, self.streams.slots, self.metrics, self.description.identity)
+        cache = SharedCache(run, self.streams.slots)
+        self.pool = Pool(run, self.workers, self.devices, shared_encoders, cache.path, self.metrics)
+        self.shared = Shared(self.pool, cache, self.streams.slots, self.metrics, self.description.identity)
 
     def close(self) -> None:
         self.library.close()

@@ -1,8 +1,10 @@
 """Listening, and stopping cleanly."""
 
 import logging
+import os
 import socket
 import sys
+import threading
 from types import FrameType
 
 import uvicorn
@@ -15,6 +17,8 @@ from stream.server.service import Service
 from stream.server.settings import Settings
 
 _GRACE_SECONDS = 3
+# Docker kills after 10.
+_LAST_SECONDS = 6
 # A client whose machine is gone gives up its stream after about two minutes. One that is only slow never has to.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
 # What uvicorn logs when a stream is cut on purpose.
@@ -73,10 +77,21 @@ class Server(uvicorn.Server):
         self.force_exit, self.should_exit = self.should_exit, True
 
 
+class _Program(Server):
+    """A server that has its process to itself."""
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Python would wait for threads that plan an epoch or wait for a store, and nothing of theirs needs saving."""
+        deadline = threading.Timer(_LAST_SECONDS, os._exit, (0,))
+        deadline.daemon = True
+        deadline.start()
+        await super().shutdown(sockets)
+
+
 def serve_until_stopped(run: Run, settings: Settings) -> None:
     logging.basicConfig(stream=sys.stderr, format="shardstream: %(message)s")
     log.setLevel(logging.INFO)
-    Server(run, settings).serve_forever()
+    _Program(run, settings).serve_forever()
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -4,16 +4,19 @@ import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import AsyncGenerator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass
 from itertools import islice
 
+import msgspec
+
 from shardwriter.errors import DatasetError
+from shardwriter.storage.abandon import RequestPool
 from stream.failures import FailureBudget
 from stream.feed import Feed
 from stream.plan.position import Position
 from stream.remote import wire
+from stream.server.cache import SharedCache
 from stream.server.epochs import Epoch
 from stream.server.metrics import Metrics
 from stream.server.packing import Packed
@@ -34,6 +37,7 @@ class Shared:
     """What all streams have in common. `identity` is the run's as it is now."""
 
     pool: Pool
+    cache: SharedCache
     slots: Slots
     metrics: Metrics
     identity: Identity
@@ -77,7 +81,8 @@ class BatchStream:
 
     def _within_budget(self, result: Packed | Exception) -> Packed | Exception:
         try:
-            self._failures.count(result.facts if isinstance(result, Packed) else {})
+            if isinstance(result, Packed):
+                self._failures.count({"epoch": self._epoch.origin.epoch, "skipped": result.skipped})
         except DatasetError as error:
             return error
         return result
@@ -85,8 +90,8 @@ class BatchStream:
     def _sample(self, packed: Packed, after: Position) -> list[bytes]:
         epoch = self._epoch
         identity = epoch.identity if after.epoch == epoch.origin.epoch else self._shared.identity
-        facts = {wire.STEPS: epoch.steps, wire.STATE: save_state(identity, after), wire.TALLY: packed.tally}
-        member, padding = wire.pack_json(wire.sample_key(self._step), packed.facts | facts)
+        place = msgspec.json.encode({wire.STEPS: epoch.steps, wire.STATE: save_state(identity, after)})
+        member, padding = wire.pack_json(wire.sample_key(self._step), b"%b,%b" % (packed.facts[:-1], place[1:]))
         parts = [self._padding, packed.members, member]
         self._step, self._padding = self._step + 1, padding
         return parts
@@ -100,9 +105,9 @@ class BatchStream:
     async def _made(self) -> AsyncGenerator[_Made]:
         shared, epoch, loop = self._shared, self._epoch, asyncio.get_running_loop()
         position, in_flight = Position(epoch.origin.epoch, self._step), _MOST_TASKS * _TASK_BATCHES
-        feed = Feed(epoch.run, position, self._rank, shared.pool.cache_path, in_flight, Counter())
+        feed = Feed(epoch.run, position, self._rank, shared.cache.room(), in_flight, Counter())
         # The feed waits for plans and downloads. One thread keeps its jobs in order.
-        jobs, thread = iter(feed), ThreadPoolExecutor(1, "speechshards-feed")
+        jobs, thread = iter(feed), RequestPool(1, "speechshards-feed")
 
         async def make(count: int) -> _Made:
             try:
@@ -128,5 +133,6 @@ class BatchStream:
         finally:
             for task in tasks:
                 task.cancel()
-            thread.submit(feed.close)
-            thread.shutdown(wait=False)
+            # The feed's own thread may be waiting for a store that is down, and closing is what frees it.
+            thread.abandon()
+            loop.run_in_executor(None, feed.close)

@@ -20,16 +20,16 @@ def describe_step(library: Library, epoch: Epoch, step: int, ranks: range) -> di
         "frame_rate": epoch.run.frame_rate,
         "frames": int(leg.round.frames[:, leg.first].sum()),
         "padded_frames": int(leg.round.padded_frames[:, leg.first].sum()),
-        "samples": int(leg.round.sizes[:, leg.first].sum()),
+        "samples": int(leg.round.sizes[:, leg.first].sum()) * epoch.run.group_size,
         "ranks": [_describe_batch(library, epoch, leg, rank) for rank in ranks],
     }
 
 
 def _describe_batch(library: Library, epoch: Epoch, leg: Leg, rank: int) -> dict[str, Any]:
-    round, step = leg.round, leg.first
-    picks, repeated = round.batches(rank, slice(step, step + 1))
+    round, step, group = leg.round, leg.first, epoch.run.group_size
+    picks, repeated = epoch.run.batch_rows(*round.batches(rank, slice(step, step + 1)))
     picks = picks[:_LISTED_ITEMS]
-    draws = epoch.run.draw(picks, leg.layout.budget.longest)
+    draws = epoch.run.draw(picks, leg.layout.budget.longest // group)
     ids = np.empty(len(picks), object)
     for source, own in picks.by_source():
         ids[own] = library.datasets[library.dataset_of_source[source]].samples.ids(picks.rows[own].tolist())
@@ -47,8 +47,8 @@ def _describe_batch(library: Library, epoch: Epoch, leg: Leg, rank: int) -> dict
     items = zip(*(values.tolist() for values in columns.values()), strict=True)
     return {
         "rank": rank,
-        "size": int(round.sizes[rank, step]),
-        "longest": int(round.longest[rank, step]),
+        "size": int(round.sizes[rank, step]) * group,
+        "longest": int(round.longest[rank, step]) // group,
         "frames": int(round.frames[rank, step]),
         "items": [dict(zip(columns, item, strict=True)) for item in items],
     }

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from stream import CodecLM, UsageError
+from stream import CodecLM, Tacotron, UsageError
 from stream.plan.planner import Planner
 from stream.remote import wire
 from stream.server.encoder import Encoders
@@ -36,7 +36,7 @@ pytestmark = pytest.mark.usefixtures("short_rounds")
 def test_stock_webdataset_and_the_remote_loader_get_the_local_batches(case, request):
     arguments = case.arguments(request.getfixturevalue, stretched=True)
     local = loader(**arguments, rank=1, world_size=3)
-    with serving(**arguments) as server:
+    with serving(**arguments, workers=1) as server:
         served = remote([server.url], rank=1, world_size=3)
         assert (len(served), served.vocab, served.codec_info) == (len(local), local.vocab, local.codec_info)
         expected, exact = list(local), not local.recipe.encodes
@@ -49,16 +49,28 @@ def test_stock_webdataset_and_the_remote_loader_get_the_local_batches(case, requ
     assert counts[0] == counts[1] | {"failovers": 0}
 
 
-@pytest.mark.parametrize("shared_encoders", [False, True], ids=["workers encode", "one encoder"])
-def test_worker_processes_give_the_same_codes(spoken_dataset, monkeypatch, shared_encoders):
-    def pool(run, workers, devices, _, metrics):
-        return Pool(run, workers, devices, shared_encoders, metrics)  # Sharing is otherwise for GPUs.
+def test_on_the_cpu_the_workers_encode_and_make_the_mels(spoken_dataset, monkeypatch):
+    def refuse(*_):
+        raise AssertionError("This is work for the workers.")
+
+    # Only in this process, which is the server's.
+    monkeypatch.setattr(Built, "encode", refuse)
+    monkeypatch.setattr("stream.recipes.mels.log_mel", refuse)
+    for recipe, key in ((CodecLM(stretch_prob=1), "y"), (Tacotron(), "mel")):
+        with serving(spoken_dataset, recipe, batch_size=1, workers=1) as server:
+            assert next(iter(remote(server.url, rank=0, world_size=32, retry_seconds=0)))[key].any()
+            assert bool(metric(server.url, "stage_seconds_total", stage="encode")) == recipe.encodes
+
+
+def test_workers_that_share_an_encoder_give_the_same_codes(spoken_dataset, monkeypatch):
+    def pool(run, workers, devices, _, *others):
+        return Pool(run, workers, devices, True, *others)  # Sharing is otherwise for GPUs.
 
     monkeypatch.setattr("stream.server.service.Pool", pool)
     local = loader(spoken_dataset, STRETCHED, max_frames=900, rank=0, world_size=2)
     with serving(spoken_dataset, STRETCHED, max_frames=900, workers=2) as server:
         assert_same_batches(remote(server.url, rank=0, world_size=2), local, exact=False)
-        assert bool(metric(server.url, "encoded_together_count")) == shared_encoders
+        assert metric(server.url, "encoded_together_count")
     assert local.stats()["stretch_share"] > 0
 
 
@@ -213,7 +225,8 @@ def test_validation_starts_anew_and_an_overtaken_iteration_says_so(small):
     st.booleans(),
 )
 def test_tarfile_and_numpy_read_what_is_packed(values, text, narrow):
-    data = wire.pack_tensors("7", {"a/b": values.T}, narrow) + b"".join(wire.pack_json("7", {"t": text})) + wire.END
+    last = wire.pack_json("7", json.dumps({"t": text}).encode())
+    data = wire.pack_tensors("7", {"a/b": values.T}, narrow) + b"".join(last) + wire.END
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
         assert tar.getnames() == ["7.a.b.npy", "7.json"]
         np.testing.assert_array_equal(np.load(io.BytesIO(tar.extractfile("7.a.b.npy").read())), values.T)
@@ -224,6 +237,6 @@ def test_tarfile_and_numpy_read_what_is_packed(values, text, narrow):
 
 @pytest.mark.parametrize(("value", "dtype"), [(32_767, "int16"), (-32_768, "int16"), (32_768, "int64")])
 def test_only_what_fits_is_narrowed(value, dtype):
-    data = wire.pack_tensors("7", {"y": np.full(4096, value)}, True) + wire.pack_json("7", {})[0]
+    data = wire.pack_tensors("7", {"y": np.full(4096, value)}, True) + wire.pack_json("7", b"{}")[0]
     (values,), _ = next(wire.read_samples(io.BytesIO(data)))
     assert (values.dtype, values[0]) == (dtype, value)

@@ -12,10 +12,12 @@ from itertools import islice
 
 import psutil
 import pytest
+import torch
 
-from stream import DatasetError, Loader, StorageError, UsageError
+from stream import CodecLM, DatasetError, Loader, StorageError, UsageError
 from stream.remote import wire
-from tests.support.batches import assert_same_batches, ids, loader
+from stream.server import processes
+from tests.support.batches import assert_same_batches, ids, loader, ranks
 from tests.support.commands import ROOT, free_port, run
 from tests.support.datasets import listing, members
 from tests.support.servers import commands, get, metric, remote, serving, stalled, stock_samples, wait_until
@@ -61,6 +63,37 @@ def test_damage_is_skipped_as_by_the_local_loader_until_the_budget_is_spent(dama
         assert f"{step:09d}.failure.txt".encode() in cut.value.partial
         with pytest.raises(DatasetError, match="past max_failures=0"):
             list(remote(server.url))
+
+
+def test_a_step_that_loses_all_its_samples_gets_the_local_stand_in(damaged):
+    options = {"on_error": "skip", "batch_size": 1}
+    with serving(damaged[0], **options, workers=1) as server:
+        served = [batch for rank in range(3) for batch in remote(server.url, rank=rank, world_size=3)]
+    assert_same_batches(served, [batch for local in ranks(damaged[0], None, 3, **options) for batch in local])
+    assert sum(bool(batch["skipped"] and batch["repeated"].all()) for batch in served) == 1
+
+
+@pytest.mark.parametrize(
+    ("extra", "words"),
+    [({"note": {1}}, "must be JSON"), ({"half": torch.ones(1).bfloat16()}, "BFloat16"), ({"state": 1}, "Rename it")],
+)
+def test_a_batch_that_cannot_be_sent_fails_after_those_before_it(small, monkeypatch, extra, words):
+    monkeypatch.setattr(CodecLM, "finish", lambda self, batch: batch | (extra if batch["step"] == 12 else {}))
+    with serving(small, batch_size=2) as server:
+        with pytest.raises(IncompleteRead) as cut:
+            get(server.url, WHOLE_EPOCH)
+        with pytest.raises(wire.ServerFailure, match=words):
+            list(wire.read_samples(io.BytesIO(cut.value.partial)))
+        with pytest.raises(UsageError, match=words):
+            list(served := remote(server.url))
+        assert served.step == 12
+
+
+def test_a_tar_that_ends_early_is_not_the_end_of_the_epoch(small, monkeypatch):
+    read = wire.read_samples
+    monkeypatch.setattr(wire, "read_samples", lambda response: islice(read(response), 3))
+    with serving(small) as server, pytest.warns(UserWarning, match="ended before the epoch did"):
+        assert_same_batches(remote(server.url), loader(small))
 
 
 def test_a_stream_that_dies_between_batches_is_not_a_whole_tar(small, tmp_path):
@@ -128,10 +161,26 @@ def test_a_dead_worker_is_replaced(large):
     with serving(large, workers=1) as server:
         batches, local = iter(remote(server.url)), loader(large)
         first = next(batches)
-        (worker,) = server.service.pool._executor._processes
+        (worker,) = server.service.pool.processes.pids
         os.kill(worker, signal.SIGKILL)
         assert_same_batches([first, *islice(batches, 200)], islice(local, 201))
         assert metric(server.url, "worker_restarts_total") == 1
+
+
+def test_a_worker_that_dies_in_the_middle_of_its_answer_is_replaced(small, monkeypatch):
+    read, killed = processes._read, []
+
+    def kill_once(link, size):
+        if size > 1 << 20 and not killed:  # More than a socket holds, so the worker is still writing.
+            killed.extend(server.service.pool.processes.pids)
+            (worker := psutil.Process(killed[0])).kill()
+            wait_until(lambda: not is_running(worker))
+        return read(link, size)
+
+    monkeypatch.setattr(processes, "_read", kill_once)
+    with serving(small, batch_size=120, workers=1) as server:
+        assert_same_batches(remote(server.url, retry_seconds=0), loader(small, batch_size=120))
+        assert len(killed) == metric(server.url, "worker_restarts_total") == 1
 
 
 def test_four_ranks_outlive_a_killed_server_and_the_other_stops_cleanly(large, tmp_path):

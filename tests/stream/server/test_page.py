@@ -15,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 import shardwriter
 from stream import CodecLM
 from stream.server.browse.transcripts import Transcripts
+from tests.stream.cases import all_cases
 from tests.support.batches import ranks
 from tests.support.datasets import coded, listing, pack_coded
 from tests.support.servers import get, serving, wait_until
@@ -197,6 +198,16 @@ def test_a_step_shows_what_each_rank_gets(browser, data):
         page.get_by_label("Step", exact=True).fill("99")
         page.keyboard.press("Enter")
         expect(page.get_by_role("alert")).to_contain_text("steps, which count from 0")
+
+
+def test_a_step_of_pairs_has_both_of_each(request):
+    (case,) = (case for case in all_cases() if case.rows_per_sample == 2)
+    batch = next(iter(case.loader(request.getfixturevalue)))
+    with serving(**case.arguments(request.getfixturevalue)) as server:
+        (shown,) = get(server.url, "/api/steps/1/0/0").json()["ranks"]
+    assert [item["id"] for item in shown["items"]] == batch["ids"]
+    assert [item["dataset"] for item in shown["items"]] == batch["source"].tolist()
+    assert (shown["size"], shown["longest"]) == (len(batch["x"]), batch["x"].shape[-1])
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 1280), ("light", 380)])

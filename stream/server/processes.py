@@ -1,0 +1,139 @@
+"""Worker processes, each on a socket of its own.
+
+Python's own pool has one pipe for all results. It waits for ever on a worker that is killed while writing to it.
+"""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from queue import SimpleQueue
+
+import numpy as np
+import torch
+
+from shardwriter.errors import WorkerError
+from stream.jobs import Job
+from stream.server.refusals import log
+from stream.server.worker import Results, Worker
+
+_SIZE_BYTES = 8
+
+
+class _Process:
+    def __init__(self, worker: Worker) -> None:
+        # A plain fork isn't safe beside threads and CUDA. This way, the workers still share one import of torch.
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([__name__])
+        self.link, theirs = socket.socketpair()
+        self.process = context.Process(target=_work, args=(worker, theirs), daemon=True)
+        with theirs:
+            self.process.start()
+
+    def ask(self, request: bytes) -> memoryview:
+        _send(self.link, request)
+        return _receive(self.link)
+
+    def end(self) -> None:
+        self.process.kill()
+        with suppress(OSError):
+            self.link.shutdown(socket.SHUT_RDWR)  # This frees a thread that waits for an answer.
+        self.link.close()
+
+
+class Processes:
+    """`make` blocks, and any thread may call it. `replaced` is told of each worker that dies."""
+
+    def __init__(self, worker: Worker, count: int, replaced: Callable[[], None]) -> None:
+        self._worker, self._replaced = worker, replaced
+        self._lock, self._closed = threading.Lock(), False
+        self._all = [_Process(worker) for _ in range(count)]
+        self._idle: SimpleQueue[int] = SimpleQueue()
+        for place, process in enumerate(self._all):
+            try:
+                process.ask(pickle.dumps(([], False)))  # It loads its codec now, and not while a client waits.
+            except (OSError, EOFError):
+                self.close()
+                raise WorkerError("A worker died at its start. If memory ran out, lower --workers.") from None
+            self._idle.put(place)
+
+    @property
+    def pids(self) -> list[int | None]:
+        return [own.process.pid for own in self._all]
+
+    def make(self, jobs: Sequence[Job], narrow: bool) -> Results:
+        request = pickle.dumps((jobs, narrow), pickle.HIGHEST_PROTOCOL)
+        place = self._idle.get()
+        try:
+            answer = self._ask(place, request)
+        finally:
+            self._idle.put(place)
+        results: Results | str = pickle.loads(answer)
+        if isinstance(results, str):
+            raise RuntimeError(f"In a worker:\n{results}")
+        return results
+
+    def close(self) -> None:
+        """What is being built now is for nobody, so it isn't waited for."""
+        with self._lock:
+            self._closed = True
+            for process in self._all:
+                process.end()
+
+    def _ask(self, place: int, request: bytes) -> memoryview:
+        for _ in range(2):
+            with suppress(OSError, EOFError):
+                return self._all[place].ask(request)
+            with self._lock:
+                if self._closed:
+                    break
+                log.warning("A worker died, perhaps for lack of memory. Starting another.")
+                self._replaced()
+                self._all[place].end()
+                self._all[place] = _Process(self._worker)
+        raise WorkerError("Two workers died on this batch. If memory ran out, lower --workers or the budget.")
+
+
+def _work(worker: Worker, link: socket.socket) -> None:
+    torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the server ends its workers.
+    threading.Thread(target=_end_with_the_server, daemon=True).start()
+    with suppress(OSError, EOFError):
+        while True:
+            request = _receive(link)
+            try:
+                # With multiprocessing's pickler, torch would send tensors through /dev/shm, which is tiny in Docker.
+                answer = pickle.dumps(worker.make(*pickle.loads(request)), pickle.HIGHEST_PROTOCOL)
+            except Exception:  # noqa: BLE001 - raised in the server
+                answer = pickle.dumps(traceback.format_exc())
+            _send(link, answer)
+
+
+def _end_with_the_server() -> None:
+    """Even when it is killed, and this process waits for a store."""
+    if server := multiprocessing.parent_process():
+        server.join()
+        os._exit(1)
+
+
+def _send(link: socket.socket, message: bytes) -> None:
+    link.sendall(len(message).to_bytes(_SIZE_BYTES))
+    link.sendall(message)
+
+
+def _receive(link: socket.socket) -> memoryview:
+    return _read(link, int.from_bytes(_read(link, _SIZE_BYTES)))
+
+
+def _read(link: socket.socket, size: int) -> memoryview:
+    rest = whole = np.empty(size, np.uint8).data
+    while rest:
+        if not (count := link.recv_into(rest, flags=socket.MSG_WAITALL)):
+            raise EOFError
+        rest = rest[count:]
+    return whole
