@@ -168,7 +168,7 @@ def test_a_dead_worker_is_replaced(large):
 
 
 def test_a_worker_that_dies_in_the_middle_of_its_answer_is_replaced(small, monkeypatch):
-    read, killed = processes._read, []
+    read, killed, huge = processes._read, [], {"batch_size": 120, "pad_to_multiple": 4000}
 
     def kill_once(link, size):
         if size > 1 << 20 and not killed:  # More than a socket holds, so the worker is still writing.
@@ -178,8 +178,8 @@ def test_a_worker_that_dies_in_the_middle_of_its_answer_is_replaced(small, monke
         return read(link, size)
 
     monkeypatch.setattr(processes, "_read", kill_once)
-    with serving(small, batch_size=120, workers=1) as server:
-        assert_same_batches(remote(server.url, retry_seconds=0), loader(small, batch_size=120))
+    with serving(small, **huge, workers=1) as server:
+        assert_same_batches(remote(server.url, retry_seconds=0), loader(small, **huge))
         assert len(killed) == metric(server.url, "worker_restarts_total") == 1
 
 
