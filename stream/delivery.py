@@ -37,7 +37,11 @@ def deliver(
     must switch TF32 off, and that switch is global.
     """
     if stream is None:
-        yield from ((finish(built, recipe, codec, torch.device("cpu")), built.tally) for built in batches)
+        for built in batches:
+            if codec is not None:
+                built.encode(codec)
+            built.finish(recipe)
+            yield built.batch, built.tally
         return
     ahead: tuple[Batch, Counter[str], torch.cuda.Event] | None = None
     for built in batches:

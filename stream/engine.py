@@ -72,8 +72,11 @@ class Engine:
         if self._stream is not None:
             self._stream.wait_stream(torch.cuda.current_stream(device))  # For the codec's weights.
         self._jobs = _Jobs()
+        self._builder = Builder(run, self._cache_path, None if on_gpu else codec, bool(worker_options) and not on_gpu)
+        # With nothing to pin and no workers, a DataLoader would only add to each batch's cost.
+        self._needs_torch = on_gpu or bool(worker_options)
         self._workers = DataLoader(
-            Builder(run, self._cache_path, None if on_gpu else codec, bool(worker_options) and not on_gpu),
+            self._builder,
             batch_size=None,
             sampler=self._jobs,
             collate_fn=_unchanged,
@@ -156,7 +159,7 @@ class Engine:
     def _built(self) -> Generator[Built]:
         # The thread that pins memory takes the current device, and would else open a context on GPU 0.
         with torch.cuda.device(self.device) if self._stream is not None else nullcontext():
-            results = iter(self._workers)
+            results = iter(self._workers) if self._needs_torch else map(self._builder.__getitem__, self._jobs)
         try:
             for result in results:
                 if isinstance(result, SpeechShardsError):

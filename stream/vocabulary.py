@@ -4,14 +4,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 
+import numpy as np
+
 from shardwriter.errors import DatasetError, UsageError
 from shardwriter.format.manifest import Column, Manifest
 from shardwriter.text.arabic.tokens import END, TOKENS, is_msa
+from stream.plan.arrays import Ints
+from stream.symbol_lookup import SymbolLookup
 
 # Ids below this are kept for special tokens, so they never move when a vocabulary grows.
 RESERVED_IDS = 8
 
 Pinned = Mapping[str, int] | Sequence[str]
+Marks = tuple[tuple[bytes, int], ...]
 
 
 class Vocabulary:
@@ -26,6 +31,7 @@ class Vocabulary:
         self.ids = {symbol: n for n, symbol in numbered} if pinned is None else _table(pinned)
         self.pinned = None if pinned is None else self.ids
         self._by_bytes = {symbol.encode(): id for symbol, id in self.ids.items()}
+        self._lookups: dict[Marks, SymbolLookup] = {}
 
     def require_complete(self, way_out: str) -> None:
         if lacking := [symbol for symbol in self._stored if symbol not in self.ids]:
@@ -37,9 +43,23 @@ class Vocabulary:
             if self.ids.get(symbol) == id:
                 raise UsageError(f"{name}={id} is also the id of the phoneme {symbol!r}. Give {name} a free id.")
 
-    def encoder(self, unknown: int | None, tally: Counter[str]) -> Callable[[bytes, int | None], list[int]]:
+    def encode(
+        self, texts: Sequence[bytes], unknown: int | None, tally: Counter[str], marks: Marks = ()
+    ) -> tuple[Ints, Ints]:
+        """The ids of all texts in a row, and how many each has. `marks` are further symbols, with their ids."""
+        if marks not in self._lookups:
+            self._lookups[marks] = SymbolLookup(self._by_bytes | dict(marks))
+        if found := self._lookups[marks](texts):
+            return found
+        to_ids = self.encoder(unknown, tally, marks)
+        ids = [to_ids(text, None) for text in texts]
+        return np.array([id for own in ids for id in own], np.int64), np.array(list(map(len, ids)))
+
+    def encoder(
+        self, unknown: int | None, tally: Counter[str], marks: Marks = ()
+    ) -> Callable[[bytes, int | None], list[int]]:
         """From a phonemes member, or its first so many symbols, to ids. Symbols that become `unknown` are counted."""
-        table = self._by_bytes
+        table = self._by_bytes | dict(marks) if marks else self._by_bytes
 
         def to_ids(member: bytes, count: int | None) -> list[int]:
             symbols = member.split()[:count]
@@ -48,7 +68,7 @@ class Vocabulary:
             except KeyError as error:
                 if unknown is None:
                     raise DatasetError(
-                        f"The phoneme {error.args[0].decode()!r} is not in dataset.json. Pack again."
+                        f"The phoneme {error.args[0].decode(errors='replace')!r} is not in dataset.json. Pack again."
                     ) from None
                 tally["unknown_symbols"] += sum(symbol not in table for symbol in symbols)
                 return [table.get(symbol, unknown) for symbol in symbols]

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -30,10 +29,10 @@ from stream.recipes.base import (
 from stream.recipes.lengths import coded_lengths
 from stream.recipes.prompts import PromptChooser, PromptRules, Prompts, Targets
 from stream.recipes.speed import check_stretch, draw_speeds, load_wave
-from stream.symbol_lookup import SymbolLookup
-from stream.vocabulary import Vocabulary
 
 _TEXT_SPECIALS = ("text_pad", "text_bos", "text_sep", "text_eos", "text_unknown")
+# Stand-ins within a text, which are not UTF-8 and so can be no phoneme.
+_MARKS = {"text_bos": b"\xf8", "text_sep": b"\xf9", "text_eos": b"\xfa"}
 _UNLIMITED = 2**40
 
 
@@ -239,30 +238,23 @@ class CodecLM(Recipe):
         return (self.pad_text_to or _UNLIMITED) - (self.text_bos is not None) - (self.text_eos is not None)
 
     def _build_text(self, work: Work, context: Context, ids: dict[str, int]) -> dict[str, Any]:
-        prompts, targets = work.members[f"prompt_{PHONEMES}"], work.members[PHONEMES]
-        members = [member for pair in zip(prompts, targets, strict=True) for member in pair if member]
-        found = _lookup(context.vocabulary)(members)
-        looked_up, to_ids = iter(found or ()), context.vocabulary.encoder(self.text_unknown, work.tally)
-        bos, sep, eos = (
-            [np.array([ids[name]])] if name in ids else [] for name in ("text_bos", "text_sep", "text_eos")
-        )
-        pieces: list[Any] = []
-        lengths, target_starts = [], []
-        for prompt, count, target in zip(prompts, work.draws["prompt_phonemes"].tolist(), targets, strict=True):
+        marks = tuple((mark, ids[name]) for name, mark in _MARKS.items() if name in ids)
+        bos, sep, eos = ([mark] if name in ids else [] for name, mark in _MARKS.items())
+        prompts = zip(work.members[f"prompt_{PHONEMES}"], work.draws["prompt_phonemes"].tolist(), strict=True)
+        texts, target_starts = [], []
+        for (prompt, count), target in zip(prompts, work.members[PHONEMES], strict=True):
             assert target is not None
-            pieces += bos
-            start = len(bos)
             if prompt:
-                before = next(looked_up)[:count] if found else to_ids(prompt, count)
-                pieces += [before, *sep]
-                start += len(before) + len(sep)
-            own = next(looked_up) if found else to_ids(target, None)
-            pieces += [own, *eos]
-            target_starts.append(start if prompt else 0)
-            lengths.append(start + len(own) + len(eos))
-        x_lens = np.array(lengths)
-        x = np.full((len(lengths), self.pad_text_to or context.padded(max(lengths))), self.text_pad, np.int64)
-        x[np.arange(x.shape[1]) < x_lens[:, None]] = np.concatenate(pieces)
+                stored = prompt.count(b" ") + 1
+                prompt = prompt if stored <= count else b" ".join(prompt.split()[:count])
+                texts.append(b" ".join([*bos, prompt, *sep, target, *eos]))
+                target_starts.append(len(bos) + min(count, stored) + len(sep))
+            else:
+                texts.append(b" ".join([*bos, target, *eos]))
+                target_starts.append(0)
+        joined, x_lens = context.vocabulary.encode(texts, self.text_unknown, work.tally, marks)
+        x = np.full((len(texts), self.pad_text_to or context.padded(int(x_lens.max()))), self.text_pad, np.int64)
+        x[np.arange(x.shape[1]) < x_lens[:, None]] = joined
         return {"x": x, "x_lens": x_lens, "x_sep_token_position": np.array(target_starts)}
 
     def _build_codes(self, work: Work, context: Context, ids: dict[str, int]) -> np.ndarray:
@@ -292,11 +284,6 @@ class CodecLM(Recipe):
             prompted = np.flatnonzero(draws["target_start"])
             y[prompted, :, draws["target_start"][prompted] - 1] = ids["audio_sep"]
         return y
-
-
-@lru_cache(maxsize=8)
-def _lookup(vocabulary: Vocabulary) -> SymbolLookup:
-    return SymbolLookup(vocabulary.ids)
 
 
 def _require_audio(selection: Selection) -> None:
