@@ -7,11 +7,7 @@ reads those files as they are. Codes, pitch and the phones' times are made up, w
 Usage: python -m benchmarks.recipes_mels
 """
 
-import os
-import statistics
 import tempfile
-import time
-from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, repeat
 from pathlib import Path
 from string import punctuation
@@ -25,13 +21,12 @@ from torch.utils.data import DataLoader
 import shardwriter
 import stream
 from benchmarks import plain_mels as plain
-from examples.speak_corpus import speak_corpus
+from benchmarks.plain_turns import BATCH_SIZE, corpora, times_as_fast
+from benchmarks.turns import show
 from shardwriter.audio.decode import Wave
 from shardwriter.text.symbols import WORD_BREAK, is_punctuation
 from stream.recipes.phones import tokenize
 
-BATCH_SIZE = 16
-TURNS = 5
 _CODEBOOKS, _CODEC_FRAME_RATE = 8, 12.5
 # Rounding in the two resamplers, and in the plain side's float32 FFT, shows in a mel's quietest bands.
 _TOLERANCES = {"mel": 0.02, "energy": 0.01}
@@ -49,23 +44,16 @@ def measure(clips: int = 256, coded: int = 4096) -> dict[str, float]:
     )
     with tempfile.TemporaryDirectory() as temporary:
         everything = []
-        for name, corpus in _corpora(Path(temporary)):
+        for name, corpus in corpora(Path(temporary)).items():
             everything += (found := _entries(corpus))
             entries = _pack_audio(found, folder := Path(temporary, name), clips)
             ratios |= {f"{type(one).__name__}, {name}": _ratio(folder, entries, one, kind) for one, kind in pairs}
         entries = _pack_codes(everything, folder := Path(temporary, "codes"), coded)
-        return ratios | {"CodecLM": _ratio(folder, entries, stream.CodecLM(), plain.PlainCodecLM)}
+        ratios["CodecLM"] = _ratio(folder, entries, stream.CodecLM(), plain.PlainCodecLM)
+    return {f"{name}: ratio": ratio for name, ratio in ratios.items()}
 
 
-def _corpora(folder: Path) -> Iterator[tuple[str, Path]]:
-    if "SPEECH_CORPORA" not in os.environ:
-        speak_corpus(folder / "corpus")
-        return iter([("synthetic", folder / "corpus")])
-    return ((name, Path(os.environ["SPEECH_CORPORA"], name)) for name in ("librispeech", "ljspeech"))
-
-
-def _entries(corpus: Path) -> list[plain.Entry]:
-    found = [one for one in shardwriter.read_corpus(corpus) if isinstance(one, shardwriter.Utterance)]
+def _entries(found: list[shardwriter.Utterance]) -> list[plain.Entry]:
     texts = [one.text or "" for one in found]
     entries = []
     for one, text, phonemes in zip(found, texts, shardwriter.phonemize(texts), strict=True):
@@ -118,18 +106,12 @@ def _pack_codes(found: list[plain.Entry], folder: Path, count: int) -> dict[str,
 
 
 def _ratio(folder: Path, entries: dict[str, plain.Entry], recipe: stream.Recipe, kind: type[plain.Plain]) -> float:
-    """Our side's time includes planning the epoch. The plain side is given its batches."""
     ours = stream.Loader(folder / "dataset", recipe, batch_size=BATCH_SIZE, device="cpu", cache_dir=folder / "cache")
     dataset, order = kind(entries, folder, ours.vocab), []
     for batch in ours:
         order.append(batch["ids"])
         _require_same(batch, dataset.collate([dataset[id] for id in batch["ids"]]))
-    theirs = DataLoader(dataset, batch_sampler=order, collate_fn=dataset.collate)
-    turns = []
-    for _ in range(TURNS):
-        ours.set_epoch(0)
-        turns.append(_cpu_seconds(theirs) / _cpu_seconds(ours))
-    return statistics.median(turns)
+    return times_as_fast(ours, DataLoader(dataset, batch_sampler=order, collate_fn=dataset.collate))
 
 
 def _require_same(batch: plain.Item, expected: plain.Item) -> None:
@@ -143,17 +125,5 @@ def _require_same(batch: plain.Item, expected: plain.Item) -> None:
         torch.testing.assert_close(own, value, rtol=1e-5, atol=_TOLERANCES.get(key, 1e-4), msg=f"{key}: {{}}".format)
 
 
-def _cpu_seconds(batches: Iterable[plain.Item]) -> float:
-    began = time.process_time()
-    for _ in batches:
-        pass
-    return time.process_time() - began
-
-
-def main() -> None:
-    for name, ratio in measure().items():
-        print(f"{name:<26} {ratio:5.2f}x")
-
-
 if __name__ == "__main__":
-    main()
+    show(measure())

@@ -1,18 +1,18 @@
 """Samples a CPU second of PairedVoice, DelayedCodes and PreferencePairs, over those of a plain Dataset.
 
 Both sides give the same batches on one thread, from files in the page cache, after one epoch to warm up. The speech
-is the LibriSpeech (16 kHz) and LJSpeech (22 kHz) under SPEECH_CORPORA, or else synthetic, as FLAC.
+is the LibriSpeech (16 kHz FLAC) and LJSpeech (22 kHz WAV) under SPEECH_CORPORA, or else synthetic. The plain side
+reads those files as they are, and WAV files also as FLAC, which is what a dataset stores: from WAV at the recipe's
+own rate it has nothing to decode.
 The songs are made up, from 20,000 words with Zipf's frequencies.
 
 Usage: python -m benchmarks.recipes_voices
 """
 
 import json
-import os
-import statistics
 import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,9 @@ from torch.utils.data import DataLoader
 
 import shardwriter
 import stream
+from benchmarks.plain_turns import BATCH_SIZE, corpora, times_as_fast
 from benchmarks.plain_voices import BLOCK_SIZE, CODEBOOK_SIZE, T_TEXT, Item, PlainSongs, PlainVoices
-from examples.speak_corpus import speak_corpus
+from benchmarks.turns import show
 from shardwriter.text.english import clean_english
 from stream.jobs import Job, windows
 from stream.plan.position import Position
@@ -34,8 +35,6 @@ from stream.recipes.delayed_codes import DelayedCodes
 from stream.recipes.paired_voice import PairedVoice
 from stream.recipes.preference_pairs import PreferencePairs
 
-BATCH_SIZE = 16
-TURNS = 5
 _TAKES = ("rejected", "chosen")
 
 
@@ -44,26 +43,25 @@ def measure(clips: int = 256, songs: int = 1024) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         ratios: dict[str, float] = {}
-        for name, corpus in _corpora(folder):
+        for name, corpus in corpora(folder).items():
             ratios |= _measure_voices(name, corpus, folder / f"packed {name}", clips)
-        return ratios | _measure_songs(folder, songs)
+            if str(corpus[0].audio).endswith(".wav"):
+                copies = [_as_flac(one, folder / f"{name} {n}.flac") for n, one in enumerate(corpus)]
+                ratios |= _measure_voices(f"{name} as FLAC", copies, folder / f"packed {name} as FLAC", clips)
+        ratios |= _measure_songs(folder, songs)
+    return {f"{name}: ratio": ratio for name, ratio in ratios.items()}
 
 
-def _corpora(folder: Path) -> Iterator[tuple[str, Path]]:
-    if root := os.environ.get("SPEECH_CORPORA"):
-        yield from ((name, Path(root, name)) for name in ("librispeech", "ljspeech"))
-    else:
-        speak_corpus(folder / "spoken")
-        yield "synthetic", folder / "spoken"
+def _as_flac(utterance: shardwriter.Utterance, path: Path) -> shardwriter.Utterance:
+    soundfile.write(path, *soundfile.read(str(utterance.audio), dtype="int16"))
+    return replace(utterance, audio=path)
 
 
-def _measure_voices(name: str, corpus: Path, folder: Path, count: int) -> dict[str, float]:
+def _measure_voices(name: str, found: list[shardwriter.Utterance], folder: Path, count: int) -> dict[str, float]:
     folder.mkdir()
-    found = [one for one in shardwriter.read_corpus(corpus) if isinstance(one, shardwriter.Utterance)]
     files, utterances = {}, []
     for n, one in enumerate((found * count)[:count]):
-        files[str(n)] = path, text = folder / f"{n}.flac", one.text or ""
-        soundfile.write(path, *soundfile.read(str(one.audio), dtype="int16"))
+        files[str(n)] = path, text = Path(str(one.audio)), one.text or ""
         utterances.append(shardwriter.Utterance(str(n), path, text, one.speaker))
     shardwriter.pack(utterances, folder / "dataset", codec=None, phonemizer=None, jobs=1)
     tokenizer = Tokenizer(models.BPE(unk_token="[UNK]"))
@@ -158,21 +156,8 @@ def _ratio(data: Any, recipe: Any, plain: PlainVoices | PlainSongs, indices: Cal
                 assert torch.allclose(batch[key], value, rtol=0, atol=1e-4), key
             else:
                 assert batch[key] == value, key
-    theirs = DataLoader(plain, batch_sampler=order, collate_fn=plain.collate)
-    return statistics.median(_cpu_seconds(theirs) / _cpu_seconds(ours) for _ in range(TURNS))
-
-
-def _cpu_seconds(batches: Iterable[Item]) -> float:
-    began = time.process_time()
-    for _ in batches:
-        pass
-    return time.process_time() - began
-
-
-def main() -> None:
-    for name, ratio in measure().items():
-        print(f"{name:<44} {ratio:5.1f}x")
+    return times_as_fast(ours, DataLoader(plain, batch_sampler=order, collate_fn=plain.collate))
 
 
 if __name__ == "__main__":
-    main()
+    show(measure())
