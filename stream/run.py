@@ -1,5 +1,6 @@
 """A run: datasets, a recipe and options, checked against each other and ready to plan."""
 
+import shlex
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -30,10 +31,11 @@ from stream.recipes.waveform import Waveform
 from stream.vocabulary import Vocabulary, fixed_table
 
 OVER_BUDGET = "over budget"
+_WAY_TO_PITCH = "`shardwriter add {url} --feature pitch`"
 _WAYS_TO_GET = {
     CODES: "`shardwriter add {url} --codec CODEC --name {name}`",
     PHONEMES: "`shardwriter add {url} --phonemizer espeak --name {name}`",
-    FEATURE: "`shardwriter add {url} --feature {name}`",
+    FEATURE: "`shardwriter add {url} --feature pitch --name {name}`, or from Python with a function of your own",
     ALIGNMENT: "`shardwriter add {url} --alignments DIR --name {name}`",
     AUDIO: "a `shardwriter pack` of a corpus that has audio",
 }
@@ -199,7 +201,8 @@ def _context(tables: Sequence[Table], recipe: Recipe, options: Options) -> Conte
         for kind, name in recipe.columns:
             known = [other for other, column in table.manifest.columns.items() if column.kind == kind]
             if name not in known:
-                way_out = _WAYS_TO_GET[kind].format(url=table.store, name=name)
+                way = _WAY_TO_PITCH if (kind, name) == (FEATURE, "pitch") else _WAYS_TO_GET[kind]
+                way_out = way.format(url=shlex.quote(str(table.store)), name=shlex.quote(str(name)))
                 raise UsageError(
                     f"{table.store} has no {name}, which {type(recipe).__name__} needs. "
                     + (

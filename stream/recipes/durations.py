@@ -55,7 +55,7 @@ class Durations(MelRecipe):
             if getattr(self, name) is not None:
                 require_integer(name, getattr(self, name), least)
         require_number("edge_seconds", self.edge_seconds, 0, float("inf"))
-        names = self.measures if isinstance(self.measures, list | tuple) else [self.measures]
+        names = self.measures if isinstance(self.measures, list | tuple) else [self.measures] * bool(self.measures)
         refuse_unknown("measure", names, MEASURES)
         object.__setattr__(self, "measures", tuple(names))
         if self.measure_per not in ("frame", "phone"):

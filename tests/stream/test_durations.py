@@ -191,7 +191,9 @@ def test_a_missing_column_gives_the_command_that_adds_it(spoken_dataset, tmp_pat
     with pytest.raises(UsageError, match=f"`shardwriter add {spoken_dataset} --alignments DIR"):
         loader(spoken_dataset, Durations())
     with pytest.raises(UsageError, match="--feature pitch`"):
-        loader(pack_sung([sung("u")], tmp_path / "out"), Durations(measures="pitch"))
+        loader(out := pack_sung([sung("u")], tmp_path / "my data"), Durations(measures="pitch"))
+    with pytest.raises(UsageError, match=f"`shardwriter add '{out}' --feature pitch --name f0`"):
+        loader(out, Durations(measures="pitch", pitch_column="f0"))
 
 
 def test_ids_are_fixed_for_arpabet_and_can_be_pinned(data, tmp_path):
