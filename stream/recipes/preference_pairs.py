@@ -14,7 +14,7 @@ from stream.pairing import Paired
 from stream.recipes.delayed_codes import DelayedCodes
 
 # Part of the key under which the texts' digests are cached. Raise it when the inference form changes.
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)

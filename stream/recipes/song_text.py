@@ -1,7 +1,11 @@
 """A sample's tags, lyrics and control tags as one text, varied at random in training."""
 
+import ast
+import json
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from math import inf, isfinite
 from typing import Any, NamedTuple
@@ -108,7 +112,7 @@ class SongTextRules:
         tags = private.get("tags_private") or metadata.get("tags") or []
         # Readers of corpora store a field called "text" as the sample's transcript.
         lyrics = _without_braces(str(private.get("text_private") or metadata.get("text") or facts["text"] or ""))
-        written = (str(tag) for tag in (tags if isinstance(tags, list) else [tags]) if tag is not None)
+        written = (str(tag) for tag in _listed(tags) if tag is not None)
         tidy = (" ".join(_without_braces(tag).split()) for tag in written)
         return Song(list(filter(None, tidy)), "" if lyrics.isspace() else lyrics, metadata)
 
@@ -164,11 +168,27 @@ def _pick(choices: tuple[str, ...], draw: float) -> str:
     return choices[int(draw * len(choices))]
 
 
+def _listed(tags: Any) -> list[Any]:
+    """A table's cell holds a list as text: JSON, or Python's own form if pandas wrote it."""
+    if isinstance(tags, str) and tags.lstrip().startswith("["):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return _listed(parse(tags.strip()))
+    return tags if isinstance(tags, list) else [tags]
+
+
 def _number(metadata: Mapping[str, Any], name: str) -> float:
     """NaN, for which no comparison holds, where there is none."""
+    if metadata.get(name) in (None, ""):
+        return float("nan")
     try:
         value = float(metadata[name])
-    except (KeyError, TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
+        warnings.warn(
+            f"The metadata {name} of some samples is not a plain number, so they get no tag from it. "
+            "Write it with no unit or thousands separator, and pack again.",
+            stacklevel=1,
+        )
         return float("nan")
     return value if isfinite(value) else float("nan")
 

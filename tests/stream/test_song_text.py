@@ -76,8 +76,11 @@ def test_each_probability_comes_out_as_stated_and_the_metadata_stays():
             "[a b, c, 80, high rolloff]\n\nLa",
         ),
         ({"tags": "one tag", "cutoff_freq": "16000"}, {}, "[one tag, low rolloff]\n\nLa"),
+        ({"tags": '["lo-fi", "caf\\u00e9", null]'}, {}, "[lo-fi, café]\n\nLa"),
+        ({"tags": "['lo-fi', \"80's\"]"}, {}, "[lo-fi, 80's]\n\nLa"),
+        ({"tags": "[live] take"}, {}, "[[live] take]\n\nLa"),
         ({"tags": ["{}"], "cutoff_freq": 17_000}, {}, "La"),
-        ({"tags": ["x" * 200], "cutoff_freq": "NA"}, {}, f"[{'x' * 128}]\n\nLa"),
+        ({"tags": ["x" * 200], "cutoff_freq": None}, {}, f"[{'x' * 128}]\n\nLa"),
         ({"text": "A  {b}\t\u00a0c \r\n d\n \n\ne"}, {}, "A b c\nd\n\ne"),
         ({"tags": ["a"], "tags_private": ["b"], "text_private": "Lo"}, {}, "[a]\n\nLa"),
         ({"tags": ["a"], "tags_private": ["b"], "text_private": "Lo"}, {"use_private": True}, "[b]\n\nLo"),
@@ -105,6 +108,12 @@ def test_the_inference_form(metadata, rules, text):
 )
 def test_control_tags(metadata, crop, text):
     assert drawn({"text": "la", "metadata": metadata}, 1, crop, control_prob=1, lyrics_prob=1, gaps=[" "]) == [text]
+
+
+@pytest.mark.parametrize("cutoff", ["15,500", "15 kHz", [1]])
+def test_a_number_that_cant_be_read_is_reported(cutoff):
+    with pytest.warns(UserWarning, match="cutoff_freq of some samples is not a plain number"):
+        assert drawn({"text": "la", "metadata": {"cutoff_freq": cutoff}}, inference=True) == ["la"]
 
 
 def test_training_text_is_tidy_and_its_tags_are_cut():
