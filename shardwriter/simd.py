@@ -3,8 +3,6 @@
 A function under `@traced` runs once, when a numba function that calls it is compiled. Its `Value`s record their
 arithmetic as LLVM instructions, so Python's loops and lists unroll, and only `Code.range` makes a loop that runs.
 The instructions name no processor: LLVM maps them onto the vectors that this one has. Nothing checks bounds.
-
-numba's cache notices a change only in the file of the cached function. Delete the `*.nbi` files after editing this one.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,26 +12,30 @@ from typing import Any, cast
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from shardwriter.kernel_cache import cached
 
 Function = Callable[..., Any]
 FLOAT, INT32, INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 
 as_intrinsic: Callable[[Function], Function] = intrinsic
-# Without reference counting, which would cost more than a small function's work. Such a function can't allocate.
-compiled: Callable[[Function], Function] = cast("Any", numba.njit)(
-    cache=True, nogil=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True
-)
+
+
+def compiled(function: Function) -> Function:
+    """Without reference counting, which would cost more than a small function's work. So it can't allocate."""
+    options = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return cached(cast("Function", cast("Any", numba.njit)(**options)(function)))
 
 
 def widest_lanes() -> int:
     """How many floats the widest register holds, on the processor that numba compiles for."""
     stated = cast("Any", numba.config).CPU_FEATURES
-    features = (binding.get_host_cpu_features().flatten() if stated is None else stated).split(",")
+    features = (codegen.get_host_cpu_features() if stated is None else stated).split(",")
     return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
 
 

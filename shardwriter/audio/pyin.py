@@ -4,6 +4,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwriter.kernel_cache import cached
+
 Floats = NDArray[np.float64]
 
 # What stands for the logarithm of 0, so that a path always exists.
@@ -14,7 +16,8 @@ _DECAY = float(np.exp(-2.0))
 _FALLBACK = 0.01
 
 
-@numba.njit(cache=True, nogil=True)
+@cached
+@numba.njit(nogil=True)
 def candidates(differences: Floats, weights: Floats) -> tuple[NDArray[np.int64], Floats, Floats]:
     """The frame, refined lag and probability of each likely trough of `differences` [frames, lags].
 
@@ -51,7 +54,8 @@ def candidates(differences: Floats, weights: Floats) -> tuple[NDArray[np.int64],
     return np.array(frames), np.array(places), np.array(chances)
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+@cached
+@numba.njit(nogil=True, fastmath={"nnan", "nsz"})
 def best_path(scores: Floats, moves: Floats, stay: float, switch: float) -> NDArray[np.int64]:
     """The likeliest state of each frame, as voicing x bins + bin. `scores` [frames, 2, bins] is overwritten.
 
