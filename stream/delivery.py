@@ -8,6 +8,7 @@ import torch
 
 from shardwriter.codecs.device import to_device
 from shardwriter.codecs.protocol import Codec
+from shardwriter.errors import SpeechShardsError
 from stream.recipes.base import Recipe, timed
 from stream.worker import Built, as_tensors
 
@@ -44,12 +45,17 @@ def deliver(
             yield built.batch, built.tally
         return
     ahead: tuple[Batch, Counter[str], torch.cuda.Event] | None = None
-    for built in batches:
-        with torch.cuda.stream(stream):
-            queued = finish(built, recipe, codec, stream.device), built.tally, stream.record_event()
-        if ahead:
+    try:
+        for built in batches:
+            with torch.cuda.stream(stream):
+                queued = finish(built, recipe, codec, stream.device), built.tally, stream.record_event()
+            ready, ahead = ahead, queued
+            if ready:
+                yield _hand_over(*ready, stream.device)
+    except SpeechShardsError:
+        if ahead:  # The error comes at its own step, as it does on a CPU.
             yield _hand_over(*ahead, stream.device)
-        ahead = queued
+        raise
     if ahead:
         yield _hand_over(*ahead, stream.device)
 
@@ -58,6 +64,6 @@ def _hand_over(batch: Batch, tally: Counter[str], ready: Any, device: torch.devi
     trainer = torch.cuda.current_stream(device)
     trainer.wait_event(ready)
     for value in batch.values():
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, torch.Tensor) and value.device == device:
             value.record_stream(trainer)  # Or its memory could be reused while the trainer still reads it.
     return batch, tally

@@ -68,7 +68,8 @@ class Engine:
         codec = load_run_codec(run, device) if run.recipe.encodes else None
         on_gpu = device.type == "cuda"
         self._gpu_codec = codec if on_gpu else None
-        self._stream = torch.cuda.Stream(device) if on_gpu else None
+        # The codec is a chain of small kernels, each of which would else queue behind the trainer's large ones.
+        self._stream = torch.cuda.Stream(device, priority=-1) if on_gpu else None
         if self._stream is not None:
             self._stream.wait_stream(torch.cuda.current_stream(device))  # For the codec's weights.
         self._jobs = _Jobs()

@@ -1,12 +1,15 @@
 """What the two codecs share: batching, checks and identity."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, overload
 
 import torch
+from msgspec import UNSET
 
-from shardwriter.codecs.device import full_precision, to_device
+from shardwriter.codecs.device import full_precision, is_out_of_memory, to_device
 from shardwriter.codecs.limits import Limits
 from shardwriter.codecs.ragged import length_sorted_groups
 from shardwriter.codecs.weights import Weights
@@ -49,6 +52,7 @@ class BatchedCodec(ABC):
             frame_rate=self.frame_rate,
             codebooks=codebooks,
             codebook_size=codebook_size,
+            precision=UNSET if self.precision == "float32" else self.precision,
         )
 
     @abstractmethod
@@ -72,14 +76,20 @@ class BatchedCodec(ABC):
                     f"{list(wave.shape)}. Pass [wave] for a single one, and downmix stereo."
                 )
         done: dict[int, torch.Tensor] = {}
-        with full_precision(allow_tf32=self.precision == "tf32"):
+        before = replace(self.limits)
+        with full_precision(allow_tf32=self.precision == "tf32" and self.device.type != "cpu"):
             while not self._encode_the_rest(tensors, done):
                 # The failed attempt's tensors are free by now, with the error that held them.
                 if not self.limits.halve():
+                    vars(self.limits).update(vars(before))  # Smaller batches were no cure.
                     raise CodecError(
                         f"{self.device} has too little free memory to encode even two seconds of audio. "
                         "Free some, or encode on the cpu."
                     )
+        if self.limits != before:
+            seconds = self.limits.batch_samples / self.sample_rate
+            message = f"{self.device} ran out of memory, so the codec now encodes at most {seconds:.0f} s at once."
+            warnings.warn(message, stacklevel=2)
         return [done[place] for place in range(len(tensors))]
 
     def _encode_the_rest(self, waves: Sequence[torch.Tensor], done: dict[int, torch.Tensor]) -> bool:
@@ -101,7 +111,9 @@ class BatchedCodec(ABC):
                 batch = self._encode_batch([self._on_device(waves[short[member]]) for member in group])
                 for member, codes in zip(group, batch, strict=True):
                     done[short[member]] = codes[:, : -(-lengths[member] // self.hop_length)].contiguous()
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             return False
         return True
 

@@ -1,7 +1,9 @@
 """Choosing a device, and computing on it without disturbing the trainer."""
 
 import os
-from collections.abc import Iterator
+import re
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -38,27 +40,73 @@ def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor.to(device)
 
 
-@contextmanager
-def full_precision(allow_tf32: bool = False) -> Iterator[None]:
-    """Compute in true float32, since TF32 and autocast change codes, unless TF32 was asked for.
+class _Switches:
+    """torch's TF32 switches belong to the whole process, so threads that encode at once must share them.
 
-    The TF32 switches are global to the process, so they are put back afterwards.
+    TF32 is on only while every user allows it. The trainer's settings come back when the last user leaves.
     """
-    backends: Any = torch.backends
-    switches = (backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.rnn)
-    with ExitStack() as restore:
+
+    def __init__(self) -> None:
+        self._lock, self._restore = threading.Lock(), ExitStack()
+        self._users: list[bool] = []
+
+    @contextmanager
+    def held(self, allow_tf32: bool) -> Iterator[None]:
+        self._change(self._users.append, allow_tf32)
+        try:
+            yield
+        finally:
+            self._change(self._users.remove, allow_tf32)
+
+    def _change(self, change: Callable[[bool], None], allow_tf32: bool) -> None:
+        with self._lock:
+            before = self._wanted()
+            change(allow_tf32)
+            if (wanted := self._wanted()) != before:
+                self._restore.close()
+                if wanted is not None:
+                    self._set(wanted)
+
+    def _wanted(self) -> bool | None:
+        return all(self._users) if self._users else None
+
+    def _set(self, allow_tf32: bool) -> None:
+        backends: Any = torch.backends
+        switches = (backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.rnn, backends.cudnn.conv)
         for switch in switches:
-            restore.callback(_restore_precision, switch, switch.fp32_precision)
+            self._restore.callback(_restore_precision, switch, switch.fp32_precision)
         # torch has an older switch too, and complains when the two disagree.
         wanted = "high" if allow_tf32 else "highest"
         if (older := _older_matmul_precision()) != wanted:
-            restore.callback(torch.set_float32_matmul_precision, older)
+            self._restore.callback(torch.set_float32_matmul_precision, older)
             torch.set_float32_matmul_precision(wanted)
         for switch in switches:
             if allow_tf32 or switch.fp32_precision != "none":
                 switch.fp32_precision = "tf32" if allow_tf32 else "ieee"
-        with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            yield
+
+
+_switches = _Switches()
+# A child has none of the threads that held them.
+os.register_at_fork(after_in_child=lambda: _Switches.__init__(_switches))
+
+
+@contextmanager
+def full_precision(allow_tf32: bool = False) -> Iterator[None]:
+    """Compute in true float32, since TF32 and autocast change codes, unless TF32 was asked for."""
+    with (
+        _switches.held(allow_tf32),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+    ):
+        yield
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """cuBLAS, cuDNN and Triton allocate for themselves, and their failures are plain errors."""
+    return isinstance(error, torch.OutOfMemoryError) or bool(
+        re.search("out of memory|ALLOC(ATION)?_FAILED", str(error))
+    )
 
 
 @contextmanager

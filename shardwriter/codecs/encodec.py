@@ -25,6 +25,8 @@ _DEFAULTS: dict[str, Any] = {
     "use_causal_conv": True,
     "pad_mode": "reflect",
 }
+# cuDNN refuses a sequence of more than 65,535 steps, and a piece grows by its overlap and padding.
+_MOST_PIECE_FRAMES = 48_000
 
 
 class Encodec(BatchedCodec):
@@ -38,6 +40,7 @@ class Encodec(BatchedCodec):
             )
         limits = Limits.of(weights.device)
         front = Seanet(weights, SeanetShape.from_config(config))
+        limits.piece_samples = min(limits.piece_samples, _MOST_PIECE_FRAMES * front.hop_length)
         lstm, last = Lstm(weights, f"encoder.layers.{front.next_layer}.lstm"), front.conv(str(front.next_layer + 2))
         self._lstm_layers, self._margins = lstm.layers, (front.margin, last.margin)
         self._front, self._last = tuned_seanet(front, weights, limits), tuned_conv(last, weights)

@@ -123,7 +123,8 @@ class FusedConv:
 def fuse(conv: Conv, allow_tf32: bool) -> FusedConv | Conv:
     """The kernel if it builds here and agrees with `conv`, and else `conv`, with a warning."""
     product, longest = "tf32" if allow_tf32 else "tf32x3", 130 * conv.stride + 1
-    noise = torch.randn(3, longest, conv.inputs, generator=torch.Generator().manual_seed(0), device="cpu")
+    random = torch.Generator().manual_seed(0)
+    noise = torch.randn(3, longest, conv.inputs, generator=random, dtype=torch.float32, device="cpu")
     x = Ragged.with_lengths(noise.to(conv.bias.device), [longest, longest // 2, 1])
     try:
         fused = FusedConv(conv, product)

@@ -2,11 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import get_args
 
 import torch
 
-from shardwriter.codecs import HUB_MODELS, Precision
+from shardwriter.codecs import HUB_MODELS, Precision, check_precision
 from shardwriter.codecs.device import resolve_device
 from shardwriter.codecs.encodec import Encodec
 from shardwriter.codecs.mimi import Mimi
@@ -23,13 +22,10 @@ def load_codec(
 ) -> Codec:
     """Load "mimi", "encodec_24khz" or a local checkpoint. `codebooks` defaults to 8, or all if fewer.
 
-    A `precision` of "tf32" (CUDA only) or "bfloat16" changes some of the codes; see docs/codecs.md.
+    A `precision` of "tf32" (which a CPU has no use for) or "bfloat16" changes some of the codes; see docs/codecs.md.
     """
     source, chosen = os.fspath(name), resolve_device(device)
-    if precision not in get_args(Precision):
-        raise UsageError(f"precision must be one of {', '.join(get_args(Precision))}, not {precision!r}.")
-    if precision == "tf32" and chosen.type == "cpu":
-        raise UsageError("The precision tf32 needs a CUDA device. On the cpu, use float32 or bfloat16.")
+    check_precision("precision", precision)
     if source in HUB_MODELS:
         path = _download(source)
     else:

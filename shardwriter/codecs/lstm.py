@@ -14,12 +14,12 @@ class Lstm:
         self.layers = weights.count(rf"{name}\.weight_ih_l\d+")
         # On the meta device, so that building it draws nothing from the trainer's random state.
         module = torch.nn.LSTM(self.size, self.size, self.layers, batch_first=True, device="meta")
-        tensors = {key: weights[f"{name}.{key}"].to(weights.dtype) for key in module.state_dict()}
-        module.load_state_dict(tensors, assign=True)
+        # Always in float32: rounding would build up from step to step.
+        module.load_state_dict({key: weights[f"{name}.{key}"] for key in module.state_dict()}, assign=True)
         module.flatten_parameters()
         self.module = module.eval().requires_grad_(False)
 
     def __call__(self, x: Ragged, state: State | None = None) -> tuple[Ragged, State]:
         """The state that comes back continues only items that have no padding."""
-        result, after = self.module(x.values, state)
-        return x.with_values(result + x.values), after
+        result, after = self.module(x.values.float(), state)
+        return x.with_values(result.to(x.values.dtype) + x.values), after

@@ -53,7 +53,7 @@ class Transformer:
             raise ValueError(f"the attention's window is {window}")
         self._heads, self._window, self._eps = heads, window, eps
         head_size = len(self._layers[0].mlp_scale) // heads
-        exponents = torch.arange(0, head_size, 2, dtype=torch.float32) / head_size
+        exponents = torch.arange(0, head_size, 2, dtype=torch.float32, device="cpu") / head_size
         self._frequencies = (1.0 / rope_theta**exponents).to(weights.device)
 
     def __call__(self, items: Ragged, past: Past | None = None) -> tuple[Ragged, Past]:

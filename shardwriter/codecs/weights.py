@@ -44,7 +44,7 @@ class Weights:
 
     @property
     def suits_cpu_kernels(self) -> bool:
-        return self.device.type == "cpu" and self.precision == "float32"
+        return self.device.type == "cpu" and self.dtype == torch.float32
 
     def __getitem__(self, name: str) -> torch.Tensor:
         if name not in self.tensors:

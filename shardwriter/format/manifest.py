@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -45,7 +46,10 @@ class File(msgspec.Struct, frozen=True):
 
 
 class CodecInfo(msgspec.Struct, frozen=True, kw_only=True):
-    """What made a column of codes. `source` and `fingerprint` are None for codes that came ready-made."""
+    """What made a column of codes. `source` and `fingerprint` are None for codes that came ready-made.
+
+    `precision` is unset for float32.
+    """
 
     name: str
     source: str | None = None
@@ -55,6 +59,7 @@ class CodecInfo(msgspec.Struct, frozen=True, kw_only=True):
     frame_rate: float
     codebooks: int
     codebook_size: int
+    precision: Literal["tf32", "bfloat16"] | msgspec.UnsetType = msgspec.UNSET
 
     def __post_init__(self) -> None:
         sizes = (self.frame_rate, self.codebook_size, self.sample_rate, self.hop_length)
@@ -62,11 +67,13 @@ class CodecInfo(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError("a codec's rates and sizes must be above 0, and of a real codec's scale")
 
     def same_codes(self, other: "CodecInfo") -> bool:
-        """Wherever the weights lie, and however many codebooks are kept."""
-        return msgspec.structs.replace(other, source=self.source, codebooks=self.codebooks) == self
+        """Whether codes mean the same, wherever the weights lie, at any precision and with any number of codebooks."""
+        alike = msgspec.structs.replace(other, source=self.source, codebooks=self.codebooks, precision=self.precision)
+        return alike == self
 
     def describe(self) -> str:
         weights = f"weights {self.fingerprint[:12]}" if self.fingerprint else "unknown weights"
+        weights += f" in {self.precision}" if self.precision else ""
         return f"{self.name} ({weights}, {self.codebook_size} entries, {self.frame_rate:g} frames a second)"
 
 

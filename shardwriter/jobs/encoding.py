@@ -28,11 +28,14 @@ def encode_waiting(codec: "Codec", results: Sequence[object]) -> None:
 
     from shardwriter.codecs.device import one_thread
 
-    waiting = _waiting(results)
+    if not (waiting := _waiting(results)):
+        return
     with one_thread():
         encoded = codec.encode([torch.from_numpy(result.wave) for result in waiting])
-    for result, codes in zip(waiting, encoded, strict=True):
-        result.codes, result.wave = codes.cpu().numpy(), None
+    # One copy back from the device, rather than a wait for each item.
+    on_host = torch.cat(encoded, dim=1).cpu().split([codes.shape[1] for codes in encoded], dim=1)
+    for result, codes in zip(waiting, on_host, strict=True):
+        result.codes, result.wave = codes.numpy().copy(), None
 
 
 def encode_here(chunks: Iterable[tuple[int, list[Result]]], codec: "Codec") -> Iterator[tuple[int, list[Result]]]:

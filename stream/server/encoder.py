@@ -9,7 +9,7 @@ from typing import cast
 
 import torch
 
-from shardwriter.codecs.device import full_precision, to_device
+from shardwriter.codecs.device import to_device
 from shardwriter.codecs.protocol import Codec
 from stream.worker import Built
 
@@ -52,10 +52,8 @@ class Encoders:
             thread.join()
 
     def _work(self, codec: Codec) -> None:
-        # Held throughout, since its switches are global: one encoder would else restore them under another.
-        with full_precision():
-            while (requests := self._gather(codec.sample_rate * _MOST_SECONDS)) is not None:
-                self._answer(codec, requests)
+        while (requests := self._gather(codec.sample_rate * _MOST_SECONDS)) is not None:
+            self._answer(codec, requests)
 
     def _gather(self, room: int) -> list[_Request] | None:
         requests: list[_Request] = []

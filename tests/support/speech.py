@@ -94,3 +94,28 @@ def save_seeded_audiocraft(waves, path):
     )
     torch.save({"xp.cfg": config, "best_state": {"model": model.state_dict()}, "history": [{"loss": 1.0}]}, path)
     return path, model
+
+
+@torch.no_grad()
+def save_seeded_mimi(folder):
+    """Mimi with seeded weights and fewer channels, as a folder of transformers' kind."""
+    from transformers import MimiConfig, MimiModel
+
+    sizes = {"num_filters": 8, "hidden_size": 128, "intermediate_size": 256, "upsample_groups": 128, "head_dim": 16}
+    sizes |= {"num_hidden_layers": 2, "sliding_window": 50, "num_quantizers": 8, "codebook_size": 256}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = MimiModel(MimiConfig(**sizes, layer_scale_initial_scale=1.0))
+        for name, tensor in model.state_dict().items():
+            if name.endswith("conv.bias"):
+                tensor.zero_()
+            if name.endswith("embed_sum"):
+                tensor.normal_(std=0.01)
+    model.save_pretrained(folder)
+    return folder
+
+
+def equal_share(ours, theirs):
+    """Of the codes in two lists of [K, T] tensors."""
+    assert [codes.shape for codes in ours] == [codes.shape for codes in theirs]
+    return float((torch.cat(ours, dim=1).cpu() == torch.cat(theirs, dim=1).cpu()).double().mean())

@@ -68,7 +68,7 @@ def _tile(code: Code, out: Value, out_stride: Value, x: Value, stride: Value, ro
 
 @compiled
 def multiply(out: Floats, x: Floats, stride: int, rows: int, packed: Floats, bias: Floats, adds: bool) -> None:
-    """out[r] = x[r x stride:][:inputs] @ weights + bias, or with `adds`, += it. `x` is flat, and its rows may overlap."""
+    """out[r] = x[r x stride:][:inputs] @ weights + bias, or with `adds`, += it. `x` is flat, and rows may overlap."""
     panels, depth, _ = packed.shape
     width, flat = out.shape[1], out.reshape(-1)
     for block in range(0, rows, _ROWS_PER_BLOCK):
@@ -86,7 +86,7 @@ class PackedLinear:
 
     def __init__(self, weight: torch.Tensor) -> None:
         self._outputs, self._inputs = weight.shape
-        self._packed, self._bias = pack(weight.T), pack_bias(torch.zeros(len(weight)))
+        self._packed, self._bias = pack(weight.T), pack_bias(weight.new_zeros(len(weight)))
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         rows = require_width(x, self._inputs).reshape(-1, self._inputs).contiguous().numpy()
