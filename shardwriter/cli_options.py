@@ -54,6 +54,7 @@ TrimSilence = Annotated[bool, _option("Cut silence from both ends.", _AUDIO, Non
 
 Codec = Annotated[str | None, _option("mimi (the default), encodec_24khz, a checkpoint's path, or none.", _CODES)]
 Codebooks = Annotated[int | None, _option("How many to store: 8, or all if there are fewer.", _CODES)]
+Precision = Annotated[str | None, _option("float32, or tf32 or bfloat16, which change some codes.", _CODES)]
 FrameRate = Annotated[float | None, _option("Frames a second of ready codes.", _CODES)]
 CodebookSize = Annotated[int | None, _option("Entries in a codebook of ready codes.", _CODES)]
 

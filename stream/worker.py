@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from shardwriter.codecs import Precision
 from shardwriter.codecs.load import load_codec
 from shardwriter.codecs.protocol import Codec
 from shardwriter.errors import CodecError, DatasetError, SpeechShardsError, UsageError
@@ -165,8 +166,9 @@ def load_run_codec(run: Run, device: torch.device) -> Codec:
             f"{run.stores[0]} was packed without a codec, so its codes can't be made or decoded. Pack it with one."
         )
     codebooks = getattr(run.recipe, "codebooks", None) or (run.context.codec or stored).codebooks
+    precision: Precision = getattr(run.recipe, "codec_precision", "float32")
     try:
-        codec = load_codec(run.options.codec or stored.source, codebooks, device)
+        codec = load_codec(run.options.codec or stored.source, codebooks, device, precision)
     except UsageError as error:
         raise CodecError(
             f"The weights of {run.stores[0]}'s codec aren't at {run.options.codec or stored.source}. "

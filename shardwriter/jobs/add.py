@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from shardwriter.audio import pitch
+from shardwriter.codecs import Precision
 from shardwriter.corpora.textgrid import AlignmentFolder
 from shardwriter.errors import SpeechShardsError, StorageError, UsageError, require_positive
 from shardwriter.format.catalog import catalog_values
@@ -57,6 +58,7 @@ def add(
     alignments: Url | None = None,
     name: str | None = None,
     codebooks: int | None = None,
+    precision: Precision | None = None,
     language: str | None = None,
     frame_rate: float | None = None,
     jobs: int | None = None,
@@ -71,13 +73,13 @@ def add(
         phonemizer = ESPEAK
     if sum(kind is not None for kind in (codec, phonemizer, feature, alignments)) != 1:
         raise UsageError("Say what to add, with exactly one of --codec, --phonemizer, --feature and --alignments.")
-    if (codebooks is not None and codec is None) or (frame_rate is not None and not callable(feature)):
-        raise UsageError("--codebooks goes with --codec, and frame_rate= with a feature function of your own.")
+    if ((codebooks, precision) != (None, None) and codec is None) or (frame_rate is not None and not callable(feature)):
+        raise UsageError("--codebooks and --precision go with --codec, and frame_rate= with your own feature function.")
     store, workers, own_part = Store(url, storage_options), Workers(jobs, device, dask, progress), parse_part(part)
     outcome = recover(store)
     manifest, base = open_dataset(store)
     if codec is not None:
-        plan = _plan_codes(manifest, name, codec, codebooks, workers.device_here)
+        plan = _plan_codes(manifest, name, codec, codebooks, workers.device_here, precision)
     elif phonemizer is not None:
         plan = _plan_phonemes(manifest, name, Phonemizer.choose(phonemizer), language)
     elif feature is not None:
@@ -106,7 +108,8 @@ def end_packing(store: Store, summary: Summary, workers: Workers) -> Summary:
             continue
         try:
             if column.codec and column.codec.source:
-                plan = _plan_codes(manifest, name, column.codec.source, column.codec.codebooks, workers.device_here)
+                codebooks, precision = column.codec.codebooks, column.codec.precision or None
+                plan = _plan_codes(manifest, name, column.codec.source, codebooks, workers.device_here, precision)
             elif made_by_espeak(column):
                 plan = _plan_phonemes(manifest, name, Phonemizer.choose(ESPEAK), column.language)
             elif column.feature == PITCH:
@@ -173,9 +176,14 @@ def _origin(column: Column) -> Column:
 
 
 def _plan_codes(
-    manifest: Manifest, name: str | None, choice: "Url | Codec", codebooks: int | None, device: str
+    manifest: Manifest,
+    name: str | None,
+    choice: "Url | Codec",
+    codebooks: int | None,
+    device: str,
+    precision: Precision | None,
 ) -> _Plan:
-    chooser = CodecChoice(choice, codebooks, device)
+    chooser = CodecChoice(choice, codebooks, device, precision=precision)
     codec, info = chooser.settle()
     if codec is None or info is None:
         raise UsageError("--codec must be mimi, encodec_24khz or a checkpoint's path.")

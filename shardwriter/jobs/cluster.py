@@ -178,7 +178,7 @@ def _load(order: _CodecOrder, worker: str) -> "Codec":
     codec: Codec = (
         pickle.loads(order.pickled)
         if order.pickled
-        else load_codec(order.info.source or "", order.info.codebooks, device)
+        else load_codec(order.info.source or "", order.info.codebooks, device, order.info.precision or "float32")
     )
     if not codec.info.same_codes(order.info):
         raise CodecError(

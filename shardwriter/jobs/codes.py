@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from shardwriter.codecs import Precision
 from shardwriter.errors import UsageError, require_integer, require_positive
 from shardwriter.format.manifest import CodecInfo
 from shardwriter.jobs.records import digest
@@ -30,6 +31,7 @@ class CodecChoice:
         frame_rate: float | None = None,
         codebook_size: int | None = None,
         stored: CodecInfo | None = None,
+        precision: Precision | None = None,
     ) -> None:
         if codebooks is not None:
             require_integer("--codebooks", codebooks, 1)
@@ -44,15 +46,20 @@ class CodecChoice:
         self._codec: Codec | None = None
         described = frame_rate is not None or codebook_size is not None
         if codec is None or codec == "none" or (codec == AUTO and described):
+            if precision is not None:
+                raise UsageError("--precision is the codec's, and no codec runs here. Leave it out.")
             return
         if described:
             raise UsageError("--frame-rate and --codebook-size describe ready codes. Leave them out, or --codec.")
         if isinstance(codec, str | os.PathLike):
-            self._codec = _load("mimi" if codec == AUTO else codec, codebooks, device)
+            precision = precision or (stored and stored.precision) or "float32"
+            self._codec = _load("mimi" if codec == AUTO else codec, codebooks, device, precision)
         elif not hasattr(codec, "encode") or not hasattr(codec, "info"):
             raise UsageError(f"codec= takes a name, a path or what load_codec gives, not {codec!r}.")
         elif codebooks not in (None, codec.codebooks):
             raise UsageError(f"The codec was loaded with {codec.codebooks} codebooks, and {codebooks} are needed.")
+        elif precision not in (None, codec.info.precision or "float32"):
+            raise UsageError(f"The codec wasn't loaded in {precision}. Give load_codec that precision=.")
         else:
             self._codec, self._codebooks = codec, codec.codebooks
 
@@ -61,9 +68,9 @@ class CodecChoice:
         codec, stored = self._codec, self._stored
         codebooks = self._codebooks or (stored.codebooks if stored else given_codebooks)
         if codec and codebooks not in (None, codec.codebooks) and (not stored or stored.same_codes(codec.info)):
-            codec = _load(codec.info.source or "", codebooks, str(codec.device))
+            codec = _load(codec.info.source or "", codebooks, str(codec.device), codec.precision)
         info = codec.info if codec else self._describe(codebooks) if given_codebooks else None
-        if stored and not (info and info.same_codes(stored) and info.codebooks == stored.codebooks):
+        if stored and not (info and msgspec.structs.replace(info, source=stored.source) == stored):
             raise UsageError(
                 f"The dataset's codes are {stored.codebooks} codebooks of {stored.describe()}, "
                 f"but the new ones would be {f'{info.codebooks} of {info.describe()}' if info else 'absent'}. "
@@ -92,7 +99,7 @@ def codec_identity(info: CodecInfo | None) -> dict[str, str]:
     return {"codec settings": described, "codec weights": info.fingerprint or ""}
 
 
-def _load(name: Url, codebooks: int | None, device: str) -> "Codec":
+def _load(name: Url, codebooks: int | None, device: str, precision: Precision) -> "Codec":
     from shardwriter.codecs.load import load_codec  # Packing without a codec needs no torch.
 
-    return load_codec(name, codebooks, device)
+    return load_codec(name, codebooks, device, precision)

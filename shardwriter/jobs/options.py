@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from shardwriter.audio.encode import FORMATS
+from shardwriter.codecs import Precision, check_precision
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from shardwriter.format.manifest import PackSettings
 from shardwriter.jobs.codes import AUTO
@@ -26,6 +27,7 @@ class PackOptions:
 
     codec: "Url | Codec | None" = AUTO
     codebooks: int | None = None
+    precision: Precision | None = None
     frame_rate: float | None = None
     codebook_size: int | None = None
     language: str | None = None
@@ -53,6 +55,8 @@ class PackOptions:
         require_positive("--max-seconds", self.max_seconds)
         require_number("--max-seconds", self.max_seconds, 0, MAX_UTTERANCE_SECONDS)
         parse_part(self.part)
+        if self.precision is not None:
+            check_precision("--precision", self.precision)
         if self.audio_format not in (None, *FORMATS):
             raise UsageError(f"--audio-format must be one of {', '.join(FORMATS)}, not {self.audio_format!r}.")
         if self.channel is not None:

@@ -149,7 +149,9 @@ class _Job:
                 options = replace(options, frame_rate=frame_rate, codebook_size=codebook_size)
         codec = None if options.codec == AUTO and earlier and not stored else options.codec
         device = self._workers.device_here
-        return CodecChoice(codec, options.codebooks, device, options.frame_rate, options.codebook_size, stored)
+        return CodecChoice(
+            codec, options.codebooks, device, options.frame_rate, options.codebook_size, stored, options.precision
+        )
 
     def _take_in(self, inputs: Inputs, spool: Spool, rejects: Rejects) -> None:
         for given in inputs:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from shardwriter.audio.stretch import check_method
+from shardwriter.codecs import Precision, check_precision
 from shardwriter.errors import UsageError, require_integer, require_number
 from shardwriter.format.members import AUDIO, CODES, PHONEMES, codes_dtype, decode_codes
 from stream.fetch.selection import Selection
@@ -53,6 +54,7 @@ class CodecLM(Recipe):
     stretch_prob: float = 0.0
     stretch: float = 0.1
     stretch_method: str = "wsola"
+    codec_precision: Precision = "float32"
 
     prompt_prob: float = 0.0
     prompt_seconds: tuple[float, float] = (0.5, 10.0)
@@ -77,6 +79,7 @@ class CodecLM(Recipe):
         check_stretch("stretch", self.stretch_prob, self.stretch)
         check_stretch("prompt_stretch", self.prompt_stretch_prob, self.prompt_stretch)
         check_method(self.stretch_method)
+        check_precision("codec_precision", self.codec_precision)
         require_number("prompt_prob", self.prompt_prob, 0, 1)
         if self.prompt_scope not in ("nearby", "speaker"):
             raise UsageError(f"prompt_scope must be 'nearby' or 'speaker', not {self.prompt_scope!r}.")
