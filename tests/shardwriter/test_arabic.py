@@ -70,6 +70,7 @@ def test_each_rule_in_both_scripts(script, buckwalter, sounds):
         ("«قَالَ»: نَعَمْ،لَا؟! (حَسَنًا)... - ", "qaala naEam laa Hasanan"),
         ('"qaAla": naEamo,laA?! (HasanFA)... - ', "qaala naEam laa Hasanan"),
         ("رَيْبَ ۛ فِيهِ ۝٢ ءَامَنُوا۟ فِى ٱلسَّمَآءِ ﴿٣﴾ ٱلصَّلَوٰةَ", "rayba fiihi <aamanuu fii s~amaa<i S~alaata"),
+        ("huwa al~a*iy ijotahada", "huwa al~a*ii ijtahada"),
         ("ﻛَﺘَﺐَ ﻻَ", "kataba laa"),
         ("مَعَ السَّلاَمَةِ إِلاَّ", "maEa s~alaamati <il~aa"),
         ("\u200fكَتَ\u200dبَ\u00a0لَهُ\r\n", "kataba lahu"),

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from shardwriter.text.arabic.irregular import respell
-from shardwriter.text.arabic.spelling import ALIF, HAMZA, MAQSURA, MARBUTA, WASLA, Letter
+from shardwriter.text.arabic.spelling import ALIF, BARE_VOWEL, HAMZA, MAQSURA, MARBUTA, WASLA, Letter
 
 _GLIDES = {"w": "u", "y": "i"}
 _ALIFS = (ALIF, MAQSURA, WASLA)
@@ -107,4 +107,6 @@ def _glide(sounds: list[str], before: Letter, letter: Letter, after: Letter) -> 
 def _is_silent(letter: Letter, after: Letter) -> bool:
     if letter.name == MARBUTA:
         return not letter.vowel
+    if letter.name == BARE_VOWEL:
+        return True
     return letter.name == "l" and letter.is_bare and after.doubled and after.name not in _GLIDES

@@ -5,6 +5,8 @@ import unicodedata
 from dataclasses import dataclass
 
 ALIF, MAQSURA, MARBUTA, HAMZA, WASLA = "A", "Y", "p", "<", "{"
+# Carries a vowel that has no letter under it.
+BARE_VOWEL = "-"
 
 _FROM_SCRIPT = {
     **dict(zip("ءآأؤإئابةتثجحخدذرزسشصضطظعغ", "'|>&<}Abpt^jHxd*rzs$SDTZEg", strict=True)),
@@ -88,7 +90,8 @@ def _not_a_letter(character: str) -> str:
 
 def read_letters(word: str) -> list[Letter]:
     """From one word in Buckwalter's letters."""
-    letters: list[Letter] = []
+    # Typists leave out the alif of hamzat al-wasl, and write only its vowel.
+    letters = [Letter(BARE_VOWEL, word[0])] if word[0] in "aiu" and _LETTER.search(word) else []
     for name, marks in _LETTER.findall(word):
         if "0" in marks:
             continue
