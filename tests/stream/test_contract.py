@@ -86,13 +86,14 @@ def test_a_resume_is_exact(open_rank, epoch):
     interrupted, resumed = open_rank(rank=2), open_rank(rank=2)
     before = list(islice(interrupted, len(epoch[2]) // 2))
     resumed.load_state_dict(json.loads(json.dumps(interrupted.state_dict())))
-    assert_same_batches([*before, *resumed], epoch[2], exact=False)
+    assert_same_batches([*before, *resumed], epoch[2], exact=not resumed.recipe.encodes)
     assert resumed.epoch == 1
 
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_workers_never_change_a_batch(open_rank, epoch, workers):
-    assert_same_batches(open_rank(rank=0, num_workers=workers), epoch[0], exact=False)
+    batches = open_rank(rank=0, num_workers=workers)
+    assert_same_batches(batches, epoch[0], exact=not batches.recipe.encodes)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.stretch], ids=lambda case: case.name)
