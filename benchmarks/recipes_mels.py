@@ -34,7 +34,7 @@ _TOLERANCES = {"mel": 0.02, "energy": 0.01}
 
 def measure(clips: int = 256, coded: int = 4096) -> dict[str, float]:
     torch.set_num_threads(1)
-    ratios = {}
+    ratios: dict[str, float] = {}
     fast_pitch = stream.FastPitch(pitch_mean=plain.PlainFastPitch.pitch_mean, pitch_std=plain.PlainFastPitch.pitch_std)
     pairs = (
         (stream.Tacotron(), plain.PlainTacotron),

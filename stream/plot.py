@@ -62,7 +62,7 @@ def draw_batch(figure: Any, run: Run, batch: Batch) -> None:
         row = {
             key: value[item].cpu().numpy() if isinstance(value, torch.Tensor) else value[item]
             for key, value in batch.items()
-            if (isinstance(value, list) or getattr(value, "ndim", 0)) and len(value) == count
+            if (isinstance(value, list) or getattr(value, "ndim", 0) > 0) and len(value) == count
         }
         draw(axes, row | {"text_offset": batch.get("text_offset")}, run)
         speed = f", speed {row['speed']:.3f}" if row.get("speed", 1) != 1 else ""

@@ -41,7 +41,7 @@ def wada_snr(wave: Wave, hop: int, window: int) -> Wave:
     """
     amplitudes = np.where(wave == 0, np.float32(_ZERO_AMPLITUDE), np.abs(wave))
     ratios = np.log(_window_means(amplitudes, hop, window)) - _window_means(np.log(amplitudes), hop, window)
-    return np.interp(ratios, _log_ratios(), _DECIBELS).astype(np.float32)
+    return np.asarray(np.interp(ratios, _log_ratios(), _DECIBELS), np.float32)
 
 
 @cache
@@ -89,7 +89,7 @@ def srmr(wave: Wave, sample_rate: int, hop: int, window_seconds: float = 0.256) 
         np.interp(centres + len(taper) // 2, np.arange(points + len(taper) - 1), np.convolve(bands.sum(axis=0), taper))
         for bands in (power[:4], power[4:last])
     )
-    return np.divide(slow, fast, out=np.zeros_like(slow), where=fast > 0).astype(np.float32)
+    return np.asarray(np.divide(slow, fast, out=np.zeros_like(slow), where=fast > 0), np.float32)
 
 
 def _envelopes(spectrum: NDArray[Any], sample_rate: int, seconds: float) -> tuple[Floats, NDArray[np.float32]]:

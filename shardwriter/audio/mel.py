@@ -123,13 +123,13 @@ def _frame(wave: NDArray[np.float32], first: int, size: int) -> NDArray[np.float
     if 0 <= first <= len(wave) - size:
         return wave[first : first + size]
     places = np.abs(np.arange(first, first + size))
-    return wave[np.minimum(places, 2 * (len(wave) - 1) - places)]
+    return np.asarray(wave[np.minimum(places, 2 * (len(wave) - 1) - places)])
 
 
 def _in_float64(frames: torch.Tensor, settings: MelSettings) -> torch.Tensor:
     """From [..., n_fft] to [..., bands]. Neither autocast nor a trainer's TF32 setting makes float64 coarser."""
     taper, bands = _constants(settings, frames.device)
-    spectrum = torch.fft.rfft(frames * taper)[..., : len(bands)]
+    spectrum: torch.Tensor = torch.fft.rfft(frames * taper)[..., : len(bands)]
     magnitude = spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag).add_(settings.power_epsilon).sqrt_()
     return (magnitude @ bands).float().clamp_(min=settings.mel_floor).log_()
 

@@ -33,7 +33,7 @@ def make_tables(window: Floats, filterbank: Floats) -> Tables | None:
     weights = np.concatenate([band[first:stop] for band, (first, stop) in zip(filterbank, spans, strict=True)])
     turns = (-1j * np.exp(-2j * np.pi * np.arange(size // 2 + 1) / size)).astype(np.complex64).view(np.float32)
     places = np.append(plan.places, plan.places[0])
-    return Tables(window / 2, plan.radices, plan.twiddles, places, turns, spans.ravel(), weights)
+    return Tables(window / np.float32(2), plan.radices, plan.twiddles, places, turns, spans.ravel(), weights)
 
 
 def fill_log_mel(mel: Floats, wave: Wave, hop: int, lead: int, epsilon: float, floor: float, tables: Tables) -> Floats:
