@@ -128,7 +128,7 @@ class Source:
 
 
 def is_tar(path: str) -> bool:
-    return path.lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"))
+    return redact(path).lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"))
 
 
 def _is_transcript(name: str, audio: dict[str, str]) -> bool:

@@ -36,7 +36,7 @@ def read_members(
     files: Files, path: str, is_small: Callable[[str], bool], is_large: Callable[[str], bool]
 ) -> Iterator[tuple[str, bytes | TarMember | None]]:
     """Each file's name, with a small one's bytes, a large one's place (or bytes, if packed), and else None."""
-    with files.open(path, _READ_AHEAD if path.lower().endswith(".tar") else 2**22) as file:
+    with files.open(path, _READ_AHEAD if redact(path).lower().endswith(".tar") else 2**22) as file:
         magic = file.read(6)
         file.seek(0)
         unpack = next((one for start, one in _UNPACKERS.items() if magic.startswith(start)), None)

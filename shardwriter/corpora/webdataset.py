@@ -37,7 +37,8 @@ class _Group:
 
 
 def find(source: Source) -> list[str]:
-    tars = [join(folder, name) for folder, names in source.tree for name in names if is_tar(name)]
+    paths = source.named or [join(folder, name) for folder, names in source.tree for name in names]
+    tars = list(filter(is_tar, paths))
     # Beside loose audio, a compressed tar is the download that it came from.
     return [path for path in tars if ending_of(path) == ".tar"] if source.has_audio else tars
 
