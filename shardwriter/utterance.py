@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact_text
 
 
 class Interval(NamedTuple):
@@ -84,7 +84,7 @@ class Utterance:
         """One line, for a dry run."""
         audio = self.audio
         shown = {
-            "audio": f"{len(audio)} bytes" if isinstance(audio, bytes) else audio and redact(str(audio)),
+            "audio": f"{len(audio)} bytes" if isinstance(audio, bytes) else audio and redact_text(str(audio)),
             "codes": None if self.codes is None else list(self.codes.shape),
             **{name: getattr(self, name) for name in ("start", "end", "speaker", "language", "split", "text")},
             "metadata": list(self.metadata or ()) or None,
@@ -100,6 +100,12 @@ class Rejected:
     source: str
     reason: str
     detail: str
+
+    def __post_init__(self) -> None:
+        # They may quote a row or a command's output, and with it a signed URL.
+        for name in ("source", "detail"):
+            if isinstance(text := getattr(self, name), str) and "://" in text:
+                object.__setattr__(self, name, redact_text(text))
 
     def describe(self) -> str:
         return f"{self.id!r} at {self.source} is rejected, as {self.reason}: {self.detail}"

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardwriter.errors import UsageError
 from shardwriter.limits import MAX_JSON_DEPTH, nests_too_deep
-from shardwriter.storage.store import is_remote, local_path, redact
+from shardwriter.storage.urls import is_remote, local_path, redact, redact_text
 from shardwriter.text.symbols import check_symbols
 from shardwriter.utterance import Alignment, Command, Interval, Rejected, TarMember, Utterance
 
@@ -27,7 +27,7 @@ def normalise(utterance: Utterance, number: int) -> Utterance | Rejected:
     if isinstance(audio, str | os.PathLike):
         name = os.fspath(audio)
         audio = name if is_remote(name) else os.path.abspath(local_path(name))
-    source = utterance.source or (redact(name) if isinstance(audio, str) else f"input {number}")
+    source = redact_text(str(utterance.source or "")) or (redact(name) if isinstance(audio, str) else f"input {number}")
     try:
         clean = replace(
             utterance,
