@@ -69,6 +69,10 @@ class ColumnInputs:
     def tasks(self, shard: int) -> Iterator[_Task]:
         return _tasks(self.store, *self.parcel(shard))
 
+    def tasks_named(self, shard: int, ids: Iterable[str]) -> Iterator[_Task]:
+        wanted = set(ids)
+        return (task for task in self.tasks(shard) if task.sample.facts["id"] in wanted)
+
     def parcel(self, shard: int) -> tuple[int, Shard, tuple[str, ...]]:
         return shard, self.manifest.shards[shard], self.reads
 

@@ -35,6 +35,7 @@ from shardwriter.jobs.parallel import choose_jobs
 from shardwriter.jobs.part import WHOLE, parse_part
 from shardwriter.jobs.phonemes import ESPEAK, Phonemizer
 from shardwriter.jobs.prepare import Preparer
+from shardwriter.jobs.progress import counted
 from shardwriter.jobs.records import FinishedPart, Job, PackPlan, digest
 from shardwriter.jobs.rejects import DUPLICATE, Rejects, rejected_path
 from shardwriter.jobs.runner import Encoder, Workers, make_shards
@@ -110,7 +111,7 @@ class _Job:
         ):
             if earlier:
                 spool.note_stored(append.stored_checksums(self._store, earlier))
-            self._take_in(each_input(parts, options.speaker), spool, rejects)
+            self._take_in(counted(each_input(parts, options.speaker), options.progress), spool, rejects)
             summary = self._pack(spool, choice, rejects, scratch)
         if self._part is None:
             summary = end_packing(self._store, summary, self._workers)
@@ -166,7 +167,7 @@ class _Job:
             if self._adopts and not (tar and redact(tar) == tar and is_adoptable(tar)):
                 raise UsageError(
                     f"{item.source} is not in an uncompressed tar at a plain path or URL, so `index` can't point "
-                    "to its audio. Use `pack`."
+                    "to its audio. Use `pack`, or give a URL's credentials in storage_options."
                 )
             path = tar or item.audio
             # A replacement is finished before anything is deleted, so it may be packed from the old shards.

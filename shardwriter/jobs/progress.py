@@ -2,12 +2,15 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
+
+Item = TypeVar("Item")
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -26,6 +29,16 @@ def show_progress(label: str, total: int, enabled: bool, done: int = 0) -> Itera
         lines = _Lines(label, total, done)
         yield lines.advance
         lines.print()
+
+
+def counted(inputs: Iterable[Item], enabled: bool) -> Iterator[Item]:
+    """Listing a large corpus takes long, and has no known end."""
+    last_line = time.monotonic()
+    for count, item in enumerate(inputs, 1):
+        yield item
+        if enabled and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            print(f"Listing: {count:,} utterances so far", file=sys.stderr, flush=True)
 
 
 class _Lines:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -89,7 +89,7 @@ class PackPlan(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     mixed_fields: list[str]
     inputs: int
     max_rejected: float
-    listing_rejects: str | None
+    listing_rejects: Annotated[str, msgspec.Meta(pattern=r"^\.unfinished/[0-9a-f]+/rejected\.jsonl$")] | None
 
 
 class ColumnPlan(msgspec.Struct, frozen=True, tag=True):

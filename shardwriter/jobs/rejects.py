@@ -26,6 +26,11 @@ def as_line(rejected: Rejected) -> str:
     return json.dumps(asdict(rejected), ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
+def unread_ids(lines: Iterable[str]) -> list[str]:
+    """Those whose fault may have been the machine's, and not the input's."""
+    return [line["id"] for line in map(json.loads, lines) if line["reason"] in ("missing", "unreadable")]
+
+
 class Rejects:
     """They wait in the file `local`, until they are published as `path`."""
 

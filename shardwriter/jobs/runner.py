@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 from shardwriter.jobs.parallel import choose_jobs, run_chunks
 from shardwriter.jobs.progress import show_progress
 from shardwriter.jobs.records import Receipt
+from shardwriter.jobs.rejects import unread_ids
 from shardwriter.jobs.workspace import LocalFiles, Workspace
 from shardwriter.stopping import raise_if_stopped
+from shardwriter.utterance import Rejected
 
 if TYPE_CHECKING:
     from shardwriter.codecs.protocol import Codec
@@ -54,6 +56,7 @@ class ShardInputs(Protocol):
     def count(self, shard: int) -> int: ...
     def stamp(self, shard: int) -> str: ...
     def tasks(self, shard: int) -> Iterable[Any]: ...
+    def tasks_named(self, shard: int, ids: Iterable[str]) -> Iterable[Any]: ...
     def parcel(self, shard: int) -> Any:
         """All that another machine needs, apart from the store and the corpus."""
         ...
@@ -107,7 +110,12 @@ def make_shards(
     stamps = workspace.sound_stamps(numbers)
     if changed := [number for number, stamp in stamps.items() if stamp != inputs.stamp(number)]:
         warnings.warn(f"Finished shards whose audio has changed are made again: {len(changed):,}.", stacklevel=1)
-    for number in changed:
+    unchanged = sorted(stamps.keys() - changed)
+    if mended := _mended_shards(workspace, unchanged, inputs, work, choose_jobs(workers.jobs)):
+        warnings.warn(
+            f"Finished shards with rejects that can now be read are made again: {len(mended):,}.", stacklevel=1
+        )
+    for number in (*changed, *mended):
         workspace.drop_receipt(number)
         del stamps[number]
     for receipt in workspace.receipts(list(stamps)):
@@ -129,6 +137,24 @@ def make_shards(
 
             build_on_cluster(workspace, waiting, inputs, work, encoder, workers, observe)
     return len(stamps)
+
+
+def _mended_shards(
+    workspace: Workspace, numbers: Sequence[int], inputs: ShardInputs, work: ShardWork, jobs: int
+) -> set[int]:
+    """No stamp shows that a file's rights were mended, a program installed, or a web server given the file."""
+
+    def tasks() -> Iterator[Any]:
+        for number, receipt in zip(numbers, workspace.receipts(numbers), strict=True):
+            if ids := unread_ids(receipt.rejected):
+                yield from inputs.tasks_named(number, ids)
+
+    with closing(run_chunks(work.prepare, tasks(), None, jobs, _is_rejected)) as chunks:
+        return {number for number, rejected in chunks if not all(rejected)}
+
+
+def _is_rejected(result: object) -> bool:
+    return isinstance(result, Rejected)
 
 
 def build_shards(

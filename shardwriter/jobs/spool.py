@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+import socket
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
@@ -14,10 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardwriter.errors import CorpusError
+from shardwriter.errors import CorpusError, StorageError
 from shardwriter.jobs.metadata import MetadataTypes
-from shardwriter.jobs.stamps import described, local_version, remote_versions
-from shardwriter.storage.store import StorageOptions, is_remote, redact
+from shardwriter.jobs.stamps import audio_name, described, local_version, remote_versions
+from shardwriter.storage.store import StorageOptions, is_remote
 from shardwriter.utterance import TarMember, Utterance
 
 RUN_LENGTH = 16
@@ -37,7 +38,7 @@ _SCHEMA = """
         position INTEGER, size INTEGER, recording_key TEXT, tar TEXT, stored TEXT
     );
     CREATE INDEX spans ON inputs (recording_key) WHERE recording_key IS NOT NULL;
-    CREATE TABLE utterances (pickled BLOB, size INTEGER, version BLOB, url TEXT);
+    CREATE TABLE utterances (pickled BLOB, size INTEGER, version BLOB, url TEXT, file_size INTEGER);
     CREATE TABLE stored (id TEXT PRIMARY KEY, checksums TEXT) WITHOUT ROWID;
     CREATE TABLE runs (unit BLOB, shuffle BLOB, weight INTEGER, first INTEGER, members BLOB);
     CREATE TABLE units (unit BLOB PRIMARY KEY, shard INTEGER) WITHOUT ROWID;
@@ -86,10 +87,14 @@ class Spooled(NamedTuple):
 
 
 class Parcel(NamedTuple):
-    """A shard's items for another machine, with the audio that lay in the spool, by its path there."""
+    """A shard's items for another machine, with the audio that lay in the spool, by its path there.
+
+    `file_sizes` has for each item the size of its audio's file on the job's machine, or 0 if there is none.
+    """
 
     tasks: list[Spooled]
     audio: dict[str, bytes]
+    file_sizes: list[int]
 
 
 class Spool:
@@ -132,7 +137,7 @@ class Spool:
         url = path if path and is_remote(path) else None
         on_disk = local_version(path) if path and not url else (0, 0)
         size = _estimate_size(u, on_disk[0])
-        self._hash.update(described(u, size, key, ascii(u.audio) if self._adopts else None))
+        self._hash.update(described(u, size, on_disk[0], key, ascii(u.audio) if self._adopts else None))
         values = (u.id, u.split, u.speaker, u.recording, u.start, u.end, u.channel, u.position, size, key, tar, stored)
         try:
             self._database.execute("INSERT INTO inputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
@@ -141,11 +146,11 @@ class Spool:
             _require_same(self._spooled(row).item().utterance, u)
             return False
         # Bytes lie in the spool under their own hash.
-        version = (
-            os.path.basename(path or "") if isinstance(utterance.audio, bytes) else (redact(str(u.audio)), on_disk)
-        )
+        is_held = isinstance(utterance.audio, bytes)
+        version = os.path.basename(path or "") if is_held else (audio_name(u.audio), on_disk)
         stamp = hashlib.blake2b(ascii((version, u.source)).encode(), digest_size=8).digest()
-        self._database.execute("INSERT INTO utterances VALUES (?, ?, ?, ?)", (pickle.dumps((u, key)), size, stamp, url))
+        kept = pickle.dumps((u, key)), size, stamp, url, 0 if is_held else on_disk[0]
+        self._database.execute("INSERT INTO utterances VALUES (?, ?, ?, ?, ?)", kept)
         if stored is None:
             self.metadata.note(u.metadata or {})
             self.needs_encoder |= u.codes is None
@@ -207,6 +212,10 @@ class Spool:
     def tasks(self, shard: int) -> Iterator[Spooled]:
         return (self._spooled(row, shard, run, order) for row, run, order in self._rows(shard))
 
+    def tasks_named(self, shard: int, ids: Iterable[str]) -> Iterator[Spooled]:
+        query = "SELECT rowid FROM inputs WHERE id = ?"
+        return (self._spooled(row, shard) for id in ids for (row,) in self._database.execute(query, (id,)).fetchall())
+
     def stamp(self, shard: int) -> str:
         """Changes with the path, size or time of any of the shard's audio files."""
         stamp = hashlib.sha256()
@@ -221,7 +230,9 @@ class Spool:
         tasks, held = list(self.tasks(shard)), self._scratch / "audio"
         audio = (task.item().utterance.audio for task in tasks) if held.exists() else ()
         paths = {path for path in audio if isinstance(path, str) and path.startswith(f"{held}/")}
-        return Parcel(tasks, {path: Path(path).read_bytes() for path in paths})
+        query = "SELECT file_size FROM utterances WHERE rowid = ?"
+        sizes = [self._database.execute(query, (task.number,)).fetchone()[0] for task in tasks]
+        return Parcel(tasks, {path: Path(path).read_bytes() for path in paths}, sizes)
 
     def close(self) -> None:
         self._database.close()
@@ -290,7 +301,7 @@ class Spool:
         """Spans of one file must be known to overlap, without a local path going into the dataset."""
         if utterance.audio is None or (utterance.start, utterance.end) == (None, None):
             return utterance, None
-        origin = redact(str(utterance.audio)).removeprefix(str(self._scratch))
+        origin = audio_name(utterance.audio).removeprefix(str(self._scratch))
         digest = hashlib.sha256(os.fsencode(origin)).hexdigest()[:16]
         on_this_disk = isinstance(utterance.audio, str) and os.path.isfile(utterance.audio)
         recording = utterance.recording or (_content_name(str(utterance.audio)) if on_this_disk else digest)
@@ -309,9 +320,11 @@ def unpack_parcel(parcel: Parcel, scratch: Path) -> list[Spooled]:
     tasks = []
     with closing(sqlite3.connect(scratch / _DATABASE)) as database:
         database.executescript(_SCHEMA)
-        for task in parcel.tasks:
+        for task, file_size in zip(parcel.tasks, parcel.file_sizes, strict=True):
             item = task.item()
             u = item.utterance
+            if file_size:
+                _require_same_file(u.audio.tar if isinstance(u.audio, TarMember) else str(u.audio), file_size)
             if isinstance(u.audio, str) and u.audio in parcel.audio:
                 path = scratch / os.path.basename(u.audio)
                 if not path.exists():
@@ -324,6 +337,15 @@ def unpack_parcel(parcel: Parcel, scratch: Path) -> list[Spooled]:
             tasks.append(task._replace(pickled=pickle.dumps((u, item.recording_key))))
         database.commit()
     return tasks
+
+
+def _require_same_file(path: str, size: int) -> None:
+    """A machine that lacks the corpus would otherwise reject its share as missing, perhaps within the budget."""
+    if local_version(path)[0] != size:
+        raise StorageError(
+            f"{path} is absent on the worker {socket.gethostname()}, or differs from the job's own. "
+            "Mount the corpus at the same path on all workers, and run the same command again."
+        )
 
 
 @lru_cache(4096)

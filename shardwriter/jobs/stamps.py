@@ -3,8 +3,10 @@
 import hashlib
 import inspect
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -13,12 +15,31 @@ import numpy as np
 from shardwriter.errors import StorageError
 from shardwriter.jobs.phonemes import Phonemizer
 from shardwriter.jobs.records import digest
-from shardwriter.storage.store import StorageOptions, Store, Url, filesystem, storage_errors
+from shardwriter.storage.store import StorageOptions, Store, Url, filesystem, is_remote, redact, storage_errors
 from shardwriter.text.espeak import espeak_version
-from shardwriter.utterance import Utterance
+from shardwriter.utterance import TarMember, Utterance
 
 _VERSION_KEYS = ("size", "ETag", "etag", "md5Hash", "blob_id", "LastModified", "last_modified", "mtime")
 _FIELDS = [name for name in Utterance.__dataclass_fields__ if name not in ("audio", "codes", "source")]
+# The parameters by which S3, Google Cloud, CloudFront and Azure sign a URL.
+_SIGNATURE = re.compile(r"(x-amz-|x-goog-)?signature=|sig=", re.I)
+_SIGNING = re.compile(
+    r"(x-(amz|goog)-[\w-]+|signature|expires|policy|key-pair-id|awsaccesskeyid|googleaccessid"
+    r"|sig|s[eprtv]|spr|sk(oid|tid|[estv]))=",
+    re.I,
+)
+
+
+def audio_name(audio: object) -> str:
+    """The same when a URL is signed anew. The rest of a query may choose the file, so only its hash may be stored."""
+    if isinstance(audio, TarMember):
+        return str(replace(audio, tar=audio_name(audio.tar)))
+    if not isinstance(audio, str) or not is_remote(audio):
+        return str(audio)
+    pairs = audio.partition("?")[2].split("&")
+    is_signed = any(map(_SIGNATURE.match, pairs))
+    choosing = "&".join(pair for pair in pairs if not (is_signed and _SIGNING.match(pair)))
+    return f"{redact(audio)}?{choosing}" if choosing else redact(audio)
 
 
 def described(utterance: Utterance, *more: object) -> bytes:

@@ -1,10 +1,14 @@
 import json
+import os
 import shutil
+import subprocess
 from collections import Counter
+from importlib import metadata
+from pathlib import Path
 
 import pytest
 
-from tests.support.commands import error_line, run
+from tests.support.commands import error_line, program, run
 from tests.support.datasets import listing
 
 
@@ -76,6 +80,21 @@ def test_help_and_info_start_without_torch(spoken_dataset):
         imports = run("python", "-X", "importtime", "-c", f"from {module}.cli import main; main()", *arguments).stderr
         assert "typer" in imports
         assert " torch" not in imports
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "completed"), [("shardwriter", "ve", "verify"), ("shardstream", "pl", "plan")]
+)
+def test_version_and_shell_completion(name, typed, completed):
+    assert run(name, "--version").stdout == f"{name} {metadata.version('speechshards')}\n"
+    script = f"""
+        eval "$({name} --show-completion)"
+        COMP_WORDS=({name} {typed}) COMP_CWORD=1
+        _{name}_completion {name}
+        echo "${{COMPREPLY[@]}}"
+    """
+    environment = os.environ | {"PATH": f"{Path(program(name)).parent}:{os.environ['PATH']}"}
+    assert subprocess.check_output(["bash", "-c", script], env=environment, text=True).split() == [completed]
 
 
 def test_a_dry_run_shows_the_first_rows_and_writes_nothing(spoken, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import shardwriter
-from shardwriter import CorpusError, DatasetError, SpeechShardsError, UsageError, Utterance
+from shardwriter import CorpusError, DatasetError, SpeechShardsError, StorageError, UsageError, Utterance
 from shardwriter.format.manifest import read_manifest
 from shardwriter.jobs.part import parse_part
 from shardwriter.storage.store import Store
@@ -251,6 +251,18 @@ def test_dask_retries_a_shard_and_resumes_a_job_begun_without_it(corpus, options
     stop_after_shards(2, lambda: pack(tmp_path / "resumed", jobs=1))
     assert "kept from an earlier run: 2" in str(pack(tmp_path / "resumed", dask=cluster))
     assert contents(tmp_path / "resumed") == contents(tmp_path / "dask")
+
+
+def test_a_worker_without_the_corpus_stops_the_job_and_rejects_nothing(corpus, options, cluster, tmp_path):
+    def listed_then_hidden():
+        yield from corpus
+        corpus[5].audio.rename(tmp_path / "hidden")
+
+    with pytest.raises(StorageError, match=r"u5\.wav is absent on the worker"):
+        shardwriter.pack(listed_then_hidden(), tmp_path / "out", dask=cluster, **options)
+    (tmp_path / "hidden").rename(corpus[5].audio)
+    shardwriter.pack(corpus, tmp_path / "out", dask=cluster, **options)
+    assert "u5" in listing(tmp_path / "out")
 
 
 def test_a_wrong_cluster_is_explained(corpus, options, tmp_path):

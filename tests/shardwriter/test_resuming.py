@@ -73,32 +73,35 @@ def ids_in(shards, dataset):
 
 
 def test_twenty_sigkills_at_random_moments(corpus, options, spelling, unbroken, place):
-    def run(out, seconds):
-        """The time counts from when the process has its inputs, since starting it takes longer than the job."""
+    def run(out, texts=0, seconds=None):
+        """Kill it some time after it has come to so many texts, which spreads the moments on a machine of any speed."""
         began = spelling.log.with_name("began")
         began.unlink(missing_ok=True)
+        spelling.log.touch()
         process = start_pack(Announced(corpus, began), out, **options)
-        while not began.exists() and process.is_alive():
-            time.sleep(0.002)
+        wait_until(
+            lambda: not process.is_alive() or (began.exists() and len(spelling.log.read_text().split()) >= texts)
+        )
         start = time.monotonic()
         process.join(seconds)
         process.kill()
         process.join()
         return process.exitcode, time.monotonic() - start
 
-    draw, kills, spared = random.Random(0), 0, 0
-    duration = run(f"{place}/timed", None)[1]
+    draw, kills, spared, everyone = random.Random(0), 0, 0, len(listing(unbroken))
+    ending = run(f"{place}/timed", everyone)[1]
     for attempt in count():
         out, status = f"{place}/{attempt}", None
         while status not in (0, 2):  # 2 is for a dataset that the killed job had just finished.
             done = ids_in(finished_shards(out), unbroken)
             spelling.take()
-            status, took = run(out, draw.uniform(0, duration) if kills < 20 else None)
+            moment = draw.randint(0, everyone - len(done)), ending * draw.random() ** 2
+            status, _ = run(out, *moment if kills < 20 else ())
             assert status in (0, 2, -signal.SIGKILL)
             assert not done & set(spelling.take())
             assert not Store(out).exists("dataset.json") or shardwriter.verify(out).ok
             kills, spared = kills + (status < 0), spared + len(done)
-            duration = min(duration, took) if status == 0 and not done else duration
+        ending /= 1.5  # The machine may have been slower when this was timed.
         assert contents(out) == contents(unbroken)
         if kills >= 20:
             break
@@ -119,7 +122,8 @@ class Announced(list):
 
 
 @pytest.mark.parametrize("job", ["pack", "overwrite", "append", "index", "add"])
-def test_a_kill_between_any_two_changes_to_the_store(job, corpus, pack, spelling, tmp_path):
+def test_a_kill_between_any_two_changes_to_the_store(job, corpus, pack, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
     first, out, few = tmp_path / "first", tmp_path / "out", corpus[:8]
     first.mkdir()
     if job in ("overwrite", "append", "add"):
@@ -141,7 +145,7 @@ def test_a_kill_between_any_two_changes_to_the_store(job, corpus, pack, spelling
         run()
     expected = contents(out)
     assert not [path for path in out.rglob("*") if path.is_dir() and not any(path.iterdir())]
-    assert shardwriter.verify(out).files == len(expected)
+    assert shardwriter.verify(out).files == len(expected) + 2 * (job == "index")
     for survived in range(len(changes)):
         shutil.rmtree(out)
         shutil.copytree(first, out)
@@ -204,6 +208,17 @@ def test_a_job_past_its_reject_budget_resumes_or_gives_way(corpus, pack, spellin
     assert contents(tmp_path / "raised") == contents(unbroken)
     pack(corpus[:2], tmp_path / "mended")
     assert shardwriter.verify(tmp_path / "mended").files == len(contents(tmp_path / "mended"))
+
+
+def test_rejects_of_a_stopped_job_are_tried_again(corpus, pack, spelling, tmp_path):
+    """Nothing in the corpus changes when a program that it needs is installed."""
+    corpus[0] = replace(corpus[0], audio=shardwriter.Command(f"./fetch {corpus[0].audio}", str(tmp_path)))
+    stop_after_shards(4, lambda: pack(corpus[:8], tmp_path / "out", max_rejected=0.5, shard_size=1))
+    (tmp_path / "fetch").symlink_to(shutil.which("cat"))
+    spelling.take()
+    with pytest.warns(UserWarning, match="rejects that can now be read are made again: 1"):
+        assert pack(corpus[:8], tmp_path / "out", shard_size=1).rejected == {"unreadable": 1}
+    assert set(spelling.take()) == {"u0", "u1"}
 
 
 def test_unfinished_work_blocks_other_changes_until_it_is_discarded(corpus, pack, unbroken, tmp_path):
@@ -320,7 +335,7 @@ def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(0.004)
 
 
 def is_running(process):
@@ -362,7 +377,7 @@ def test_sigterm_stops_a_job_cleanly_even_as_a_containers_first_process(tmp_path
         (tmp_path / "gate").touch()
         *progress, last = process.stderr.read().splitlines()
     assert last == "shardwriter: error: Stopped by SIGTERM. Run the same command again to go on."
-    assert all(line.startswith("Packing: ") for line in progress)
+    assert all(line.startswith(("Listing: ", "Packing: ")) for line in progress)
     assert not list((tmp_path / "scratch").glob("shardwriter-*"))
     resume_kaldi(tmp_path)
 
@@ -372,7 +387,8 @@ def test_progress_is_a_bar_on_a_terminal_and_plain_lines_elsewhere(corpus, pack,
     stop_after_shards(2, lambda: pack(corpus, tmp_path / "out"))
     pack(corpus, tmp_path / "out", progress=True)
     lines = capsys.readouterr().err.splitlines()
-    assert lines[0].startswith("Packing: 12 of 24 utterances (50%), 0:00:")
+    assert lines[0] == "Listing: 1 utterances so far"
+    assert next(line for line in lines if "Packing" in line).startswith("Packing: 14 of 24 utterances (58%), 0:0")
     assert lines[-1] == "Packing: 24 of 24 utterances (100%)"
     master, terminal = pty.openpty()
     with open(terminal, "w") as screen, open(master, "rb", buffering=0) as shown:
@@ -382,7 +398,7 @@ def test_progress_is_a_bar_on_a_terminal_and_plain_lines_elsewhere(corpus, pack,
         drawn = shown.read(1 << 16).decode()
     assert "━" in drawn
     assert "\x1b[" in drawn
-    assert "utterances" not in drawn
+    assert "of 2 utterances" not in drawn
 
 
 def test_a_finished_dataset_is_refused_before_any_input_is_read(pack, unbroken):

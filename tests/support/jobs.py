@@ -86,7 +86,7 @@ def stop_after_shards(count, job):
 def start_pack(utterances, out, **options):
     """In a process of its own, forked from one that has done the imports. Its exit status is the command's."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "shardwriter.jobs.pack", "s3fs"])
+    context.set_forkserver_preload([__name__, "shardwriter.jobs.pack", "pandas", "s3fs"])
     process = context.Process(target=_pack, args=(utterances, out, options))
     process.start()
     return process
