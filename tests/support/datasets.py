@@ -1,5 +1,6 @@
 import hashlib
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from shardwriter.format.listing import list_samples
 from shardwriter.format.manifest import read_manifest
 from shardwriter.storage.store import Store
 from tests.support.commands import json_lines
+from tests.support.speech import audio_bytes, tone
 
 FRAME_RATE, CODEBOOK_SIZE = 75, 1024
 
@@ -54,3 +56,26 @@ def members(out, ending, folder="shards"):
         with tarfile.open(out / folder / f"{record['key'][:6]}.tar") as tar:
             found[record["id"]] = tar.extractfile(f"{record['key']}.{ending}").read()
     return found
+
+
+def grown_utterances():
+    return [
+        replace(coded(f"u.{n}", 0.2, f"s{n // 2}"), audio=audio_bytes(tone(0.2, 200 + n), format="FLAC"), text=f"t{n}")
+        for n in range(6)
+    ]
+
+
+def energy(wave, sample_rate):
+    return (wave.reshape(-1, sample_rate // 100) ** 2).mean(1)
+
+
+def write_grown_dataset(out):
+    """Small, with a file of each kind: it has a reject, an append, two added columns and two splits."""
+    utterances = grown_utterances()
+    pack_coded([*utterances[:4], shardwriter.Utterance("silent")], out, max_rejected=1)
+    pack_coded(utterances[4:], out, append=True)
+    shardwriter.add(out, feature=energy, frame_rate=100, jobs=1)
+    shardwriter.add(out, phonemizer=lambda texts, _: [list(text) for text in texts], name="letters", jobs=1)
+    shardwriter.split(out, speakers={"test": ["s0"]})
+    shardwriter.split(out, speakers={"valid": ["s1"]})
+    return out
