@@ -1,0 +1,1 @@
+"""Running the manual, for tests/test_docs.py."""

@@ -1,0 +1,127 @@
+"""What the pages take for granted. Each starts in a folder with `corpus`, `dataset`, examples/ and docker/, and has
+the empty bucket s3://speech. A function here, named after its page, adds the rest."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import lhotse
+import numpy as np
+import soundfile
+import webdataset
+
+import shardwriter
+import stream
+from shardwriter.storage.store import Store
+from tests.shardwriter.corpora.corpus import textgrid, write
+from tests.support.datasets import coded_corpus, pack_coded
+from tests.support.servers import serving
+from tests.support.speech import load_waves
+
+
+def _utterances():
+    return list(shardwriter.read_corpus("corpus"))
+
+
+def _librispeech(folder):
+    for number, one in enumerate(_utterances()[:2]):
+        chapter = Path(folder, "19/198")
+        chapter.mkdir(parents=True, exist_ok=True)
+        soundfile.write(chapter / f"19-198-{number:04d}.flac", *soundfile.read(one.audio))
+        with (chapter / "19-198.trans.txt").open("a") as transcript:
+            print(f"19-198-{number:04d} {one.text.upper()}", file=transcript)
+
+
+def _tars(*urls):
+    """WebDataset tars of audio and JSON, as another tool writes them."""
+    for number, url in enumerate(urls):
+        with webdataset.TarWriter("made.tar") as tar:
+            for one in _utterances()[number :: len(urls)]:
+                facts = {"text": one.text, "speaker": one.speaker}
+                tar.write({"__key__": one.id.replace("/", "_"), "wav": Path(one.audio).read_bytes(), "json": facts})
+        folder, _, name = url.rpartition("/")
+        Store(folder).write(name, Path("made.tar").read_bytes())
+
+
+def readme(reader):
+    _librispeech("LibriSpeech/train-clean-100")
+
+
+def packing(reader):
+    shutil.rmtree("dataset")
+    shutil.copy("corpus/ada/0.wav", "a.wav")
+    reader.words = {"SOURCE...": "corpus", "URL": "s3://speech/libri", "[--json]": "--json"}
+    reader.names["waves"] = load_waves(["a.wav"])
+
+
+def growing(reader):
+    shutil.move("corpus", "more")
+    for number in range(24):  # Enough speakers to hold twenty out.
+        write(Path(f"more/new{number}"), {"0.wav": Path("more/ada/3.wav").read_bytes(), "0.txt": "Rain is expected."})
+    shardwriter.pack("more/ada", "grown", codec=None, speaker="ada")
+    write(Path("aligned"), {"ada/0.TextGrid": textgrid(words=[(0.1, 0.3, "the"), (0.3, 0.8, "kettle")])})
+    reader.words = {"SOURCE...": "more", "URL": "grown"}
+    reader.names["my_energy"] = my_energy
+    _tars(*(f"s3://speech/emilia/EN-B00000{number}.tar" for number in range(2)))
+    reader.words["'s3://speech/emilia/EN-B{000000..000999}.tar'"] = "'s3://speech/emilia/EN-B{000000..000001}.tar'"
+
+
+def my_energy(wave, sample_rate):
+    return np.abs(wave[:: sample_rate // 100])
+
+
+def clusters(reader):
+    _librispeech("LibriSpeech")
+    reader.words = {"SOURCE": "LibriSpeech", "URL": "s3://speech/libri"}
+
+
+def codecs(reader):
+    reader.names["waves"] = load_waves(["corpus/ada/3.wav"])
+
+
+def server(reader):
+    token = "only-for-this-test"
+    running = reader.until_done.enter_context(serving("dataset", token=token))
+    Path("headers.txt").write_text(f"Authorization: Bearer {token}\n")
+    reader.names |= {"server": running.url, "token": token, "world_size": 2, "epoch": 0, "rank": 1}
+
+
+def layouts(reader):
+    shutil.copy("corpus/ada/0.wav", "a.wav")
+    files = {"takes.csv": "File,Said,Reader\na.wav,The kettle.,ada\n", "list.txt": "a.wav|1|x|The kettle.\n"}
+    files |= {"fleurs/train.tsv": "id\tfile_name\ttranscription\n7\ta.wav\tThe kettle.\n", "lines.txt": "a: Kettle.\n"}
+    write(Path(), files | {"fleurs/a.wav": Path("a.wav").read_bytes()})
+    shutil.rmtree("dataset")
+
+
+def training(reader):
+    pack_coded(coded_corpus(40, 4, split="train"), "s3://speech/libri")
+    pack_coded(coded_corpus(20, 2, prefix="s", metadata={"mos": 4.5, "dnsmos": 3.5}, language="en"), "studio")
+    reader.names |= {"data": "dataset", "recipe": stream.CodecLM()}
+
+
+def migrating(reader):
+    _tars("tars/000000.tar", "tars/000001.tar")
+    cuts = []
+    for one in _utterances():
+        cut = lhotse.Recording.from_file(one.audio, one.id).to_cut()
+        said = lhotse.SupervisionSegment(one.id, one.id, 0, cut.duration, text=one.text, speaker=one.speaker)
+        cuts.append(replace(cut, supervisions=[said]))
+    lhotse.CutSet.from_cuts(cuts).to_file("cuts_train.jsonl.gz")
+
+    stored = coded_corpus(8, 2)
+    files = {"manifest/train.txt": "".join(f"{one.id}\t{one.codes.shape[1]}\n" for one in stored)}
+    files["vocab.txt"] = "".join(f"{number}\t{symbol}\n" for number, symbol in enumerate("edcba"))
+    for one in stored:
+        files[f"encodec_4cb/{one.id}.txt"] = "\n".join(" ".join(map(str, row)) for row in [*one.codes] * 2)
+        files[f"phoneme/{one.id}.txt"] = " ".join(one.phonemes)
+    write(Path("librilight"), files)
+
+
+def extending(reader):
+    lines = [f"{one.speaker} > {one.id}.wav > {one.text}\n" for one in _utterances()]
+    write(Path("corpus"), {"session.takes": "".join(lines) + "the end\n"})
+
+
+def docker(reader):
+    _librispeech("LibriSpeech")
