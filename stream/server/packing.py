@@ -5,10 +5,13 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from shardwriter.errors import UsageError, first_line
 from stream.recipes.base import Recipe, timed
+from stream.recipes.codec_lm import CodecLM
 from stream.remote import wire
 from stream.worker import Built
 
@@ -17,7 +20,7 @@ from stream.worker import Built
 class Packed:
     """A batch's tensors as tar members, and its other values as a JSON object."""
 
-    members: bytes
+    members: NDArray[np.uint8]
     facts: bytes
     skipped: list[dict[str, str]]
     tally: Counter[str]
@@ -25,6 +28,7 @@ class Packed:
 
 def pack(built: Built, recipe: Recipe, narrow: bool) -> Packed:
     """The batch's waves must have been encoded."""
+    narrow_codes = _take_codes(built) if narrow and type(recipe).finish is CodecLM.finish else {}
     built.finish(recipe)
     batch, tally = built.batch, built.tally
     if taken := batch.keys() & wire.OWN_KEYS:
@@ -33,8 +37,8 @@ def pack(built: Built, recipe: Recipe, narrow: bool) -> Packed:
     facts: dict[str, Any] = {key: value for key, value in batch.items() if key not in tensors}
     try:
         with timed(tally, "transfer"):
-            arrays = {key: value.numpy() for key, value in tensors.items()}
-            members = wire.pack_tensors(wire.sample_key(batch["step"]), arrays, narrow)
+            arrays = {key: value.numpy() for key, value in tensors.items()} | narrow_codes
+            members = np.frombuffer(wire.pack_tensors(wire.sample_key(batch["step"]), arrays, narrow), np.uint8)
         facts |= {wire.TENSORS: {key: _type_name(value) for key, value in tensors.items()}, wire.TALLY: tally}
         return Packed(members, json.dumps(facts, separators=(",", ":")).encode(), batch.get("skipped", []), tally)
     except (TypeError, ValueError) as error:
@@ -42,6 +46,13 @@ def pack(built: Built, recipe: Recipe, narrow: bool) -> Packed:
             f"The recipe's batches can't be served: {first_line(error).rstrip('.')}. "
             "Each value must be JSON, or a tensor of a type that numpy has."
         ) from error
+
+
+def _take_codes(built: Built) -> dict[str, NDArray[Any]]:
+    """Leaves no codebook for `finish` to widen, since they would only be narrowed again."""
+    codes = np.asarray(built.batch["y"])
+    built.batch["y"] = codes[:, :0]
+    return {"y": codes}
 
 
 def _type_name(tensor: torch.Tensor) -> str:

@@ -12,7 +12,9 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import accumulate, pairwise
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +24,9 @@ from stream.jobs import Job
 from stream.server.refusals import log
 from stream.server.worker import Results, Worker
 
-_SIZE_BYTES = 8
+_APART_FROM_BYTES = 1 << 16
+
+_Message = list[memoryview]
 
 
 class _Process:
@@ -35,7 +39,7 @@ class _Process:
         with theirs:
             self.process.start()
 
-    def ask(self, request: bytes) -> memoryview:
+    def ask(self, request: _Message) -> _Message:
         _send(self.link, request)
         return _receive(self.link)
 
@@ -56,7 +60,7 @@ class Processes:
         self._idle: SimpleQueue[int] = SimpleQueue()
         for place, process in enumerate(self._all):
             try:
-                process.ask(pickle.dumps(([], False)))  # It loads its codec now, and not while a client waits.
+                process.ask(_pickled(([], False)))  # It loads its codec now, and not while a client waits.
             except (OSError, EOFError):
                 self.close()
                 raise WorkerError("A worker died at its start. If memory ran out, lower --workers.") from None
@@ -67,13 +71,13 @@ class Processes:
         return [own.process.pid for own in self._all]
 
     def make(self, jobs: Sequence[Job], narrow: bool) -> Results:
-        request = pickle.dumps((jobs, narrow), pickle.HIGHEST_PROTOCOL)
+        request = _pickled((jobs, narrow))
         place = self._idle.get()
         try:
             answer = self._ask(place, request)
         finally:
             self._idle.put(place)
-        results: Results | str = pickle.loads(answer)
+        results: Results | str = _unpickled(answer)
         if isinstance(results, str):
             raise RuntimeError(f"In a worker:\n{results}")
         return results
@@ -85,7 +89,7 @@ class Processes:
             for process in self._all:
                 process.end()
 
-    def _ask(self, place: int, request: bytes) -> memoryview:
+    def _ask(self, place: int, request: _Message) -> _Message:
         for _ in range(2):
             with suppress(OSError, EOFError):
                 return self._all[place].ask(request)
@@ -107,10 +111,9 @@ def _work(worker: Worker, link: socket.socket) -> None:
         while True:
             request = _receive(link)
             try:
-                # With multiprocessing's pickler, torch would send tensors through /dev/shm, which is tiny in Docker.
-                answer = pickle.dumps(worker.make(*pickle.loads(request)), pickle.HIGHEST_PROTOCOL)
+                answer = _pickled(worker.make(*_unpickled(request)))
             except Exception:  # noqa: BLE001 - raised in the server
-                answer = pickle.dumps(traceback.format_exc())
+                answer = _pickled(traceback.format_exc())
             _send(link, answer)
 
 
@@ -121,13 +124,32 @@ def _end_with_the_server() -> None:
         os._exit(1)
 
 
-def _send(link: socket.socket, message: bytes) -> None:
-    link.sendall(len(message).to_bytes(_SIZE_BYTES))
-    link.sendall(message)
+def _pickled(value: object) -> _Message:
+    """Large arrays aren't copied. multiprocessing's pickler would put tensors in /dev/shm, which is tiny in Docker."""
+    parts: _Message = []
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        if (raw := buffer.raw()).nbytes >= _APART_FROM_BYTES:
+            parts.append(raw)
+        return raw.nbytes < _APART_FROM_BYTES
+
+    return [memoryview(pickle.dumps(value, 5, buffer_callback=stays_inside)), *parts]
 
 
-def _receive(link: socket.socket) -> memoryview:
-    return _read(link, int.from_bytes(_read(link, _SIZE_BYTES)))
+def _unpickled(message: _Message) -> Any:
+    return pickle.loads(message[0], buffers=message[1:])
+
+
+def _send(link: socket.socket, message: _Message) -> None:
+    link.sendall(np.array([len(message), *map(len, message)], np.int64).data)
+    for part in message:
+        link.sendall(part)
+
+
+def _receive(link: socket.socket) -> _Message:
+    sizes = _read(link, 8 * _read(link, 8).cast("q")[0]).cast("q")
+    whole = _read(link, sum(sizes))
+    return [whole[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
 def _read(link: socket.socket, size: int) -> memoryview:

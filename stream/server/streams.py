@@ -55,7 +55,7 @@ class BatchStream:
         metrics = self._shared.metrics
         async with aclosing(self._made()) as tasks:
             async for made in tasks:
-                parts: list[bytes] = []
+                parts: list[bytes | memoryview] = []
                 tally: Counter[str] = Counter()
                 failure = None
                 for result, after in made:
@@ -87,12 +87,12 @@ class BatchStream:
             return error
         return result
 
-    def _sample(self, packed: Packed, after: Position) -> list[bytes]:
+    def _sample(self, packed: Packed, after: Position) -> list[bytes | memoryview]:
         epoch = self._epoch
         identity = epoch.identity if after.epoch == epoch.origin.epoch else self._shared.identity
         place = msgspec.json.encode({wire.STEPS: epoch.steps, wire.STATE: save_state(identity, after)})
         member, padding = wire.pack_json(wire.sample_key(self._step), b"%b,%b" % (packed.facts[:-1], place[1:]))
-        parts = [self._padding, packed.members, member]
+        parts: list[bytes | memoryview] = [self._padding, packed.members.data, member]
         self._step, self._padding = self._step + 1, padding
         return parts
 

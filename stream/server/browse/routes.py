@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Annotated, Any, Literal, TypeVar
 
+import numpy as np
 from fastapi import APIRouter, HTTPException, Path, Query, Response
 
 from shardwriter.audio.stretch import FASTEST, SLOWEST
@@ -118,7 +119,7 @@ def browse_routes(service: Service) -> APIRouter:
             if data is None:
                 raise HTTPException(404, f"This sample has no {'codes' if sound == 'decoded' else 'audio'}.")
             if sound == "decoded" and codec:
-                return library.sounds.decoded(data, codec)
+                return library.sounds.decoded(data, codec, float(browsed.table.seconds(np.array([row]))[0]))
             return library.sounds.stretched(data, speed if sound == "stretched" else 1)
 
         return Response(await in_thread(work), media_type="audio/wav")

@@ -31,8 +31,8 @@ class Sounds:
         method = getattr(self._run.recipe, "stretch_method", "wsola")
         return _wav(time_stretch(wave[: LONGEST_SECONDS * rate], rate, speed, method), rate)
 
-    def decoded(self, codes: bytes, stored: CodecInfo) -> bytes:
-        """With the codebooks that the run trains on."""
+    def decoded(self, codes: bytes, stored: CodecInfo, seconds: float) -> bytes:
+        """With the codebooks that the run trains on. What the last frame holds past `seconds` is noise, and is cut."""
         if stored.source is None:
             raise UsageError("These codes came ready-made, so there is no codec to decode them with.")
         with self._lock:
@@ -40,7 +40,8 @@ class Sounds:
             if codec.info.fingerprint != stored.fingerprint:
                 raise UsageError("These codes are of another codec than the run's first dataset. Serve them alone.")
             kept = decode_array(codes)[: codec.codebooks, : round(LONGEST_SECONDS * codec.frame_rate)]
-            return _wav(codec.decode(torch.from_numpy(kept.astype(np.int64))).numpy(), codec.sample_rate)
+            wave = codec.decode(torch.from_numpy(kept.astype(np.int64))).numpy()
+            return _wav(wave[: round(seconds * codec.sample_rate)], codec.sample_rate)
 
 
 def _wav(wave: Wave, rate: int) -> bytes:

@@ -25,7 +25,7 @@ const sum = (counts) => Object.values(counts).reduce((total, number) => total + 
 
 function totals(data) {
   const tiles = {
-    hours: count(data.hours, data.hours < 1 ? 3 : 1),
+    ...(data.hours < 1 ? { minutes: count(60 * data.hours, 1) } : { hours: count(data.hours, 1) }),
     samples: count(data.samples),
     speakers: count(data.speakers),
     "median length": duration(data.median_seconds),

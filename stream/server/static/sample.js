@@ -6,6 +6,7 @@ import { player } from "./player.js";
 import { changed, link } from "./route.js";
 
 const DEFAULT_SPEED = 1.1;
+const WORD_GAPS = ["_", "+"];
 
 export function samplePanel(run) {
   const element = h("aside.card.sample", { "aria-label": "Sample" });
@@ -31,7 +32,7 @@ export function samplePanel(run) {
         element,
         h("div.row", {}, h("h2", {}, name(sample.id)), closer()),
         h("p.transcript", { dir: "auto" }, sample.text || h("span.quiet", {}, "No text")),
-        sample.phonemes.length > 0 && h("p.phonemes", { dir: "ltr" }, sample.phonemes.map(name)),
+        sample.phonemes.length > 0 && h("p.phonemes", { dir: "ltr" }, byWord(sample.phonemes)),
         players.map((one) => one.element),
         cut && h("p.quiet", {}, `The sounds hold the first ${run.longest_sound_seconds} s.`),
         !sample.has_audio && h("p.quiet", {}, "This sample has no audio."),
@@ -41,6 +42,17 @@ export function samplePanel(run) {
   }
 
   return { element, show, close: () => (stop(), load(() => {})) };
+}
+
+// Every symbol is shown, and lines break between words.
+function byWord(symbols) {
+  const words = [[]];
+  for (const symbol of symbols) {
+    const isGap = WORD_GAPS.includes(symbol);
+    words.at(-1).push(isGap ? h("bdi.gap", {}, symbol) : name(symbol));
+    if (isGap) words.push([]);
+  }
+  return words.map((word) => h("span", {}, word));
 }
 
 function closer() {

@@ -103,10 +103,19 @@ function result({ row, id, speaker, seconds, text }, words) {
   );
 }
 
+// As the server compares text: without case, accents, Arabic's vowel marks and tatweel.
+const fold = (text) => text.normalize("NFKD").replace(/[\p{Mn}\u0640]/gu, "").toLowerCase();
+
 function marked(text, words = "") {
-  const found = words.trim() && new RegExp(words.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i").exec(text);
-  if (!found) return text;
-  return [text.slice(0, found.index), h("mark", {}, found[0]), text.slice(found.index + found[0].length)];
+  const [letters, wanted] = [[...text], fold(words.trim())];
+  const folded = letters.map(fold);
+  const found = wanted ? folded.join("").indexOf(wanted) : -1;
+  if (found < 0) return text;
+  // For each unit of the folded text, the letter that it came from. A letter's marks go with it.
+  const origins = folded.flatMap((part, place) => Array(part.length).fill(place));
+  const [start, end] = [origins[found], origins[found + wanted.length] ?? letters.length];
+  const part = (...range) => letters.slice(...range).join("");
+  return [part(0, start), h("mark", {}, part(start, end)), part(end)];
 }
 
 function pager(offset, { total, samples }) {

@@ -91,7 +91,7 @@ def test_the_overview_has_the_totals_and_leads_to_samples(browser, url, data):
     seconds = {id: row["num_samples"] / row["sample_rate"] for id, row in listing(data).items()}
     with opened(browser, url) as page:
         totals = page.locator(".totals .card")
-        expect(totals).to_contain_text([f"{round(sum(seconds.values()) / 3600, 3)}hours", "34samples", "6speakers"])
+        expect(totals).to_contain_text([f"{round(sum(seconds.values()) / 60, 1):g}minutes", "34samples", "6speakers"])
         bars = page.locator(".histogram a").evaluate_all("all => all.map(bar => bar.ariaLabel)")
         assert sum(int(label.split(": ")[1].split()[0]) for label in bars) == 34
         page.locator("summary").click()
@@ -113,9 +113,13 @@ def test_search_by_text_speaker_and_id(browser, url, data):
         expect(results).to_have_count(sum("lighthouse" in row["text"] for row in listing(data).values()))
         expect(page.locator("mark").first).to_have_text("lighthouse")
         in_text = sum("ed" in row["text"] for row in listing(data).values())
-        for words, count in [("dev", 8), ("ben/7", 1), ("(.*", 0), ("الى المدرسة", 1), ("ed", in_text)]:
+        for words, count in [("dev", 8), ("ben/7", 1), ("(.*", 0)]:
             box.fill(words)
             expect(results).to_have_count(count)
+        box.fill("الى المدرسة")
+        expect(page.locator("mark")).to_have_text("إِلَى المَدْرَسَةِ")
+        box.fill("ed")
+        expect(results).to_have_count(in_text)
         page.get_by_label("Where to search").select_option("speaker")
         expect(page.get_by_role("status")).to_have_text("No sample matches.")
         page.reload()
@@ -220,6 +224,7 @@ def test_every_view_fits_the_window(browser, url, scheme, width):
             photograph(page, f"{view}-{scheme}-{width}")
         page.locator(".item .stretched").first.click()
         durations(page)
+        assert page.locator(".phonemes").bounding_box()["height"] > 15
         photograph(page, f"sample-{scheme}-{width}")
 
 
