@@ -20,7 +20,7 @@ from http.client import HTTPConnection
 from itertools import count, islice
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -29,6 +29,7 @@ import torch
 import webdataset
 
 import shardwriter
+from benchmarks.turns import show
 from examples.speak_corpus import SENTENCES, speak_corpus
 from shardwriter.format.manifest import read_manifest, write_manifest
 from shardwriter.storage.store import Store
@@ -95,14 +96,27 @@ def forever(loader: Loader) -> Iterator[dict[str, Any]]:
             yield from loader
 
 
-def rate(sizes: Iterable[int], seconds: float) -> float:
-    """Samples a second, once the first few batches have come."""
+class Rate(NamedTuple):
+    """Samples for a second of the clock, of this process's CPU, and of the server's with its workers."""
+
+    wall: float
+    own_cpu: float
+    server_cpu: float
+
+
+def rate(sizes: Iterable[int], seconds: float, server: psutil.Process) -> Rate:
+    """Once the first few batches have come."""
+    family = [server, *server.children(recursive=True)]
+
+    def clocks() -> list[float]:
+        return [time.perf_counter(), time.process_time(), sum(sum(process.cpu_times()[:2]) for process in family)]
+
     sizes = islice(sizes, 50, None)
     next(sizes)
-    began, samples = time.perf_counter(), 0
-    while (passed := time.perf_counter() - began) < seconds:
+    began, samples = clocks(), 0
+    while time.perf_counter() - began[0] < seconds:
         samples += next(sizes)
-    return samples / passed
+    return Rate(*(samples / max(now - then, 1e-9) for now, then in zip(clocks(), began, strict=True)))
 
 
 def delivery(setup: Setup) -> dict[str, float]:
@@ -112,20 +126,26 @@ def delivery(setup: Setup) -> dict[str, float]:
     def sizes(loader: Loader) -> Iterator[int]:
         return (len(batch["ids"]) for batch in forever(loader))
 
-    with setup.serving(run_file) as (url, _):
+    with setup.serving(run_file) as (url, server):
         shards = (webdataset.WebDataset(f"{url}/batches/1/{epoch}/0.tar", shardshuffle=False) for epoch in count())
         readers: dict[str, Callable[[], Iterator[int]]] = {
             "local": lambda: sizes(Loader.from_file(run_file)),
-            "local_with_workers": lambda: sizes(Loader.from_file(run_file, num_workers=2)),
+            "local with workers": lambda: sizes(Loader.from_file(run_file, num_workers=2)),
             "remote": lambda: sizes(Loader.remote(url, device="cpu")),
-            "stock_webdataset": lambda: (len(sample["json"]["ids"]) for shard in shards for sample in shard.decode()),
+            "stock webdataset": lambda: (len(sample["json"]["ids"]) for shard in shards for sample in shard.decode()),
         }
-        turns = [{name: rate(read(), setup.seconds / 8) for name, read in readers.items()} for _ in range(3)]
-    rates = {name: median(turn[name] for turn in turns) for name in readers}
-    best = max(rates["local"], rates["local_with_workers"])
-    return {f"{name}_samples_per_second": value for name, value in rates.items()} | {
-        "remote_over_local": rates["remote"] / best,
-        "stock_webdataset_over_local": rates["stock_webdataset"] / best,
+        turns = [{name: rate(read(), setup.seconds / 8, server) for name, read in readers.items()} for _ in range(3)]
+
+    def over_local(name: str) -> float:
+        return median(turn[name].wall / max(turn["local"].wall, turn["local with workers"].wall) for turn in turns)
+
+    rates = {f"stored codes: {name}, samples a second": median(turn[name].wall for turn in turns) for name in readers}
+    return rates | {
+        "stored codes: remote over local": over_local("remote"),
+        "stored codes: stock webdataset over local": over_local("stock webdataset"),
+        "stored codes: remote over local, for a CPU second of the server": median(
+            turn["remote"].server_cpu / turn["local"].own_cpu for turn in turns
+        ),
     }
 
 
@@ -145,7 +165,11 @@ def trainer_cpu(setup: Setup) -> dict[str, float]:
     local = milliseconds_a_batch(Loader.from_file(run_file))
     with setup.serving(run_file) as (url, _):
         remote = milliseconds_a_batch(Loader.remote(url, device="cpu"))
-    return {"local_cpu_ms_per_batch": local, "remote_cpu_ms_per_batch": remote, "trainer_cpu_share": remote / local}
+    return {
+        "30% stretched: local, trainer's CPU ms a batch": local,
+        "30% stretched: remote, trainer's CPU ms a batch": remote,
+        "30% stretched: remote over local, trainer's CPU": remote / local,
+    }
 
 
 def crowd(setup: Setup) -> dict[str, float]:
@@ -172,12 +196,12 @@ def crowd(setup: Setup) -> dict[str, float]:
             is_whole = stalled.getresponse().read().endswith(bytes(1024))
     samples, third = [taken for taken, _ in results], max(len(memory) // 3, 1)
     return {
-        "crowd_errors": len(clients) - len(results) + sum(failovers for _, failovers in results) + (not is_whole),
-        "crowd_samples_per_second": sum(samples) / seconds,
-        "crowd_slowest_over_mean": min(samples) * len(samples) / sum(samples),
-        "crowd_idle_mb": memory[0],
-        "crowd_peak_mb": max(memory),
-        "crowd_memory_last_third_over_second": median(memory[-third:]) / median(memory[third : 2 * third]),
+        "32 clients: errors": len(clients) - len(results) + sum(failovers for _, failovers in results) + (not is_whole),
+        "32 clients: samples a second": sum(samples) / seconds,
+        "32 clients: slowest over mean": min(samples) * len(samples) / sum(samples),
+        "32 clients: MB at the start": memory[0],
+        "32 clients: peak MB": max(memory),
+        "32 clients: memory, last third over middle third": median(memory[-third:]) / median(memory[third : 2 * third]),
     }
 
 
@@ -202,16 +226,16 @@ def page(setup: Setup) -> dict[str, float]:
     run_file, search = setup.stored_codes(setup.samples), "datasets/0/samples?q=the+lighthouse"
     with setup.serving(run_file) as (url, _):
         figures = {
-            "page_samples": float(setup.samples),
-            "page_overview_seconds": timed("datasets/0"),
-            "page_first_step_seconds": timed("steps/8/0/0"),
-            "page_next_step_seconds": timed("steps/8/0/1"),
-            "page_id_search_seconds": timed("datasets/0/samples?q=u77&field=id"),
-            "page_indexing_seconds": timed(search, lambda found: found["indexed"] == 1),
-            "page_search_seconds": median(timed(search) for _ in range(3)),
+            "page: samples": float(setup.samples),
+            "page: overview, seconds": timed("datasets/0"),
+            "page: first step, seconds": timed("steps/8/0/0"),
+            "page: next step, seconds": timed("steps/8/0/1"),
+            "page: search by id, seconds": timed("datasets/0/samples?q=u77&field=id"),
+            "page: indexing the text, seconds": timed(search, lambda found: found["indexed"] == 1),
+            "page: search, seconds": median(timed(search) for _ in range(3)),
         }
     with setup.serving(run_file) as (url, _):
-        return figures | {"page_search_after_restart_seconds": timed(search, lambda found: found["indexed"] == 1)}
+        return figures | {"page: search after a restart, seconds": timed(search, lambda found: found["indexed"] == 1)}
 
 
 PARTS = {part.__name__: part for part in (delivery, trainer_cpu, crowd, page)}
@@ -234,8 +258,7 @@ def main() -> None:
     parser.add_argument("--codec", default="mimi")
     parser.add_argument("--only", action="append", choices=list(PARTS))
     given = parser.parse_args()
-    for name, value in measure(given.seconds, given.samples, given.workers, given.codec, given.only or PARTS).items():
-        print(f"{name:<42}{value:>12,.{0 if value >= 100 else 3}f}")
+    show(measure(given.seconds, given.samples, given.workers, given.codec, given.only or PARTS))
 
 
 if __name__ == "__main__":
