@@ -232,7 +232,10 @@ def page(setup: Setup) -> dict[str, float]:
             "page: next step, seconds": timed("steps/8/0/1"),
             "page: search by id, seconds": timed("datasets/0/samples?q=u77&field=id"),
             "page: indexing the text, seconds": timed(search, lambda found: found["indexed"] == 1),
-            "page: search, seconds": median(timed(search) for _ in range(3)),
+            "page: search, seconds": median(
+                timed(f"datasets/0/samples?q={word}") for word in ("keeper", "the", "zebra")
+            ),
+            "page: next results, seconds": timed("datasets/0/samples?q=the&offset=50"),
         }
     with setup.serving(run_file) as (url, _):
         return figures | {"page: search after a restart, seconds": timed(search, lambda found: found["indexed"] == 1)}

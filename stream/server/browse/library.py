@@ -1,7 +1,7 @@
 """The run's datasets, as the page sees them. Each part is read when it is first asked for."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -22,12 +22,14 @@ Field = Literal["any", "text", "speaker", "id"]
 # Long enough for a small dataset's index to be whole at the first search.
 _INDEX_WAIT_SECONDS = 0.3
 _THREADS = 3
+_KEPT_SEARCHES = 4
 
 
 class Browsed:
     def __init__(self, table: Table, cache_dir: Url | None) -> None:
         self.table, self.name = table, str(table.store).rpartition("/")[2]
         self.samples, self.transcripts = Samples(table), Transcripts(table, cache_dir)
+        self._holding = lru_cache(_KEPT_SEARCHES)(self._find)  # So that turning a page searches nothing.
 
     @cached_property
     def overview(self) -> dict[str, Any]:
@@ -45,19 +47,26 @@ class Browsed:
         found = (self._seconds >= seconds[0]) & (self._seconds < seconds[1])
         if speaker is not None:
             found &= _mask(pc.equal(self._speakers, speaker))
-        holding, searched = np.full(len(found), not words), len(found)
+        searched = len(found)
         if words and field in ("any", "text"):
             self.transcripts.start(_INDEX_WAIT_SECONDS)
-            in_text = self.transcripts.matching(words)
-            holding[: len(in_text)], searched = in_text, len(in_text)
-        if words and field in ("any", "speaker"):
-            holding |= _mask(pc.match_substring(self._speakers, words, ignore_case=True))
-        if words and field in ("any", "id"):
-            holding |= _mask(pc.match_substring(self._ids, words, ignore_case=True))
-        return np.flatnonzero(found & holding), searched / len(found)
+            searched = self.transcripts.indexed
+        if words:
+            found &= self._holding(words, field, searched)
+        return np.flatnonzero(found), searched / len(found)
 
     def split_of(self, row: int) -> str | None:
         return self._splits[row].as_py() or None
+
+    def _find(self, words: str, field: Field, indexed: int) -> Mask:
+        holding = np.zeros(len(self.table), bool)
+        if field in ("any", "text"):
+            holding[:indexed] = self.transcripts.matching(words)[:indexed]
+        if field in ("any", "speaker"):
+            holding |= _mask(pc.match_substring(self._speakers, words, ignore_case=True))
+        if field in ("any", "id"):
+            holding |= _mask(pc.match_substring(self._ids, words, ignore_case=True))
+        return holding
 
     @cached_property
     def _seconds(self) -> Floats:
