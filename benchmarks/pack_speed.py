@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.pack_speed LIBRISPEECH_FOLDER [COPIES]
 
-The first ratio is of wall time, so it needs two idle cores. The others are of CPU time, which a busy machine changes less.
+The first ratio is of wall time, so it needs two idle cores. The others are of CPU time.
 """
 
 import statistics
@@ -20,7 +20,7 @@ from benchmarks.turns import cpu_seconds, show
 from shardwriter import Codec, Utterance
 from tests.support.speech import load_waves, save_seeded_encodec
 
-COPIES, TURNS, SHARD_SIZE = 100, 3, "100MB"
+COPIES, TURNS, SHARD_SIZE = 200, 3, "100MB"
 
 
 class Took(NamedTuple):
