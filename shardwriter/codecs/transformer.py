@@ -44,7 +44,7 @@ class _Layer:
 
 
 class Transformer:
-    """Being causal, it needs no lengths: what follows an item's end can't reach back into it."""
+    """Being causal, it needs no mask for padding: what follows an item's end can't reach back into it."""
 
     def __init__(self, weights: Weights, *, heads: int, window: int, rope_theta: float, eps: float) -> None:
         count = weights.count(r"encoder_transformer\.layers\.\d+\.mlp\.fc1\.weight")
@@ -70,7 +70,8 @@ class Transformer:
                 key, value = (torch.cat(pair, dim=2) for pair in zip(past.seen[number], (key, value), strict=True))
             if batch == 1:
                 seen.append((key[:, :, -self._window :].clone(), value[:, :, -self._window :].clone()))
-            attended = self._attend(query, key, value).transpose(1, 2).reshape(batch, frames, size)
+            attend = partial(self._attend_each, items.lengths) if x.is_cpu and batch > 1 else self._attend
+            attended = attend(query, key, value).transpose(1, 2).reshape(batch, frames, size)
             x = torch.addcmul(x, layer.attention_scale, layer.output(attended))
             hidden = gelu(layer.expand(self._normalise(x, layer.mlp_norm)))
             x = torch.addcmul(x, layer.mlp_scale, layer.contract(hidden))
@@ -78,6 +79,13 @@ class Transformer:
 
     def _normalise(self, x: torch.Tensor, norm: list[torch.Tensor]) -> torch.Tensor:
         return layer_norm(x, x.shape[-1:], norm[0], norm[1], self._eps)
+
+    def _attend_each(self, lengths: torch.Tensor, *parts: torch.Tensor) -> torch.Tensor:
+        """Padding changes the order of torch's sums, so an item's codes would depend on its batch mates."""
+        result = parts[0].new_zeros(parts[0].shape)
+        for item, length in enumerate(lengths.tolist()):
+            result[item, :, :length] = self._attend(*(part[item, None, :, :length] for part in parts))[0]
+        return result
 
     def _attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         """A window at a time, so that the cost grows with the length and not with its square."""

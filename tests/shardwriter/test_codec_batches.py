@@ -30,8 +30,7 @@ def path(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def waves(speech):
-    joined = torch.cat(speech)
-    return list(joined[:400_000].split([1, 700, 9000, 30_001, 31_000, 33_333, 45_965, 250_000]))
+    return list(torch.cat(speech)[:400_000].split([1, 700, 9000, 30_001, 31_000, 33_333, 45_965, 250_000]))
 
 
 @pytest.fixture(scope="module")
@@ -73,8 +72,9 @@ def test_on_a_cpu_neither_threads_nor_batch_mates_move_a_bit(path, waves):
             torch.set_num_threads(before)
         return seen
 
-    together = latents(waves[2:], 1)
-    for other in (latents(waves[2:], 3), latents(waves[3:4], 1), latents(waves[-1:], 2)):
+    mates = [waves[-1][:length] for length in (47_000, 45_001, 41_000, 38_000)]
+    together = latents(mates, 1)
+    for other in (latents(mates, 3), *(latents([wave], 2) for wave in mates)):
         assert all(torch.equal(values, together[length]) for length, values in other.items())
 
 
