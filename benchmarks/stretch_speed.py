@@ -1,6 +1,6 @@
 """CPU time to decode, resample and stretch: in process, against an ffmpeg process a sample.
 
-Usage: python -m benchmarks.stretch_speed FOLDER_OF_FLAC
+Usage: python -m benchmarks.stretch_speed FOLDER_OF_FLAC [SYSTEM_FFMPEG]
 """
 
 import resource
@@ -15,22 +15,23 @@ from pathlib import Path
 import imageio_ffmpeg
 import numpy as np
 import soundfile
+import soxr
 
+from benchmarks.turns import show
 from shardwriter import time_stretch
 from shardwriter.audio.decode import Wave, decode_audio
 from shardwriter.audio.resample import resample
 
-RATE = 24_000
-REPEATS = 5
+RATE, FILES, TURNS = 24_000, 100, 3
 
 
 def in_process(path: Path, speed: float) -> Wave:
     return time_stretch(resample(*decode_audio(path.read_bytes()), RATE), RATE, speed)
 
 
-def with_soundfile(path: Path, speed: float) -> Wave:
+def with_libraries(path: Path, speed: float) -> Wave:
     wave, rate = soundfile.read(path, dtype="float32")
-    return time_stretch(resample(wave, rate, RATE), RATE, speed)
+    return time_stretch(soxr.resample(wave, rate, RATE), RATE, speed)
 
 
 def with_ffmpeg(program: str, path: Path, speed: float) -> Wave:
@@ -51,22 +52,25 @@ def milliseconds_a_sample(method: Callable[[Path, float], Wave], paths: Sequence
     return 1000 * (cpu_seconds() - before) / len(paths)
 
 
-def main() -> None:
-    paths = sorted(Path(sys.argv[1]).rglob("*.flac"))[:200]
-    seconds = statistics.mean(len(in_process(path, 1.001)) / RATE for path in paths)
+def measure(speech: Path, system_ffmpeg: str | None = None) -> dict[str, float]:
+    """A first turn warms up. Ratios are to the first way."""
+    paths = sorted(speech.rglob("*.flac"))[:FILES]
     methods: dict[str, Callable[[Path, float], Wave]] = {
-        "in process": in_process,
-        "in process, decoded by soundfile": with_soundfile,
+        "speechshards": in_process,
+        "speechshards with soundfile and soxr": with_libraries,
         "imageio-ffmpeg's static ffmpeg": partial(with_ffmpeg, imageio_ffmpeg.get_ffmpeg_exe()),
     }
     # Much of a process's cost is its start, which is slower for a build that links many libraries.
-    if system := shutil.which("ffmpeg"):
+    if system := system_ffmpeg or shutil.which("ffmpeg"):
         methods["the system's ffmpeg"] = partial(with_ffmpeg, system)
-    turns = np.array([[milliseconds_a_sample(method, paths) for method in methods.values()] for _ in range(REPEATS)])
-    print(f"{len(paths)} files of {seconds:.1f} s on average; CPU time a sample, median of {REPEATS} turns")
-    for name, timings in zip(methods, turns.T, strict=True):
-        print(f"{name:<34} {np.median(timings):7.2f} ms {np.median(timings / turns[:, 0]):6.1f}x")
+    turns = np.array([[milliseconds_a_sample(way, paths) for way in methods.values()] for _ in range(TURNS + 1)])[1:]
+    figures = {"stretch: seconds a sample": statistics.mean(soundfile.info(path).duration for path in paths)}
+    for place, name in enumerate(methods):
+        figures[f"stretch: {name}, ms a sample"] = float(np.median(turns[:, place]))
+        if place:
+            figures[f"stretch: {name}, ratio"] = float(np.median(turns[:, place] / turns[:, 0]))
+    return figures
 
 
 if __name__ == "__main__":
-    main()
+    show(measure(Path(sys.argv[1]), *sys.argv[2:]))
