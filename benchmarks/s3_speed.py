@@ -38,8 +38,7 @@ def stored_codes(url: str, options: dict[str, str], counts: Any) -> dict[str, fl
             {
                 "S3: samples a second": samples / (time.perf_counter() - began),
                 "S3: seconds to the first batch": first,
-                "S3: bytes from the tars with audio": counts[AUDIO_BYTES],
-                "S3: bytes / the token tars'": counts[OTHER_BYTES] / tars,
+                "S3: bytes / the token tars'": (counts[AUDIO_BYTES] + counts[OTHER_BYTES]) / tars,
                 "S3: samples a request": samples / counts[REQUESTS],
             }
         )
@@ -52,9 +51,14 @@ def stretched(url: str, options: dict[str, str], counts: Any, speech: Path, fold
     shardwriter.pack(utterances, url, codec=weights)
     sizes = {one.id: Path(str(one.audio)).stat().st_size for one in utterances}
     counts[:] = [0] * len(counts)
+    list(stream.Loader(url, stream.CodecLM(prompt_prob=0.5), storage_options=options))
+    unstretched = counts[AUDIO_BYTES]
     batches = stream.Loader(url, stream.CodecLM(stretch_prob=0.3), storage_options=options)
     needed = sum(sizes[id] for b in batches for id, speed in zip(b["ids"], b["speed"], strict=True) if speed != 1)
-    return {"S3, 30% stretched: audio bytes / the stretched samples'": counts[AUDIO_BYTES] / needed}
+    return {
+        "S3: audio bytes": unstretched,
+        "S3, 30% stretched: audio bytes / the stretched samples'": (counts[AUDIO_BYTES] - unstretched) / needed,
+    }
 
 
 def measure(speech: Path) -> dict[str, float]:
