@@ -1,0 +1,62 @@
+"""Run speechshards and its peers in turn on the same data, and print medians, ratios and each target's verdict."""
+
+import argparse
+import inspect
+import json
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.targets import TARGETS, draw_chart
+from benchmarks.turns import show
+
+BENCHMARKS = (
+    "loader_speed",
+    "stretch_speed",
+    "codec_speed",
+    "pack_speed",
+    "s3_speed",
+    "loader_memory",
+    "recipes_mels",
+    "recipes_voices",
+    "server_load",
+)
+
+
+def _measure(name: str, speech: Path) -> dict[str, float]:
+    measure = import_module(f"benchmarks.{name}").measure
+    return dict(measure(speech) if "speech" in inspect.signature(measure).parameters else measure())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("speech", type=Path, help="a small folder of LibriSpeech: about 70 utterances are enough")
+    parser.add_argument("--only", action="append", choices=BENCHMARKS)
+    parser.add_argument("--json", type=Path, help="add the figures to this file, and judge all that it holds")
+    parser.add_argument("--chart", type=Path, help="draw the speed-ups into this PNG or SVG")
+    given = parser.parse_args()
+    if not any(given.speech.rglob("*.flac")):
+        parser.error(f"{given.speech} holds no FLAC files. Give a folder of LibriSpeech.")
+    os.environ["OMP_NUM_THREADS"] = "1"
+    figures = json.loads(given.json.read_text()) if given.json and given.json.exists() else {}
+    for name in given.only or BENCHMARKS:
+        print(f"\n# {name}", flush=True)
+        # A process each, so that none inherits another's memory, threads or settings.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            measured = fresh.submit(_measure, name, given.speech).result()
+        show(measured)
+        figures |= measured
+        if given.json:
+            given.json.write_text(json.dumps(figures, indent=1))
+    print("\n# targets")
+    for target in TARGETS:
+        if target.figure in figures:
+            print(f"{target.figure:<60} {figures[target.figure]:>12,.3f}  {target.verdict(figures[target.figure])}")
+    if given.chart:
+        draw_chart(figures, given.chart)
+
+
+if __name__ == "__main__":
+    main()

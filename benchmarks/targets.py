@@ -1,0 +1,70 @@
+"""What each headline figure is meant to reach, and a chart of the speed-ups."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+
+class Target(NamedTuple):
+    """`figure` is a name that a benchmark reports. Those with a `caption` are ratios to a peer, and are charted."""
+
+    figure: str
+    least: float | None = None
+    most: float | None = None
+    caption: str | None = None
+
+    def verdict(self, value: float) -> str:
+        met = (self.least is None or value >= self.least) and (self.most is None or value <= self.most)
+        bound = f">= {self.least:,g}" if self.least is not None else f"<= {self.most:,g}"
+        return f"{bound:<10} {'met' if met else 'MISSED'}"
+
+
+TARGETS = (
+    Target("stored codes: ratio", 8, caption="Stored codes to prompted batches\nthe faster of webdataset and Lhotse"),
+    Target("waveforms: ratio", 1.3, caption="FLAC to resampled batches\nthe faster of webdataset and Lhotse"),
+    Target("stretch: the system's ffmpeg, ratio", 20, caption="Decode, resample, stretch\nthe system's ffmpeg"),
+    Target("stretch: imageio-ffmpeg's static ffmpeg, ratio", 20, caption="Decode, resample, stretch\na static ffmpeg"),
+    Target("EnCodec: ratio", 3, caption="EnCodec on a CPU\nthe encodec package"),
+    Target("Mimi: ratio", 1.8, caption="Mimi on a CPU\ntransformers"),
+    Target("30% stretched: ratio", 3, caption="The whole loader, 30% stretched\na research loader"),
+    Target("EnCodec: speechshards, % of codes changed", most=0.1),
+    Target("Mimi: speechshards, % of codes changed", most=0.1),
+    Target("pack without a codec: ratio", 1.7),
+    Target("pack with EnCodec: share of the encoder's own speed", 0.85),
+    Target("pack with Mimi: share of the encoder's own speed", 0.85),
+    Target("S3: samples a second", 10_000),
+    Target("S3: seconds to the first batch", most=2),
+    Target("S3: audio bytes", most=0),
+    Target("S3: bytes / the token tars'", most=1.2),
+    Target("S3: samples a request", 20),
+    Target("S3, 30% stretched: audio bytes / the stretched samples'", most=1.5),
+    Target("memory: ratio at 10 times the data", most=1.2),
+    Target("stored codes: remote over local", 0.5),
+    Target("30% stretched: remote over local, trainer's CPU", most=0.1),
+    Target("32 clients: errors", most=0),
+)
+
+
+def draw_chart(figures: Mapping[str, float], path: Path) -> None:
+
+    charted = [target for target in reversed(TARGETS) if target.caption and target.figure in figures]
+    ratios, rows = [figures[target.figure] for target in charted], range(len(charted))
+    figure = Figure(figsize=(8, 1 + 0.55 * len(charted)), layout="constrained")
+    axes = figure.subplots()
+    axes.barh(rows, [ratio - 1 for ratio in ratios], 0.6, left=1, color="#2a78b5")
+    goals = [target.least or 1 for target in charted]
+    axes.scatter(goals, rows, 450, "#222222", marker="|", label="target", zorder=2)
+    for row, ratio, goal in zip(rows, ratios, goals, strict=True):
+        axes.text(1.06 * max(ratio, goal), row, f"{ratio:.3g}x", va="center", fontweight="bold")
+    axes.set_yticks(rows, [str(target.caption).replace("\n", "\nagainst ") for target in charted], fontsize=9)
+    axes.set_xscale("log")
+    ticks = [1, 2, 5, 10, 20, 50, 100]
+    axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
+    axes.set_xlim(1, 1.6 * max([*ratios, *goals], default=1))
+    axes.minorticks_off()
+    axes.set_xlabel("work for each CPU second, over the peer's")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="lower right", frameon=False, markerscale=0.6)
+    figure.savefig(path, dpi=110, metadata={"Software": None} if path.suffix == ".png" else None)
