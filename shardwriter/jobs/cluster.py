@@ -68,7 +68,8 @@ def build_on_cluster(
             order = _CodecOrder(encoder.codec.info, workers.device, pickled, _slots(client))
         # As bytes, since Dask would search a shard's thousands of inputs for tasks.
         shared, run = cloudpickle.dumps((workspace, work, order)), uuid.uuid4().hex
-        waiting, running, finishing = iter(numbers), {}, as_completed(loop=client.loop)
+        waiting, finishing = iter(numbers), as_completed(loop=client.loop)
+        running: dict[Any, int] = {}
 
         def top_up() -> None:
             """Only a few wait at the scheduler, since each holds its inputs."""

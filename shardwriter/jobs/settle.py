@@ -91,13 +91,18 @@ def clear_up(store: Store) -> None:
     """Delete what jobs have written and the manifest doesn't name, and their records."""
     # Claims go first: a job that is still running then stops, and clears up whatever it writes later.
     _do(store, store.remove, record_paths(store, CLAIMS))
+    half_written = () if store.remote else Path(store.url, FOLDER).glob("*.partial")
+    _do(store, store.remove, [f"{FOLDER}/{path.name}" for path in half_written])
     clear_up_if_idle(store)
 
 
 def clear_up_if_idle(store: Store) -> None:
-    records = [path for path in store.files(FOLDER) if path not in (DECISION, OUTCOME)]
+    """A job that has lost does this while the winner may still be at its commit."""
+    records = [path for path in store.files(FOLDER) if not path.startswith((DECISION, OUTCOME))]
     if any(path.startswith(CLAIMS) and path.endswith(".json") for path in records):
         return  # That job will, when it commits.
+    if (decision := read_record(store, DECISION, Decision)) and manifest_bytes(store) != decision.manifest.encode():
+        return  # Its files are in no manifest yet.
     notices = [path for path in records if path.startswith(STARTED) and path.endswith(".json")]
     begun: set[str] = set()
     for paths in for_each(store, lambda path: read_record(store, path, list[str]), notices):

@@ -46,7 +46,7 @@ def described(utterance: Utterance, *more: object) -> bytes:
     """All of it that is the same on every machine: not its audio's path."""
     codes = utterance.codes
     if codes is not None:
-        codes = codes.shape, hashlib.sha256(np.ascontiguousarray(codes, np.int64)).digest()
+        codes = codes.shape, hashlib.sha256(np.asarray(codes, np.int64).tobytes()).digest()
     return msgspec.json.encode([[getattr(utterance, name) for name in _FIELDS], codes, more])
 
 

@@ -72,11 +72,12 @@ class Workspace:
         self._claim(take_over)
         try:
             with self.guarded():
-                if self.store.exists(DECISION):
-                    raise self._lost()
+                is_decided = self.store.exists(DECISION)
                 if base_of(manifest_bytes(self.store)) != self.job.base:
                     self.store.remove(claim_path(self.part))
                     raise self._lost()
+                if is_decided:
+                    raise self._lost()  # That commit will delete this claim.
                 if self.store.exists(self._given_up):
                     self.store.remove(self._given_up)
                 yield

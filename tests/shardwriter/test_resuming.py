@@ -25,6 +25,7 @@ from tests.support.commands import program
 from tests.support.datasets import listing
 from tests.support.jobs import (
     Killed,
+    PausedCommit,
     Spelling,
     contents,
     finished_shards,
@@ -34,6 +35,12 @@ from tests.support.jobs import (
     write_corpus,
 )
 from tests.support.speech import audio_bytes, tone
+
+
+@pytest.fixture(autouse=True)
+def no_flushing(monkeypatch):
+    """It matters only in a power cut, and these tests write thousands of files."""
+    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 @pytest.fixture
@@ -109,21 +116,23 @@ def test_twenty_sigkills_at_random_moments(corpus, options, spelling, unbroken, 
 
 
 class Announced(list):
-    def __init__(self, utterances=(), mark=None):
+    """Makes the file `mark` when a job starts to read it, and then waits for the file `go`."""
+
+    def __init__(self, utterances, mark, go=None):
         super().__init__(utterances)
-        self.mark = mark
+        self.mark, self.go = mark, go or mark
 
     def __reduce__(self):
-        return Announced, (list.copy(self), self.mark)
+        return Announced, (list.copy(self), self.mark, self.go)
 
     def __iter__(self):
         self.mark.touch()
+        wait_until(self.go.exists)
         return super().__iter__()
 
 
 @pytest.mark.parametrize("job", ["pack", "overwrite", "append", "index", "add"])
-def test_a_kill_between_any_two_changes_to_the_store(job, corpus, pack, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
+def test_a_kill_between_any_two_changes_to_the_store(job, corpus, pack, tmp_path):
     first, out, few = tmp_path / "first", tmp_path / "out", corpus[:8]
     first.mkdir()
     if job in ("overwrite", "append", "add"):
@@ -236,13 +245,13 @@ def test_unfinished_work_blocks_other_changes_until_it_is_discarded(corpus, pack
 def test_of_two_racing_writers_one_wins_and_the_other_says_so(same, corpus, options, pack, place, tmp_path):
     inputs = [corpus, corpus if same else corpus[:-2]]
     options["phonemizer"] = replace(options["phonemizer"], seconds=0.03)
-    racers = [start_pack(own, place, report=tmp_path / "said", **options) for own in inputs]
+    together = [Announced(own, tmp_path / f"ready{n}", tmp_path / f"ready{1 - n}") for n, own in enumerate(inputs)]
+    racers = [start_pack(own, place, report=tmp_path / "said", **options) for own in together]
     for racer in racers:
         racer.join()
     statuses = [racer.exitcode for racer in racers]
     assert statuses.count(0) == 1
-    said = (tmp_path / "said").read_text()
-    assert "Another job" in said or "already a dataset" in said
+    assert "Another job" in (tmp_path / "said").read_text()
     pack(inputs[statuses.index(0)], tmp_path / "alone")
     assert contents(place) == contents(tmp_path / "alone")
 
@@ -257,6 +266,26 @@ def test_a_writer_that_is_overtaken_stops_and_leaves_the_winners_dataset(corpus,
         pack(corpus, tmp_path / "out", phonemizer=overtaken)
     pack(corpus[:4], tmp_path / "alone", max_rejected=1)
     assert contents(tmp_path / "out") == contents(tmp_path / "alone")
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_writer_that_starts_at_any_moment_of_anothers_commit_harms_nothing(overwrite, corpus, pack, tmp_path):
+    """The late one has looked at the URL before the commit, and claims it between two of the commit's steps."""
+    out, few, first = tmp_path / "out", corpus[:2], tmp_path / "first"
+    first.mkdir()
+    if overwrite:
+        pack(corpus[4:6], first)
+    pack(few, tmp_path / "alone")
+
+    for steps in count():
+        shutil.rmtree(out, ignore_errors=True)
+        shutil.copytree(first, out)
+        winner = PausedCommit(lambda: pack(few, out, overwrite=overwrite), steps)
+        with winner, pytest.raises(DatasetError, match="Another job"):
+            pack(winner.started_before(few), out, overwrite=overwrite)
+        assert contents(out) == contents(tmp_path / "alone")
+        if not winner.paused:
+            break
 
 
 @contextmanager

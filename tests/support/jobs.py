@@ -3,7 +3,9 @@
 import hashlib
 import multiprocessing
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,8 @@ import pytest
 import shardwriter
 from shardwriter.storage.store import Store
 from tests.support.speech import audio_bytes, tone
+
+CHANGES = ("write", "create", "move_in", "remove", "rename")
 
 
 def write_corpus(folder, count=24, prefix="u"):
@@ -73,9 +77,55 @@ def killed_after(changes, when=lambda path: True):
         return call
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("write", "create", "move_in", "remove", "rename"):
+        for name in CHANGES:
             patch.setattr(Store, name, mortal(getattr(Store, name)))
         yield made
+
+
+class PausedCommit:
+    """A job in a thread, which waits so many changes to the store after its decision, until the block ends."""
+
+    def __init__(self, job, changes):
+        self.paused, self._job, self._left = False, job, changes
+        self._decided, self._waiting, self._released = False, threading.Event(), threading.Event()
+
+    def started_before(self, utterances):
+        """The same utterances, once the job has paused or ended."""
+        self._done = self._pool.submit(self._run)
+        self._waiting.wait()
+        yield from utterances
+
+    def _run(self):
+        self._thread = threading.current_thread()
+        try:
+            self._job()
+        finally:
+            self._waiting.set()
+
+    def _pausing(self, method):
+        def call(store, path, *more):
+            if self._decided and threading.current_thread() is self._thread:
+                self._left -= 1
+                if self._left == -1:
+                    self.paused = True
+                    self._waiting.set()
+                    self._released.wait()
+            self._decided |= str(path).endswith("decision.json")
+            return method(store, path, *more)
+
+        return call
+
+    def __enter__(self):
+        self._pool, self._patch = ThreadPoolExecutor(1), pytest.MonkeyPatch()
+        for name in CHANGES:
+            self._patch.setattr(Store, name, self._pausing(getattr(Store, name)))
+        return self
+
+    def __exit__(self, *failure):
+        self._released.set()
+        self._pool.shutdown()
+        self._patch.undo()
+        self._done.result()
 
 
 def stop_after_shards(count, job):
