@@ -26,7 +26,7 @@ def select(job: Job, items: Sequence[int]) -> Job:
     slots = job.slots[members]
     slots[:, 1] = np.searchsorted(chosen, slots[:, 1])
     common = {key: value[chosen] if isinstance(value, np.ndarray) else value for key, value in job.common.items()}
-    ids, columns = ([names[member] for member in members] for names in (wanted.ids, wanted.columns))
+    ids, columns = ([names[member] for member in members.tolist()] for names in (wanted.ids, wanted.columns))
     return replace(
         job,
         draws={name: values[chosen] for name, values in job.draws.items()},

@@ -10,6 +10,7 @@ import signal
 import socket
 import threading
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
@@ -30,7 +31,7 @@ _Message = list[memoryview]
 
 
 class _Process:
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: bytes) -> None:
         # A plain fork isn't safe beside threads and CUDA. This way, the workers still share one import of torch.
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__])
@@ -54,9 +55,9 @@ class Processes:
     """`make` blocks, and any thread may call it. `replaced` is told of each worker that dies."""
 
     def __init__(self, worker: Worker, count: int, replaced: Callable[[], None]) -> None:
-        self._worker, self._replaced = worker, replaced
+        self._worker, self._replaced = pickle.dumps(worker), replaced
         self._lock, self._closed = threading.Lock(), False
-        self._all = [_Process(worker) for _ in range(count)]
+        self._all = [_Process(self._worker) for _ in range(count)]
         self._idle: SimpleQueue[int] = SimpleQueue()
         for place, process in enumerate(self._all):
             try:
@@ -103,10 +104,12 @@ class Processes:
         raise WorkerError("Two workers died on this batch. If memory ran out, lower --workers or the budget.")
 
 
-def _work(worker: Worker, link: socket.socket) -> None:
+def _work(pickled_worker: bytes, link: socket.socket) -> None:
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the server ends its workers.
     threading.Thread(target=_end_with_the_server, daemon=True).start()
+    with warnings.catch_warnings(action="ignore"):  # This opens the run again, and the server has given its warnings.
+        worker: Worker = pickle.loads(pickled_worker)
     with suppress(OSError, EOFError):
         while True:
             request = _receive(link)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 import zlib
 from urllib.parse import quote
 
@@ -11,7 +12,7 @@ from stream import UsageError
 from stream.server.settings import Settings
 from tests.support.batches import assert_same_batches, loader
 from tests.support.commands import error_line, run
-from tests.support.servers import get, remote, serving
+from tests.support.servers import as_batch, get, remote, serving, stock_samples
 
 TOKEN = "only-for-this-test"
 PRIVATE = ["/", "/run", "/batches/1/0/0.tar", "/data/dataset.json", "/metrics", "/openapi.json", "/api/run", "/absent"]
@@ -47,6 +48,13 @@ def test_health_needs_no_token_and_the_loader_sends_one(locked, small, tmp_path)
     (tmp_path / "token").write_text(TOKEN + "\r\n", encoding="utf-8-sig")
     assert_same_batches(remote(locked + "/", token_file=tmp_path / "token"), loader(small))
     assert len(remote(locked, token=TOKEN)) == len(loader(small))
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_stock_webdataset_sends_a_token_through_curl(locked, small, tmp_path):
+    (tmp_path / "headers.txt").write_text(f"Authorization: Bearer {TOKEN}\n")
+    samples = stock_samples(f"pipe:curl -sSf -H @{tmp_path}/headers.txt {locked}/batches/1/0/0.tar")
+    assert_same_batches(map(as_batch, samples), loader(small))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +119,8 @@ def test_a_state_that_would_cost_too_much_is_refused_unplanned(url, small):
         return base64.b64encode(zlib.compress(text.encode())).decode()
 
     cases = [
-        (with_layout(world_size=10**9), "--max-world-size"),
+        (with_layout(world_size=10**9), "impossible number"),
+        (with_layout(world_size=5000), "--max-world-size 5000"),
         (with_layout(world_size=4096, steps_multiple=10**6), "too long to replay"),
         (with_layout(steps_multiple=0), "impossible number"),
         (with_layout(budget={"pad_to_multiple": 0}), "impossible number"),
