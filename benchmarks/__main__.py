@@ -26,6 +26,7 @@ BENCHMARKS = (
 
 
 def _measure(name: str, speech: Path) -> dict[str, float]:
+    multiprocessing.set_start_method(None, force=True)  # Or a loader's workers would be spawned, as this was.
     measure = import_module(f"benchmarks.{name}").measure
     return dict(measure(speech) if "speech" in inspect.signature(measure).parameters else measure())
 

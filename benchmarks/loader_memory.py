@@ -33,6 +33,7 @@ def _peak(dataset: Path) -> tuple[float, float]:
 
 
 def _after_epochs(dataset: Path) -> list[tuple[float, int]]:
+    multiprocessing.set_start_method(None, force=True)  # Or each epoch's workers would be spawned, as this was.
     loader, marks = _loader(dataset, 2), []
     for epoch in range(1, EPOCHS + 1):
         list(loader)
