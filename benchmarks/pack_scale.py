@@ -27,7 +27,7 @@ WORDS = "one two three four five six seven eight nine ten".split()
 def seconds_and_megabytes(command: list[str]) -> tuple[float, float]:
     """Memory is summed over the command and its workers."""
     began, peak = time.perf_counter(), 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 parent = psutil.Process(process.pid)
@@ -50,7 +50,7 @@ def measure(rows: int) -> tuple[float, float]:
                 table.write(f"u{row}\t{row % FILES}.flac\ts{row // 50}\t{row % 97 / 20}\t{text}\n")
         program = str(Path(sys.executable).with_name("shardwriter"))
         result = seconds_and_megabytes(
-            [program, "pack", f"{name}/table.tsv", "--out", f"{name}/out", "--codec", "none"]
+            [program, "pack", f"{name}/table.tsv", "--out", f"{name}/out", "--codec", "none", "--column", "end="]
         )
         print(
             f"{read_manifest(Store(folder / 'out')).samples:,} rows: {result[0]:,.1f} s, {result[1]:,.0f} MB",
