@@ -13,6 +13,10 @@ Wave = NDArray[np.float32]
 # A header's claim isn't trusted with an allocation larger than this.
 _VALUES_PER_READ = 1 << 22
 
+# glibc keeps free memory up to twice the largest block that it has freed. Until one this large has been, it returns
+# each wave's pages to the system, and faulting them in again is a third of the time to decode, resample and stretch.
+np.empty(8 << 20, np.uint8)
+
 
 def decode_audio(data: bytes | memoryview) -> tuple[Wave, int]:
     """A stored audio member as a mono wave and its sample rate."""

@@ -4,6 +4,8 @@ The output is a chain of cross-faded pieces of the input. Each piece starts near
 should, at the offset that best continues the piece before, so that pitch periods line up.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from shardwriter.audio.decode import Wave
@@ -24,11 +26,15 @@ def wsola(wave: Wave, sample_rate: int, length: int) -> Wave:
         return np.resize(wave, length)
     search = min(round(_SEARCH_SECONDS * sample_rate), (len(wave) - 2 * hop) // 2)
     factor = max(min(sample_rate // _COARSE_RATE, hop // 16), 1)
-    fade = (0.5 - 0.5 * np.cos(np.pi * (np.arange(hop) + 0.5) / hop)).astype(np.float32)
     result = np.empty(length, np.float32)
     coarse, sums = np.empty(len(wave) // factor, np.float32), np.empty(2 * _STARTS, np.float32)
-    _overlap_add(wave, result, fade, search, factor, coarse, sums)
+    _overlap_add(wave, result, _fade(hop), search, factor, coarse, sums)
     return result
+
+
+@lru_cache(maxsize=16)
+def _fade(hop: int) -> Wave:
+    return (0.5 - 0.5 * np.cos(np.pi * (np.arange(hop) + 0.5) / hop)).astype(np.float32)
 
 
 @traced
