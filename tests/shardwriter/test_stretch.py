@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.stretch_quality import Listener, read_speech
+from benchmarks.stretch_quality import MAX_SECONDS, RATE, Listener, read_speech
 from shardwriter import UsageError, time_stretch
 from shardwriter.audio.stretch import stretched_lengths
 from shardwriter.audio.wsola import _best_match, _overlap_add
@@ -75,7 +75,13 @@ def test_events_move_in_proportion(speed):
 
 def test_stretched_speech_is_understood_as_well_as_atempos(corpora):
     """A part of what benchmarks/stretch_quality.py measures."""
-    listener, speech = Listener(), read_speech([corpora / "ljspeech"])[:16]
+    listener, speech = Listener(), []
+    # Whisper takes as long for a short clip as for a full window, so clips are joined.
+    for wave, text in read_speech([corpora / "ljspeech"])[:16]:
+        if speech and len(speech[-1][0]) + len(wave) <= MAX_SECONDS * RATE:
+            speech[-1] = np.concatenate([speech[-1][0], wave]), f"{speech[-1][1]} {text}"
+        else:
+            speech.append((wave, text))
     for speed in (0.8, 1.25):
         ours, theirs = (listener.word_error_rate(speech, speed, method) for method in ("wsola", "atempo"))
         assert ours <= theirs + 0.02
