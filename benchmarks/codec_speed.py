@@ -67,7 +67,8 @@ def _peak_megabytes(load: Callable[[], Encode], path: Path, minutes: int) -> flo
 
 def memory(label: str, name: str | Path, library: Callable[[], Encode], path: Path) -> dict[str, float]:
     """Each in a process of its own. The library gets only the shortest, since its memory grows with the length."""
-    runs = [*((OURS, partial(ours, name), minutes) for minutes in MINUTES), ("library", library, MINUTES[0])]
+    runs: list[tuple[str, Callable[[], Encode], int]] = [(OURS, partial(ours, name), minutes) for minutes in MINUTES]
+    runs.append(("library", library, MINUTES[0]))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         return {
             f"{label}: {who}, peak MB on {minutes} min": pool.submit(_peak_megabytes, load, path, minutes).result()
@@ -81,7 +82,7 @@ def measure(speech: Path, seconds: float = SECONDS) -> dict[str, float]:
     # The seeded codebooks are drawn from other speech than that which is timed.
     waves, seeds = load_waves(paths[6::3]), load_waves(paths[:6])
     waves = waves[: 1 + sum(total < seconds * RATE for total in accumulate(map(len, waves)))]
-    figures = {}
+    figures: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as folder:
         weights = save_seeded_encodec(seeds, Path(folder, "seeded.th"))
         codecs: list[tuple[str, str | Path, Callable[..., Encode]]] = [

@@ -217,8 +217,8 @@ def _predict(code: Code, frames: Value, stride: Value, size: Value, history: Val
     """Turn eight frames' residuals into samples. Sums take 64 bits only where 32 could overflow."""
     predictors, order, overflow = predicting
     silence = code.constant([0] * _LANES, INT32)
-    for n in code.range(0, _MAX_ORDER):
-        history[n * _LANES] = silence
+    for earlier in code.range(0, _MAX_ORDER):
+        history[earlier * _LANES] = silence
     for kind, is_needed in ((INT32, overflow.equals(0)), (INT64, overflow > 0)):
         with code.when(is_needed):
             weights = [predictors.load(tap * _LANES, _LANES).cast("sext", kind) for tap in range(_USUAL_ORDER)]

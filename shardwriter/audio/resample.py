@@ -26,7 +26,7 @@ def resample(wave: Wave, rate: int, new_rate: int) -> Wave:
 
     length = resampled_length(len(wave), int(rate), int(new_rate))
     if wave.ndim == 1 and wave.dtype == np.float32 and (filter := design_filter(int(rate), int(new_rate))):
-        return apply_filter(np.require(wave, requirements="CWA"), filter, length)
+        return apply_filter(np.require(wave, requirements=("C", "W", "A")), filter, length)
     return fit_length(soxr.resample(wave, rate, new_rate), length)
 
 

@@ -97,7 +97,7 @@ class PackedLinear:
             multiply(out[span], rows[span].ravel(), self._inputs, len(rows[span]), self._packed, self._bias, False)
 
         in_threads(work, row_spans(len(rows)))
-        return result[:, : self._outputs].unflatten(0, x.shape[:-1])
+        return torch.unflatten(result[:, : self._outputs], 0, x.shape[:-1])
 
 
 def require_width(x: torch.Tensor, width: int) -> torch.Tensor:

@@ -36,8 +36,8 @@ class PackedSeanet:
         self._stages = [
             _Stage(
                 [
-                    (PackedConv(block.first), PackedConv(block.second), block.shortcut and PackedConv(block.shortcut))
-                    for block in stage.blocks
+                    (PackedConv(first), PackedConv(second), PackedConv(shortcut) if shortcut else None)
+                    for first, second, shortcut in stage.blocks
                 ],
                 PackedConv(stage.downsample),
                 stage.hop,

@@ -22,7 +22,7 @@ def transform_taps(taps: torch.Tensor) -> torch.Tensor:
     points, powers = np.array([0, _NEAR, -_NEAR, _FAR, -_FAR]), np.arange(len(taps))
     scales = (points[:, None] - points + np.eye(len(points))).prod(axis=1, keepdims=True)
     mixture = np.vstack([points[:, None] ** powers / scales, powers == powers[-1]])
-    return torch.tensordot(torch.from_numpy(mixture).float(), taps, dims=1)
+    return torch.einsum("pt,tio->pio", torch.from_numpy(mixture).float(), taps)
 
 
 @traced
