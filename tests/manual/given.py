@@ -55,6 +55,7 @@ def packing(reader):
 
 
 def growing(reader):
+    _tars(*(f"s3://speech/emilia/EN-B00000{number}.tar" for number in range(2)))
     shutil.move("corpus", "more")
     for number in range(24):  # Enough speakers to hold twenty out.
         write(Path(f"more/new{number}"), {"0.wav": Path("more/ada/3.wav").read_bytes(), "0.txt": "Rain is expected."})
@@ -62,7 +63,6 @@ def growing(reader):
     write(Path("aligned"), {"ada/0.TextGrid": textgrid(words=[(0.1, 0.3, "the"), (0.3, 0.8, "kettle")])})
     reader.words = {"SOURCE...": "more", "URL": "grown"}
     reader.names["my_energy"] = my_energy
-    _tars(*(f"s3://speech/emilia/EN-B00000{number}.tar" for number in range(2)))
     reader.words["'s3://speech/emilia/EN-B{000000..000999}.tar'"] = "'s3://speech/emilia/EN-B{000000..000001}.tar'"
 
 
