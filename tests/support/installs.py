@@ -35,7 +35,7 @@ def git_url(folder):
     alone = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}
     for arguments in (["init"], ["add", "."], ["commit", "--message", "The working tree"]):
         subprocess.run([*git, *arguments], env=alone, capture_output=True, check=True)
-    return f"git+{folder.as_uri()}"
+    return f"git+file://localhost{folder}"  # After "NAME @", pip 23 refuses a URL that has no host.
 
 
 def build(folder):
