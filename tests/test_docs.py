@@ -59,8 +59,7 @@ def reader(spoken, spoken_dataset, s3_server, tmp_path, monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # The writer's default is then to start no process.
     layouts = dict(LAYOUTS)
     s3.client().create_bucket(Bucket="speech")
-    with reader.until_done:
-        yield reader
+    yield reader
     LAYOUTS.clear()
     LAYOUTS.update(layouts)
     bucket = Store("s3://speech")

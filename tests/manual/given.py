@@ -15,7 +15,6 @@ import stream
 from shardwriter.storage.store import Store
 from tests.shardwriter.corpora.corpus import textgrid, write
 from tests.support.datasets import coded_corpus, pack_coded
-from tests.support.servers import serving
 from tests.support.speech import load_waves
 
 
@@ -51,7 +50,6 @@ def packing(reader):
     shutil.rmtree("dataset")
     shutil.copy("corpus/ada/0.wav", "a.wav")
     reader.words = {"SOURCE...": "corpus", "URL": "s3://speech/libri", "[--json]": "--json"}
-    reader.names["waves"] = load_waves(["a.wav"])
 
 
 def growing(reader):
@@ -77,13 +75,6 @@ def clusters(reader):
 
 def codecs(reader):
     reader.names["waves"] = load_waves(["corpus/ada/3.wav"])
-
-
-def server(reader):
-    token = "only-for-this-test"
-    running = reader.until_done.enter_context(serving("dataset", token=token))
-    Path("headers.txt").write_text(f"Authorization: Bearer {token}\n")
-    reader.names |= {"server": running.url, "token": token, "world_size": 2, "epoch": 0, "rank": 1}
 
 
 def layouts(reader):

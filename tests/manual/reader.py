@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -35,7 +35,6 @@ class Reader:
         # Dataclasses and pickles look a class's module up by its name.
         self.module = ModuleType("manual_page")
         self.names = vars(self.module)
-        self.until_done = ExitStack()
         self._port = str(free_port())
         self._slurm = Slurm(folder / ".slurm")
 
