@@ -58,6 +58,7 @@ class Downloading(Remote, ABC):
         """One request, with no retry. The library must time out when nothing arrives for `stall_seconds`."""
 
     def read(self, parts: Sequence[Part]) -> list[bytes]:
+        stop_if_abandoned()
         results: list[bytes] = self.wait(self._read_all(parts))
         return results
 

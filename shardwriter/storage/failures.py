@@ -78,7 +78,8 @@ def storage_errors(action: str, url: str) -> Iterator[None]:
         raise
     except Exception as error:
         # The library's own message would show the URL's secrets in a traceback.
-        cause = error if redact(url) == url and redact_text(str(error)) == str(error) else None
+        messages = " ".join(map(str, _causes(error)))
+        cause = error if redact(url) == url and redact_text(messages) == messages else None
         if isinstance(error, FileNotFoundError):
             if not is_remote(url):
                 raise

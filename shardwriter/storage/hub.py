@@ -17,6 +17,8 @@ class Hub(Remote):
     """HfFileSystem would ask the hub's API about each file, and that has the tightest rate limit."""
 
     def __init__(self, options: StorageOptions, patience: Patience) -> None:
+        if isinstance(token := options.get("token"), str):
+            options = {**options, "token": token.strip()}  # httpx would refuse a file's line end, and quote the token.
         super().__init__(HfFileSystem(**options), patience)
         self._web = Web({"headers": build_hf_headers(token=self.client.token)}, patience)
 

@@ -52,6 +52,7 @@ class Patience:
     def call(self, request: Callable[[], Result], url: str) -> Result:
         failures = 0
         while True:
+            stop_if_abandoned()
             try:
                 result = request()
             except Exception as error:  # noqa: BLE001 - `pause` raises it

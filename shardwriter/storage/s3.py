@@ -62,7 +62,15 @@ class S3(Downloading):
         return int(self._call("head_object", url)["ContentLength"])
 
     def upload(self, local: Path, url: str) -> None:
-        self.client.put_file(str(local), url)
+        for tries_left in (2, 1, 0):
+            try:
+                self.client.put_file(str(local), url)
+            except FileNotFoundError as error:
+                # The answer to its completion was lost, so nothing says whose file is there now.
+                if answer_of(error)[1] != "NoSuchUpload" or not tries_left:
+                    raise
+            else:
+                return
 
     def create(self, url: str, data: bytes) -> bool:
         mark = {"creator": uuid.uuid4().hex}

@@ -20,7 +20,6 @@ from shardwriter.storage.urls import (
     folder_and_name,
     is_outside,
     is_remote,
-    is_web,
     local_path,
     origin,
     redact,
@@ -40,6 +39,9 @@ __all__ = [
     "redact",
     "storage_errors",
 ]
+
+# Their URLs name a bucket or a repository, and not the host that gets the credentials.
+_ONE_SERVICE = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hf")
 
 
 class Range(NamedTuple):
@@ -78,8 +80,9 @@ class Store:
             return self, path
         folder, name = folder_and_name(path)
         # Options are for one kind of store, and a token for one host. A local dataset's are for its adopted tars.
-        same_kind = path.partition("://")[0] == self.url.partition("://")[0]
-        trusted = not self.remote or (origin(path) == origin(self.url) if is_web(path) else same_kind)
+        protocol = path.partition("://")[0]
+        same_service = protocol in _ONE_SERVICE and self.url.startswith(f"{protocol}://")
+        trusted = not self.remote or same_service or origin(path) == origin(self.url)
         return Store(folder, self.options if trusted else None), name
 
     def size(self, path: str) -> int:

@@ -11,6 +11,8 @@ Url = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any]
 
 _ANY_URL = re.compile(r"\w+://[^\s'\"<>]+")
+# The second form is for a password with an unquoted / or ?, where what follows the colon is no port.
+_USER = re.compile(r"(?<=://)(?:[^/?]*@|[^/?:@\[]*:(?!\d*(?:[/?]|$))[^@]*@)")
 
 
 def is_remote(url: str) -> bool:
@@ -28,7 +30,7 @@ def is_outside(path: str) -> bool:
 
 def redact(url: str) -> str:
     """The URL without its password and query, which may hold a signature."""
-    return re.sub(r"://[^/]*@", "://", url).partition("?")[0] if is_remote(url) else url
+    return _USER.sub("", url).partition("?")[0] if is_remote(url) else url
 
 
 def redact_text(text: str) -> str:
@@ -36,8 +38,9 @@ def redact_text(text: str) -> str:
 
 
 def origin(url: str) -> str:
-    """The protocol and the host or bucket."""
-    return "/".join(redact(url).split("/")[:3])
+    """The protocol and the host or bucket, as a client reads them: `a?@b` and `a#@b` are on the host a."""
+    protocol, mark, rest = url.partition("://")
+    return protocol + mark + re.split("[/?#]", rest)[0].rpartition("@")[2]
 
 
 def local_path(url: str) -> Path:

@@ -19,7 +19,9 @@ from shardwriter.storage.remote import Part
 from shardwriter.storage.retries import Patience
 from shardwriter.storage.urls import StorageOptions, origin, redact
 
-_KEPT_REDIRECTS = 10_000
+_KEPT_REDIRECTS, _MOST_REDIRECTS = 10_000, 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_CREDENTIALS = ("headers", "auth", "cookies")
 
 
 class Web(Downloading):
@@ -30,7 +32,11 @@ class Web(Downloading):
             "trust_env": bool(getproxies()),  # It costs each request a trip through a thread.
             **(options.get("client_kwargs") or {}),
         }
-        super().__init__(HTTPFileSystem(**{**options, "client_kwargs": session}, skip_instance_cache=True), patience)
+        # A session would send its own to every host.
+        own = {name: session.pop(name) for name in _CREDENTIALS if name in session}
+        headers = {**(own.get("headers") or {}), **(options.get("headers") or {})}
+        options = {**own, **options, "headers": headers, "client_kwargs": session}
+        super().__init__(HTTPFileSystem(**options, skip_instance_cache=True), patience)
         # A hub counts requests against a rate limit, and its CDN, where they are redirected, doesn't.
         self._redirects: dict[str, yarl.URL] = {}
 
@@ -39,17 +45,35 @@ class Web(Downloading):
         headers = {"Accept-Encoding": "identity"} | ({"Range": byte_range} if byte_range else {})
         if target := self._redirects.get(url):
             try:
-                return _answer(await (await self.client.set_session()).get(target, headers=headers))
+                return _answer(await self._follow(target, url, headers))
             except (Refused, FileNotFoundError, aiohttp.ClientError, TimeoutError):
                 self._redirects.pop(url, None)  # Its signature may have expired.
-        options = self.client.kwargs | {"headers": {**self.client.kwargs.get("headers", {}), **headers}}
-        response = await (await self.client.set_session()).get(self.client.encode_url(url), **options)
+        response = await self._follow(self.client.encode_url(url), url, headers)
         # Only ranges, since the one file that changes, the manifest, is read whole.
         if response.status == 206 and origin(str(response.url)) != origin(url):
             if len(self._redirects) >= _KEPT_REDIRECTS:
                 self._redirects.clear()
             self._redirects[url] = response.url
         return _answer(response)
+
+    async def _follow(self, target: yarl.URL, url: str, headers: Mapping[str, str]) -> Any:
+        """aiohttp's own redirects would take a header such as X-Api-Key from `url`'s host to any other."""
+        session, home = await self.client.set_session(), self.client.encode_url(url)
+        for _ in range(_MOST_REDIRECTS):
+            options = self.client.kwargs | {"allow_redirects": False}
+            if target != home:
+                options.pop("params", None)
+            if target.origin() not in (home.origin(), home.origin().with_scheme("https")):
+                options = {name: value for name, value in options.items() if name not in _CREDENTIALS}
+            elif home.user and not target.user:
+                target = target.with_user(home.user).with_password(home.password)
+            response = await session.get(target, **options | {"headers": {**options.get("headers", {}), **headers}})
+            if response.status not in _REDIRECTS or not (location := response.headers.get("Location")):
+                return response
+            response.release()
+            # Quoting it anew could break its signature.
+            target = response.url.join(yarl.URL(location, encoded=location.isascii() and " " not in location))
+        raise Refused(response.status, f"with more than {_MOST_REDIRECTS} redirects in a row")
 
     def size(self, url: str) -> int:
         """By a GET, since a signed URL is good for one method only."""

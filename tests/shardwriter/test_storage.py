@@ -1,5 +1,7 @@
 import json
 import random
+import subprocess
+import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +10,7 @@ import pytest
 import shardwriter
 from shardwriter.errors import StorageError, UsageError
 from shardwriter.storage.store import Range, Store
+from shardwriter.storage.urls import redact_text
 from tests.support import s3
 from tests.support.commands import free_port
 from tests.support.datasets import coded_corpus, pack_coded
@@ -106,7 +109,8 @@ def test_writes_and_paged_listings_survive_faults(s3_server, bucket, tmp_path):
         assert not store.create("claim", b"theirs")
         # Large enough for s3fs to send it in parts.
         (tmp_path / "large").write_bytes(DATA * 360)
-        proxy.script = [None, "503", "drop", "lose answer"]
+        # The last fault meets the request that completes the upload, which can't be sent twice.
+        proxy.script = [None, "503", "drop", "lose answer", None, None, None, "lose answer"]
         store.move_in(tmp_path / "large", "large")
     assert sum("partNumber" in path for _, path, _, _ in proxy.log) >= 3
     assert Store(bucket).read("large") == DATA * 360
@@ -160,12 +164,80 @@ def test_no_secret_of_a_url_reaches_an_error_or_a_log(tmp_path, caplog):
     assert "hush" not in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("s3://KEY:hu/sh+hush@bucket/set", "s3://bucket/set"),
+        ("https://me:h?u/sh@host:8080/set?hush", "https://host:8080/set"),
+        ("https://host?user=me@hush", "https://host"),
+        ("https://host:8080/set@v1", "https://host:8080/set@v1"),
+        ("http://[::1]:8080/set@v1", "http://[::1]:8080/set@v1"),
+        ("hf://datasets/lab/speech@v1", "hf://datasets/lab/speech@v1"),
+    ],
+)
+def test_a_password_is_hidden_even_if_it_was_not_quoted(url, shown):
+    assert str(Store(url)) == shown
+    assert redact_text(f"at {url} it broke") == f"at {shown} it broke"
+
+
+def test_no_header_follows_a_redirect_to_another_host(tmp_path):
+    (tmp_path / "a").write_bytes(DATA)
+    own, other = [], []
+    with file_server(tmp_path, seen=other) as away:
+
+        class Moved(Handler):
+            def do_GET(self):
+                own.append((self.headers["X-Api-Key"], self.headers["X-Session"], self.headers["Authorization"]))
+                self.answer(
+                    302, [("Location", {"/a": "new/a", "/new/a": f"{away}/a?key=a%2Fb"}.get(self.path, "loop"))]
+                )
+
+        with serving(Moved) as home:
+            options = {"headers": {"X-Api-Key": "hush"}, "client_kwargs": {"headers": {"X-Session": "hush"}}}
+            store = Store(home.replace("://", "://me:hush@"), options)
+            assert store.read("a") == DATA
+            assert store.read_ranges([Range("a", 5, 5)]) == store.read_ranges([Range("a", 5, 5)]) == [DATA[5:10]]
+            with pytest.raises(StorageError, match="redirects"):
+                store.read("loop")
+    assert set(own) == {("hush", "hush", "Basic bWU6aHVzaA==")}
+    assert [path for path, _ in other] == ["/a?key=a%2Fb"] * 3
+    assert not {"X-Api-Key", "X-Session", "Authorization"} & {name for _, headers in other for name in headers}
+
+
+EXITING = """
+import sys
+from shardwriter.storage.abandon import RequestPool
+from shardwriter.storage.store import Store
+pool, store = RequestPool(1), Store(sys.argv[1], {"max_attempts": 1000})
+for _ in range(1000):
+    pool.submit(store.read, "a")
+sys.stdin.read()
+"""
+
+
+def test_a_program_ends_without_waiting_for_its_background_requests():
+    class Down(Handler):
+        def do_GET(self):
+            program.stdin.close()
+            self.answer(503)
+
+    with serving(Down) as url, subprocess.Popen([sys.executable, "-c", EXITING, url], stdin=subprocess.PIPE) as program:
+        try:
+            assert program.wait(60) == 0
+        finally:
+            program.kill()
+
+
 def test_a_signature_goes_with_each_file_and_a_token_to_its_own_host_only(tmp_path):
     (tmp_path / "a").write_bytes(b"a")
     own, other = [], []
     with file_server(tmp_path, seen=own) as home, file_server(tmp_path, seen=other) as away:
         store = Store(f"{home}/?key=a/b", {"headers": {"Authorization": "Bearer hush"}})
         assert store.read_ranges([Range("a", 0, 1), Range(f"{away}/a", 0, 1)]) == [b"a", b"a"]
+        for mark in "?#":
+            assert not store.resolve(f"{away}{mark}@{home.removeprefix('http://')}/a.tar")[0].options
+    assert not Store("ftp://home/set", {"password": "hush"}).resolve("ftp://away/a.tar")[0].options
+    assert Store("s3://home/set", {"secret": "hush"}).resolve("s3://away/a.tar")[0].options
     assert [(path, headers["Authorization"]) for path, headers in own] == [("/a?key=a/b", "Bearer hush")]
     assert "hush" not in str(other)
 
@@ -188,7 +260,9 @@ def test_a_hub_dataset_is_read_with_its_token_and_from_its_cdn(tmp_path):
                     self.answer(404)
 
         with serving(Hub) as hub:
-            store = Store("hf://datasets/lab/speech@v1/set", {"endpoint": hub, "token": "hf_dummy"})
+            # As it comes from a file. httpx would refuse that header, and quote it.
+            options = {"endpoint": hub, "token": "hf_dummy\n", "max_attempts": 2}
+            store = Store("hf://datasets/lab/speech@v1/set", options)
             for offset in range(5):
                 assert store.read_ranges([Range("a.tar", offset, 9)]) == [DATA[offset : offset + 9]]
             assert store.size("a.tar") == len(DATA)
