@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, Literal, Self
 
 from shardwriter.errors import UsageError, refuse_unknown, require_integer, require_number, require_positive
-from shardwriter.storage.store import StorageOptions, Url
+from shardwriter.storage.store import StorageOptions, Url, redact
 from shardwriter.units import parse_size
 from stream.plan.budget import Budget
 from stream.plan.position import MOST_FRAMES, MOST_PADDING, MOST_RANKS, MOST_STEPS_MULTIPLE
@@ -46,6 +46,12 @@ class Source:
         if self.type is not None:
             require_integer("type", self.type, 0)
         _check_where(self.where)
+
+    def __repr__(self) -> str:
+        """Without the URL's password and query."""
+        shown = {own.name: getattr(self, own.name) for own in fields(self) if own.repr}
+        shown["url"] = redact(os.fspath(self.url))
+        return f"Source({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
 
 Data = Url | Source | Sequence[Url | Source] | Mapping[Any, float]
