@@ -17,6 +17,9 @@ from stream.stats import STAGES
 
 _WORKERS_STAGES = ("read", "decode", "stretch", "encode", "collate")
 _NEGLIGIBLE_WAIT = 0.02
+# Sending a batch from a worker costs the trainer about this much, so a quicker batch is best made in place.
+_HANDOVER_SECONDS = 0.002
+_NO_WORKERS = "Keep num_workers=0: a batch is made in about the time that it takes to receive one from a worker."
 _MORE_WORKERS = "Raise num_workers to {to}; this machine has {cores} cores for all of its ranks."
 _ELSEWHERE = "make the batches on other machines, with `shardstream serve`"
 _ADVICE = {
@@ -30,7 +33,10 @@ _ADVICE = {
     "gpu encode": f"Lower stretch_prob, or {_ELSEWHERE}.",
     "collate": f"Raise the budget, since part of the cost is for each batch, or {_ELSEWHERE}.",
     "transfer": "Raise the budget, since part of the cost is for each batch.",
-    "handover": "Batches take longer to come from the workers than to make. Try num_workers=0, or a larger budget.",
+    "handover": "Batches are slow to come from the workers. Raise the budget, and check that cores are free for them.",
+    "needless handover": "Batches take longer to come from the workers than to make. Try num_workers=0.",
+    "epoch start": "Epochs are short, and each starts with no batch ready. Set persistent_workers=true, "
+    "or make them longer with epoch_hours.",
 }
 
 
@@ -41,13 +47,14 @@ def bench_report(arguments: Mapping[str, Any], seconds: float, step_seconds: flo
         batches = (batch for _ in count() for batch in loader)
         next(batches)
         first, before = time.perf_counter(), loader.stats()
-        slept = _consume(batches, loader.device, first + seconds, step_seconds)
+        slept, starting = _consume(batches, loader.device, first + seconds, step_seconds)
         elapsed = time.perf_counter() - first
         done = {name: value - before.get(name, 0) for name, value in loader.stats().items()}
     stages = {stage: done[f"seconds/{stage}"] / done["batches"] for stage in STAGES}
     wait, workers = (elapsed - slept) / done["batches"], arguments.get("num_workers", 0)
     remote = any(is_remote(os.fspath(source.url)) for source in as_sources(arguments["data"]))
-    bottleneck, advice = diagnose(stages, wait, step_seconds, workers, remote, loader.device.type == "cuda")
+    on_gpu = loader.device.type == "cuda"
+    bottleneck, advice = diagnose(stages, wait, step_seconds, workers, remote, on_gpu, starting / done["batches"])
     return {
         "first_batch_seconds": first - began,
         **{f"{name}_per_second": done[name] / elapsed for name in ("batches", "samples", "bytes")},
@@ -61,36 +68,50 @@ def bench_report(arguments: Mapping[str, Any], seconds: float, step_seconds: flo
     }
 
 
-def _consume(batches: Iterator[object], device: torch.device, deadline: float, step_seconds: float) -> float:
-    slept = 0.0
+def _consume(
+    batches: Iterator[Mapping[str, Any]], device: torch.device, deadline: float, step_seconds: float
+) -> tuple[float, float]:
+    """The seconds slept, and those waited between epochs: for each one's last batch and the next one's first."""
+    slept = starting = previous = 0.0
     while True:
         before = time.perf_counter()
         if step_seconds:
             time.sleep(step_seconds)
             slept += time.perf_counter() - before
-        next(batches)
+        asked = time.perf_counter()
+        step = next(batches)["step"]
+        waited = time.perf_counter() - asked
+        starting, previous = (starting + previous + waited, 0.0) if step == 0 else (starting, waited)
         if device.type == "cuda":
             torch.cuda.current_stream(device).synchronize()  # Or only the queueing would be timed.
         if time.perf_counter() >= deadline:
-            return slept
+            return slept, starting
 
 
 def diagnose(
-    stages: Mapping[str, float], wait: float, step: float, workers: int, remote: bool, on_gpu: bool
+    stages: Mapping[str, float], wait: float, step: float, workers: int, remote: bool, on_gpu: bool, starting: float
 ) -> tuple[str | None, list[str]]:
-    """The stage that the trainer waits for most, and what to change. Times are seconds for one batch."""
+    """The stage that the trainer waits for most, and what to change. Times are seconds for one batch.
+
+    `starting` is the part of `wait` that lay between epochs.
+    """
     if wait <= _NEGLIGIBLE_WAIT * (wait + step):
         return None, ["Nothing: the loader keeps up with this step."]
     shared = [stage for stage in _WORKERS_STAGES if not (on_gpu and stage == "encode")]
     felt = {stage: value / max(workers, 1) if stage in shared else value for stage, value in stages.items()}
+    making = sum(stages[stage] for stage in shared)
+    if workers and starting > wait / 2 and making / workers < max(step, wait / 2):
+        return "epoch start", [_ADVICE["epoch start"]]
     if (rest := wait - sum(felt.values())) > 0 and (workers or on_gpu):
         unseen = "encode" if on_gpu and stages["encode"] else "handover"
         felt[unseen] = felt.get(unseen, 0) + rest
     slowest = max(felt, key=felt.__getitem__)
-    cause = {"read": "remote " * remote, "encode": "gpu " * on_gpu}.get(slowest, "") + slowest
-    advice, cores = [_ADVICE[cause]], len(os.sched_getaffinity(0))
-    if slowest in shared and workers < cores:
-        needed = math.ceil(1.2 * sum(stages[stage] for stage in shared) / step) if step else cores
+    kinds = {"read": "remote " * remote, "encode": "gpu " * on_gpu, "handover": "needless " * (making < wait)}
+    advice, cores = [_ADVICE[kinds.get(slowest, "") + slowest]], len(os.sched_getaffinity(0))
+    if slowest in shared and not workers and making < _HANDOVER_SECONDS:
+        advice = [_NO_WORKERS]
+    elif slowest in shared and workers < cores:
+        needed = math.ceil(1.2 * making / step) if step else cores
         advice.insert(0, _MORE_WORKERS.format(to=min(max(needed, workers + 1), cores), cores=cores))
     return slowest, advice
 

@@ -35,11 +35,24 @@ def test_it_runs_on_through_short_epochs(small):
         ({"encode": 2.0, "download": 0.2}, 0.2, 16, True, False, "download", "keep_cache"),
         ({"read": 0.5}, 0.5, 0, True, False, "read", "cache_size"),
         ({"encode": 0.001, "decode": 0.01}, 0.1, 4, False, True, "encode", "Lower stretch_prob"),
-        ({"collate": 0.001}, 0.01, 4, False, False, "handover", "num_workers=0"),
+        ({"collate": 0.001}, 0.01, 4, False, False, "handover", "Try num_workers=0"),
+        ({"collate": 0.04}, 0.012, 8, False, False, "handover", "Raise the budget"),
     ],
 )
 def test_the_bottleneck_and_the_way_out(stages, wait, workers, remote, on_gpu, bottleneck, advice, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16))
-    found, changes = diagnose(IDLE | stages, wait, 0.1, workers, remote, on_gpu)
+    found, changes = diagnose(IDLE | stages, wait, 0.1, workers, remote, on_gpu, 0)
     assert found == bottleneck
     assert advice in " ".join(changes)
+
+
+def test_workers_are_not_advised_where_they_would_be_advised_against():
+    _, (advice,) = diagnose(IDLE | {"collate": 0.001}, 0.001, 0, 0, False, False, 0)
+    assert "Keep num_workers=0" in advice
+
+
+def test_waiting_between_epochs_is_blamed_on_no_stage_unless_that_is_slow(small):
+    assert diagnose(IDLE | {"decode": 0.1}, 0.01, 0.1, 2, False, False, 0.009)[0] == "epoch start"
+    assert diagnose(IDLE | {"decode": 1.0}, 0.4, 0.1, 2, False, False, 0.3)[0] == "decode"
+    report = bench_report({"data": small, "max_frames": 10**6, "device": "cpu", "num_workers": 1}, 0.1, 0.5)
+    assert report["bottleneck"] in ("epoch start", None)
