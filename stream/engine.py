@@ -19,11 +19,12 @@ from stream.feed import Feed
 from stream.fetch.cache import CacheFolder
 from stream.fetch.folders import cache_root
 from stream.jobs import Job
+from stream.lifelines import end_with_parent, stop_reading_from_the_dead
 from stream.plan.position import Position
 from stream.recipes.base import timed
 from stream.run import Run
 from stream.state import identify
-from stream.worker import Builder, Built, end_with_parent, load_run_codec
+from stream.worker import Builder, Built, load_run_codec
 
 
 class _Jobs:
@@ -162,6 +163,8 @@ class Engine:
         with torch.cuda.device(self.device) if self._stream is not None else nullcontext():
             results = iter(self._workers) if self._needs_torch else map(self._builder.__getitem__, self._jobs)
         try:
+            if self._workers.num_workers:
+                stop_reading_from_the_dead(results)
             for result in results:
                 if isinstance(result, SpeechShardsError):
                     raise result

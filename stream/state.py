@@ -1,6 +1,7 @@
 """A position as plain JSON values, with enough about the run to refuse another one."""
 
 import base64
+import re
 import warnings
 import zlib
 from collections.abc import Mapping, Sequence
@@ -180,5 +181,9 @@ def _recipe_arguments(recipe: Any) -> dict[str, str]:
 
 
 def _spell(value: Any) -> str:
-    """The same for 60, 60.0 and numpy's 60."""
-    return repr(float(value)).removesuffix(".0") if isinstance(value, Real) else str(value)
+    """The same for 60, 60.0 and numpy's 60, and in every process."""
+    if isinstance(value, Real):
+        return repr(float(value)).removesuffix(".0")
+    if isinstance(value, set | frozenset):
+        return str(sorted(map(_spell, value)))
+    return re.sub(r" at 0x[0-9a-f]+>", ">", str(value))

@@ -1,8 +1,5 @@
 """Building one batch from its job. This runs in worker processes, so it never touches CUDA."""
 
-import os
-import threading
-import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -75,6 +72,8 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
             return self.build(job)
         except SpeechShardsError as error:
             return error
+        except StopIteration as error:  # The caller would take it for the epoch's end.
+            raise RuntimeError(f"{type(self._recipe).__name__} raised StopIteration.") from error
 
     def build(self, job: Job) -> Built:
         skipped: list[dict[str, str]] = []
@@ -130,17 +129,6 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
             dict(zip(names, ids, strict=True)),
             tally,
         )
-
-
-def end_with_parent(_worker: int) -> None:
-    """torch's worker looks for its parent only between batches, and a batch can wait minutes for a store."""
-
-    def watch(parent: int) -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
 
 
 def as_tensors(batch: dict[str, Any], from_bytes: int = 0) -> dict[str, Any]:

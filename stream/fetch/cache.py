@@ -8,6 +8,9 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
+# `cache_dir` may be a folder of the user's, with a `blocks` of its own.
+_PREFIX = "speechshards-"
+
 
 class CacheFolder:
     """Locked while its process lives, so that what a killed one leaves can be told apart and deleted."""
@@ -18,11 +21,11 @@ class CacheFolder:
         # Held meanwhile, or another process could take this folder for a leftover before it is locked.
         guard = _lock(parent, fcntl.LOCK_EX)
         try:
-            for other in parent.iterdir():
+            for other in parent.glob(f"{_PREFIX}*"):
                 with suppress(OSError):
                     os.close(_lock(other, fcntl.LOCK_EX | fcntl.LOCK_NB))
                     shutil.rmtree(other)
-            self.path = Path(tempfile.mkdtemp(dir=parent))
+            self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
             weakref.finalize(self, _remove, self.path, _lock(self.path, fcntl.LOCK_EX), os.getpid())
         finally:
             fcntl.flock(guard, fcntl.LOCK_UN)

@@ -3,7 +3,9 @@
 import json
 import shutil
 from collections import Counter
+from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pytest
@@ -203,6 +205,26 @@ def test_a_full_or_vanished_cache_costs_only_speed(small, tmp_path, caplog):
 def test_no_secret_reaches_a_state_or_a_repr(small):
     with file_server(small) as url:
         options = {"headers": {"Authorization": "Bearer hush"}}
-        reading = loader(stream.Source(f"{url}?signature=hush", storage_options=options))
+        source = stream.Source(f"{url}?signature=hush", storage_options=options)
+        reading = loader(source)
         next(iter(reading))
-        assert "hush" not in json.dumps(reading.state_dict()) + repr(stream.Source(url, storage_options=options))
+        assert "hush" not in json.dumps(reading.state_dict()) + repr(source)
+        assert repr(source).startswith(f"Source(url='{url}', weight=None")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_recipe_that_raises_stop_iteration_does_not_end_the_epoch(small, workers, monkeypatch):
+    monkeypatch.setattr(CodecLM, "build", lambda *_: next(iter(())))
+    with pytest.raises(RuntimeError, match="CodecLM raised StopIteration"):
+        list(loader(small, num_workers=workers, multiprocessing_context="fork"))
+
+
+def test_a_state_holds_nothing_that_differs_between_processes(small):
+    @dataclass(frozen=True)
+    class Own(CodecLM):
+        clean: Any = None
+        marks: frozenset[int] = frozenset()
+
+    # Equal, yet with another address and another order.
+    one, other = (Own(clean=lambda text: text, marks=frozenset(marks)) for marks in ([0, 8], [8, 0]))
+    assert loader(small, one).state_dict() == loader(small, other).state_dict()

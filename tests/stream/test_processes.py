@@ -7,17 +7,22 @@ import subprocess
 import sys
 import threading
 import time
+from fcntl import ioctl
 from itertools import islice
+from termios import FIONREAD
 
 import psutil
 import pytest
 
 from shardwriter.errors import WorkerError
+from shardwriter.storage.remote import CONCURRENT_REQUESTS
 from tests.support.batches import assert_same_batches, loader
 from tests.support.proxy import Proxy, file_server
 
 TRAINER = """
-import sys, stream
+import multiprocessing, sys, stream
+multiprocessing.set_start_method(sys.argv[3])
+multiprocessing.set_forkserver_preload(["stream.engine"])
 for batch in stream.Loader(sys.argv[1], batch_size=1, num_workers=2, cache_size=1, cache_dir=sys.argv[2], device="cpu"):
     print("step", flush=True)
     sys.stdin.readline()
@@ -66,6 +71,25 @@ def test_a_killed_worker_is_reported_and_the_state_resumes(small, persistent):
     assert eventually(lambda: all(map(is_gone, children() - before)))
 
 
+@pytest.mark.timeout(120)
+def test_a_worker_killed_with_its_batch_half_sent_hangs_nothing(small):
+    before = children()
+    training = loader(small, batch_size=30, num_workers=1, persistent_workers=True)
+    batches = iter(training)
+    next(batches)
+    pipe = training._engine._workers._iterator._worker_result_queue._reader
+    (worker,) = children() - before
+    assert eventually(lambda: int.from_bytes(ioctl(pipe, FIONREAD, bytes(4)), sys.byteorder) > 50_000)
+    # As for a trainer that is not in the main thread, where torch sets no handler.
+    handler = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        worker.kill()
+        with pytest.raises(WorkerError):
+            list(batches)
+    finally:
+        signal.signal(signal.SIGCHLD, handler)
+
+
 def test_leaving_the_loop_ends_the_workers(small):
     before = children()
     for _ in loader(small, batch_size=2, num_workers=2):
@@ -75,16 +99,18 @@ def test_leaving_the_loop_ends_the_workers(small):
     assert all(map(is_gone, workers))
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_an_ended_trainer_leaves_no_process_even_while_the_store_is_down(small, tmp_path, ending):
+@pytest.mark.parametrize(
+    ("ending", "start"), [(signal.SIGINT, "fork"), (signal.SIGKILL, "fork"), (signal.SIGKILL, "forkserver")]
+)
+def test_an_ended_trainer_leaves_no_process_even_while_the_store_is_down(small, tmp_path, ending, start):
     with file_server(small) as files, Proxy(files) as proxy:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         with subprocess.Popen(
-            [sys.executable, "-c", TRAINER, proxy.url, tmp_path], **pipes, process_group=0
+            [sys.executable, "-c", TRAINER, proxy.url, tmp_path, start], **pipes, process_group=0
         ) as trainer:
             try:
                 assert trainer.stdout.readline() == b"step\n"
-                workers = psutil.Process(trainer.pid).children()
+                workers = psutil.Process(trainer.pid).children(recursive=True)
                 proxy.script = ["503"] * 1000
                 trainer.stdin.close()
                 assert eventually(lambda: proxy.faults.total() > 2)
@@ -93,7 +119,7 @@ def test_an_ended_trainer_leaves_no_process_even_while_the_store_is_down(small, 
                 trainer.wait(60)
             finally:
                 trainer.kill()
-        assert len(workers) == 2
+        assert len(workers) >= 2
         assert eventually(lambda: all(map(is_gone, workers)))
     assert ending == signal.SIGKILL or not list(tmp_path.glob("blocks/*"))
 
@@ -105,12 +131,18 @@ def test_200_epochs_leave_no_file_or_thread_behind(small, tmp_path):
         threads = [thread for thread in threading.enumerate() if thread.name.startswith("speechshards")]
         return sum("socket:" not in file for file in files), len(threads), len(list(tmp_path.glob("blocks/*/*")))
 
+    before = children()
     with file_server(small) as url:
         reading = loader(url, max_frames=50_000, cache_dir=tmp_path, num_workers=1, persistent_workers=True)
         list(reading)
-        files = held()[0]
+        (worker,) = children() - before
+        files, workers_files = held()[0], worker.num_fds()
         for _ in range(200):
             list(reading)
         assert reading.epoch == 201
         assert eventually(lambda: held() <= (files, 0, 0) and held()[1:] == (0, 0))
+        assert eventually(lambda: worker.num_fds() <= workers_files)
+        # Connections are kept for reuse, so there may be as many as were ever in use at once.
+        port = int(url.rpartition(":")[2])
+        assert sum(one.raddr[1:] == (port,) for one in psutil.Process().net_connections()) <= CONCURRENT_REQUESTS
         reading.close()

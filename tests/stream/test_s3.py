@@ -113,9 +113,10 @@ def test_storage_options_reach_the_store_and_no_secret_reaches_the_error(small, 
 
 def test_a_dead_processs_cache_is_swept_and_a_live_ones_is_not(tmp_path):
     live = CacheFolder(tmp_path)
-    (tmp_path / "blocks/leftover").mkdir()
+    (tmp_path / "blocks/speechshards-leftover").mkdir()
+    (tmp_path / "blocks/the user's").mkdir()
     second = CacheFolder(tmp_path)
-    assert set((tmp_path / "blocks").iterdir()) == {live.path, second.path}
+    assert set((tmp_path / "blocks").iterdir()) == {live.path, second.path, tmp_path / "blocks/the user's"}
 
 
 def test_two_nodes_of_two_ranks(corpora, bucket, tmp_path):

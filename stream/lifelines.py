@@ -1,0 +1,46 @@
+"""Neither a worker nor its trainer may wait for the other once that has died."""
+
+import multiprocessing
+import os
+import select
+import threading
+import time
+import weakref
+from functools import partial
+from typing import Any
+
+# A process's files close a moment before it counts as dead, and torch names only the workers that do.
+_EXIT_SECONDS = 1
+
+
+def end_with_parent(_worker: int) -> None:
+    """torch's worker looks for its parent only between batches, and a batch can wait minutes for a store."""
+    # A fork server is the parent in the system's eyes, and lives as long as its children do.
+    parent, trainer = os.getppid(), multiprocessing.parent_process()
+
+    def watch() -> None:
+        while os.getppid() == parent and (trainer is None or trainer.is_alive()):
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def stop_reading_from_the_dead(results: Any) -> None:
+    """Make a DataLoader's iterator fail, and not hang, on a batch that a killed worker left half sent.
+
+    Our batches go through its pipe, where they don't fit at once, so a worker that is ahead is usually in mid-write.
+    """
+    pipe = results._worker_result_queue._reader
+    events = select.poll()
+    for descriptor in (pipe.fileno(), *(worker.sentinel for worker in results._workers)):
+        events.register(descriptor, select.POLLIN)
+
+    def read(descriptor: int, size: int) -> bytes:
+        if descriptor in dict(events.poll()):
+            return os.read(descriptor, size)
+        time.sleep(_EXIT_SECONDS)
+        return b""
+
+    # Through a proxy, or the pipe would be in a cycle and stay open until a collection.
+    pipe._recv = partial(type(pipe)._recv, weakref.proxy(pipe), read=read)
