@@ -13,17 +13,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yarl
 
 import stream
 from shardwriter import CorpusError, Rejected, read_corpus
 from shardwriter.errors import SpeechShardsError
 from shardwriter.limits import MAX_JSON_DEPTH, MAX_LINE_BYTES, MAX_MEMBER_BYTES
+from shardwriter.storage.store import Range, Store
+from shardwriter.storage.urls import origin, redact
 from shardwriter.units import parse_share, parse_size
 from tests.shardwriter.corpora.corpus import jsonl, tar_bytes, textgrid, write
 from tests.shardwriter.corpora.test_ready_codes import CODES, METADATA, VOICESTAR
 from tests.shardwriter.corpora.test_saved_forms import AUDIO, MANIFESTS, saved
 from tests.support.batches import loader
 from tests.support.datasets import coded_corpus, pack_coded
+from tests.support.proxy import Handler, serving
 
 TRIES = int(os.environ.get("PARSER_TRIES", "100"))
 PIECES = [
@@ -138,6 +142,37 @@ def test_a_state(dataset):
 @pytest.mark.parametrize(("parse", "text"), [(parse_size, "1.5 GiB"), (parse_share, "2.5 %")])
 def test_sizes_and_shares(parse, text):
     assert 0 < survivors(text, lambda data: parse("it", data.decode(errors="replace")), 10 * TRIES) < 10 * TRIES
+
+
+def test_a_url_keeps_its_host_whatever_is_hidden_of_it():
+    """The host that is trusted with a token is the one that the client would connect to."""
+    draws = random.Random(0)
+    for _ in range(50 * TRIES):
+        url = "https://" + "".join(draws.choices(["a", "b", "80", *":@/?#\\."], k=draws.randrange(1, 9)))
+        assert redact(url).startswith("https://")
+        with suppress(ValueError):
+            if host := yarl.URL(url).raw_host:
+                assert origin(url).removeprefix("https://").partition(":")[0] == host, url
+
+
+def test_a_web_servers_headers():
+    sound = b"Content-Range: bytes 2-5/10\r\nContent-Length: 4\r\nETag: a\r\nContent-Encoding: identity"
+
+    class Answers(Handler):
+        headers_to_send = sound
+
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.1 206 OK\r\nConnection: close\r\n" + self.headers_to_send + b"\r\n\r\n2345")
+            self.close_connection = True
+
+    def read(headers):
+        Answers.headers_to_send = headers
+        assert len(store.read_ranges([Range("a", 2, 4)])[0]) <= 4
+
+    with serving(Answers) as url:
+        store = Store(url, {"max_attempts": 1})
+        assert store.read_ranges([Range("a", 2, 4)]) == [b"2345"]
+        assert 0 < survivors(sound.decode(), read) < TRIES
 
 
 def test_an_endless_line_is_refused(tmp_path):
