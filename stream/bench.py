@@ -43,7 +43,8 @@ _ADVICE = {
 def bench_report(arguments: Mapping[str, Any], seconds: float, step_seconds: float) -> dict[str, Any]:
     """`arguments` are the loader's. The clock starts after the first batch, and each batch is followed by a sleep."""
     began = time.perf_counter()
-    with closing(Loader(**({"rank": 0, "world_size": 1} | dict(arguments)))) as loader:
+    arguments = {"rank": 0, "world_size": 1, **arguments}
+    with closing(Loader(**arguments)) as loader:
         batches = (batch for _ in count() for batch in loader)
         next(batches)
         first, before = time.perf_counter(), loader.stats()

@@ -54,9 +54,8 @@ class S3(Downloading):
         options = self._object(url) | ({"Range": byte_range} if byte_range else {})
         response = await self.client.call_once("get_object", **options)
         body = response["Body"]
-        return Answer(
-            *(response.get(name) for name in ("ContentRange", "ContentLength", "ETag")), body.read, body.close
-        )
+        content_range, length, version = map(response.get, ("ContentRange", "ContentLength", "ETag"))
+        return Answer(content_range, length, version, body.read, body.close)
 
     def size(self, url: str) -> int:
         return int(self._call("head_object", url)["ContentLength"])
