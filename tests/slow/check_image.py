@@ -128,7 +128,7 @@ def test_the_host_streams_what_the_image_packed(container, packed, corpora):
     assert shardwriter.verify(packed).ok
     loader = stream.Loader(packed, stream.CodecLM(seconds=(0.1, 60), stretch_prob=0.2), device="cpu")
     assert sorted(id for batch in loader for id in batch["ids"]) == sorted(expected)
-    assert container.run("find", "/cache/numba", "-name", "*.nbi")[0]
+    assert container.run("find", "/cache/numba", "-type", "f", "-name", "shardwriter.*")[0]
 
 
 def test_after_sigterm_it_resumes_to_the_same_bytes(container, packed, bucket):
