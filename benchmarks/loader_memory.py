@@ -55,6 +55,7 @@ def measure() -> dict[str, float]:
         "memory: MB after the imports": peaks[0][0],
         **{f"memory: peak MB with {count:,} samples": peak for count, (_, peak) in zip(SAMPLES, peaks, strict=True)},
         "memory: ratio at 10 times the data": peaks[1][1] / peaks[0][1],
+        "memory: further bytes for each further sample": 1e6 * (peaks[1][1] - peaks[0][1]) / (SAMPLES[1] - SAMPLES[0]),
         f"memory: after {EPOCHS} epochs / after {WARM_EPOCHS}": late / early,
         f"open files: after {EPOCHS} epochs / after {WARM_EPOCHS}": late_files / early_files,
     }

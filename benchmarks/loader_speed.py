@@ -25,12 +25,14 @@ RATE, MAX_FRAMES, MAX_SECONDS = 24_000, 20_000, 200
 def stored_codes(folder: Path) -> dict[str, float]:
     data.pack_coded(CODED_SAMPLES, folder / "ours")
     stock_webdataset.write(data.coded(CODED_SAMPLES), folder / "tars")
+    stock_webdataset.write(data.coded(CODED_SAMPLES), folder / "pickles", pickled=True)
     bins = lhotse_shar.write(data.coded(CODED_SAMPLES), folder / "shar", "codes")
     recipe = stream.CodecLM(prompt_prob=PROMPT_PROB)
     vocabulary = stream.Loader(folder / "ours", device="cpu").vocab
     epochs: dict[str, Epoch] = {
         "speechshards": lambda: stream.Loader(folder / "ours", recipe, max_frames=MAX_FRAMES, device="cpu"),
         "webdataset": lambda: stock_webdataset.code_batches(folder / "tars", vocabulary, MAX_FRAMES),
+        "webdataset, pickled": lambda: stock_webdataset.code_batches(folder / "pickles", vocabulary, MAX_FRAMES),
         "Lhotse": lambda: lhotse_shar.code_batches(folder / "shar", bins, vocabulary, MAX_FRAMES),
     }
     return against_the_fastest("stored codes", samples_a_second(epochs, CODED_SAMPLES, TURNS))

@@ -3,10 +3,12 @@
 Usage: python -m benchmarks.s3_speed LIBRISPEECH_FOLDER
 """
 
+import multiprocessing
 import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +24,35 @@ from tests.support.speech import load_waves, save_seeded_encodec
 SAMPLES, TURNS, DELAY = 50_000, 3, 0.03
 
 
+def _epoch(url: str, options: dict[str, str]) -> tuple[float, float]:
+    """Seconds from building the loader to its first batch and to its last."""
+    loader_class, recipe = stream.Loader, stream.CodecLM(prompt_prob=0.5)  # This imports torch.
+    began = time.perf_counter()
+    batches = iter(loader_class(url, recipe, max_frames=20_000, storage_options=options))
+    ids = next(batches)["ids"]
+    first = time.perf_counter() - began
+    ids += [id for batch in batches for id in batch["ids"]]
+    last = time.perf_counter() - began
+    if not len(ids) == len(set(ids)) == SAMPLES:
+        raise RuntimeError(f"The loader gave {len(ids)} samples, {len(set(ids))} distinct, of {SAMPLES}.")
+    return first, last
+
+
 def stored_codes(url: str, options: dict[str, str], counts: Any) -> dict[str, float]:
+    """Each turn is a new process, which has still to import the S3 client and to connect."""
     data.pack_coded(SAMPLES, url)
     tars = sum(Store(url).files("tokens").values())
     turns = []
     for _ in range(TURNS):
         counts[:] = [0] * len(counts)
-        began = time.perf_counter()
-        loader = stream.Loader(url, stream.CodecLM(prompt_prob=0.5), max_frames=20_000, storage_options=options)
-        batches = iter(loader)
-        samples = len(next(batches)["ids"])
-        first = time.perf_counter() - began
-        samples += sum(len(batch["ids"]) for batch in batches)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            first, last = fresh.submit(_epoch, url, options).result()
         turns.append(
             {
-                "S3: samples a second": samples / (time.perf_counter() - began),
+                "S3: samples a second": SAMPLES / last,
                 "S3: seconds to the first batch": first,
                 "S3: bytes / the token tars'": (counts[AUDIO_BYTES] + counts[OTHER_BYTES]) / tars,
-                "S3: samples a request": samples / counts[REQUESTS],
+                "S3: samples a request": SAMPLES / counts[REQUESTS],
             }
         )
     return {name: statistics.median(turn[name] for turn in turns) for name in turns[0]}

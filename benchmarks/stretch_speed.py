@@ -3,7 +3,6 @@
 Usage: python -m benchmarks.stretch_speed FOLDER_OF_FLAC [SYSTEM_FFMPEG]
 """
 
-import resource
 import shutil
 import statistics
 import subprocess
@@ -17,7 +16,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from benchmarks.turns import show
+from benchmarks.turns import cpu_seconds, show
 from shardwriter import time_stretch
 from shardwriter.audio.decode import Wave, decode_audio
 from shardwriter.audio.resample import resample
@@ -38,11 +37,6 @@ def with_ffmpeg(program: str, path: Path, speed: float) -> Wave:
     command = [program, "-nostdin", "-loglevel", "error", "-i", f"file:{path}"]
     command += ["-af", f"aresample={RATE},atempo={speed}", "-ac", "1", "-f", "f32le", "pipe:"]
     return np.frombuffer(subprocess.run(command, capture_output=True, check=True).stdout, np.float32)
-
-
-def cpu_seconds() -> float:
-    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
 def milliseconds_a_sample(method: Callable[[Path, float], Wave], paths: Sequence[Path]) -> float:

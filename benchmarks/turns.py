@@ -1,7 +1,8 @@
 """Timing several ways to do one job, in turn, so that a change in the machine's speed meets all of them alike."""
 
-import os
+import resource
 import statistics
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -10,7 +11,8 @@ Epoch = Callable[[], Iterable[Mapping[str, Any]]]
 
 def cpu_seconds() -> float:
     """Of this process, its threads, and the processes that it has waited for."""
-    return sum(os.times()[:4])
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def samples_a_second(epochs: Mapping[str, Epoch], samples: int, turns: int) -> dict[str, list[float]]:
