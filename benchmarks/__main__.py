@@ -1,14 +1,11 @@
 """Run speechshards and its peers in turn on the same data, and print medians, ratios and each target's verdict."""
 
 import argparse
-import inspect
 import json
-import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
-from importlib import import_module
 from pathlib import Path
 
+from benchmarks.apart import measure_apart
 from benchmarks.targets import TARGETS, draw_chart
 from benchmarks.turns import show
 
@@ -25,12 +22,6 @@ BENCHMARKS = (
 )
 
 
-def _measure(name: str, speech: Path) -> dict[str, float]:
-    multiprocessing.set_start_method(None, force=True)  # Or a loader's workers would be spawned, as this was.
-    measure = import_module(f"benchmarks.{name}").measure
-    return dict(measure(speech) if "speech" in inspect.signature(measure).parameters else measure())
-
-
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("speech", type=Path, help="a small folder of LibriSpeech: about 70 utterances are enough")
@@ -44,9 +35,7 @@ def main() -> None:
     figures = json.loads(given.json.read_text()) if given.json and given.json.exists() else {}
     for name in given.only or BENCHMARKS:
         print(f"\n# {name}", flush=True)
-        # A process each, so that none inherits another's memory, threads or settings.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            measured = fresh.submit(_measure, name, given.speech).result()
+        measured = measure_apart(name, given.speech)
         show(measured)
         figures |= measured
         if given.json:

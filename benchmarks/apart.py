@@ -1,0 +1,18 @@
+"""Running a benchmark in a process of its own, so that none inherits another's memory, threads or settings."""
+
+import inspect
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from pathlib import Path
+
+
+def measure_apart(name: str, speech: Path) -> dict[str, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(_measure, name, speech).result()
+
+
+def _measure(name: str, speech: Path) -> dict[str, float]:
+    multiprocessing.set_start_method(None, force=True)  # Or a loader's workers would be spawned, as this was.
+    measure = import_module(f"benchmarks.{name}").measure
+    return dict(measure(speech) if "speech" in inspect.signature(measure).parameters else measure())
