@@ -19,7 +19,7 @@ from stream.feed import Feed
 from stream.fetch.cache import CacheFolder
 from stream.fetch.folders import cache_root
 from stream.jobs import Job
-from stream.lifelines import end_with_parent, stop_reading_from_the_dead
+from stream.lifelines import end_with_parent, end_workers, stop_reading_from_the_dead
 from stream.plan.position import Position
 from stream.recipes.base import timed
 from stream.run import Run
@@ -179,4 +179,6 @@ class Engine:
             ) from None
         finally:
             self._jobs.current = iter(())
-            del results  # This ends the workers, even while a traceback holds this frame.
+            if self._workers.num_workers and not self._workers.persistent_workers:
+                end_workers(results)
+            del results  # A traceback may hold this frame.

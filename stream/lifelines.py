@@ -26,6 +26,11 @@ def end_with_parent(_worker: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def end_workers(results: Any) -> None:
+    """Dropping the iterator isn't enough: once Dask is imported, an error from a worker holds on to its frames."""
+    results._shutdown_workers()
+
+
 def stop_reading_from_the_dead(results: Any) -> None:
     """Make a DataLoader's iterator fail, and not hang, on a batch that a killed worker left half sent.
 
