@@ -18,7 +18,7 @@ from benchmarks.peers.batches import PROMPT_PROB
 from benchmarks.turns import Epoch, against_the_fastest, samples_a_second, show
 from tests.support.speech import library_encodec, load_waves, save_seeded_encodec
 
-CODED_SAMPLES, COPIES, TURNS = 20_000, 8, 3
+CODED_SAMPLES, CODED_TURNS, COPIES, TURNS = 20_000, 5, 8, 3
 RATE, MAX_FRAMES, MAX_SECONDS = 24_000, 20_000, 200
 
 
@@ -31,11 +31,12 @@ def stored_codes(folder: Path) -> dict[str, float]:
     vocabulary = stream.Loader(folder / "ours", device="cpu").vocab
     epochs: dict[str, Epoch] = {
         "speechshards": lambda: stream.Loader(folder / "ours", recipe, max_frames=MAX_FRAMES, device="cpu"),
-        "webdataset": lambda: stock_webdataset.code_batches(folder / "tars", vocabulary, MAX_FRAMES),
+        "webdataset, our tars": lambda: stock_webdataset.code_batches_of_ours(folder / "ours", vocabulary, MAX_FRAMES),
+        "webdataset, raw": lambda: stock_webdataset.code_batches(folder / "tars", vocabulary, MAX_FRAMES),
         "webdataset, pickled": lambda: stock_webdataset.code_batches(folder / "pickles", vocabulary, MAX_FRAMES),
         "Lhotse": lambda: lhotse_shar.code_batches(folder / "shar", bins, vocabulary, MAX_FRAMES),
     }
-    return against_the_fastest("stored codes", samples_a_second(epochs, CODED_SAMPLES, TURNS))
+    return against_the_fastest("stored codes", samples_a_second(epochs, CODED_SAMPLES, CODED_TURNS))
 
 
 def waveforms(folder: Path, speech: Path) -> dict[str, float]:

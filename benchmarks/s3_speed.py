@@ -21,7 +21,7 @@ from shardwriter.storage.store import Store
 from tests.support import s3
 from tests.support.speech import load_waves, save_seeded_encodec
 
-SAMPLES, TURNS, DELAY = 50_000, 3, 0.03
+SAMPLES, TURNS, DELAY = 100_000, 3, 0.03
 
 
 def _epoch(url: str, options: dict[str, str]) -> tuple[float, float]:
@@ -50,6 +50,7 @@ def stored_codes(url: str, options: dict[str, str], counts: Any) -> dict[str, fl
         turns.append(
             {
                 "S3: samples a second": SAMPLES / last,
+                "S3: samples a second after the first batch": SAMPLES / (last - first),
                 "S3: seconds to the first batch": first,
                 "S3: bytes / the token tars'": (counts[AUDIO_BYTES] + counts[OTHER_BYTES]) / tars,
                 "S3: samples a request": SAMPLES / counts[REQUESTS],

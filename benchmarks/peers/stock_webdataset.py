@@ -41,12 +41,30 @@ def _items(folder: Path, decode: Callable[[bytes], Any]) -> Any:
             speaker, text, data = facts["speaker"], facts["text"], sample["bin"]
         return Item(sample["__key__"], speaker, text, decode(data))
 
+    return _samples(folder).map(item)
+
+
+def _samples(folder: Path) -> Any:
     shards = sorted(map(str, folder.iterdir()))
-    return webdataset.WebDataset(shards, shardshuffle=len(shards), seed=0).shuffle(1000).map(item)
+    return webdataset.WebDataset(shards, shardshuffle=len(shards), seed=0).shuffle(1000)
 
 
 def code_batches(folder: Path, vocabulary: Mapping[str, int], budget: int) -> Iterator[dict[str, Any]]:
     items = _items(folder, lambda data: np.frombuffer(data, np.int16).reshape(CODEBOOKS, -1))
+    return _code_batches(items, vocabulary, budget)
+
+
+def code_batches_of_ours(dataset: Path, vocabulary: Mapping[str, int], budget: int) -> Iterator[dict[str, Any]]:
+    """From the very tars that our loader reads, which have three members a sample and their codes as NPY."""
+
+    def item(sample: Mapping[str, Any]) -> Item:
+        facts, codes = json.loads(sample["json"]), np.lib.format.read_array(io.BytesIO(sample["codes.npy"]))
+        return Item(facts["id"], facts["speaker"], sample["phonemes.txt"].decode(), codes)
+
+    return _code_batches(_samples(dataset / "tokens").map(item), vocabulary, budget)
+
+
+def _code_batches(items: Any, vocabulary: Mapping[str, int], budget: int) -> Iterator[dict[str, Any]]:
     return iter(items.map(Prompter(vocabulary)).compose(partial(bucketed, budget=budget)).map(collate_codes))
 
 

@@ -1,5 +1,6 @@
 """Working through a job's tasks in several processes, in order, with a bounded amount in flight."""
 
+import fcntl
 import os
 import pickle
 import signal
@@ -8,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -29,6 +30,7 @@ _CHUNK_TASKS = 64
 # Beyond this, the one process that writes the tars is the limit.
 _MOST_DEFAULT_JOBS = 32
 _SECONDS_BETWEEN_LOOKS = 0.1
+_PIPE_BYTES = 1 << 20
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -92,6 +94,7 @@ def _map(
     # loky, unlike multiprocessing, neither forks nor runs the caller's script again, and it can send a lambda.
     given = os.getpid(), cloudpickle.dumps(work)
     pool = ProcessPoolExecutor(jobs, initializer=_start_worker, initargs=given, env=_ONE_THREAD)
+    _widen_pipe(pool)
     pending: deque[tuple[int, Future[list[Result]]]] = deque()
     try:
         for chunk in chain(first, chunks, [None]):
@@ -106,6 +109,12 @@ def _map(
         ) from error
     finally:
         pool.shutdown(kill_workers=bool(pending))
+
+
+def _widen_pipe(pool: Any) -> None:
+    """All audio comes back through one pipe, and at the usual 64 kB that takes a tenth of a job without a codec."""
+    with suppress(AttributeError, OSError):  # Only speed depends on it, and on loky's private names.
+        fcntl.fcntl(pool._result_queue._reader.fileno(), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 def _do(
