@@ -76,7 +76,7 @@ def stretched(folder: Path, speech: Path) -> dict[str, float]:
 
 def measure(speech: Path) -> dict[str, float]:
     torch.set_num_threads(1)
-    figures = {}
+    figures: dict[str, float] = {}
     for job, inputs in ((stored_codes, ()), (waveforms, (speech,)), (stretched, (speech,))):
         with tempfile.TemporaryDirectory() as folder:
             figures |= job(Path(folder), *inputs)

@@ -48,7 +48,6 @@ TARGETS = (
 
 
 def draw_chart(figures: Mapping[str, float], path: Path) -> None:
-
     charted = [target for target in reversed(TARGETS) if target.caption and target.figure in figures]
     ratios, rows = [figures[target.figure] for target in charted], range(len(charted))
     figure = Figure(figsize=(8, 1 + 0.55 * len(charted)), layout="constrained")

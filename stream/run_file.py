@@ -83,8 +83,8 @@ def _recipe(table: Any, folder: Path) -> Recipe:
         raise UsageError(f"{min(misplaced)} is an argument of the loader. Move it above [recipe].")
     refuse_unknown(f"argument of {table['name']}", arguments, _names(kind))
     for name in _RECIPE_PATHS:
-        if isinstance(arguments.get(name), str) and arguments[name].endswith(".json"):
-            arguments[name] = _anchored(arguments[name], folder)
+        if isinstance(path := arguments.get(name), str) and path.endswith(".json"):
+            arguments[name] = _anchored(path, folder)
     try:
         recipe: Recipe = (getattr(kind, preset) if preset else kind)(**arguments)
     except TypeError as error:

@@ -33,7 +33,8 @@ def mimi(batch_size: int = 1) -> Encode:
 def _in_batches(
     encode: Callable[[torch.Tensor], torch.Tensor], hop: int, batch_size: int, waves: Sequence[torch.Tensor]
 ) -> list[torch.Tensor]:
-    order, done = sorted(range(len(waves)), key=lambda item: len(waves[item])), {}
+    order = sorted(range(len(waves)), key=lambda item: len(waves[item]))
+    done: dict[int, torch.Tensor] = {}
     with torch.inference_mode():
         for start in range(0, len(order), batch_size):
             items = order[start : start + batch_size]

@@ -65,9 +65,9 @@ def code_batches_of_ours(dataset: Path, vocabulary: Mapping[str, int], budget: i
 
 
 def _code_batches(items: Any, vocabulary: Mapping[str, int], budget: int) -> Iterator[dict[str, Any]]:
-    return iter(items.map(Prompter(vocabulary)).compose(partial(bucketed, budget=budget)).map(collate_codes))
+    yield from items.map(Prompter(vocabulary)).compose(partial(bucketed, budget=budget)).map(collate_codes)
 
 
 def wave_batches(folder: Path, rate: int, budget: int) -> Iterator[dict[str, Any]]:
     items = _items(folder, lambda data: soxr.resample(*soundfile.read(io.BytesIO(data), dtype="float32"), rate))
-    return iter(items.compose(partial(bucketed, budget=budget)).map(collate_waves))
+    yield from items.compose(partial(bucketed, budget=budget)).map(collate_waves)
