@@ -20,7 +20,8 @@ from tests.support.batches import assert_same_batches, loader
 from tests.support.proxy import Proxy, file_server
 
 TRAINER = """
-import multiprocessing, sys, stream
+import multiprocessing, signal, sys, stream
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits it ignored.
 multiprocessing.set_start_method(sys.argv[3])
 multiprocessing.set_forkserver_preload(["stream.engine"])
 for batch in stream.Loader(sys.argv[1], batch_size=1, num_workers=2, cache_size=1, cache_dir=sys.argv[2], device="cpu"):
