@@ -56,7 +56,8 @@ def draw_chart(figures: Mapping[str, float], path: Path) -> None:
     goals = [target.least or 1 for target in charted]
     axes.scatter(goals, rows, 450, "#222222", marker="|", label="target", zorder=2)
     for row, ratio, goal in zip(rows, ratios, goals, strict=True):
-        axes.text(1.06 * max(ratio, goal), row, f"{ratio:.3g}x", va="center", fontweight="bold")
+        label = f"{ratio:.{1 if ratio < 10 else 0}f}x" + (", missed" if ratio < goal else "")
+        axes.text(1.06 * ratio, row, label, va="center", fontweight="bold")
     axes.set_yticks(rows, [str(target.caption).replace("\n", "\nagainst ") for target in charted], fontsize=9)
     axes.set_xscale("log")
     ticks = [1, 2, 5, 10, 20, 50, 100]
