@@ -18,7 +18,8 @@ from shardwriter.jobs.metadata import indexed_value
 from shardwriter.jobs.prepare import Preparer, Sample
 from shardwriter.jobs.records import Receipt
 from shardwriter.jobs.rejects import as_line
-from shardwriter.jobs.spool import Parcel, Spooled, unpack_parcel
+from shardwriter.jobs.spool import Parcel, Spooled
+from shardwriter.jobs.unpack import unpack_parcel
 from shardwriter.jobs.workspace import LocalFiles
 from shardwriter.limits import MAX_MEMBER_BYTES
 from shardwriter.storage.store import Store

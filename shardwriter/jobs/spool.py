@@ -1,29 +1,25 @@
-"""The job's inputs, held on local disk, and their assignment to runs and shards."""
+"""The job's inputs, held on local disk, and given back shard by shard."""
 
 import hashlib
 import os
 import pickle
-import socket
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
-from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from shardwriter.errors import CorpusError, StorageError
+from shardwriter.errors import CorpusError
 from shardwriter.jobs.metadata import MetadataTypes
+from shardwriter.jobs.placement import PlacedRun, runs_as_they_lie, shuffled_runs
 from shardwriter.jobs.stamps import audio_name, described, local_version, remote_versions
 from shardwriter.storage.store import StorageOptions, is_remote
 from shardwriter.utterance import TarMember, Utterance
 
-RUN_LENGTH = 16
-# The loader reads a shard's index whole, so tiny samples don't get to fill a large shard.
-_MOST_SAMPLES_PER_SHARD = 16_384
 # For estimating stored sizes before anything is decoded or fetched.
 _BYTES_PER_SECOND = 24_000
 _FLAC_TO_WAV = 0.6
@@ -40,8 +36,6 @@ _SCHEMA = """
     CREATE INDEX spans ON inputs (recording_key) WHERE recording_key IS NOT NULL;
     CREATE TABLE utterances (pickled BLOB, size INTEGER, version BLOB, url TEXT, file_size INTEGER);
     CREATE TABLE stored (id TEXT PRIMARY KEY, checksums TEXT) WITHOUT ROWID;
-    CREATE TABLE runs (unit BLOB, shuffle BLOB, weight INTEGER, first INTEGER, members BLOB);
-    CREATE TABLE units (unit BLOB PRIMARY KEY, shard INTEGER) WITHOUT ROWID;
     CREATE TABLE placed (shard INTEGER, first INTEGER, members BLOB);
     CREATE INDEX shards ON placed (shard);
     CREATE TABLE remote (folder TEXT, name TEXT, version TEXT, PRIMARY KEY (folder, name)) WITHOUT ROWID;
@@ -167,44 +161,12 @@ class Spool:
         return str(self._database.execute("SELECT stored FROM inputs WHERE rowid = ?", (item.number,)).fetchone()[0])
 
     def arrange(self, shard_size: int, first_shard: int, first_order: int) -> list[int]:
-        """Put the new inputs into runs, and those, shuffled, into shards of near-equal size. Gives their numbers.
-
-        The spans of one file go to one shard, so that they wait on disk only while it is written.
-        """
-        database = self._database
-        database.executemany(
-            "INSERT INTO runs VALUES (?, ?, ?, ?, ?)", self._runs(shard_size // _MOST_SAMPLES_PER_SHARD)
-        )
-        (total,) = database.execute("SELECT sum(weight) FROM runs").fetchone()
-        shards = max(round((total or 0) / shard_size), 1)
-
-        def assignments() -> Iterator[tuple[bytes, int]]:
-            shard, last_share, before = first_shard - 1, -1, 0
-            for unit, weight in database.execute("SELECT unit, sum(weight) FROM runs GROUP BY unit ORDER BY unit"):
-                share = before * shards // total
-                shard += share != last_share
-                last_share, before = share, before + weight
-                yield unit, shard
-
-        database.executemany("INSERT INTO units VALUES (?, ?)", assignments())
-        query = "SELECT shard, first + ?, members FROM runs JOIN units USING (unit) ORDER BY shard, shuffle"
-        return self._place(database.execute(query, (first_order,)))
+        """Puts the new inputs into shuffled shards of near-equal size, and gives their numbers."""
+        return self._place(shuffled_runs(self._database, shard_size, first_shard, first_order))
 
     def as_they_lie(self, first_shard: int, first_order: int) -> list[int]:
         """Like `arrange`, but in the order given, with a shard for each tar that they lie in."""
-        rows = self._database.execute(
-            "SELECT rowid, tar, split, speaker FROM inputs WHERE stored IS NULL ORDER BY rowid"
-        )
-
-        def runs() -> Iterator[tuple[int, int, bytes]]:
-            order = first_order
-            for shard, (_, in_tar) in enumerate(groupby(rows, key=lambda row: row[1]), first_shard):
-                for _, alike in groupby(in_tar, key=lambda row: row[2:]):
-                    while numbers := [row[0] for row in islice(alike, RUN_LENGTH)]:
-                        yield shard, order, np.array(numbers, np.int64).tobytes()
-                        order += len(numbers)
-
-        return self._place(runs())
+        return self._place(runs_as_they_lie(self._database, first_shard, first_order))
 
     def count(self, shard: int) -> int:
         return self._counts[shard]
@@ -237,26 +199,7 @@ class Spool:
     def close(self) -> None:
         self._database.close()
 
-    def _runs(self, least_weight: int) -> Iterator[tuple[bytes, bytes, int, int, bytes]]:
-        new, group = "FROM inputs WHERE stored IS NULL", "split, speaker, recording_key"
-        rows = self._database.execute(
-            f"SELECT id, recording_key, rowid, size {new} ORDER BY {group}, recording, start, position, rowid"
-        )
-        first = 0
-        for (count,) in self._database.execute(f"SELECT count(*) {new} GROUP BY {group} ORDER BY {group}"):
-            # Even runs, since a last run of one would have no prompt near it.
-            runs = -(-count // RUN_LENGTH)
-            for run in range(runs):
-                ids, keys, numbers, sizes = zip(
-                    *rows.fetchmany(count * (run + 1) // runs - count * run // runs), strict=True
-                )
-                shuffle = hashlib.sha256(ids[0].encode()).digest()
-                unit = hashlib.sha256(keys[0].encode()).digest() if keys[0] else shuffle
-                weight = sum(max(size, least_weight) for size in sizes)
-                yield unit, shuffle, weight, first, np.array(numbers, np.int64).tobytes()
-                first += len(ids)
-
-    def _place(self, runs: Iterable[tuple[int, int, bytes]]) -> list[int]:
+    def _place(self, runs: Iterable[PlacedRun]) -> list[int]:
         self._database.executemany("INSERT INTO placed VALUES (?, ?, ?)", runs)
         self._database.commit()
         query = "SELECT shard, sum(length(members)) / 8 FROM placed GROUP BY shard ORDER BY shard"
@@ -315,37 +258,15 @@ def spans_of(scratch: Path, recording_key: str) -> dict[int, Span]:
         return {row: Span(*span) for row, *span in database.execute(query, (recording_key,))}
 
 
-def unpack_parcel(parcel: Parcel, scratch: Path) -> list[Spooled]:
-    """Leaves in `scratch` as much of a spool as the shard needs."""
-    tasks = []
+def write_spans(scratch: Path, items: Iterable[Item]) -> None:
+    """Leaves in `scratch` as much of a spool as `spans_of` needs."""
+    query = 'INSERT INTO inputs (rowid, start, "end", channel, recording_key) VALUES (?, ?, ?, ?, ?)'
     with closing(sqlite3.connect(scratch / _DATABASE)) as database:
         database.executescript(_SCHEMA)
-        for task, file_size in zip(parcel.tasks, parcel.file_sizes, strict=True):
-            item = task.item()
+        for item in items:
             u = item.utterance
-            if file_size:
-                _require_same_file(u.audio.tar if isinstance(u.audio, TarMember) else str(u.audio), file_size)
-            if isinstance(u.audio, str) and u.audio in parcel.audio:
-                path = scratch / os.path.basename(u.audio)
-                if not path.exists():
-                    path.write_bytes(parcel.audio[u.audio])
-                u = replace(u, audio=str(path))
-            database.execute(
-                'INSERT INTO inputs (rowid, start, "end", channel, recording_key) VALUES (?, ?, ?, ?, ?)',
-                (item.number, u.start, u.end, u.channel, item.recording_key),
-            )
-            tasks.append(task._replace(pickled=pickle.dumps((u, item.recording_key))))
+            database.execute(query, (item.number, u.start, u.end, u.channel, item.recording_key))
         database.commit()
-    return tasks
-
-
-def _require_same_file(path: str, size: int) -> None:
-    """A machine that lacks the corpus would otherwise reject its share as missing, perhaps within the budget."""
-    if local_version(path)[0] != size:
-        raise StorageError(
-            f"{path} is absent on the worker {socket.gethostname()}, or differs from the job's own. "
-            "Mount the corpus at the same path on all workers, and run the same command again."
-        )
 
 
 @lru_cache(4096)

@@ -1,0 +1,70 @@
+"""The assignment of a spool's new inputs to runs, and of those to shards. It reads the spool's table `inputs`."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator
+from itertools import groupby, islice
+
+import numpy as np
+
+RUN_LENGTH = 16
+# The loader reads a shard's index whole, so tiny samples don't get to fill a large shard.
+_MOST_SAMPLES_PER_SHARD = 16_384
+
+# Its shard, the order of its first item, and its rows in the spool as int64.
+PlacedRun = tuple[int, int, bytes]
+
+
+def shuffled_runs(
+    database: sqlite3.Connection, shard_size: int, first_shard: int, first_order: int
+) -> Iterator[PlacedRun]:
+    """The spans of one file go to one shard, so that they wait on disk only while it is written."""
+    database.execute("CREATE TABLE runs (unit BLOB, shuffle BLOB, weight INTEGER, first INTEGER, members BLOB)")
+    database.execute("CREATE TABLE units (unit BLOB PRIMARY KEY, shard INTEGER) WITHOUT ROWID")
+    database.executemany(
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?)", _weighed_runs(database, shard_size // _MOST_SAMPLES_PER_SHARD)
+    )
+    (total,) = database.execute("SELECT sum(weight) FROM runs").fetchone()
+    shards = max(round((total or 0) / shard_size), 1)
+
+    def assignments() -> Iterator[tuple[bytes, int]]:
+        shard, last_share, before = first_shard - 1, -1, 0
+        for unit, weight in database.execute("SELECT unit, sum(weight) FROM runs GROUP BY unit ORDER BY unit"):
+            share = before * shards // total
+            shard += share != last_share
+            last_share, before = share, before + weight
+            yield unit, shard
+
+    database.executemany("INSERT INTO units VALUES (?, ?)", assignments())
+    query = "SELECT shard, first + ?, members FROM runs JOIN units USING (unit) ORDER BY shard, shuffle"
+    return database.execute(query, (first_order,))
+
+
+def runs_as_they_lie(database: sqlite3.Connection, first_shard: int, first_order: int) -> Iterator[PlacedRun]:
+    rows = database.execute("SELECT rowid, tar, split, speaker FROM inputs WHERE stored IS NULL ORDER BY rowid")
+    order = first_order
+    for shard, (_, in_tar) in enumerate(groupby(rows, key=lambda row: row[1]), first_shard):
+        for _, alike in groupby(in_tar, key=lambda row: row[2:]):
+            while numbers := [row[0] for row in islice(alike, RUN_LENGTH)]:
+                yield shard, order, np.array(numbers, np.int64).tobytes()
+                order += len(numbers)
+
+
+def _weighed_runs(database: sqlite3.Connection, least_weight: int) -> Iterator[tuple[bytes, bytes, int, int, bytes]]:
+    new, group = "FROM inputs WHERE stored IS NULL", "split, speaker, recording_key"
+    rows = database.execute(
+        f"SELECT id, recording_key, rowid, size {new} ORDER BY {group}, recording, start, position, rowid"
+    )
+    first = 0
+    for (count,) in database.execute(f"SELECT count(*) {new} GROUP BY {group} ORDER BY {group}"):
+        # Even runs, since a last run of one would have no prompt near it.
+        runs = -(-count // RUN_LENGTH)
+        for run in range(runs):
+            ids, keys, numbers, sizes = zip(
+                *rows.fetchmany(count * (run + 1) // runs - count * run // runs), strict=True
+            )
+            shuffle = hashlib.sha256(ids[0].encode()).digest()
+            unit = hashlib.sha256(keys[0].encode()).digest() if keys[0] else shuffle
+            weight = sum(max(size, least_weight) for size in sizes)
+            yield unit, shuffle, weight, first, np.array(numbers, np.int64).tobytes()
+            first += len(ids)
