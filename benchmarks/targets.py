@@ -15,10 +15,12 @@ class Target(NamedTuple):
     most: float | None = None
     caption: str | None = None
 
+    def is_met(self, value: float) -> bool:
+        return (self.least is None or value >= self.least) and (self.most is None or value <= self.most)
+
     def verdict(self, value: float) -> str:
-        met = (self.least is None or value >= self.least) and (self.most is None or value <= self.most)
         bound = f">= {self.least:,g}" if self.least is not None else f"<= {self.most:,g}"
-        return f"{bound:<10} {'met' if met else 'MISSED'}"
+        return f"{bound:<10} {'met' if self.is_met(value) else 'MISSED'}"
 
 
 TARGETS = (
@@ -55,8 +57,8 @@ def draw_chart(figures: Mapping[str, float], path: Path) -> None:
     axes.barh(rows, [ratio - 1 for ratio in ratios], 0.6, left=1, color="#2a78b5")
     goals = [target.least or 1 for target in charted]
     axes.scatter(goals, rows, 450, "#222222", marker="|", label="target", zorder=2)
-    for row, ratio, goal in zip(rows, ratios, goals, strict=True):
-        label = f"{ratio:.{1 if ratio < 10 else 0}f}x" + (", missed" if ratio < goal else "")
+    for row, ratio, target in zip(rows, ratios, charted, strict=True):
+        label = f"{ratio:.{1 if ratio < 10 else 0}f}x" + ("" if target.is_met(ratio) else ", missed")
         axes.text(1.06 * ratio, row, label, va="center", fontweight="bold")
     axes.set_yticks(rows, [str(target.caption).replace("\n", "\nagainst ") for target in charted], fontsize=9)
     axes.set_xscale("log")
