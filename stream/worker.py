@@ -1,8 +1,11 @@
 """Building one batch from its job. This runs in worker processes, so it never touches CUDA."""
 
+import pickle
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any
 
@@ -129,6 +132,31 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
             dict(zip(names, ids, strict=True)),
             tally,
         )
+
+
+class LateBuilder(torch.utils.data.Dataset[Built | SpeechShardsError]):
+    """A worker that isn't forked unpickles the builder with its first job, and not at its start.
+
+    That opens the run and the codec again, which can wait minutes for a store, or fail. At its start, a worker neither
+    watches for its trainer's end nor has a way to send an error.
+    """
+
+    def __init__(self, builder: Builder | bytes) -> None:
+        self._builder = builder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # multiprocessing's own pickler, since a user's recipe may hold a lock or a shared tensor.
+        return LateBuilder, (bytes(ForkingPickler.dumps(self._builder)),)
+
+    def __getitem__(self, job: Job) -> Built | SpeechShardsError:
+        if isinstance(self._builder, bytes):
+            try:
+                with warnings.catch_warnings(action="ignore"):  # The trainer has given the run's warnings.
+                    builder: Builder = pickle.loads(self._builder)
+            except SpeechShardsError as error:
+                return error
+            self._builder = builder
+        return self._builder[job]
 
 
 def as_tensors(batch: dict[str, Any], from_bytes: int = 0) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,10 +15,10 @@ from termios import FIONREAD
 import psutil
 import pytest
 
-from shardwriter.errors import WorkerError
+from shardwriter.errors import DatasetError, WorkerError
 from shardwriter.storage.remote import CONCURRENT_REQUESTS
 from tests.support.batches import assert_same_batches, loader
-from tests.support.proxy import Proxy, file_server
+from tests.support.proxy import Handler, Proxy, file_server, serving
 
 TRAINER = """
 import multiprocessing, signal, sys, stream
@@ -27,6 +28,15 @@ multiprocessing.set_forkserver_preload(["stream.engine"])
 for batch in stream.Loader(sys.argv[1], batch_size=1, num_workers=2, cache_size=1, cache_dir=sys.argv[2], device="cpu"):
     print("step", flush=True)
     sys.stdin.readline()
+"""
+WAITING_TRAINER = """
+import sys, stream
+loader = stream.Loader(
+    sys.argv[1], batch_size=1, num_workers=1, multiprocessing_context=sys.argv[3], cache_dir=sys.argv[2], device="cpu"
+)
+print("built", flush=True)
+sys.stdin.readline()
+next(iter(loader))
 """
 
 
@@ -46,6 +56,16 @@ def is_gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def survivors(processes):
+    """The command lines of those that don't end."""
+    eventually(lambda: all(map(is_gone, processes)))
+    left = [process for process in processes if not is_gone(process)]
+    commands = [process.cmdline() for process in left]
+    for process in left:
+        process.kill()
+    return commands
 
 
 @pytest.mark.parametrize("persistent", [False, True])
@@ -121,8 +141,46 @@ def test_an_ended_trainer_leaves_no_process_even_while_the_store_is_down(small, 
             finally:
                 trainer.kill()
         assert len(workers) >= 2
-        assert eventually(lambda: all(map(is_gone, workers)))
+        assert not survivors(workers)
     assert ending == signal.SIGKILL or not list(tmp_path.glob("blocks/*"))
+
+
+@pytest.mark.parametrize("start", ["spawn", "forkserver"])
+def test_a_killed_trainer_leaves_no_worker_that_was_still_opening_the_dataset(small, tmp_path, start):
+    built, waiting, over = threading.Event(), threading.Event(), threading.Event()
+
+    class Files(Handler):
+        def do_GET(self):
+            # Only a worker that opens the dataset again asks for this once the loader is built.
+            if built.is_set() and "run_start" in self.path:
+                waiting.set()
+                over.wait()
+            self.send_file((small / self.path.lstrip("/")).read_bytes())
+
+    with serving(Files) as url:
+        command = [sys.executable, "-c", WAITING_TRAINER, url, tmp_path, start]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as trainer:
+            try:
+                assert trainer.stdout.readline() == b"built\n"
+                built.set()
+                trainer.stdin.close()
+                assert waiting.wait(120)
+                workers = psutil.Process(trainer.pid).children(recursive=True)
+            finally:
+                trainer.kill()
+        left = survivors(workers)
+        over.set()
+    assert workers
+    assert not left
+
+
+def test_a_worker_that_cannot_open_the_dataset_names_the_file(small, tmp_path):
+    data = shutil.copytree(small, tmp_path / "data")
+    training = loader(data, batch_size=4, num_workers=1, multiprocessing_context="spawn")
+    (lost,) = data.glob("catalog/*/*run_start.parquet")
+    lost.unlink()
+    with pytest.raises(DatasetError, match=lost.name):
+        list(training)
 
 
 def test_200_epochs_leave_no_file_or_thread_behind(small, tmp_path):
