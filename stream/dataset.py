@@ -14,6 +14,8 @@ from stream.delivery import Batch, finish
 from stream.engine import cache_for
 from stream.failures import FailureBudget
 from stream.feed import Feed
+from stream.late import Late
+from stream.lifelines import end_with_parent
 from stream.options import Data, Options, as_sources
 from stream.plan.position import Position
 from stream.ranks import find_rank
@@ -35,8 +37,8 @@ class Dataset(IterableDataset[Batch]):
     def __init__(self, data: Data, recipe: Recipe | None = None, **options: Any) -> None:
         settings = Options.from_arguments(options)
         self.rank, self.world_size = find_rank(settings.rank, settings.world_size)
-        self._run = run = Run(as_sources(data), recipe, settings, self.world_size)
-        self.recipe = run.recipe
+        run = Run(as_sources(data), recipe, settings, self.world_size)
+        self._run, self.recipe = Late(run), run.recipe
         self._cache = cache_for(run)
         self._cache_path = self._cache.path if self._cache else None
         self._builder = Builder(run, self._cache_path, load_run_codec(run, _CPU) if run.recipe.encodes else None)
@@ -50,25 +52,28 @@ class Dataset(IterableDataset[Batch]):
 
     @property
     def vocab(self) -> dict[str, int]:
-        return dict(self._run.context.vocabulary.ids)
+        return dict(self._run().context.vocabulary.ids)
 
     def set_epoch(self, epoch: int) -> None:
         require_integer("epoch", epoch, 0)
         self._epoch.fill_(epoch)
 
     def __len__(self) -> int:
-        epoch = self.epoch
+        run, epoch = self._run(), self.epoch
         if epoch not in self._steps:
-            self._steps = {epoch: self._run.planner.epoch_steps(Position(epoch), self._run.layout)}
+            self._steps = {epoch: run.planner.epoch_steps(Position(epoch), run.layout)}
         return self._steps[epoch]
 
     def __iter__(self) -> Iterator[Batch]:
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        if info:
+            end_with_parent(worker)
+        run = self._run()
         # The first worker downloads for all of them.
         cache = self._cache_path if worker == 0 else None
-        failures = FailureBudget(self._run.options)
-        with closing(Feed(self._run, Position(self.epoch), self.rank, cache, _LEAD * workers, Counter())) as feed:
+        failures = FailureBudget(run.options)
+        with closing(Feed(run, Position(self.epoch), self.rank, cache, _LEAD * workers, Counter())) as feed:
             for job, _ in islice(feed, worker, None, workers):
                 batch = finish(self._builder.build(job), self.recipe, None, _CPU)
                 failures.count(batch)

@@ -24,7 +24,7 @@ from stream.plan.position import Position
 from stream.recipes.base import timed
 from stream.run import Run
 from stream.state import identify
-from stream.worker import Builder, Built, LateBuilder, load_run_codec
+from stream.worker import Builder, Built, load_run_codec
 
 
 class _Jobs:
@@ -78,7 +78,7 @@ class Engine:
         # With nothing to pin and no workers, a DataLoader would only add to each batch's cost.
         self._needs_torch = on_gpu or bool(worker_options)
         self._workers = DataLoader(
-            LateBuilder(self._builder),
+            self._builder,
             batch_size=None,
             sampler=self._jobs,
             collate_fn=_unchanged,

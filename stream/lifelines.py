@@ -6,7 +6,7 @@ import select
 import threading
 import time
 import weakref
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 # A process's files close a moment before it counts as dead, and torch names only the workers that do.
@@ -15,6 +15,12 @@ _EXIT_SECONDS = 1
 
 def end_with_parent(_worker: int) -> None:
     """torch's worker looks for its parent only between batches, and a batch can wait minutes for a store."""
+    _watch_parent(os.getpid())
+
+
+@cache
+def _watch_parent(_process: int) -> None:
+    """One thread for each process, though a persistent worker may ask in every epoch."""
     # A fork server is the parent in the system's eyes, and lives as long as its children do.
     parent, trainer = os.getppid(), multiprocessing.parent_process()
 

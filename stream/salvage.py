@@ -10,6 +10,7 @@ import numpy as np
 from shardwriter.errors import AudioError, DatasetError
 from stream.fetch.reader import Wanted
 from stream.jobs import Job, Window, leg_windows
+from stream.late import Late
 from stream.plan.position import Position
 from stream.run import Run
 
@@ -38,7 +39,7 @@ def select(job: Job, items: Sequence[int]) -> Job:
 
 class Salvage:
     def __init__(self, run: Run) -> None:
-        self._run = run
+        self._run, self._stores = Late(run), run.stores
         self._group: int = getattr(run.recipe, "group_size", 1)
 
     def faults(self, job: Job, attempt: Attempt) -> Iterator[tuple[int, str]]:
@@ -75,7 +76,7 @@ class Salvage:
         except DatasetError as error:
             return str(error)
         except AudioError as error:
-            stores, spans = self._run.stores, job.wanted.spans
+            stores, spans = self._stores, job.wanted.spans
             tars = {stores[spans[n].source].describe(spans[n].path) for n in job.wanted.extents[:, 0].tolist()}
             return (
                 f"{', '.join(sorted(tars))}: the audio for sample {job.common['ids'][0]!r} can't be used: "
@@ -94,5 +95,6 @@ class Salvage:
     @cached_property
     def _first_window(self) -> Window:
         """Of a single rank, since a server's workers build for jobs of any size."""
-        leg = next(self._run.planner.legs(Position(), replace(self._run.layout, world_size=1)))
-        return next(leg_windows(self._run, leg, 0))
+        run = self._run()
+        leg = next(run.planner.legs(Position(), replace(run.layout, world_size=1)))
+        return next(leg_windows(run, leg, 0))

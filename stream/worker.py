@@ -1,11 +1,8 @@
 """Building one batch from its job. This runs in worker processes, so it never touches CUDA."""
 
-import pickle
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +15,7 @@ from shardwriter.codecs.protocol import Codec
 from shardwriter.errors import CodecError, DatasetError, SpeechShardsError, UsageError
 from stream.fetch.reader import Reader
 from stream.jobs import Job
+from stream.late import Late
 from stream.recipes.base import Recipe, Work, timed
 from stream.run import Run
 from stream.salvage import DAMAGE, Salvage
@@ -64,7 +62,8 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
     """With no `codec`, waves are left for the process that has the GPU. With `finishes`, nothing is."""
 
     def __init__(self, run: Run, cache: Path | None, codec: Codec | None, finishes: bool = False) -> None:
-        self._run, self._recipe, self._context, self._codec = run, run.recipe, run.context, codec
+        self._recipe, self._context, self._on_error = run.recipe, run.context, run.options.on_error
+        self._codec = None if codec is None else Late(codec)
         self._finishes = finishes and not getattr(run.recipe, "finish_only_widens", False)
         self._reader = Reader(run.stores, cache)
         self._salvage = Salvage(run)
@@ -78,22 +77,25 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
         except StopIteration as error:  # The caller would take it for the epoch's end.
             raise RuntimeError(f"{type(self._recipe).__name__} raised StopIteration.") from error
 
+    def codec(self) -> Codec | None:
+        return None if self._codec is None else self._codec()
+
     def build(self, job: Job) -> Built:
         skipped: list[dict[str, str]] = []
         try:
             built = self._assemble(job)
         except DAMAGE:
-            if self._run.options.on_error == "raise":
+            if self._on_error == "raise":
                 for _, fault in self._salvage.faults(job, self._assemble):
                     raise DatasetError(fault) from None
                 raise
             job, skipped = self._salvage.rest(job, self._assemble)
             built = self._assemble(job)
             built.tally["damaged"] += len(skipped)
-        if self._run.options.on_error == "skip":
+        if self._on_error == "skip":
             built.batch["skipped"] = skipped
-        if self._codec is not None:
-            built.encode(self._codec)
+        if (codec := self.codec()) is not None:
+            built.encode(codec)
         if self._finishes:
             built.finish(self._recipe)
             built.batch = {key: _cheap_to_send(value) for key, value in built.batch.items()}
@@ -132,31 +134,6 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
             dict(zip(names, ids, strict=True)),
             tally,
         )
-
-
-class LateBuilder(torch.utils.data.Dataset[Built | SpeechShardsError]):
-    """A worker that isn't forked unpickles the builder with its first job, and not at its start.
-
-    That opens the run and the codec again, which can wait minutes for a store, or fail. At its start, a worker neither
-    watches for its trainer's end nor has a way to send an error.
-    """
-
-    def __init__(self, builder: Builder | bytes) -> None:
-        self._builder = builder
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # multiprocessing's own pickler, since a user's recipe may hold a lock or a shared tensor.
-        return LateBuilder, (bytes(ForkingPickler.dumps(self._builder)),)
-
-    def __getitem__(self, job: Job) -> Built | SpeechShardsError:
-        if isinstance(self._builder, bytes):
-            try:
-                with warnings.catch_warnings(action="ignore"):  # The trainer has given the run's warnings.
-                    builder: Builder = pickle.loads(self._builder)
-            except SpeechShardsError as error:
-                return error
-            self._builder = builder
-        return self._builder[job]
 
 
 def as_tensors(batch: dict[str, Any], from_bytes: int = 0) -> dict[str, Any]:

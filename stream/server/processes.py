@@ -10,7 +10,6 @@ import signal
 import socket
 import threading
 import traceback
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
@@ -20,7 +19,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from shardwriter.errors import WorkerError
+from shardwriter.errors import SpeechShardsError, WorkerError
 from stream.jobs import Job
 from stream.server.refusals import log
 from stream.server.worker import Results, Worker
@@ -44,6 +43,16 @@ class _Process:
         _send(self.link, request)
         return _receive(self.link)
 
+    def get_ready(self) -> None:
+        """It loads its codec now, and not while a client waits."""
+        try:
+            answer = self.ask(_pickled(([], False)))
+        except (OSError, EOFError):
+            raise WorkerError("A worker died at its start. If memory ran out, lower --workers.") from None
+        for result in _results(answer):
+            if isinstance(result, SpeechShardsError):
+                raise result
+
     def end(self) -> None:
         self.process.kill()
         with suppress(OSError):
@@ -61,10 +70,10 @@ class Processes:
         self._idle: SimpleQueue[int] = SimpleQueue()
         for place, process in enumerate(self._all):
             try:
-                process.ask(_pickled(([], False)))  # It loads its codec now, and not while a client waits.
-            except (OSError, EOFError):
+                process.get_ready()
+            except BaseException:
                 self.close()
-                raise WorkerError("A worker died at its start. If memory ran out, lower --workers.") from None
+                raise
             self._idle.put(place)
 
     @property
@@ -78,10 +87,7 @@ class Processes:
             answer = self._ask(place, request)
         finally:
             self._idle.put(place)
-        results: Results | str = _unpickled(answer)
-        if isinstance(results, str):
-            raise RuntimeError(f"In a worker:\n{results}")
-        return results
+        return _results(answer)
 
     def close(self) -> None:
         """What is being built now is for nobody, so it isn't waited for."""
@@ -104,12 +110,18 @@ class Processes:
         raise WorkerError("Two workers died on this batch. If memory ran out, lower --workers or the budget.")
 
 
+def _results(answer: _Message) -> Results:
+    results: Results | str = _unpickled(answer)
+    if isinstance(results, str):
+        raise RuntimeError(f"In a worker:\n{results}")
+    return results
+
+
 def _work(pickled_worker: bytes, link: socket.socket) -> None:
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the server ends its workers.
     threading.Thread(target=_end_with_the_server, daemon=True).start()
-    with warnings.catch_warnings(action="ignore"):  # This opens the run again, and the server has given its warnings.
-        worker: Worker = pickle.loads(pickled_worker)
+    worker: Worker = pickle.loads(pickled_worker)
     with suppress(OSError, EOFError):
         while True:
             request = _receive(link)

@@ -20,10 +20,11 @@ class Worker:
 
     def make(self, jobs: Sequence[Job], narrow: bool) -> Results:
         results: Results = []
-        for job in jobs:
-            try:
+        try:
+            self.builder.codec()  # Even with no jobs, which is how a new worker is readied.
+            for job in jobs:
                 built = self.builder.build(job)
                 results.append(pack(built, self.recipe, narrow) if built.waves is None else built)
-            except SpeechShardsError as error:
-                return [*results, error]
+        except SpeechShardsError as error:
+            return [*results, error]
         return results

@@ -8,15 +8,19 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import dataclass, field
 from fcntl import ioctl
 from itertools import islice
+from pathlib import Path
 from termios import FIONREAD
 
 import psutil
 import pytest
+import torch
 
-from shardwriter.errors import DatasetError, WorkerError
+from shardwriter.errors import DatasetError, UsageError, WorkerError
 from shardwriter.storage.remote import CONCURRENT_REQUESTS
+from stream import CodecLM
 from tests.support.batches import assert_same_batches, loader
 from tests.support.proxy import Handler, Proxy, file_server, serving
 
@@ -30,10 +34,9 @@ for batch in stream.Loader(sys.argv[1], batch_size=1, num_workers=2, cache_size=
     sys.stdin.readline()
 """
 WAITING_TRAINER = """
-import sys, stream
-loader = stream.Loader(
-    sys.argv[1], batch_size=1, num_workers=1, multiprocessing_context=sys.argv[3], cache_dir=sys.argv[2], device="cpu"
-)
+import sys, stream, webdataset
+dataset = stream.Dataset(sys.argv[1], batch_size=1, cache_dir=sys.argv[2])
+loader = webdataset.WebLoader(dataset, batch_size=None, num_workers=1, multiprocessing_context=sys.argv[3])
 print("built", flush=True)
 sys.stdin.readline()
 next(iter(loader))
@@ -145,14 +148,13 @@ def test_an_ended_trainer_leaves_no_process_even_while_the_store_is_down(small, 
     assert ending == signal.SIGKILL or not list(tmp_path.glob("blocks/*"))
 
 
-@pytest.mark.parametrize("start", ["spawn", "forkserver"])
-def test_a_killed_trainer_leaves_no_worker_that_was_still_opening_the_dataset(small, tmp_path, start):
+@pytest.mark.parametrize("start", ["fork", "spawn", "forkserver"])
+def test_a_killed_trainer_leaves_no_worker_of_its_own_webloader_waiting_for_the_store(small, tmp_path, start):
     built, waiting, over = threading.Event(), threading.Event(), threading.Event()
 
     class Files(Handler):
         def do_GET(self):
-            # Only a worker that opens the dataset again asks for this once the loader is built.
-            if built.is_set() and "run_start" in self.path:
+            if built.is_set():  # From then on, only the worker asks for anything.
                 waiting.set()
                 over.wait()
             self.send_file((small / self.path.lstrip("/")).read_bytes())
@@ -174,13 +176,43 @@ def test_a_killed_trainer_leaves_no_worker_that_was_still_opening_the_dataset(sm
     assert not left
 
 
-def test_a_worker_that_cannot_open_the_dataset_names_the_file(small, tmp_path):
+def test_a_spawned_worker_opens_the_dataset_only_to_find_a_stand_in(small, tmp_path):
     data = shutil.copytree(small, tmp_path / "data")
-    training = loader(data, batch_size=4, num_workers=1, multiprocessing_context="spawn")
-    (lost,) = data.glob("catalog/*/*run_start.parquet")
-    lost.unlink()
-    with pytest.raises(DatasetError, match=lost.name):
+    options = {"batch_size": 1, "on_error": "skip"}
+    training = loader(data, **options, num_workers=1, multiprocessing_context="spawn", persistent_workers=True)
+    (needed_to_open,) = data.glob("catalog/*/*run_start.parquet")
+    aside = needed_to_open.rename(tmp_path / "aside")
+    assert_same_batches(training, loader(small, **options))
+
+    os.truncate(data / "tokens/000001.tar", 0)
+    training.set_epoch(0)
+    seen = []
+    with pytest.raises(DatasetError, match=needed_to_open.name):
+        seen.extend(training)
+    aside.rename(needed_to_open)
+    assert_same_batches([*seen, *training], loader(data, **options))
+    training.close()
+
+
+@dataclass(frozen=True)
+class HoldsATensor(CodecLM):
+    """A worker gets a tensor as a descriptor, which it can use only once."""
+
+    held: torch.Tensor = field(default_factory=lambda: torch.ones(3), repr=False, compare=False)
+
+
+def test_a_spawned_worker_names_a_codec_that_it_cannot_load_and_tries_again(spoken_dataset, encodec_path, tmp_path):
+    weights = Path(shutil.copy(encodec_path, tmp_path))
+    options = {"recipe": HoldsATensor(stretch_prob=0.3), "max_frames": 1500, "codec": weights}
+    training = loader(
+        spoken_dataset, **options, num_workers=1, multiprocessing_context="spawn", persistent_workers=True
+    )
+    aside = weights.rename(tmp_path / "aside")
+    with pytest.raises(UsageError, match=weights.name):
         list(training)
+    aside.rename(weights)
+    assert_same_batches(training, loader(spoken_dataset, **options), exact=False)
+    training.close()
 
 
 def test_200_epochs_leave_no_file_or_thread_behind(small, tmp_path):

@@ -167,6 +167,21 @@ def test_a_dead_worker_is_replaced(large):
         assert metric(server.url, "worker_restarts_total") == 1
 
 
+def test_a_worker_that_cannot_load_the_codec_names_it(spoken_dataset, encodec_path, tmp_path, monkeypatch):
+    weights, start = shutil.copy(encodec_path, tmp_path), processes._Process
+
+    def start_without_weights(worker):
+        os.unlink(weights)
+        return start(worker)
+
+    monkeypatch.setattr(processes, "_Process", start_without_weights)
+    with (
+        pytest.raises(UsageError, match=encodec_path.name),
+        serving(spoken_dataset, CodecLM(stretch_prob=0.3), codec=weights, workers=1),
+    ):
+        pass
+
+
 def test_a_worker_that_dies_in_the_middle_of_its_answer_is_replaced(small, monkeypatch):
     read, killed, huge = processes._read, [], {"batch_size": 120, "pad_to_multiple": 4000}
 
