@@ -30,7 +30,7 @@ class CodecError(SpeechShardsError):
 
 
 class WorkerError(SpeechShardsError, RuntimeError):
-    """One of a loader's worker processes died."""
+    """One of a loader's worker processes died, or couldn't start."""
 
 
 class AudioError(SpeechShardsError):

@@ -14,7 +14,6 @@ from stream.delivery import Batch, finish
 from stream.engine import cache_for
 from stream.failures import FailureBudget
 from stream.feed import Feed
-from stream.late import Late
 from stream.lifelines import end_with_parent
 from stream.options import Data, Options, as_sources
 from stream.plan.position import Position
@@ -38,10 +37,11 @@ class Dataset(IterableDataset[Batch]):
         settings = Options.from_arguments(options)
         self.rank, self.world_size = find_rank(settings.rank, settings.world_size)
         run = Run(as_sources(data), recipe, settings, self.world_size)
-        self._run, self.recipe = Late(run), run.recipe
+        self.recipe = run.recipe
         self._cache = cache_for(run)
         self._cache_path = self._cache.path if self._cache else None
         self._builder = Builder(run, self._cache_path, load_run_codec(run, _CPU) if run.recipe.encodes else None)
+        self._run = self._builder.run
         # In shared memory, where persistent workers see it change.
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
         self._steps: dict[int, int] = {}

@@ -24,8 +24,10 @@ class Late(Generic[Opened]):
         self._value: Opened | None = value
 
     def __getstate__(self) -> dict[str, Any]:
+        if self._value is None:
+            return vars(self)
         # The arguments are unpickled at once, since a recipe's tensor or queue comes as a descriptor of one use.
-        reduced: Any = self().__reduce__()
+        reduced: Any = self._value.__reduce__()
         function, arguments = reduced
         return {"_value": None, "_open": partial(function, *arguments)}
 

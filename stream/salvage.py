@@ -38,9 +38,9 @@ def select(job: Job, items: Sequence[int]) -> Job:
 
 
 class Salvage:
-    def __init__(self, run: Run) -> None:
-        self._run, self._stores = Late(run), run.stores
-        self._group: int = getattr(run.recipe, "group_size", 1)
+    def __init__(self, run: Late[Run]) -> None:
+        self._run, self._stores = run, run().stores
+        self._group: int = getattr(run().recipe, "group_size", 1)
 
     def faults(self, job: Job, attempt: Attempt) -> Iterator[tuple[int, str]]:
         """Each item that can't be built alone, and why."""

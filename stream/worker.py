@@ -66,7 +66,8 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
         self._codec = None if codec is None else Late(codec)
         self._finishes = finishes and not getattr(run.recipe, "finish_only_widens", False)
         self._reader = Reader(run.stores, cache)
-        self._salvage = Salvage(run)
+        self.run = Late(run)
+        self._salvage = Salvage(self.run)
 
     def __getitem__(self, job: Job) -> Built | SpeechShardsError:
         """Our errors are returned, since DataLoader would bury their message in a traceback."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shardwriter.errors import SpeechShardsError
+from shardwriter.errors import SpeechShardsError, WorkerError
 from stream.jobs import Job
 from stream.recipes.base import Recipe
 from stream.server.packing import Packed, pack
@@ -19,9 +19,13 @@ class Worker:
     recipe: Recipe
 
     def make(self, jobs: Sequence[Job], narrow: bool) -> Results:
-        results: Results = []
         try:
             self.builder.codec()  # Even with no jobs, which is how a new worker is readied.
+        except SpeechShardsError as error:
+            # The fault is this machine's, and a client takes a WorkerError as its cue to try another replica.
+            return [WorkerError(f"A worker can't load the codec: {error}")]
+        results: Results = []
+        try:
             for job in jobs:
                 built = self.builder.build(job)
                 results.append(pack(built, self.recipe, narrow) if built.waves is None else built)

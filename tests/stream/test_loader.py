@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import shutil
+from copy import deepcopy
 from itertools import islice
 
 import pytest
@@ -51,6 +52,11 @@ def test_the_dataset_gives_the_same_batches_in_a_stock_webloader(spoken_dataset,
     assert len(dataset) == len(first)
     dataset.set_epoch(1)
     assert_same_batches([*first, *stock], stretched_epochs, exact=False)
+
+
+def test_a_dataset_that_is_sent_on_unopened_gives_the_same_batches(spoken_dataset, stretched_epochs):
+    dataset = stream.Dataset(spoken_dataset, STRETCHED, max_frames=1500)
+    assert_same_batches(deepcopy(deepcopy(dataset)), stretched_epochs[: len(dataset)], exact=False)
 
 
 def test_encoding_in_the_ranks_process_gives_the_workers_codes(spoken_dataset, stretched_epochs, encodec_path):

@@ -176,9 +176,16 @@ def test_a_killed_trainer_leaves_no_worker_of_its_own_webloader_waiting_for_the_
     assert not left
 
 
+@dataclass(frozen=True)
+class HoldsATensor(CodecLM):
+    """A worker gets a tensor as a descriptor, which it can use only once."""
+
+    held: torch.Tensor = field(default_factory=lambda: torch.ones(3), repr=False, compare=False)
+
+
 def test_a_spawned_worker_opens_the_dataset_only_to_find_a_stand_in(small, tmp_path):
     data = shutil.copytree(small, tmp_path / "data")
-    options = {"batch_size": 1, "on_error": "skip"}
+    options = {"recipe": HoldsATensor(), "batch_size": 1, "on_error": "skip"}
     training = loader(data, **options, num_workers=1, multiprocessing_context="spawn", persistent_workers=True)
     (needed_to_open,) = data.glob("catalog/*/*run_start.parquet")
     aside = needed_to_open.rename(tmp_path / "aside")
@@ -192,13 +199,6 @@ def test_a_spawned_worker_opens_the_dataset_only_to_find_a_stand_in(small, tmp_p
     aside.rename(needed_to_open)
     assert_same_batches([*seen, *training], loader(data, **options))
     training.close()
-
-
-@dataclass(frozen=True)
-class HoldsATensor(CodecLM):
-    """A worker gets a tensor as a descriptor, which it can use only once."""
-
-    held: torch.Tensor = field(default_factory=lambda: torch.ones(3), repr=False, compare=False)
 
 
 def test_a_spawned_worker_names_a_codec_that_it_cannot_load_and_tries_again(spoken_dataset, encodec_path, tmp_path):

@@ -14,6 +14,7 @@ import psutil
 import pytest
 import torch
 
+from shardwriter.errors import WorkerError
 from stream import CodecLM, DatasetError, Loader, StorageError, UsageError
 from stream.remote import wire
 from stream.server import processes
@@ -176,10 +177,19 @@ def test_a_worker_that_cannot_load_the_codec_names_it(spoken_dataset, encodec_pa
 
     monkeypatch.setattr(processes, "_Process", start_without_weights)
     with (
-        pytest.raises(UsageError, match=encodec_path.name),
+        pytest.raises(WorkerError, match=encodec_path.name),
         serving(spoken_dataset, CodecLM(stretch_prob=0.3), codec=weights, workers=1),
     ):
         pass
+
+
+def test_a_replica_whose_new_worker_cannot_load_the_codec_is_passed_over(spoken_dataset, encodec_path, tmp_path):
+    weights, run = shutil.copy(encodec_path, tmp_path), (spoken_dataset, CodecLM(stretch_prob=0.3))
+    with serving(*run, codec=weights, workers=1) as broken, serving(*run) as sound:
+        os.unlink(weights)
+        os.kill(*broken.service.pool.processes.pids, signal.SIGKILL)
+        with pytest.warns(UserWarning, match=f"can't load the codec.*{encodec_path.name}"):
+            assert_same_batches(remote([broken.url, sound.url]), loader(*run), exact=False)
 
 
 def test_a_worker_that_dies_in_the_middle_of_its_answer_is_replaced(small, monkeypatch):
