@@ -37,7 +37,9 @@ def transcode(source: Path, target: Path, max_seconds: float | None = None) -> N
     opened = ffmpeg.input(f"file:{os.path.abspath(source)}", protocol_whitelist="file", format_whitelist=_CONTAINERS)
     # Timestamps are made anew, since those of files joined end to end start again.
     limit = {"af": "asetpts=N/SR/TB"} | ({} if max_seconds is None else {"t": str(max_seconds)})
-    _run(opened["a:0"].output(f"file:{target}", format="w64", acodec="pcm_f32le", **limit).overwrite_output())
+    # RF64 and not W64, whose extensible header makes libsndfile read the floats as integers.
+    floats = {"format": "wav", "rf64": "always", "acodec": "pcm_f32le"}
+    _run(opened["a:0"].output(f"file:{target}", **floats, **limit).overwrite_output())
 
 
 def atempo(wave: Wave, sample_rate: int, speed: float) -> Wave:
