@@ -51,6 +51,7 @@ class Utterance:
         phonemes: Ready symbols, as a list or one string with spaces. The phonemizer is then not run.
         codes: Ready integer codes, [K, T]. The codec is then not run.
         start, end: The span of `audio` to take, in seconds.
+        duration: The seconds that the corpus says it lasts. It never cuts: audio that is far from it is rejected.
         channel: The one channel to take, from 0. Overrides the job's.
         alignment: Words and phones in time. Prompts can then end at a word's end.
         word_ends: Ready (seconds, number of phonemes so far) pairs, in place of those worked out from `alignment`.
@@ -70,6 +71,7 @@ class Utterance:
     codes: Any = None
     start: float | None = None
     end: float | None = None
+    duration: float | None = None
     channel: int | None = None
     alignment: Alignment | None = None
     word_ends: Sequence[tuple[float, int]] | None = None

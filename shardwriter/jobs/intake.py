@@ -38,6 +38,7 @@ def normalise(utterance: Utterance, number: int) -> Utterance | Rejected:
             codes=None if utterance.codes is None else _codes(utterance.codes),
             start=_seconds("start", utterance.start),
             end=_seconds("end", utterance.end),
+            duration=_seconds("duration", utterance.duration),
             position=None if utterance.position is None else int(_typed("position", utterance.position, Integral)),
             channel=None if utterance.channel is None else int(_typed("channel", utterance.channel, Integral)),
             alignment=_alignment(_optional("alignment", utterance.alignment, Alignment)),

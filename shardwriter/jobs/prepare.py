@@ -21,6 +21,8 @@ from shardwriter.utterance import Alignment, Rejected, TarMember
 
 # Ready codes may come from an encoder that pads or trims a little differently.
 _FRAME_SLACK = 2
+# Corpora round their durations, and decoders differ on padding.
+_DURATION_SLACK_SECONDS, _DURATION_SLACK_SHARE = 0.5, 0.02
 
 
 @dataclass
@@ -94,6 +96,7 @@ class Preparer:
                 self._take_audio(sample)
             if utterance.codes is not None:
                 self._take_codes(sample, utterance.codes)
+            _check_duration(utterance.duration, sample.untrimmed_seconds or sample.seconds)
         except AudioError as error:
             return Rejected(utterance.id, utterance.source or "", error.reason, str(error))
         if utterance.phonemes is not None:
@@ -155,3 +158,12 @@ class Preparer:
             return
         sample.word_ends = increasing(ends) or None
         sample.why_no_word_ends = None if sample.word_ends else "words don't match the text"
+
+
+def _check_duration(stated: float | None, seconds: float) -> None:
+    if stated is not None and abs(stated - seconds) > _DURATION_SLACK_SECONDS + _DURATION_SLACK_SHARE * seconds:
+        raise AudioError(
+            f"its duration is given as {stated:g} s, but it lasts {seconds:.2f} s. If it is a span of a recording, "
+            "name its times with --column start=NAME. If the durations are wrong, give --column duration=",
+            "wrong duration",
+        )
