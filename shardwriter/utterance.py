@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 from shardwriter.storage.urls import redact_text
@@ -49,6 +49,7 @@ class Utterance:
         audio: A path, a URL, a file's bytes, a TarMember or a Command. It may be None if `codes` are given.
         language: Overrides the job's language.
         phonemes: Ready symbols, as a list or one string with spaces. The phonemizer is then not run.
+        phonemizer: What made those, as a dataset records it.
         codes: Ready integer codes, [K, T]. The codec is then not run.
         start, end: The span of `audio` to take, in seconds.
         duration: The seconds that the corpus says it lasts. It never cuts: audio that is far from it is rejected.
@@ -57,8 +58,11 @@ class Utterance:
         word_ends: Ready (seconds, number of phonemes so far) pairs, in place of those worked out from `alignment`.
         metadata: JSON values. Numbers, booleans and short strings can be filtered on later.
         recording, position: The recording that the utterance is from, and its place in it.
+        offset: The second in `recording` at which `audio` begins, if it is cut already.
+        order: Sorts a speaker's utterances where those fields don't. Without it, they keep the order given.
         neighbors: The only ids that may be its prompt: a list, or a mapping to their distances in seconds.
         source: Where it was found, such as "metadata.csv:12", for messages.
+        corpus: The corpus that it was read from, which its speaker's name belongs to.
     """
 
     id: str
@@ -68,6 +72,7 @@ class Utterance:
     _: KW_ONLY
     language: str | None = None
     phonemes: Sequence[str] | str | None = None
+    phonemizer: str | None = None
     codes: Any = None
     start: float | None = None
     end: float | None = None
@@ -79,8 +84,11 @@ class Utterance:
     split: str | None = None
     recording: str | None = None
     position: int | None = None
+    offset: float | None = None
+    order: int | None = None
     neighbors: Mapping[str, float | None] | Sequence[str] | None = None
     source: str | None = None
+    corpus: str | None = field(default=None, compare=False)
 
     def describe(self) -> str:
         """One line, for a dry run."""

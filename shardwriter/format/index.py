@@ -29,6 +29,7 @@ _FACTS = {
     "recording": pa.string(),
     "position": pa.int64(),
     "start": pa.float64(),
+    "channel": pa.int64(),
     "split": pa.string(),
     "language": pa.string(),
     "num_samples": pa.int64(),

@@ -17,6 +17,7 @@ MANIFEST = "dataset.json"
 REJECTED = "rejected.jsonl"
 FORMAT = "speechshards"
 VERSION = 1
+DEFAULT_LANGUAGE = "en-us"
 
 _ENDING = b',\n "checksum": "%s"\n}\n'
 _ENDING_SIZE = len(_ENDING % bytes(64))
@@ -78,7 +79,10 @@ class CodecInfo(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One member of the samples, and what made it. `samples` counts those that have it."""
+    """One member of the samples, and what made it. `samples` counts those that have it.
+
+    Where the `vocabulary` began as a fixed table, `used` lists the symbols that some sample has.
+    """
 
     kind: str
     samples: int
@@ -86,16 +90,22 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     phonemizer: str | None = None
     language: str | None = None
     vocabulary: list[str] | None = None
+    used: list[str] | None = None
     feature: str | None = None
     frame_rate: float | None = None
     mean: float | None = None
     std: float | None = None
 
+    @property
+    def symbols(self) -> list[str]:
+        """Those that its samples have."""
+        return (self.vocabulary or []) if self.used is None else self.used
+
     def describe(self) -> str:
         details = (
             f"{self.samples:,} samples",
             self.codec and f"{self.codec.codebooks} codebooks of {self.codec.describe()}",
-            self.vocabulary and f"{len(self.vocabulary)} symbols from {self.phonemizer or 'the corpus'}",
+            self.symbols and f"{len(self.symbols)} symbols from {self.phonemizer or 'the corpus'}",
             self.language,
             self.feature and f"{self.feature} at {self.frame_rate:g} frames a second",
         )
@@ -112,9 +122,15 @@ class AudioSettings(msgspec.Struct, frozen=True):
 class PackSettings(msgspec.Struct, frozen=True):
     """What an append keeps to, unless it is told otherwise."""
 
-    language: str = "en-us"
+    language: str = DEFAULT_LANGUAGE
     audio: AudioSettings = AudioSettings()
     phonemizes: bool = True
+    names_language: bool = False
+
+    @property
+    def assumes_english(self) -> bool:
+        """Whether `language` is English only because nobody named one."""
+        return self.language == DEFAULT_LANGUAGE and not self.names_language
 
 
 class Shard(msgspec.Struct, frozen=True):

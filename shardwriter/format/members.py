@@ -67,13 +67,27 @@ def decode_phonemes(data: bytes | memoryview) -> list[str]:
         raise _malformed(PHONEMES, "it is not UTF-8") from None
 
 
-class _Record(msgspec.Struct):
+class _Text(msgspec.Struct):
     text: str | None
 
 
 def decode_text(data: bytes | None) -> str | None:
     """From a sample's JSON."""
-    return _decode_json(JSON, data or b"", _Record).text
+    return _decode_json(JSON, data or b"", _Text).text
+
+
+class Record(msgspec.Struct):
+    """What a sample's JSON says of its utterance, apart from the labels that the index has too."""
+
+    text: str | None
+    metadata: dict[str, Any] = {}
+    recording: str | None = None
+    position: int | None = None
+    start: float | None = None
+
+
+def decode_record(data: bytes | None) -> Record:
+    return _decode_json(JSON, data or b"", Record)
 
 
 def _decode_json(what: str, data: bytes, kind: type[Decoded]) -> Decoded:

@@ -30,7 +30,7 @@ class StoredSample:
 
 
 def stored_samples(store: Store, shard: Shard, columns: Sequence[str]) -> Iterator[StoredSample]:
-    facts = ["id", "key", "speaker", "language", "num_samples", "sample_rate", "audio.copied"]
+    facts = ["id", "key", "speaker", "language", "num_samples", "sample_rate", "audio.format", "audio.copied"]
     for batch in read_index(store, shard, columns, facts).to_batches(4096):
         for row in batch.to_pylist():
             places = {

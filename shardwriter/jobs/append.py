@@ -25,11 +25,11 @@ from shardwriter.utterance import Rejected
 _COMPARED = {JSON: "text, speaker, length or metadata", AUDIO: "audio", CODES: "codes"}
 
 
-def stored_checksums(store: Store, manifest: Manifest) -> Iterator[tuple[str, str]]:
+def stored_checksums(store: Store, manifest: Manifest) -> Iterator[tuple[str, str | None, str]]:
     for shard in manifest.shards:
-        table = read_parquet(store, shard.files["index"], ["id", *(f"{column}.crc32" for column in _COMPARED)])
-        for id, *checksums in zip(*table.to_pydict().values(), strict=True):
-            yield id, msgspec.json.encode(checksums).decode()
+        table = read_parquet(store, shard.files["index"], ["id", "speaker", *(f"{c}.crc32" for c in _COMPARED)])
+        for id, speaker, *checksums in zip(*table.to_pydict().values(), strict=True):
+            yield id, speaker, msgspec.json.encode(checksums).decode()
 
 
 def drop_already_stored(spool: Spool, preparer: Preparer, rejects: Rejects, store: Store, jobs: int) -> None:

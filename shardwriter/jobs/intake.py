@@ -16,7 +16,7 @@ from shardwriter.storage.urls import is_remote, local_path, redact, redact_text
 from shardwriter.text.symbols import check_symbols
 from shardwriter.utterance import Alignment, Command, Interval, Rejected, TarMember, Utterance
 
-_LABELS = ("speaker", "language", "split", "recording")
+_LABELS = ("speaker", "language", "split", "recording", "phonemizer")
 
 
 def normalise(utterance: Utterance, number: int) -> Utterance | Rejected:
@@ -39,8 +39,10 @@ def normalise(utterance: Utterance, number: int) -> Utterance | Rejected:
             start=_seconds("start", utterance.start),
             end=_seconds("end", utterance.end),
             duration=_seconds("duration", utterance.duration),
-            position=None if utterance.position is None else int(_typed("position", utterance.position, Integral)),
-            channel=None if utterance.channel is None else int(_typed("channel", utterance.channel, Integral)),
+            offset=_seconds("offset", utterance.offset),
+            position=_integer("position", utterance.position),
+            order=_integer("order", utterance.order),
+            channel=_integer("channel", utterance.channel),
             alignment=_alignment(_optional("alignment", utterance.alignment, Alignment)),
             word_ends=None if utterance.word_ends is None else [(float(t), int(n)) for t, n in utterance.word_ends],
             metadata=_plain(dict(utterance.metadata or {})),
@@ -72,6 +74,8 @@ def _fault(utterance: Utterance) -> tuple[str, str] | None:
         return "no such channel", "channels count from 0"
     if not 0 <= start < math.inf or (end is not None and not start < end < math.inf):
         return "bad span", f"start={utterance.start} and end={end} must be seconds with 0 <= start < end"
+    if not 0 <= (utterance.offset or 0) < math.inf:
+        return "bad span", f"offset={utterance.offset} must be seconds from 0"
     return None
 
 
@@ -87,6 +91,10 @@ def _optional(name: str, value: Any, kind: Any) -> Any:
 
 def _label(name: str, value: Any) -> Any:
     return str(value) if isinstance(value, Integral) else _optional(name, value, str) or None
+
+
+def _integer(name: str, value: Any) -> int | None:
+    return None if value is None else int(_typed(name, value, Integral))
 
 
 def _seconds(name: str, value: Any) -> float | None:

@@ -41,19 +41,22 @@ def shuffled_runs(
 
 
 def runs_as_they_lie(database: sqlite3.Connection, first_shard: int, first_order: int) -> Iterator[PlacedRun]:
-    rows = database.execute("SELECT rowid, tar, split, speaker FROM inputs WHERE stored IS NULL ORDER BY rowid")
-    order = first_order
-    for shard, (_, in_tar) in enumerate(groupby(rows, key=lambda row: row[1]), first_shard):
-        for _, alike in groupby(in_tar, key=lambda row: row[2:]):
-            while numbers := [row[0] for row in islice(alike, RUN_LENGTH)]:
-                yield shard, order, np.array(numbers, np.int64).tobytes()
-                order += len(numbers)
+    """A run ends where the split or the speaker changes, or the order jumps."""
+    rank = 'row_number() OVER (ORDER BY "order", rowid) - 1'
+    rows = database.execute(
+        f"SELECT rowid, {rank}, tar, split, speaker FROM inputs WHERE stored IS NULL ORDER BY rowid"
+    )
+    keyed = ((row, order, tar, (order - place, *labels)) for place, (row, order, tar, *labels) in enumerate(rows))
+    for shard, (_, in_tar) in enumerate(groupby(keyed, key=lambda row: row[2]), first_shard):
+        for _, alike in groupby(in_tar, key=lambda row: row[3]):
+            while run := list(islice(alike, RUN_LENGTH)):
+                yield shard, first_order + run[0][1], np.array([row[0] for row in run], np.int64).tobytes()
 
 
 def _weighed_runs(database: sqlite3.Connection, least_weight: int) -> Iterator[tuple[bytes, bytes, int, int, bytes]]:
     new, group = "FROM inputs WHERE stored IS NULL", "split, speaker, recording_key"
     rows = database.execute(
-        f"SELECT id, recording_key, rowid, size {new} ORDER BY {group}, recording, start, position, rowid"
+        f'SELECT id, recording_key, rowid, size {new} ORDER BY {group}, recording, start, position, "order", rowid'
     )
     first = 0
     for (count,) in database.execute(f"SELECT count(*) {new} GROUP BY {group} ORDER BY {group}"):

@@ -50,8 +50,8 @@ class Sample(Encodable):
         """What both its JSON and the index say of it."""
         utterance = self.item.utterance
         start, end = utterance.start, utterance.end
-        if (start, end) != (None, None):
-            start = (start or 0.0) + self.trimmed_seconds
+        if (start, end, utterance.offset) != (None, None, None):
+            start = (utterance.offset or 0.0) + (start or 0.0) + self.trimmed_seconds
             end = start + self.seconds if end is None or abs(end - start - self.seconds) > 0.001 else end
         optional = {
             "split": utterance.split,

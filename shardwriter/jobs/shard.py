@@ -95,6 +95,7 @@ class PackWork:
         return row | {
             "audio.format": sample.audio_format,
             "order": item.order,
+            "channel": item.utterance.channel,
             "neighbors": list(neighbors.items()) if isinstance(neighbors, Mapping) else None,
             f"{PHONEMES}.length": sample.phonemes and len(sample.phonemes),
             f"{PHONEMES}.word_ends": sample.word_ends,

@@ -31,11 +31,11 @@ _SCHEMA = """
     PRAGMA synchronous = OFF;
     CREATE TABLE inputs (
         id TEXT UNIQUE, split TEXT, speaker TEXT, recording TEXT, start REAL, "end" REAL, channel INTEGER,
-        position INTEGER, size INTEGER, recording_key TEXT, tar TEXT, stored TEXT
+        position INTEGER, "order" INTEGER, size INTEGER, recording_key TEXT, tar TEXT, corpus BLOB, stored TEXT
     );
     CREATE INDEX spans ON inputs (recording_key) WHERE recording_key IS NOT NULL;
     CREATE TABLE utterances (pickled BLOB, size INTEGER, version BLOB, url TEXT, file_size INTEGER);
-    CREATE TABLE stored (id TEXT PRIMARY KEY, checksums TEXT) WITHOUT ROWID;
+    CREATE TABLE stored (id TEXT PRIMARY KEY, speaker TEXT, checksums TEXT) WITHOUT ROWID;
     CREATE TABLE placed (shard INTEGER, first INTEGER, members BLOB);
     CREATE INDEX shards ON placed (shard);
     CREATE TABLE remote (folder TEXT, name TEXT, version TEXT, PRIMARY KEY (folder, name)) WITHOUT ROWID;
@@ -108,9 +108,9 @@ class Spool:
         self._database = sqlite3.connect(scratch / _DATABASE)
         self._database.executescript(_SCHEMA)
 
-    def note_stored(self, samples: Iterable[tuple[str, str]]) -> None:
-        """Ids that the dataset already has, each with its members' checksums."""
-        self._database.executemany("INSERT INTO stored VALUES (?, ?)", samples)
+    def note_stored(self, samples: Iterable[tuple[str, str | None, str]]) -> None:
+        """Ids that the dataset already has, each with its speaker and its members' checksums."""
+        self._database.executemany("INSERT INTO stored VALUES (?, ?, ?)", samples)
         self._has_stored = True
 
     def note_rejected(self, id: str, reason: str) -> None:
@@ -132,9 +132,10 @@ class Spool:
         on_disk = local_version(path) if path and not url else (0, 0)
         size = _estimate_size(u, on_disk[0])
         self._hash.update(described(u, size, on_disk[0], key, ascii(u.audio) if self._adopts else None))
-        values = (u.id, u.split, u.speaker, u.recording, u.start, u.end, u.channel, u.position, size, key, tar, stored)
+        place = u.recording, u.start if key else u.offset, u.end, u.channel, u.position, u.order
+        values = (u.id, u.split, u.speaker, *place, size, key, tar, os.fsencode(u.corpus or ""), stored)
         try:
-            self._database.execute("INSERT INTO inputs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+            self._database.execute(f"INSERT INTO inputs VALUES ({', '.join('?' * len(values))})", values)
         except sqlite3.IntegrityError:
             (row,) = self._database.execute("SELECT rowid FROM inputs WHERE id = ?", (u.id,)).fetchone()
             _require_same(self._spooled(row).item().utterance, u)
@@ -297,7 +298,9 @@ def _estimate_size(utterance: Utterance, size_on_disk: int) -> int:
 def _require_same(first: Utterance, second: Utterance) -> None:
     for field in fields(Utterance):
         one, other = getattr(first, field.name), getattr(second, field.name)
-        if field.name != "source" and not (np.array_equal(one, other) if field.name == "codes" else one == other):
+        if field.name not in ("source", "corpus") and not (
+            np.array_equal(one, other) if field.name == "codes" else one == other
+        ):
             raise CorpusError(
                 f"Two utterances have the id {first.id!r} but differ in their {field.name}: "
                 f"one at {first.source}, one at {second.source}. Give each its own id."

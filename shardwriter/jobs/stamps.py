@@ -20,7 +20,7 @@ from shardwriter.text.espeak import espeak_version
 from shardwriter.utterance import TarMember, Utterance
 
 _VERSION_KEYS = ("size", "ETag", "etag", "md5Hash", "blob_id", "LastModified", "last_modified", "mtime")
-_FIELDS = [name for name in Utterance.__dataclass_fields__ if name not in ("audio", "codes", "source")]
+_FIELDS = [name for name in Utterance.__dataclass_fields__ if name not in ("audio", "codes", "source", "corpus")]
 # The parameters by which S3, Google Cloud, CloudFront and Azure sign a URL.
 _SIGNATURE = re.compile(r"(x-amz-|x-goog-)?signature=|sig=", re.I)
 _SIGNING = re.compile(
