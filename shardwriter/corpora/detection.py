@@ -13,6 +13,7 @@ from shardwriter.corpora import (
     librispeech,
     libritts,
     ljspeech,
+    packed,
     pattern,
     table,
     tortoise,
@@ -38,6 +39,7 @@ class Layout(Protocol):
 
 
 LAYOUTS: dict[str, Layout] = {
+    "dataset": packed,
     "folder": folder,
     "librispeech": librispeech,
     "libritts": libritts,
@@ -59,14 +61,18 @@ _OTHER_LISTS = ("", ".scp", ".stm", ".trn", ".xml", ".yaml", ".yml", ".transcrip
 _DOCUMENTS = (".xlsx", ".xls", ".ods", ".arrow")
 
 
-def detect(source: Source) -> tuple[str, list[str]]:
+def detect(source: Source, given: str | None = None) -> tuple[str, list[str]]:
     """The layout's name, and what its `find` gives."""
+    if given in (None, "webdataset") and (paths := packed.find(source)):
+        return "dataset", paths
+    if given is not None:
+        return given, LAYOUTS[given].find(source)
     if source.options.pattern is not None:
         return "pattern", pattern.find(source)
     if paths := voicestar.find(source):
         return "voicestar", paths
     # Any corpus is also a folder of audio, and many manifests are also tables, so those readings come last.
-    last = ("folder", "table", "voicestar")
+    last = ("dataset", "folder", "table", "voicestar")
     found = {name: paths for name, layout in LAYOUTS.items() if name not in last and (paths := layout.find(source))}
     if "libritts" in found and not libritts.has_its_names(source):
         del found["libritts"]

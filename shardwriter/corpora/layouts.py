@@ -56,7 +56,7 @@ def open_corpus(source: Url, layout: str | None = None, options: ReadOptions | N
     if layout is not None and layout not in LAYOUTS:
         raise UsageError(f"There is no layout {layout!r}. Choose from {', '.join(LAYOUTS)}.")
     opened = Source(source, options or ReadOptions())
-    layout, paths = detect(opened) if layout is None else (layout, LAYOUTS[layout].find(opened))
+    layout, paths = detect(opened, layout)
     _check_options(opened, layout)
     return Corpus(opened, layout, paths)
 

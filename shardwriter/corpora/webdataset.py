@@ -12,7 +12,8 @@ from shardwriter.corpora.jsonrows import parse_record
 from shardwriter.corpora.names import ending_of, is_audio, join, name_of, split_ending, split_of
 from shardwriter.corpora.source import Items, Source, is_tar
 from shardwriter.corpora.tars import read_members
-from shardwriter.errors import CorpusError
+from shardwriter.errors import CorpusError, UsageError
+from shardwriter.format.manifest import MANIFEST
 from shardwriter.format.members import decode_alignment
 from shardwriter.text.files import compose, decode_text
 from shardwriter.utterance import Rejected, TarMember, Utterance
@@ -49,7 +50,7 @@ def read(source: Source, paths: list[str]) -> Items:
     columns = RecordColumns(source.options.columns, LABELS)
     checked = False
     for path in paths:
-        name, split = source.relative(path), split_of(path)
+        name, split = source.relative(path), None if source.options.columns.get("split") == "" else split_of(path)
         for group in _groups(source, path):
             place = f"{name}#{group.key}"
             try:
@@ -90,6 +91,7 @@ def _fields(source: Source, group: _Group, known: RecordColumns, place: str, che
         # Emilia's path to where the audio once lay.
         fields["metadata"].pop("wav", None)
         if _PACKED_KEY.fullmatch(name_of(group.key)) and isinstance(record.get("metadata"), dict):
+            _refuse_stale_splits(source, place)
             _unwrap(fields)
     if _PHONEMES in group.small and not fields.get("phonemes") and source.options.columns.get("phonemes") != "":
         fields["phonemes"] = decode_text(group.small[_PHONEMES], place + _PHONEMES).split() or None
@@ -104,13 +106,23 @@ def _fields(source: Source, group: _Group, known: RecordColumns, place: str, che
     return id or group.key, fields
 
 
+def _refuse_stale_splits(source: Source, place: str) -> None:
+    if source.options.columns.get("split") != "":
+        raise UsageError(
+            f"{place} is a sample of a packed dataset, and only that dataset's {MANIFEST} leads to its present split. "
+            "Give the dataset's folder, or read these tars with no splits by --column split=."
+        )
+
+
 def _unwrap(fields: dict[str, Any]) -> None:
     """A packed sample's .json has its metadata under one key, beside facts about its audio."""
     facts = fields["metadata"]
     for name, kind in (("recording", str), ("position", int)):
         if isinstance(facts.get(name), kind):
             fields.setdefault(name, facts.pop(name))
-    rest = {name: value for name, value in facts.items() if name not in ("metadata", "num_samples", "sample_rate")}
+    rest = {
+        name: value for name, value in facts.items() if name not in ("metadata", "num_samples", "sample_rate", "split")
+    }
     fields["metadata"] = rest | facts.get("metadata", {})
 
 

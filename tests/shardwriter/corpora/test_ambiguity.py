@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 
-from shardwriter import CorpusError
+from shardwriter import CorpusError, UsageError
 from shardwriter.corpora.layouts import open_corpus
 from shardwriter.corpora.textgrid import AlignmentFolder
 from tests.shardwriter.corpora.corpus import items, jsonl, read, tar_bytes, textgrid, write
@@ -157,9 +157,9 @@ def test_cells_of_no_use(cell, tmp_path):
     assert read(tmp_path)["m.jsonl:2"] == "malformed row"
 
 
-def test_a_packed_shard(tmp_path):
+def test_a_packed_shard_away_from_its_dataset(tmp_path):
     members = {
-        "json": '{"id": "a", "text": "hi", "num_samples": 9, "position": 2, "metadata": {"mos": 4}}',
+        "json": '{"id": "a", "text": "hi", "num_samples": 9, "position": 2, "split": "train", "metadata": {"mos": 4}}',
         "flac": "x",
         "phonemes.txt": "h i",
         "codes.npy": "x",
@@ -167,7 +167,10 @@ def test_a_packed_shard(tmp_path):
         "other.txt": "x",
     }
     write(tmp_path, {"0.tar": tar_bytes({f"000000-000000.{end}": text for end, text in members.items()})})
-    (item,) = items(tmp_path).values()
+    with pytest.raises(UsageError, match=r"0\.tar#000000-000000 .*dataset's folder.*--column split="):
+        items(tmp_path)
+    (item,) = items(tmp_path, columns={"split": ""}).values()
+    assert item.split is None
     assert (item.id, item.text, item.phonemes, item.metadata, item.position) == ("a", "hi", ["h", "i"], {"mos": 4}, 2)
     assert item.alignment.words == [(0, 1, "hi")]
 
