@@ -1,50 +1,40 @@
-"""Phonemes from espeak-ng, through phonemizer."""
+"""The built-in phonemizer: from a transcript to phones, punctuation, tags and word breaks."""
 
-import logging
 import re
-import threading
 import unicodedata
-from collections.abc import Iterable
-from functools import cache
-from typing import Any
-
-import espeakng_loader
-from phonemizer.backend import EspeakBackend
-from phonemizer.backend.espeak.wrapper import EspeakWrapper
-from phonemizer.separator import Separator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from itertools import groupby
 
 from shardwriter.errors import UsageError
-from shardwriter.text import arabic
+from shardwriter.text import arabic, ipa
+from shardwriter.text.inventory import PUNCTUATION, STRESS, TAGS, UnreadableError, listed_parts
+from shardwriter.text.library import version_number
+from shardwriter.text.phones import STRESSED, Words, voice_words
 from shardwriter.text.scripts import can_read
 from shardwriter.text.symbols import WORD_BREAK
+from shardwriter.text.tags import has_arpabet, split_tags
+from shardwriter.text.voices import MANDARIN, find_voice, is_accepted, language_of, require_voice
 
-_MARKS = re.escape(';!?¡¿—…"«»“”„(){}[]。，、！？；：「」『』（）،؛؟।')
+__all__ = ["espeak_version", "find_voice", "phonemize", "require_voice"]
+
+_MARKS = re.escape("".join(mark for mark in PUNCTUATION if mark not in ".,:"))
 # A point, comma or colon between digits is part of a number or a time.
 _PUNCTUATION = re.compile(rf"([{_MARKS}]|(?<!\d)[.,:]|[.,:](?!\d))")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
-_SEPARATOR = Separator(phone=" ", word="|")
-_ALIASES = {"en": "en-us", "fr": "fr-fr", "no": "nb", "zh": "cmn", "zh-hk": "yue"} | {
-    "english": "en-us",
-    "french": "fr-fr",
-    "spanish": "es",
-    "portuguese": "pt",
-    "norwegian": "nb",
-    "chinese": "cmn",
-    "mandarin": "cmn",
-    "cantonese": "yue",
-}
-
-_SPELT_OUT_PHONES = 12
-
-# espeak keeps its state in globals.
-_lock = threading.Lock()
+# espeak would name these: "asterisk", "slash", "grinning face". Nobody says them, unlike "&", "%" or "$".
+_UNSPOKEN = re.compile(r"[*_~/\\|^<>¶†‡•※＊＿～／＼｜＃\u2190-\u21ff\ufe0e\ufe0f\u20e3]|(?<![A-G])#|[=+@]{2,}")
+_SPOKEN_SIGNS = "°℃℉№"
+_NUMBER_SIGN = re.compile(r"#(?=\d)")
+_SYLLABLE_POINT = re.compile(r"(?<=\S)\.(?=[^\W\d_])")
 
 
 def phonemize(texts: Iterable[str], language: str = "en-us") -> list[list[str]]:
-    """A list of symbols for each text: phones without stress marks, punctuation, and "_" between words.
+    """A list of symbols for each text: phones, tones, punctuation, tags, and "_" between words.
 
-    The list is empty for an empty text, and for one in a script that the language's voice can't read.
-    "ar-msa" is read by rules of its own, and gives the tokens of `arabic.TOKENS`.
+    The list is empty for an empty text, for one that the language's voice can't read, and for a language whose voice
+    doesn't tell its words apart. All symbols are in `inventory.SYMBOLS`, but "ar-msa" is read by rules of its own,
+    and gives the tokens of `arabic.TOKENS`.
     """
     listed = list(texts)
     if isinstance(texts, str) or not all(isinstance(text, str) for text in listed):
@@ -52,85 +42,26 @@ def phonemize(texts: Iterable[str], language: str = "en-us") -> list[list[str]]:
     if arabic.is_msa(language):
         return [arabic.arabic_tokens(text) for text in listed]
     voice = require_voice(language)
-    with _lock:
-        return [_readable_symbols(text, voice) for text in listed]
-
-
-@cache
-def find_voice(language: str) -> str | None:
-    """espeak's voice for a language tag in any of its usual spellings, such as "en", "EN_us", "zh-CN" or "German"."""
-    tag = language.strip().lower().replace("_", "-")
-    if tag == arabic.LANGUAGE:  # It stands in for a voice, and never reaches espeak.
-        return tag
-    for candidate in (tag, tag.partition("-")[0]):
-        if voice := _voices().get(_ALIASES.get(candidate, candidate)):
-            return voice
-    return None
-
-
-def require_voice(language: str) -> str:
-    voice = find_voice(language)
-    if voice is None:
-        known = sorted({voice.partition("-")[0] for voice in _voices().values()})
-        raise UsageError(f"espeak-ng has no language {language!r}. It has {', '.join(known)}.")
-    return voice
+    return [_readable_symbols(text, voice) for text in listed]
 
 
 def espeak_version() -> str:
     """Output varies with the version, so datasets record it."""
-    locate_espeak()
-    return "espeak-ng " + ".".join(map(str, EspeakBackend.version()))
-
-
-@cache
-def locate_espeak() -> None:
-    """Use the system's library where there is one, and else the wheel's."""
-    if not EspeakBackend.is_available():
-        EspeakWrapper.set_library(espeakng_loader.get_library_path())
-        EspeakWrapper.set_data_path(espeakng_loader.get_data_path())
-
-
-@cache
-def _voices() -> dict[str, str]:
-    locate_espeak()
-    names = EspeakBackend.supported_languages()
-    by_name = {name.lower().partition(" (")[0]: voice for voice, name in reversed(names.items())}
-    return by_name | {voice.lower(): voice for voice in names}
-
-
-@cache
-def _backend(voice: str) -> Any:
-    # phonemizer warns about every loanword and every pair of words that espeak joins.
-    quiet = logging.Logger("phonemizer", logging.ERROR)
-    return EspeakBackend(voice, language_switch="remove-flags", logger=quiet)
+    return "espeak-ng " + ".".join(map(str, version_number()))
 
 
 def _readable_symbols(text: str, voice: str) -> list[str]:
-    if not can_read(text, voice):
+    try:
+        return [] if has_arpabet(text) else _symbols(text, voice)
+    except UnreadableError:
         return []
-    symbols = _symbols(text, voice)
-    names = [_spelt_out(letter, voice) for letter in set(text) if letter.isalpha() and not letter.isascii()]
-    spoken = "".join(symbols).replace(WORD_BREAK, "") if any(names) else ""
-    return [] if any(name in spoken for name in names if name) else symbols
-
-
-@cache
-def _spelt_out(letter: str, voice: str) -> str | None:
-    """What the voice says for a letter that it lacks, such as "letter one E A one". A true name is shorter."""
-    phones = [phone for word in _words(letter, voice) for phone in word]
-    return "".join(phones) if len(phones) >= _SPELT_OUT_PHONES else None
 
 
 def _symbols(text: str, voice: str) -> list[str]:
-    text = _CONTROLS.sub(" ", unicodedata.normalize("NFC", text))
-    if text.isupper() and " " in text.strip():
-        text = text.lower()  # In a corpus of capitals, espeak would spell out "IT" and "US".
     symbols: list[str] = []
     after_space = False
-    # Punctuation is split off here, since some voices use "." within their phones.
-    for place, piece in enumerate(_PUNCTUATION.split(text)):
+    for piece, words in _pieces(_CONTROLS.sub(" ", unicodedata.normalize("NFC", text)), voice):
         after_space |= piece[:1].isspace()
-        words = [[piece]] if place % 2 else _words(piece, voice)
         for word in words:
             if symbols and after_space:
                 symbols.append(WORD_BREAK)
@@ -140,8 +71,92 @@ def _symbols(text: str, voice: str) -> list[str]:
     return symbols
 
 
-def _words(clause: str, voice: str) -> list[list[str]]:
-    if not clause.strip():
-        return []
-    spoken = "|".join(_backend(voice).phonemize([clause.strip()], separator=_SEPARATOR, strip=True))
-    return [word.split() for word in spoken.split("|") if word.strip()]
+def _pieces(text: str, voice: str) -> Iterator[tuple[str, Words]]:
+    """Each clause, punctuation mark and tag, with its words."""
+    parts = split_tags(text, language_of(voice) == "en")
+    speech = " ".join(parts[::2])
+    is_ipa = ipa.is_ipa(speech)
+    if not is_ipa and not _is_readable(speech, voice):
+        raise UnreadableError(text)
+    # In a corpus of capitals, espeak would spell out "IT" and "US".
+    is_in_capitals = speech.isupper() and " " in text.strip()
+    for place, part in enumerate(parts):
+        if place % 2:
+            yield part, [[part]]
+            continue
+        part = _SYLLABLE_POINT.sub("", part) if is_ipa else _lowered(part, voice) if is_in_capitals else part
+        # Punctuation is split off here, since some voices use "." within their phones.
+        for number, piece in enumerate(_PUNCTUATION.split(part)):
+            words = [[piece]] if number % 2 else _clause_words(piece, voice, is_ipa)
+            # A tag is a word of its own, even in a script without spaces.
+            lead = " " if words and number == 0 and place and parts[place - 1] in TAGS else ""
+            trail = (
+                " " if words and piece == part[-len(piece) :] and not number % 2 and _tag_follows(parts, place) else ""
+            )
+            yield lead + piece + trail, words
+
+
+def _tag_follows(parts: list[str], place: int) -> bool:
+    return place + 1 < len(parts) and parts[place + 1] in TAGS
+
+
+def _is_readable(speech: str, voice: str) -> bool:
+    if language_of(voice) == MANDARIN:
+        from shardwriter.text.mandarin import is_toneless_pinyin
+
+        if is_toneless_pinyin(speech):
+            return False
+    return is_accepted(voice) and can_read(speech, voice)
+
+
+def _lowered(text: str, voice: str) -> str:
+    return (text.replace("I", "ı").replace("İ", "i") if voice in ("tr", "az") else text).lower()
+
+
+def _clause_words(clause: str, voice: str, is_ipa: bool) -> Words:
+    if not is_ipa and not ipa.has_ipa_only(clause):
+        return _spelt_words(clause, voice)
+    words: Words = []
+    for are_ipa, group in groupby(_without_signs(clause).split(), partial(_is_ipa_word, among_ipa=is_ipa)):
+        if are_ipa:
+            words += filter(None, (_ipa_symbols(word, voice) for word in group))
+        else:
+            words += _spelt_words(" ".join(group), voice)
+    return words
+
+
+def _is_ipa_word(word: str, among_ipa: bool) -> bool:
+    return ipa.has_ipa_only(word) or (among_ipa and (ipa.has_ipa_letter(word) or word.islower()))
+
+
+def _ipa_symbols(word: str, voice: str) -> list[str]:
+    if word != word.lower():  # Some tools write diphthongs as capitals, each in its own way.
+        raise UnreadableError(word)
+    phones = ipa.stress_on_vowels(ipa.split_phones(re.sub("[-'’‿ˌ\u200d]", "", word), voice))
+    stress = (STRESS,) if language_of(voice) in STRESSED else ()
+    return [symbol for phone in phones for symbol in (stress if phone == STRESS else listed_parts(phone))]
+
+
+def _spelt_words(clause: str, voice: str) -> Words:
+    language = language_of(voice)
+    if language == MANDARIN:
+        from shardwriter.text.mandarin import mandarin_words  # Its dictionaries take most of a second to load.
+
+        return mandarin_words(clause, partial(voice_words, voice="en-us"))
+    if not is_accepted(voice) and clause.strip():
+        raise UnreadableError(clause)
+    if language == "en":
+        clause = _NUMBER_SIGN.sub(" number ", clause)
+    return voice_words(_without_signs(clause), voice)
+
+
+def _without_signs(clause: str) -> str:
+    clause = _UNSPOKEN.sub(" ", clause)
+    return clause if clause.isascii() else "".join(map(_sign_or_space, clause))
+
+
+@lru_cache(1 << 12)
+def _sign_or_space(sign: str) -> str:
+    """Pictures, and code points that mean nothing."""
+    is_picture = unicodedata.category(sign) in ("So", "Co", "Cn", "Cs") or "\U0001f3fb" <= sign <= "\U0001f3ff"
+    return " " if is_picture and sign not in _SPOKEN_SIGNS else sign

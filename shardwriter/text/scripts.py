@@ -39,7 +39,7 @@ def can_read(text: str, voice: str) -> bool:
     language = voice.partition("-")[0]
     previous = None
     for character in unicodedata.normalize("NFKC", text):
-        script = _script(character)
+        script = script_of(character)
         # A lone Greek letter is a symbol, as in "π r squared", and its name is how it is read.
         is_symbol = script == "GREEK" and previous != "GREEK"
         if script not in (None, "LATIN") and not is_symbol and language not in _VOICES.get(script, "").split():
@@ -49,7 +49,7 @@ def can_read(text: str, voice: str) -> bool:
 
 
 @cache
-def _script(character: str) -> str | None:
+def script_of(character: str) -> str | None:
     if unicodedata.category(character) not in ("Lu", "Ll", "Lt", "Lo"):
         return None
     return unicodedata.name(character, "UNKNOWN").split()[0]

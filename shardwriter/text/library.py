@@ -1,0 +1,52 @@
+"""The espeak-ng library, through phonemizer."""
+
+import logging
+import threading
+from functools import cache
+from typing import Any
+
+import espeakng_loader
+from phonemizer.backend import EspeakBackend
+from phonemizer.backend.espeak.wrapper import EspeakWrapper
+from phonemizer.separator import Separator
+
+_SEPARATOR = Separator(phone=" ", word="|")
+
+# espeak keeps its state in globals.
+_lock = threading.Lock()
+
+
+def transcribe(clause: str, voice: str) -> str:
+    """Phones between spaces and words between "|", with stress marks, and with a flag such as "(en)" at each
+    change of language."""
+    with _lock:
+        return "|".join(_backend(voice).phonemize([clause.strip()], separator=_SEPARATOR, strip=True))
+
+
+@cache
+def version_number() -> tuple[int, ...]:
+    _locate()
+    return tuple(EspeakBackend.version())
+
+
+@cache
+def installed_voices() -> dict[str, str]:
+    """Each voice's name in English, by its tag."""
+    _locate()
+    return dict(EspeakBackend.supported_languages())
+
+
+@cache
+def _locate() -> None:
+    """Use the system's library where there is one, and else the wheel's."""
+    if not EspeakBackend.is_available():
+        EspeakWrapper.set_library(espeakng_loader.get_library_path())
+        EspeakWrapper.set_data_path(espeakng_loader.get_data_path())
+
+
+@cache
+def _backend(voice: str) -> Any:
+    _locate()
+    # phonemizer warns about every loanword and every pair of words that espeak joins.
+    quiet = logging.Logger("phonemizer", logging.ERROR)
+    return EspeakBackend(voice, with_stress=True, language_switch="keep-flags", logger=quiet)

@@ -1,0 +1,103 @@
+"""What an espeak-ng voice says for a clause, as symbols of the table."""
+
+import re
+from functools import cache, lru_cache
+
+from shardwriter.text.inventory import STRESS, UnreadableError, listed_parts
+from shardwriter.text.library import transcribe
+from shardwriter.text.voices import language_of
+
+Words = list[list[str]]
+
+# Their spelling shows a stress that alone tells words apart, as in "hablo" and "habló".
+STRESSED = frozenset("an ca el es gn grc it pap pt".split())
+
+_FLAG = re.compile(r"(\([\w-]+\))")
+_ENGLISH_FLAG = "(en)"
+_LATIN_WORD = re.compile(r"[A-Za-zÀ-ɏḀ-ỿ][\dA-Za-zÀ-ɏḀ-ỿ'’-]*")
+_JYUTPING = re.compile(r"\b[a-z]{2,6}[1-6]\b")
+_DIGIT = re.compile(r"\d")
+_SPELT_OUT_PHONES = 12
+# espeak-ng writes tone 3 as a vowel, and a variant of tone 1 as 7.
+_TONE = re.compile(r"(.+)([1-7ɜ])")
+_TONES = {"ɜ": "3", "7": "1"}
+# The syllables that start with ㅉ, which the Korean voice reads as ㅈ.
+_TENSE_AFFRICATE = re.compile("(?=[짜-찧])")
+_TENSE = "\u0348"
+
+
+def voice_words(clause: str, voice: str) -> Words:
+    """Raises UnreadableError if the voice would name letters, skip a number, or read its own script in English."""
+    if not clause.strip():
+        return []
+    if voice == "yue" and _JYUTPING.search(clause):
+        raise UnreadableError(clause)
+    if _DIGIT.search(clause) and not _reads_numbers(voice):
+        raise UnreadableError(clause)
+    words = _korean_words(clause) if voice == "ko" else _words(clause, voice)
+    if not clause.isascii():
+        names = [name for letter in set(clause) if (name := _spelt_out(letter, voice))]
+        if names and any(name in "".join(map("".join, words)) for name in names):
+            raise UnreadableError(clause)
+    return words
+
+
+def _words(clause: str, voice: str) -> Words:
+    spoken = transcribe(clause, voice)
+    # English is right for a loanword, and for nothing else.
+    if _ENGLISH_FLAG in spoken and _ENGLISH_FLAG in transcribe(_LATIN_WORD.sub(" ", clause), voice):
+        raise UnreadableError(clause)
+    language = language_of(voice)
+    words: Words = []
+    is_borrowed = False
+    for written in _FLAG.sub(r" \1 ", spoken).split("|"):
+        word: list[str] = []
+        for phone in written.split():
+            if phone[0] == "(":
+                is_borrowed = phone == _ENGLISH_FLAG
+            else:
+                word += _symbols(phone, language, is_borrowed)
+        if word:
+            words.append(word)
+    return words
+
+
+def _korean_words(clause: str) -> Words:
+    first, *pieces = _TENSE_AFFRICATE.split(clause)
+    words = _words(first, "ko")
+    for before, piece in zip([first, *pieces], pieces, strict=False):
+        (start, *rest), *later = _words(piece, "ko")
+        earlier = words.pop() if words and before[-1:].isalnum() else []
+        words += [[*earlier, start, _TENSE, *rest], *later]
+    return words
+
+
+@lru_cache(1 << 13)
+def _symbols(phone: str, language: str, is_borrowed: bool) -> tuple[str, ...]:
+    stress = (STRESS,) if language in STRESSED and STRESS in phone else ()
+    # Only in Korean does "-" stand for something: a tense consonant.
+    phone = re.sub("[ˈˌ']" if language == "ko" else "[ˈˌ'-]", "", phone)
+    tone: tuple[str, ...] = ()
+    if language in ("vi", "yue") and not is_borrowed and (match := _TONE.fullmatch(phone)):
+        phone, tone = match[1], (_TONES.get(match[2], match[2]),)
+        if language == "vi" and tone == ("1",):  # The level tone, which has its digit only at a clause's end.
+            tone = ()
+    if language == "yue" and not is_borrowed:
+        phone = phone.replace("nɡ", "ŋ")
+    return (*stress, *listed_parts(_DIGIT.sub("", phone)), *tone)
+
+
+@cache
+def _reads_numbers(voice: str) -> bool:
+    return bool(transcribe("27", voice).strip())
+
+
+@cache
+def _spelt_out(letter: str, voice: str) -> str | None:
+    """What the voice says for a letter that it lacks, such as "letter one E A one". A true name is shorter."""
+    if letter.isascii() or not letter.isalpha():
+        return None
+    phones = _FLAG.sub(" ", transcribe(letter, voice)).replace("|", " ").split()
+    if len(phones) < _SPELT_OUT_PHONES:
+        return None
+    return "".join(symbol for phone in phones for symbol in _symbols(phone, language_of(voice), False))

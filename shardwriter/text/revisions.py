@@ -1,0 +1,30 @@
+"""The revisions of the built-in phonemizer's own rules, so that one column never mixes two conventions."""
+
+from shardwriter.text import arabic
+from shardwriter.text.espeak import espeak_version
+from shardwriter.text.phones import STRESSED
+from shardwriter.text.voices import find_voice, first_voice, is_accepted, language_of
+
+# Raise this whenever ordinary text in some language gets other symbols, and say below which languages did.
+REVISION = 2
+
+_CHANGED_IN_2 = STRESSED | frozenset("cmn ko vi yue".split())
+
+
+def phonemizer_name() -> str:
+    return f"{espeak_version()}, rules {REVISION}"
+
+
+def same_convention(recorded: str, language: str) -> bool:
+    """Whether the built-in phonemizer of that name gave the language's ordinary text the symbols that this one does."""
+    voice = find_voice(language)
+    if recorded == phonemizer_name() or voice in (None, arabic.LANGUAGE):
+        return True
+    if recorded != espeak_version():  # The first rules had no number.
+        return False
+    return (
+        voice is not None
+        and first_voice(language) in (voice, None)
+        and is_accepted(voice)
+        and language_of(voice) not in _CHANGED_IN_2
+    )

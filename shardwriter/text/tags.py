@@ -1,0 +1,132 @@
+"""The tags in a transcript, such as [laughter] and <COMMA>, which note something that isn't words."""
+
+import re
+from collections.abc import Iterator
+
+from shardwriter.text.inventory import TAGS
+from shardwriter.text.ipa import has_ipa_letter
+
+_OTHER = TAGS[0]
+_MARKS = {
+    "comma": ",",
+    "period": ".",
+    "fullstop": ".",
+    "questionmark": "?",
+    "exclamationpoint": "!",
+    "exclamationmark": "!",
+    "colon": ":",
+    "semicolon": ";",
+}
+_ENDING = "(?:e?s|e?d|ing)?"
+# The words that make a note out of what could be speech in brackets.
+_EVENTS = {
+    symbol: re.compile(rf"\b(?:{words.replace(' ', '|')}){_ENDING}\b")
+    for symbol, words in {
+        "<laughter>": "laugh laughter chuckle chuckling giggle giggling lg lachen lacht gelächter rire risa risos 笑声?",
+        "<breath>": "breath breathe inhale inhaling exhale exhaling gasp br",
+        "<cough>": "cough throat 咳嗽",
+        "<sigh>": "sigh",
+        "<music>": "music musik musique música musica 音乐",
+        "<silence>": "sil silence pause sp",
+        "<unknown>": "unk unknown oov spn inaudible unintelligible indistinct indiscernible unclear",
+        "<noise>": "noise vocnoise nsn ns static applause applaus applaudissements aplausos 掌声 clapping cheer "
+        "sniff sniffle sneeze sneezing smack lipsmack beep",
+        _OTHER: "crosstalk hesitation groan grunt sob sobbing yawn scream crying whisper singing humming stutter",
+    }.items()
+}
+_MANNER = frozenset(
+    "all and audience background both clear clearing clears crowd deep deeply heavily heavy his her light long loud "
+    "loudly nervous nervously playing plays short soft softly upbeat speech".split()
+)
+# An editor adds these, and names, to a quotation, and a reader says them.
+_SMALL_WORDS = frozenset(
+    "a an the and or but that which who this these those i me my you your he him his she her it its we us our they "
+    "them their of to in into on at by for from with as about not is are was were be been has have had do does did "
+    "will would could should there then sic".split()
+)
+_TAG = re.compile(
+    r"""
+      (?<!<)<(?![\s<\d=-])(?P<angled>[^<>]*[^<>\s]|[^<>]*/)>(?!>)
+    | \[\[(?P<doubled>[^\[\]]*)\]\]
+    | \[(?P<square>[^\[\]]+)\]
+    | \{+(?P<curly>[^{}]+)\}+
+    | \+\+(?P<plus>[^\s+]+)\+\+
+    | (?<!\w)(?:&=|!(?=SIL\b))(?P<led>[\w:]+)
+    | \(\((?P<empty>\s*)\)\)
+    | (?:[(（【*]+|(?<!\w)_+)(?P<aside>[^()（）【】*_]+)(?:[)）】*]+|_+(?!\w))
+    | (?<!\w)[%\#](?P<word>[^\W\d]+)
+    """,
+    re.VERBOSE,
+)
+_TAG_START = re.compile(r"[<\[{+&!(（【*_%#]")
+_WORD = re.compile(r"[^\W_]+")
+_ARPABET = re.compile(r"\s*(?=.*[012])(?:[A-Z]{1,2}[012]?\s+)+[A-Z]{1,2}[012]?\s*")
+
+
+def split_tags(text: str, is_english: bool = True) -> list[str]:
+    """The speech at even places, and at odd places the symbol of each tag: a punctuation mark or one of TAGS."""
+    pieces = []
+    end = 0
+    for match, symbol in _tags(text, is_english):
+        speech = text[end : match.start()]
+        pieces += [speech if symbol in TAGS else speech.rstrip(), symbol]
+        end = match.end()
+    return [*pieces, text[end:]]
+
+
+def without_tags(text: str) -> str:
+    return " ".join(split_tags(text)[::2])
+
+
+def has_arpabet(text: str) -> bool:
+    """Whether words are given as phones in braces, as in Tacotron's transcripts. Those were said."""
+    return "{" in text and any(_ARPABET.fullmatch(match["curly"] or "") for match in _TAG.finditer(text))
+
+
+def _tags(text: str, is_english: bool) -> Iterator[tuple[re.Match[str], str]]:
+    place = 0
+    while _TAG_START.search(text, place) and (match := _TAG.search(text, place)):
+        symbol = _symbol(match, is_english)
+        if symbol:
+            yield match, symbol
+        # Speech in brackets may hold a tag.
+        place = match.end() if symbol else match.start() + 1
+
+
+def _symbol(match: re.Match[str], is_english: bool) -> str | None:
+    kind = match.lastgroup or ""
+    words = _WORD.findall(match[kind].lower())
+    if kind in ("aside", "word"):
+        notes = [word for word in words if word not in _MANNER]
+        # "(br)" and "(sp)" are too short to be sure of.
+        return _event(notes) if all(len(word) > 2 or not word.isascii() for word in notes) and _all(notes) else None
+    if kind == "empty":
+        return "<unknown>"
+    if mark := _MARKS.get("".join(words)):
+        return mark
+    if kind == "square" and _is_read_aloud(match, words, is_english):
+        return None
+    # HTML's <br> is no breath, and an attribute's value names no sound.
+    return _OTHER if kind == "angled" and (words == ["br"] or "=" in match[kind]) else _event(words) or _OTHER
+
+
+def _event(words: list[str]) -> str | None:
+    note = " ".join(words)
+    return next((symbol for symbol, pattern in _EVENTS.items() if pattern.search(note)), None)
+
+
+def _all(words: list[str]) -> bool:
+    return all(_event([word]) for word in words)
+
+
+def _is_read_aloud(match: re.Match[str], words: list[str], is_english: bool) -> bool:
+    inside, before, after = match["square"], match.string[: match.start()], match.string[match.end() :]
+    if has_ipa_letter(inside) and not _event(words):
+        return True
+    if not is_english or _event(words) or not words:
+        return False
+    if before[-1:].isalpha() or after[:1].isalpha():  # "[T]he"
+        return True
+    is_name = inside[0].isupper() and not inside.isupper() and not any(map(str.isdigit, inside))
+    is_alone = not _WORD.search(before + after)
+    return not _SMALL_WORDS.isdisjoint(words) or (is_name and not is_alone)
