@@ -32,6 +32,7 @@ def pack(
     alignments: o.Alignments = None,
     split: o.Split = None,
     speaker: o.Speaker = None,
+    shared_names: o.SharedNames = None,
     allow_commands: o.AllowCommands = False,
     array_shape: o.ArrayShape = None,
     array_dtype: o.ArrayDtype = None,
@@ -42,6 +43,7 @@ def pack(
     codebook_size: o.CodebookSize = None,
     language: o.Language = None,
     phonemizer: o.Phonemizer = None,
+    vocab: o.Vocab = None,
     audio_format: o.AudioFormat = None,
     channel: o.Channel = None,
     loudness: o.Loudness = None,
@@ -65,12 +67,15 @@ def pack(
 def index(
     sources: Annotated[list[str], Argument(metavar="TARS...", help="Tars: paths, URLs, folders or brace patterns.")],
     out: o.Out = None,
+    columns: o.Columns = None,
     alignments: o.Alignments = None,
+    shared_names: o.SharedNames = None,
     codec: o.Codec = None,
     codebooks: o.Codebooks = None,
     precision: o.Precision = None,
     language: o.Language = None,
     phonemizer: o.Phonemizer = None,
+    vocab: o.Vocab = None,
     max_seconds: o.MaxSeconds = 600,
     max_rejected: o.MaxRejected = "5%",
     jobs: o.Jobs = None,
@@ -178,7 +183,7 @@ def split(
     speakers: Annotated[list[str] | None, Option(metavar="NAME=N", help="All samples of N speakers.")] = None,
     speaker: Annotated[list[str] | None, Option(metavar="NAME=SPEAKER", help="All samples of this speaker.")] = None,
     last: Annotated[list[str] | None, Option(metavar="NAME=N", help="Each speaker's last N utterances.")] = None,
-    within: Annotated[str | None, Option(help="The split to take them from.")] = None,
+    within: Annotated[list[str] | None, Option(help="The split to take them from.")] = None,
     rest: Annotated[str | None, Option(help="The name for what is left: as it was, or train.")] = None,
     seed: Annotated[int, Option(help="Decides the draws.")] = 0,
 ) -> None:
@@ -200,7 +205,7 @@ def split(
     sizes = split(
         url, speakers=held_out, last=counts("--last", last), fractions=shares, within=within, rest=rest, seed=seed
     )
-    print(f"Splits: {_list_counts(sizes)}")
+    print(f"Splits: {_list_counts(sizes)}", *sizes.notes, sep="\n")
 
 
 @app.command()

@@ -43,6 +43,9 @@ Pattern = Annotated[str | None, _option("A regular expression for a manifest's l
 Alignments = Annotated[str | None, _option("A folder of TextGrids.", _READING, "DIR")]
 Split = Annotated[str | None, _option("Which of the corpus's splits to read.", _READING)]
 Speaker = Annotated[str | None, _option("One speaker for all of the inputs.", _READING)]
+SharedNames = Annotated[
+    str | None, _option("Whether a speaker's name that corpora share is one person.", _READING, "same|apart")
+]
 AllowCommands = Annotated[bool, _option("Run the shell commands in a wav.scp.", _READING, None, "--allow-commands")]
 ArrayShape = Annotated[str | None, _option("The shape of a raw array's rows.", _READING, "FRAMES,CODEBOOKS")]
 ArrayDtype = Annotated[str | None, _option("The type of a raw array, such as uint16.", _READING)]
@@ -59,4 +62,5 @@ FrameRate = Annotated[float | None, _option("Frames a second of ready codes.", _
 CodebookSize = Annotated[int | None, _option("Entries in a codebook of ready codes.", _CODES)]
 
 Language = Annotated[str | None, _option("The language of texts that name none: en-us if not given.", _TEXT)]
+Vocab = Annotated[str | None, _option("The symbols in the order of their ids, or a dataset.json.", _TEXT, "FILE")]
 Phonemizer = Annotated[str | None, _option("espeak (the default) or none.", _TEXT)]

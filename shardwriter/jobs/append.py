@@ -1,6 +1,7 @@
 """What appending asks of a job: the dataset's own settings, and no id twice."""
 
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -10,9 +11,10 @@ import msgspec
 
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.format.catalog import read_catalog
-from shardwriter.format.index import METADATA_PREFIX, METADATA_TYPES, read_parquet
+from shardwriter.format.index import METADATA_PREFIX, METADATA_TYPES, read_index
 from shardwriter.format.manifest import CodecInfo, Manifest
-from shardwriter.format.members import AUDIO, CODES, JSON, PHONEMES
+from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
+from shardwriter.jobs.membership import NONE, Membership
 from shardwriter.jobs.parallel import run_chunks
 from shardwriter.jobs.phonemes import ESPEAK, Phonemizer, made_by_espeak
 from shardwriter.jobs.prepare import Preparer, Sample
@@ -22,14 +24,28 @@ from shardwriter.jobs.spool import Item, Spool
 from shardwriter.storage.store import Store
 from shardwriter.utterance import Rejected
 
-_COMPARED = {JSON: "text, speaker, length or metadata", AUDIO: "audio", CODES: "codes"}
+_MEMBERS = {
+    JSON: "text, speaker, length or metadata",
+    AUDIO: "audio",
+    CODES: "codes",
+    PHONEMES: "phonemes",
+    ALIGNMENT: "alignment",
+}
+_NEIGHBORS = "neighbors"
+_COMPARED = _MEMBERS | {_NEIGHBORS: _NEIGHBORS}
 
 
 def stored_checksums(store: Store, manifest: Manifest) -> Iterator[tuple[str, str | None, str]]:
     for shard in manifest.shards:
-        table = read_parquet(store, shard.files["index"], ["id", "speaker", *(f"{c}.crc32" for c in _COMPARED)])
-        for id, speaker, *checksums in zip(*table.to_pydict().values(), strict=True):
-            yield id, speaker, msgspec.json.encode(checksums).decode()
+        table = read_index(store, shard, _MEMBERS, ["id", "speaker", _NEIGHBORS])
+        fields = table.select(["id", "speaker", _NEIGHBORS, *(f"{column}.crc32" for column in _MEMBERS)]).to_pydict()
+        for id, speaker, neighbors, *checksums in zip(*fields.values(), strict=True):
+            listed = neighbors and {neighbor["id"]: neighbor["distance"] for neighbor in neighbors}
+            yield id, speaker, msgspec.json.encode([*checksums, _neighbors_checksum(listed)]).decode()
+
+
+def _neighbors_checksum(neighbors: object) -> int:
+    return zlib.crc32(msgspec.json.encode(neighbors or None, order="sorted"))
 
 
 def drop_already_stored(spool: Spool, preparer: Preparer, rejects: Rejects, store: Store, jobs: int) -> None:
@@ -53,7 +69,27 @@ def drop_already_stored(spool: Spool, preparer: Preparer, rejects: Rejects, stor
 
 
 def _with_checksums(codec: CodecInfo | None, result: Sample | Rejected) -> tuple[Item, dict[str, int]] | Rejected:
-    return result if isinstance(result, Rejected) else (result.item, sample_checksums(result, codec))
+    """Only of what the input gives. The rest would be made from that."""
+    if isinstance(result, Rejected):
+        return result
+    neighbors = result.item.utterance.neighbors
+    listed = {} if neighbors is None else {_NEIGHBORS: _neighbors_checksum(neighbors)}
+    return result.item, sample_checksums(result, codec) | listed
+
+
+def require_no_published_speaker(store: Store, manifest: Manifest, spool: Spool) -> None:
+    """A speaker whom `split` held out takes new samples along. But a corpus's own split can't take them in."""
+    if not manifest.splits:
+        return
+    members = Membership(store, manifest)
+    held_out, names = members.held_out(), members.splits.names
+    for speaker, split, id in spool.stated_splits():
+        theirs = held_out.get(members.speakers.numbers.get(speaker, NONE), set())
+        if theirs and members.splits.numbers.get(split) not in theirs and not theirs <= members.drawn:
+            raise CorpusError(
+                f"{id!r} is given as {split}, but in {store} its speaker {speaker!r} is held out in {names[min(theirs)]}. "
+                "Leave that speaker out. If they are meant to be in both, pack both parts with one command."
+            )
 
 
 def stored_metadata_types(store: Store, manifest: Manifest) -> dict[str, str]:

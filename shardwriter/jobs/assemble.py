@@ -14,6 +14,7 @@ from shardwriter.format.manifest import File, Manifest, Shard
 from shardwriter.format.members import CODES, PHONEMES
 from shardwriter.jobs.column import column_facts, write_column_catalog
 from shardwriter.jobs.generations import NewShards, catalog_folder, changed_manifest, with_new_shards, with_symbols
+from shardwriter.jobs.membership import Membership
 from shardwriter.jobs.records import ColumnPlan, Outcome, PackPlan, Receipt
 from shardwriter.jobs.rejects import Rejects, rejected_path
 from shardwriter.jobs.settle import clear_up
@@ -100,11 +101,13 @@ def commit_samples(
         rejected_file,
     )
     workspace.announce("catalog", [catalog_folder(earlier)])
-    manifest = with_new_shards(workspace.target, new, earlier, scratch)
+    members = Membership(workspace.target, earlier, new.shards, plan.codec)
+    members.place_new()
+    manifest = with_new_shards(workspace.target, new, earlier, members, scratch)
     summary = replace(
         totals.of_samples(str(workspace.store), rejects, path),
         seconds=manifest.seconds - (earlier.seconds if earlier else 0),
-        notes=_notes(manifest, totals.copied, plan.mixed_fields),
+        notes=members.notes() + _notes(manifest, totals.copied, plan.mixed_fields),
     )
     workspace.commit(manifest, Outcome(workspace.job, pack=summary))
     return summary

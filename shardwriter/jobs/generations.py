@@ -21,6 +21,7 @@ from shardwriter.format.manifest import (
     Shard,
 )
 from shardwriter.format.members import CODES, JSON, PHONEMES
+from shardwriter.jobs.membership import Membership
 from shardwriter.storage.store import Store
 
 
@@ -63,7 +64,9 @@ class _Totals:
             self.members[column] += len(index) - index[f"{column}.size"].null_count
 
 
-def with_new_shards(store: Store, new: NewShards, earlier: Manifest | None, scratch: Path) -> Manifest:
+def with_new_shards(
+    store: Store, new: NewShards, earlier: Manifest | None, members: Membership, scratch: Path
+) -> Manifest:
     if earlier and not new.shards:
         rejected = dict(sorted((Counter(new.rejected) + Counter(earlier.rejected)).items()))
         return changed_manifest(
@@ -72,8 +75,11 @@ def with_new_shards(store: Store, new: NewShards, earlier: Manifest | None, scra
     totals = _Totals.of(store, earlier) if earlier else _Totals()
 
     def facts() -> Iterator[pa.Table]:
+        first = earlier.samples if earlier else 0
         for shard in new.shards:
             index = read_parquet(store, shard.files["index"])
+            index = index.set_column(index.column_names.index("split"), "split", members.split_names(first, len(index)))
+            first += len(index)
             totals.add(index, new.codec)
             yield index.select(list(fact_fields(new.metadata_types)))
 

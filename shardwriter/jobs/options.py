@@ -1,7 +1,8 @@
 """The options of `pack` and `index`. docs/packing.md explains each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import msgspec
 
@@ -12,6 +13,7 @@ from shardwriter.format.manifest import PackSettings
 from shardwriter.jobs.codes import AUTO
 from shardwriter.jobs.part import PartChoice, parse_part
 from shardwriter.jobs.phonemes import ESPEAK, PhonemizerFunction
+from shardwriter.jobs.speakers import SharedNames
 from shardwriter.limits import MAX_UTTERANCE_SECONDS
 from shardwriter.storage.store import StorageOptions, Url
 from shardwriter.text.espeak import require_voice
@@ -32,6 +34,8 @@ class PackOptions:
     codebook_size: int | None = None
     language: str | None = None
     speaker: str | None = None
+    shared_names: SharedNames | None = None
+    vocab: Url | Sequence[str] | None = None
     phonemizer: PhonemizerFunction | str | None = AUTO
     audio_format: str | None = None
     channel: int | None = None
@@ -59,6 +63,8 @@ class PackOptions:
             check_precision("--precision", self.precision)
         if self.audio_format not in (None, *FORMATS):
             raise UsageError(f"--audio-format must be one of {', '.join(FORMATS)}, not {self.audio_format!r}.")
+        if self.shared_names not in (None, *get_args(SharedNames)):
+            raise UsageError(f"--shared-names must be same or apart, not {self.shared_names!r}.")
         if self.channel is not None:
             require_integer("--channel", self.channel, 0)
         if self.loudness is not None:
@@ -76,4 +82,8 @@ class PackOptions:
             "trim_silence": self.trim_silence,
         }
         audio = msgspec.structs.replace(earlier.audio, **{name: v for name, v in given.items() if v is not None})
-        return PackSettings(self.language or earlier.language, audio, self.phonemizer not in (None, "none"))
+        phonemizes, names_language = (
+            self.phonemizer not in (None, "none"),
+            bool(self.language) or earlier.names_language,
+        )
+        return PackSettings(self.language or earlier.language, audio, phonemizes, names_language)

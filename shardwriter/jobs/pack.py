@@ -112,6 +112,9 @@ class _Job:
             if earlier:
                 spool.note_stored(append.stored_checksums(self._store, earlier))
             self._take_in(counted(each_input(parts, options.speaker), options.progress), spool, rejects)
+            spool.tell_speakers_apart("same" if options.speaker else options.shared_names)
+            if earlier:
+                append.require_no_published_speaker(self._store, earlier, spool)
             summary = self._pack(spool, choice, rejects, scratch)
         if self._part is None:
             summary = end_packing(self._store, summary, self._workers)

@@ -1,6 +1,5 @@
 """Several corpora as one stream of inputs."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,26 +13,19 @@ def each_input(parts: Iterable[Any], speaker: str | None) -> Iterator[Any]:
     """`parts` are corpora or single inputs. `speaker` replaces every utterance's own."""
     if not isinstance(parts, Iterable):
         raise UsageError(f"pack takes utterances or a corpus's path, not {type(parts).__name__}.")
-    items = _corpora_opened(parts, check_speakers=speaker is None)
+    items = _corpora_opened(parts)
     return (replace(item, speaker=speaker) if speaker and isinstance(item, Utterance) else item for item in items)
 
 
-def _corpora_opened(parts: Iterable[Any], check_speakers: bool) -> Iterator[Any]:
-    first_source: dict[str, str] = {}
+def _corpora_opened(parts: Iterable[Any]) -> Iterator[Any]:
     several = isinstance(parts, list | tuple) and len(parts) > 1
     for part in parts:
         if not isinstance(part, Corpus):
             yield part
             continue
         for item in part:
-            name = item.speaker if check_speakers and isinstance(item, Utterance) else None
-            if name and (other := first_source.setdefault(name, part.source)) != part.source:
-                check_speakers = False
-                warnings.warn(
-                    f"The speaker {name!r} is in both {other} and {part.source}, and is taken for one person. "
-                    "If they are two, pack one source at a time, with --append and --speaker.",
-                    stacklevel=1,
-                )
+            if isinstance(item, Utterance):
+                item = replace(item, corpus=part.source)
             yield replace(item, source=f"{item.source} of {part.source}") if several else item
 
 

@@ -1,9 +1,7 @@
 """`shardwriter.split`: named, reproducible splits. Only the catalog changes."""
 
 import hashlib
-import warnings
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,16 +12,22 @@ from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.catalog import catalog_values, read_catalog, write_catalog
 from shardwriter.format.manifest import Manifest
 from shardwriter.jobs.generations import catalog_folder, changed_manifest, next_generation
+from shardwriter.jobs.membership import NONE, Membership, Rows
 from shardwriter.jobs.records import Job
 from shardwriter.jobs.scratch import scratch_folder
 from shardwriter.jobs.settle import open_dataset, recover
+from shardwriter.jobs.shared_speech import Numbers, connected
 from shardwriter.jobs.workspace import Workspace
 from shardwriter.storage.store import StorageOptions, Store, Url
 from shardwriter.units import parse_share
 
-Rows = NDArray[np.intp]
-
 _ROWS_PER_TABLE = 1 << 18
+
+
+class SplitSizes(dict[str, int]):
+    """Each split's number of samples. `notes` say what was kept out of the rest, since it would have leaked."""
+
+    notes: list[str]
 
 
 def split(
@@ -32,11 +36,11 @@ def split(
     speakers: Mapping[str, int | Collection[str]] | None = None,
     last: Mapping[str, int] | None = None,
     fractions: Mapping[str, float | str] | None = None,
-    within: str | None = None,
+    within: str | Collection[str] | None = None,
     rest: str | None = None,
     seed: int = 0,
     storage_options: StorageOptions | None = None,
-) -> dict[str, int]:
+) -> SplitSizes:
     """Take new splits out of one pool of samples, and give every split's size. docs/growing.md has the rules."""
     store = Store(url, storage_options)
     recover(store)
@@ -50,120 +54,136 @@ def split(
             raise UsageError(
                 f"The split name {name!r} is empty or taken, and a split is never redrawn. Choose another."
             )
-    splitter = _Splitter(store, manifest, within, seed)
+    members = Membership(store, manifest)
+    unsplit = members.splits.of == NONE
+    # Samples that were kept out of all splits can't be drawn, so they are no pool.
+    pool_names = _choose_pool(manifest, within, bool(unsplit.any() and (not rules or len(members.free(unsplit)))))
+    splitter = _Splitter(store, manifest, members, pool_names, seed)
     for name, chosen in (speakers or {}).items():
         splitter.take(name, splitter.of_speakers(name, chosen))
     for name, count in (last or {}).items():
         splitter.take(name, splitter.last_of_each_speaker(count))
     for name, share in (fractions or {}).items():
         splitter.take(name, splitter.fraction(name, parse_share(f"The fraction for {name}", share)))
-    rest = rest or splitter.pool_name or "train"
-    if rest != splitter.pool_name and rest in manifest.splits and (leaked := splitter.held_out_in_pool(rest)):
-        warnings.warn(
-            f"{len(leaked):,} speakers who were only in other splits, such as {leaked[0]!r}, are now in {rest} too. "
-            "To keep them unseen, train with exclude_speakers=.",
-            stacklevel=1,
-        )
-    splitter.take(rest, splitter.pool, may_empty_pool=True)
-    counts = splitter.counts()
-    workspace = Workspace(store, Job("split", {"splits": splitter.fingerprint()}, base))
+    if rest or pool_names == [None]:
+        splitter.name_rest(rest or "train")
+    sizes = SplitSizes(members.counts())
+    sizes.notes = members.notes()
+    starts = range(0, manifest.samples, _ROWS_PER_TABLE)
+    tables = (pa.table({"split": members.split_names(start, _ROWS_PER_TABLE)}) for start in starts)
+    workspace = Workspace(store, Job("split", {"splits": members.fingerprint()}, base))
     with scratch_folder() as scratch, workspace.claimed():
         workspace.give_way()  # It has no work worth keeping, should it be killed.
         workspace.announce("catalog", [catalog_folder(manifest)])
-        catalog = write_catalog(store, splitter.tables(), scratch, next_generation(manifest))
-        workspace.commit(changed_manifest(manifest, catalog, splits=counts))
-    return counts
+        catalog = write_catalog(store, tables, scratch, next_generation(manifest))
+        workspace.commit(changed_manifest(manifest, catalog, splits=dict(sizes)))
+    return sizes
 
 
 class _Splitter:
-    def __init__(self, store: Store, manifest: Manifest, within: str | None, seed: int) -> None:
-        self._store, self._manifest, self._seed = store, manifest, seed
-        self._splits, self._names = self._numbered("split")
-        self.pool_name = _choose_pool(manifest, within)
-        self.pool: Rows = np.flatnonzero(self._splits == self._names[self.pool_name])
-        self._pool_size = len(self.pool)
+    """It draws whole groups of shared speech, and none that reaches outside the pool."""
 
-    def take(self, name: str, rows: Rows, may_empty_pool: bool = False) -> None:
-        if not may_empty_pool and not 0 < len(rows) < len(self.pool):
+    def __init__(
+        self, store: Store, manifest: Manifest, members: Membership, pool_names: list[str | None], seed: int
+    ) -> None:
+        self._store, self._manifest, self._members, self._seed = store, manifest, members, seed
+        self._groups, self._is_unsplit = members.groups, pool_names == [None]
+        self._in_pool = np.isin(members.splits.of, [members.splits.numbers[name] for name in pool_names])
+        self._pool_size = int(self._in_pool.sum())
+
+    def take(self, name: str, rows: Rows) -> None:
+        left = int(self._in_pool.sum())
+        if not 0 < len(rows) < left:
+            tied = np.bincount(self._groups)[self._groups[self._in_pool]].max() > 1
             raise UsageError(
-                f"The split {name} would get {len(rows):,} of the {len(self.pool):,} samples that are left. "
+                f"The split {name} would get {len(rows):,} of the {left:,} samples that are left"
+                f"{', as samples that share speech stay together' if tied else ''}. "
                 "Change its size, so that both it and the rest have some."
             )
-        self._splits[rows] = self._names.setdefault(name, len(self._names))
-        self.pool = np.setdiff1d(self.pool, rows, assume_unique=True)
+        self._members.splits.of[rows] = self._members.splits.number(name)
+        self._in_pool[rows] = False
+
+    def name_rest(self, name: str) -> None:
+        members, rows = self._members, np.flatnonzero(self._in_pool)
+        if self._is_unsplit:
+            members.place(rows, members.splits.number(name))
+        else:
+            members.splits.of[rows] = members.splits.number(name)
 
     def of_speakers(self, name: str, chosen: int | Collection[str]) -> Rows:
-        speakers, numbers = self._speakers()
-        in_pool = set(np.unique(speakers[self.pool]).tolist())
-        present = [speaker for speaker, number in numbers.items() if speaker is not None and number in in_pool]
+        speakers, numbers = self._speakers(), self._members.speakers.numbers
+        # People who share speech, by talking over each other or under two names, are held out together.
+        outside = ~self._in_pool & (self._members.splits.of != NONE)
+        counted, groups = (speakers != NONE) & (self._in_pool | outside), len(numbers) + self._groups
+        circles = connected(len(numbers) + len(speakers), speakers[counted], groups[counted])
+        reach_outside = set(np.unique(circles[groups[outside]]).tolist())
+        in_pool = set(np.unique(speakers[self._in_pool]).tolist())
+        present = {speaker: int(circles[n]) for speaker, n in numbers.items() if speaker is not None and n in in_pool}
+        free = {speaker: circle for speaker, circle in present.items() if circle not in reach_outside}
         if isinstance(chosen, Collection):
             names = [chosen] if isinstance(chosen, str) else list(map(str, chosen))
             if unknown := sorted(set(names) - set(present)):
                 raise UsageError(
                     f"No sample to split is by the speaker {unknown[0]!r}. Check it with `shardwriter list`."
                 )
+            heard = sorted(set(names) - set(free))
         else:
             require_integer(f"The number of speakers for {name}", chosen, 1)
-            names = sorted(present, key=lambda speaker: self._lot(name, speaker))[:chosen]
-        return self.pool[np.isin(speakers[self.pool], [numbers[speaker] for speaker in names])]
+            names = sorted(free, key=lambda speaker: self._lot(name, speaker))[:chosen]
+            heard = sorted(set(present) - set(free)) if len(names) < chosen else []
+        if heard:
+            raise self._heard_elsewhere(heard[0], outside & (circles[groups] == present[heard[0]]))
+        return np.flatnonzero(self._in_pool & np.isin(circles[groups], [free[speaker] for speaker in names]))
+
+    def _heard_elsewhere(self, speaker: str, rows: NDArray[np.bool_]) -> UsageError:
+        splits = self._members.splits
+        places = " and ".join(str(splits.names[n]) for n in np.unique(splits.of[rows]).tolist())
+        first = "give the new samples a split with --rest NAME, and then " if self._is_unsplit else ""
+        return UsageError(
+            f"The speaker {speaker!r} can't be held out, having speech in {places} as well. "
+            f"To take it from there too, {first}give --within once for each of the speaker's splits."
+        )
 
     def last_of_each_speaker(self, count: int) -> Rows:
         """A speaker keeps at least one utterance in the pool."""
         require_integer("The number of last utterances", count, 1)
-        speakers = self._speakers()[0]
+        speakers, free = self._speakers(), self._members.free(self._in_pool)
         order = np.concatenate([piece.to_numpy() for piece in read_catalog(self._store, self._manifest, "order")])
-        rows = self.pool[speakers[self.pool] > 0]
+        rows = free[speakers[free] != NONE]
         rows = rows[np.lexsort((order[rows], speakers[rows]))]
+        utterances = speakers[rows].astype(np.int64) << 32 | self._groups[rows]
+        rows = rows[np.sort(np.unique(utterances, return_index=True)[1])]
         first, end = (np.searchsorted(speakers[rows], speakers[rows], side) for side in ("left", "right"))
-        return rows[np.arange(len(rows)) >= np.maximum(end - count, first + 1)]
+        is_last = np.arange(len(rows)) >= np.maximum(end - count, first + 1)
+        taken = np.setdiff1d(self._groups[rows[is_last]], self._groups[rows[first]])
+        return free[np.isin(self._groups[free], taken)]
 
     def fraction(self, name: str, share: float) -> Rows:
         ids = catalog_values(self._store, self._manifest, "id")
-        lots = np.fromiter((self._lot(name, id) for id in ids), np.uint64, self._manifest.samples)
-        count = max(round(share * self._pool_size), share > 0)
-        return self.pool[np.argsort(lots[self.pool], kind="stable")[:count]]
-
-    def held_out_in_pool(self, split: str) -> list[str]:
-        """The pool's speakers who have samples in some split, but none in this one."""
-        speakers, numbers = self._numbered("speaker")
-        elsewhere = np.intersect1d(speakers[self.pool], np.delete(speakers, self.pool))
-        held_out = set(np.setdiff1d(elsewhere, speakers[self._splits == self._names[split]]).tolist())
-        return [name for name, number in numbers.items() if name is not None and number in held_out]
-
-    def counts(self) -> dict[str, int]:
-        sizes = Counter(dict(enumerate(np.bincount(self._splits).tolist())))
-        return dict(sorted((name, sizes[n]) for name, n in self._names.items() if name is not None and sizes[n]))
-
-    def fingerprint(self) -> str:
-        return hashlib.sha256(ascii(self._names).encode() + self._splits.tobytes()).hexdigest()
-
-    def tables(self) -> Iterable[pa.Table]:
-        names = pa.array(list(self._names), pa.string())
-        for start in range(0, len(self._splits), _ROWS_PER_TABLE):
-            yield pa.table({"split": names.take(self._splits[start : start + _ROWS_PER_TABLE])})
+        lots = np.zeros(self._manifest.samples, np.uint64)
+        # A sum that wraps around gives a group of any size the chance of a single sample.
+        np.add.at(lots, self._groups, np.fromiter((self._lot(name, id) for id in ids), np.uint64, len(lots)))
+        free, count = self._members.free(self._in_pool), max(round(share * self._pool_size), share > 0)
+        drawn = free[np.argsort(lots[self._groups[free]], kind="stable")[:count]]
+        return free[np.isin(self._groups[free], self._groups[drawn])]
 
     def _lot(self, split: str, name: str) -> int:
         """It depends on the name and not on the row, so packing in another way gives the same splits."""
         return int.from_bytes(hashlib.blake2b(f"{self._seed}/{split}/{name}".encode(), digest_size=8).digest())
 
-    def _speakers(self) -> tuple[NDArray[np.int32], dict[str | None, int]]:
+    def _speakers(self) -> Numbers:
         if "speaker" not in self._manifest.catalog:
             raise UsageError(f"{self._store} names no speakers. Split it by --fraction.")
-        return self._numbered("speaker")
-
-    def _numbered(self, field: str) -> tuple[NDArray[np.int32], dict[str | None, int]]:
-        numbers: dict[str | None, int] = {None: 0}
-        values = catalog_values(self._store, self._manifest, field)
-        return np.fromiter((numbers.setdefault(value, len(numbers)) for value in values), np.int32), numbers
+        return self._members.speakers.of
 
 
-def _choose_pool(manifest: Manifest, within: str | None) -> str | None:
+def _choose_pool(manifest: Manifest, within: str | Collection[str] | None, has_unsplit: bool) -> list[str | None]:
     """None stands for the samples that are in no split."""
-    known = manifest.splits
-    if within is None and sum(known.values()) < manifest.samples:
-        return None
-    if within is None and (len(known) == 1 or "train" in known):
-        return "train" if "train" in known else next(iter(known))
-    if within not in known:
+    known, names = manifest.splits, [within] if isinstance(within, str) else list(within or ())
+    if not names and has_unsplit:
+        return [None]
+    if not names and (len(known) == 1 or "train" in known):
+        return ["train" if "train" in known else next(iter(known))]
+    if not names or not set(names) <= set(known):
         raise UsageError(f"Say with --within which split to take samples from: {', '.join(known) or 'there is none'}.")
-    return within
+    return [*names]

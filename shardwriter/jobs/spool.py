@@ -16,6 +16,7 @@ import numpy as np
 from shardwriter.errors import CorpusError
 from shardwriter.jobs.metadata import MetadataTypes
 from shardwriter.jobs.placement import PlacedRun, runs_as_they_lie, shuffled_runs
+from shardwriter.jobs.speakers import SharedNames, Use, new_names
 from shardwriter.jobs.stamps import audio_name, described, local_version, remote_versions
 from shardwriter.storage.store import StorageOptions, is_remote
 from shardwriter.utterance import TarMember, Utterance
@@ -39,6 +40,13 @@ _SCHEMA = """
     CREATE TABLE placed (shard INTEGER, first INTEGER, members BLOB);
     CREATE INDEX shards ON placed (shard);
     CREATE TABLE remote (folder TEXT, name TEXT, version TEXT, PRIMARY KEY (folder, name)) WITHOUT ROWID;
+"""
+_USES = """
+    SELECT speaker, NULL, min(id), NULL, 0 AS first FROM stored WHERE speaker IS NOT NULL GROUP BY speaker
+    UNION ALL
+    SELECT inputs.speaker, corpus, min(id), min(stored.speaker), min(inputs.rowid) FROM inputs LEFT JOIN stored USING (id)
+    WHERE inputs.speaker IS NOT NULL GROUP BY inputs.speaker, corpus
+    ORDER BY 1, first
 """
 
 
@@ -152,6 +160,33 @@ class Spool:
         if u.codes is not None and self.given_codebooks is None:
             self.given_codebooks = len(u.codes)
         return True
+
+    def tell_speakers_apart(self, choice: SharedNames | None) -> None:
+        """Gives a speaker another name where the same one means somebody else."""
+        database = self._database
+        query = "SELECT speaker FROM stored UNION SELECT speaker FROM inputs"
+        taken = {name for (name,) in database.execute(query)} if choice == "apart" else set()
+        uses = (
+            Use(name, os.fsdecode(at) if at is not None else None, *rest)
+            for name, at, *rest, _ in database.execute(_USES)
+        )
+        renamed = {(use.name, os.fsencode(use.corpus or "")): name for use, name in new_names(uses, choice, taken)}
+        if not renamed:
+            return
+        self._hash.update(ascii(list(renamed.values())).encode())
+        for row, *use in database.execute("SELECT rowid, speaker, corpus FROM inputs"):
+            if name := renamed.get((use[0], use[1])):
+                utterance, key = pickle.loads(self._spooled(row).pickled)
+                pickled = pickle.dumps((replace(utterance, speaker=name), key))
+                database.execute("UPDATE utterances SET pickled = ? WHERE rowid = ?", (pickled, row))
+                database.execute("UPDATE inputs SET speaker = ? WHERE rowid = ?", (name, row))
+
+    def stated_splits(self) -> Iterator[tuple[str, str, str]]:
+        """Of the new inputs: each speaker, with each split that they are given in, and an id there."""
+        return self._database.execute(
+            "SELECT speaker, split, min(id) FROM inputs "
+            "WHERE stored IS NULL AND speaker IS NOT NULL AND split IS NOT NULL GROUP BY speaker, split"
+        )
 
     def already_stored(self) -> Iterator[Spooled]:
         self._database.commit()

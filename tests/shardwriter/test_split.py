@@ -80,10 +80,3 @@ def test_a_wrong_split_is_explained(url, options, words):
     shardwriter.split(url, fractions={"dev": 0.1})
     with pytest.raises(UsageError, match=words):
         shardwriter.split(url, **options)
-
-
-def test_a_held_out_speaker_who_is_appended_into_train_is_warned_of(url):
-    shardwriter.split(url, speakers={"test": ["s0"]})
-    shardwriter.pack([coded("late", 2, "s0"), coded("fine", 2, "s1"), coded("new", 2, "z")], url, append=True)
-    with pytest.warns(UserWarning, match="1 speakers.*'s0'"):
-        shardwriter.split(url, rest="train")

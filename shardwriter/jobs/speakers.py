@@ -1,0 +1,92 @@
+"""Whether a speaker's name that two corpora share, or a corpus and the dataset, means one person."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import count, groupby
+from typing import Literal, NamedTuple
+
+from shardwriter.errors import UsageError
+
+SharedNames = Literal["same", "apart"]
+
+_MARK = "#"
+# What LJSpeech's form and a count from 0 give, whoever speaks.
+_BARE = re.compile(r"LJ|[0-9]{1,5}")
+_ROLES = "speaker|spkr?|sp|voice|reader|talker|narrator|user|person|actor|host|guest|male|female|man|woman|id|[fmps]"
+_MADE_UP = re.compile(
+    rf"({_ROLES})?[ _-]*([0-9]{{1,5}}|[a-z])?|lj(speech)?|default|unknown|main|me|wavs?|audios?|clips|data",
+    re.IGNORECASE,
+)
+_HASH = re.compile(r"[0-9a-f-]{32,}|[A-Z]{2}_[\w-]{6,}_S(PEAKER_)?[0-9]+")
+_SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|dev|val(id(ation)?)?|test|eval)(?![a-z])", re.IGNORECASE)
+
+
+class Use(NamedTuple):
+    """A corpus's use of a name. `corpus` is None for the dataset, and empty for a program's own utterances.
+
+    Attributes:
+        id: Of one of its samples.
+        stored_as: The dataset's name for this speaker, if the corpus repeats a sample of theirs.
+    """
+
+    name: str
+    corpus: str | None
+    id: str
+    stored_as: str | None = None
+
+
+def new_names(uses: Iterable[Use], choice: SharedNames | None, taken: set[str]) -> Iterator[tuple[Use, str]]:
+    """The uses that need another name, which isn't among those `taken`. They come sorted by name, the dataset's first."""
+    for name, group in groupby(uses, key=lambda use: use.name):
+        earlier: list[tuple[Use, str]] = []
+        for use in group:
+            settled = _settled_name(use, earlier, choice)
+            if settled is None:
+                settled = next(new for number in count(2) if (new := f"{name}{_MARK}{number}") not in taken)
+                taken.add(settled)
+            earlier.append((use, settled))
+            if settled != name:
+                yield use, settled
+
+
+def _settled_name(use: Use, earlier: list[tuple[Use, str]], choice: SharedNames | None) -> str | None:
+    """None for another person than all before."""
+    if use.stored_as and use.name in (use.stored_as, use.stored_as.rpartition(_MARK)[0]):
+        return use.stored_as
+    if not earlier or choice == "same":
+        return use.name
+    for other, name in earlier:
+        if _are_one_corpus(use, other) or (choice is None and _is_one_person(use, other)):
+            return name
+    if choice is None:
+        raise UsageError(
+            f"The speaker {use.name!r} is in both {_place(earlier[0][0])} and {_place(use)}, which may be by chance. "
+            "Give --shared-names same if each shared name is one person, or --shared-names apart if not."
+        )
+    return None
+
+
+def _are_one_corpus(use: Use, other: Use) -> bool:
+    """As train.csv and dev.csv, side by side."""
+    return (
+        bool(use.corpus and other.corpus) and len({_SPLIT_WORD.sub("", one.corpus or "") for one in (use, other)}) == 1
+    )
+
+
+def _is_one_person(use: Use, other: Use) -> bool:
+    if _is_registered(use) and _is_registered(other):
+        return True
+    # An append mostly brings more of the same people, and a program names its speakers on purpose.
+    if use.corpus and other.corpus is None:
+        return not _MADE_UP.fullmatch(use.name)
+    return not (use.corpus and other.corpus) and not _BARE.fullmatch(use.name)
+
+
+def _is_registered(use: Use) -> bool:
+    """Whether the name is LibriVox's or VCTK's, by its sample's id, or too long for chance."""
+    id, name = use.id.rpartition("/")[2], re.escape(use.name)
+    return bool(_HASH.fullmatch(use.name) or re.match(rf"(?=[0-9]){name}([-_][0-9]+){{2}}|(?=p){name}_[0-9]{{3}}", id))
+
+
+def _place(use: Use) -> str:
+    return "the dataset" if use.corpus is None else use.corpus or f"the utterance {use.id!r}"
