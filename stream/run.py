@@ -213,8 +213,10 @@ def _context(tables: Sequence[Table], recipe: Recipe, options: Options) -> Conte
                 )
     phonemes = [table.manifest.columns.get(table.phonemes_column) for table in tables]
     fixed = fixed_table(tables[0].manifest, phonemes[0])
+    columns = list(filter(None, phonemes))
+    used = (symbol for column in columns for symbol in column.symbols)
     return Context(
-        Vocabulary((column.vocabulary or () for column in phonemes if column), options.vocab, fixed),
+        Vocabulary((column.vocabulary or () for column in columns), options.vocab, fixed, used),
         _shared_codec(tables) if CODES in dict(recipe.columns) else None,
         options.pad_to_multiple,
         [table.manifest.columns for table in tables],

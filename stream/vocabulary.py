@@ -22,12 +22,19 @@ Marks = tuple[tuple[bytes, int], ...]
 class Vocabulary:
     """The datasets' symbols in their stored order, one dataset after another, unless a table is pinned.
 
-    The symbols of a `fixed` table come first, from id 0.
+    The symbols of a `fixed` table come first, from id 0. `used` are those that the data has, if that isn't all.
     """
 
-    def __init__(self, stored: Iterable[Sequence[str]], pinned: Pinned | None, fixed: Sequence[str] = ()) -> None:
-        self._stored = list(dict.fromkeys(symbol for symbols in stored for symbol in symbols))
-        numbered = enumerate(dict.fromkeys([*fixed, *self._stored]), 0 if fixed else RESERVED_IDS)
+    def __init__(
+        self,
+        stored: Iterable[Sequence[str]],
+        pinned: Pinned | None,
+        fixed: Sequence[str] = (),
+        used: Iterable[str] | None = None,
+    ) -> None:
+        listed = [symbol for symbols in stored for symbol in symbols]
+        self._stored = list(dict.fromkeys(listed if used is None else used))
+        numbered = enumerate(dict.fromkeys([*fixed, *listed]), 0 if fixed else RESERVED_IDS)
         self.ids = {symbol: n for n, symbol in numbered} if pinned is None else _table(pinned)
         self.pinned = None if pinned is None else self.ids
         self._by_bytes = {symbol.encode(): id for symbol, id in self.ids.items()}

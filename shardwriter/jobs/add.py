@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, PHONEME
 from shardwriter.jobs.assemble import Totals, commit_column, progress_notes
 from shardwriter.jobs.codes import CodecChoice, codec_identity
 from shardwriter.jobs.column import ColumnInputs, ColumnWork, lacking_shards
+from shardwriter.jobs.conventions import Convention, difference
+from shardwriter.jobs.languages import require_english_dataset
 from shardwriter.jobs.makers import AlignmentMaker, CodesMaker, FeatureFunction, FeatureMaker, Maker, PhonemesMaker
 from shardwriter.jobs.part import WHOLE, Part, PartChoice, parse_part
 from shardwriter.jobs.phonemes import ESPEAK, Phonemizer, PhonemizerFunction, made_by_espeak
@@ -27,6 +30,7 @@ from shardwriter.jobs.scratch import scratch_folder
 from shardwriter.jobs.settle import open_dataset, recover
 from shardwriter.jobs.stamps import folder_version, function_version, phonemizer_identity
 from shardwriter.jobs.summary import ColumnSummary, Summary
+from shardwriter.jobs.vocabulary import espeak_table, with_table
 from shardwriter.jobs.voiced import PITCH
 from shardwriter.jobs.workspace import RELEASE, Workspace
 from shardwriter.storage.store import StorageOptions, Store, Url
@@ -81,7 +85,7 @@ def add(
     if codec is not None:
         plan = _plan_codes(manifest, name, codec, codebooks, workers.device_here, precision)
     elif phonemizer is not None:
-        plan = _plan_phonemes(manifest, name, Phonemizer.choose(phonemizer), language)
+        plan = _plan_phonemes(store, manifest, name, Phonemizer.choose(phonemizer), language)
     elif feature is not None:
         plan = _plan_feature(name, feature, frame_rate)
     else:
@@ -111,7 +115,7 @@ def end_packing(store: Store, summary: Summary, workers: Workers) -> Summary:
                 codebooks, precision = column.codec.codebooks, column.codec.precision or None
                 plan = _plan_codes(manifest, name, column.codec.source, codebooks, workers.device_here, precision)
             elif made_by_espeak(column):
-                plan = _plan_phonemes(manifest, name, Phonemizer.choose(ESPEAK), column.language)
+                plan = _plan_phonemes(store, manifest, name, Phonemizer.choose(ESPEAK), column.language)
             elif column.feature == PITCH:
                 plan = _plan_feature(name, PITCH, None)
             else:
@@ -167,11 +171,11 @@ def _checked_column(store: Store, manifest: Manifest, plan: _Plan) -> Column:
 
 
 def _origin(column: Column) -> Column:
-    """What decides a column's content. Where the weights lie doesn't, and nor does espeak's version."""
+    """What decides a column's content. Where the weights lie doesn't, and espeak's version is checked apart."""
     codec = column.codec and msgspec.structs.replace(column.codec, source=None)
     phonemizer = ESPEAK if made_by_espeak(column) else column.phonemizer
     return msgspec.structs.replace(
-        column, samples=0, vocabulary=None, mean=None, std=None, codec=codec, phonemizer=phonemizer
+        column, samples=0, vocabulary=None, used=None, mean=None, std=None, codec=codec, phonemizer=phonemizer
     )
 
 
@@ -192,7 +196,9 @@ def _plan_codes(
     return _Plan(name, column, CodesMaker(codec.sample_rate), codec_identity(info), Encoder(codec, chooser.by_name))
 
 
-def _plan_phonemes(manifest: Manifest, name: str | None, phonemizer: Phonemizer, language: str | None) -> _Plan:
+def _plan_phonemes(
+    store: Store, manifest: Manifest, name: str | None, phonemizer: Phonemizer, language: str | None
+) -> _Plan:
     if phonemizer.function is None:
         raise UsageError("--phonemizer must be espeak, or a function, from Python.")
     if phonemizer.is_espeak and language is not None:
@@ -200,8 +206,17 @@ def _plan_phonemes(manifest: Manifest, name: str | None, phonemizer: Phonemizer,
     column = Column(kind=PHONEMES, samples=0, phonemizer=phonemizer.name, language=language)
     name = name or _default_name(manifest, column, f"{PHONEMES}_{language}" if language else PHONEMES)
     alignments = tuple(other for other, stored in manifest.columns.items() if stored.kind == ALIGNMENT)
-    maker = PhonemesMaker(name, replace(phonemizer, language=language), alignments)
-    return _Plan(name, column, maker, phonemizer_identity(phonemizer))
+    phonemizer, assumed = replace(phonemizer, language=language), None
+    languages = [language] if language else list(manifest.languages)
+    if phonemizer.is_espeak and language is None and manifest.settings.assumes_english:
+        assumed = manifest.settings.language
+        require_english_dataset(store, manifest)
+    if (stored := manifest.columns.get(name)) and _origin(stored) == _origin(column):
+        made = Convention(phonemizer.name, "that are still to be made", Counter(languages))
+        if why := difference(old := Convention.of_column(store, manifest, name), made, phonemizer, is_stored=True):
+            raise UsageError(f"The phonemes {old}, and those {made}. {why}. Give the new ones their own --name.")
+    column = with_table(column, espeak_table(languages) if phonemizer.is_espeak else ())
+    return _Plan(name, column, PhonemesMaker(name, phonemizer, alignments, assumed), phonemizer_identity(phonemizer))
 
 
 def _plan_feature(name: str | None, feature: FeatureFunction | str, frame_rate: float | None) -> _Plan:

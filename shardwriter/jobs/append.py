@@ -1,6 +1,5 @@
 """What appending asks of a job: the dataset's own settings, and no id twice."""
 
-import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
@@ -87,8 +86,8 @@ def require_no_published_speaker(store: Store, manifest: Manifest, spool: Spool)
         theirs = held_out.get(members.speakers.numbers.get(speaker, NONE), set())
         if theirs and members.splits.numbers.get(split) not in theirs and not theirs <= members.drawn:
             raise CorpusError(
-                f"{id!r} is given as {split}, but in {store} its speaker {speaker!r} is held out in {names[min(theirs)]}. "
-                "Leave that speaker out. If they are meant to be in both, pack both parts with one command."
+                f"{id!r} is given as {split}, but in {store} its speaker {speaker!r} is held out in "
+                f"{names[min(theirs)]}. Leave that speaker out, or pack both parts with one command to have both."
             )
 
 
@@ -110,7 +109,7 @@ def require_same_phonemizer(manifest: Manifest, phonemizer: Phonemizer) -> None:
     column = manifest.columns.get(PHONEMES)
     if column is None or phonemizer.name in (None, column.phonemizer):
         return
-    stored = column.phonemizer or "the corpus"
     if column.phonemizer and not (phonemizer.is_espeak and made_by_espeak(column)):
-        raise UsageError(f"The dataset's phonemes are from {stored}, not {phonemizer.name}. Pass that as phonemizer=.")
-    warnings.warn(f"The dataset's phonemes are from {stored}, and the new ones from {phonemizer.name}.", stacklevel=1)
+        raise UsageError(
+            f"The dataset's phonemes are from {column.phonemizer}, not {phonemizer.name}. Pass that as phonemizer=."
+        )

@@ -13,12 +13,13 @@ from shardwriter.errors import CorpusError
 from shardwriter.format.manifest import File, Manifest, Shard
 from shardwriter.format.members import CODES, PHONEMES
 from shardwriter.jobs.column import column_facts, write_column_catalog
-from shardwriter.jobs.generations import NewShards, catalog_folder, changed_manifest, with_new_shards, with_symbols
+from shardwriter.jobs.generations import NewShards, catalog_folder, changed_manifest, with_new_shards
 from shardwriter.jobs.membership import Membership
 from shardwriter.jobs.records import ColumnPlan, Outcome, PackPlan, Receipt
 from shardwriter.jobs.rejects import Rejects, rejected_path
 from shardwriter.jobs.settle import clear_up
 from shardwriter.jobs.summary import ColumnSummary, Summary
+from shardwriter.jobs.vocabulary import require_listed, with_symbols
 from shardwriter.jobs.voiced import PITCH, voiced_statistics
 from shardwriter.jobs.workspace import Workspace
 
@@ -31,7 +32,6 @@ class Totals:
     samples: int = 0
     seconds: float = 0.0
     copied: int = 0
-    phonemizer_ran: bool = False
     symbols: set[str] = field(default_factory=set)
     filled: set[str] = field(default_factory=set)
     without: Counter[str] = field(default_factory=Counter)
@@ -52,7 +52,6 @@ class Totals:
         self.samples += receipt.samples
         self.seconds += receipt.seconds
         self.copied += receipt.copied
-        self.phonemizer_ran |= receipt.phonemizer_ran
         self.symbols.update(receipt.symbols)
         self.filled.update(receipt.filled)
         self.without.update(receipt.without)
@@ -89,12 +88,14 @@ def commit_samples(
         rejects.check(workspace)
         if not totals.files and not earlier:
             raise rejects.failure(workspace, "Every input was rejected", "Mend them and run again.")
+        if plan.has_vocab:
+            require_listed(totals.symbols, plan.phonemes.vocabulary or ())
         rejected_file: File = rejects.publish(workspace)
     new = NewShards(
         list(totals.files.values()),
         plan.settings,
         plan.codec,
-        plan.phonemizer if totals.phonemizer_ran else None,
+        plan.phonemes,
         totals.symbols,
         plan.metadata_types,
         rejects.counts,

@@ -1,7 +1,7 @@
 """The manifest that makes written files part of a dataset."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from shardwriter.format.manifest import (
 )
 from shardwriter.format.members import CODES, JSON, PHONEMES
 from shardwriter.jobs.membership import Membership
+from shardwriter.jobs.vocabulary import with_symbols
 from shardwriter.storage.store import Store
 
 
@@ -30,7 +31,7 @@ class NewShards:
     shards: Sequence[Shard]
     settings: PackSettings
     codec: CodecInfo | None
-    phonemizer: str | None
+    phonemes: Column
     symbols: set[str]
     metadata_types: Mapping[str, str]
     rejected: Mapping[str, int]
@@ -86,11 +87,10 @@ def with_new_shards(
     catalog = write_catalog(store, facts(), scratch, next_generation(earlier), earlier)
     fresh = {name: Column(kind=name, samples=0) for name in BASE_COLUMNS} | {
         CODES: Column(kind=CODES, samples=0, codec=new.codec),
-        PHONEMES: Column(kind=PHONEMES, samples=0, phonemizer=new.phonemizer, vocabulary=[]),
     }
     columns = {
         name: msgspec.structs.replace(column, samples=totals.members[name])
-        for name, column in (fresh | (earlier.columns if earlier else {})).items()
+        for name, column in (fresh | (earlier.columns if earlier else {}) | {PHONEMES: new.phonemes}).items()
         if totals.members[name]
     }
     if PHONEMES in columns:
@@ -117,12 +117,6 @@ def next_generation(earlier: Manifest | None) -> int:
 
 def catalog_folder(earlier: Manifest | None) -> str:
     return f"catalog/{next_generation(earlier):06d}/"
-
-
-def with_symbols(column: Column, symbols: Iterable[str]) -> Column:
-    """New symbols go after the old ones, whose ids therefore stay."""
-    known = column.vocabulary or []
-    return msgspec.structs.replace(column, vocabulary=known + sorted(set(symbols) - set(known)))
 
 
 def changed_manifest(earlier: Manifest, fields: Catalog, **changes: Any) -> Manifest:

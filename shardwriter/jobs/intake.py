@@ -13,7 +13,7 @@ import numpy as np
 from shardwriter.errors import UsageError
 from shardwriter.limits import MAX_JSON_DEPTH, nests_too_deep
 from shardwriter.storage.urls import is_remote, local_path, redact, redact_text
-from shardwriter.text.symbols import check_symbols
+from shardwriter.text.symbols import ready_symbols
 from shardwriter.utterance import Alignment, Command, Interval, Rejected, TarMember, Utterance
 
 _LABELS = ("speaker", "language", "split", "recording", "phonemizer")
@@ -34,7 +34,7 @@ def normalise(utterance: Utterance, number: int) -> Utterance | Rejected:
             id=_typed("id", utterance.id, str),
             audio=_optional("audio", audio, str | bytes | TarMember | Command),
             text=_optional("text", utterance.text, str),
-            phonemes=None if utterance.phonemes is None else check_symbols(utterance.phonemes),
+            phonemes=None if utterance.phonemes is None else ready_symbols(utterance.phonemes),
             codes=None if utterance.codes is None else _codes(utterance.codes),
             start=_seconds("start", utterance.start),
             end=_seconds("end", utterance.end),

@@ -69,11 +69,12 @@ class FeatureMaker:
 
 @dataclass(frozen=True)
 class PhonemesMaker:
-    """`alignments` names the dataset's columns of them."""
+    """`alignments` names the dataset's columns of them. Nobody named the `assumed` language."""
 
     name: str
     phonemizer: Phonemizer
     alignments: tuple[str, ...]
+    assumed: str | None
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -81,7 +82,9 @@ class PhonemesMaker:
 
     def __call__(self, facts: Mapping[str, Any], found: Members) -> Made:
         id, language = facts["id"], facts["language"]
-        symbols, why_not = self.phonemizer.symbols(id, members.decode_text(found[JSON]), language)
+        symbols, why_not = self.phonemizer.symbols(
+            id, members.decode_text(found[JSON]), language, language == self.assumed
+        )
         if symbols is None:
             return Made(why_not=why_not)
         made = Made(members.encode_phonemes(symbols), len(symbols), symbols=symbols)

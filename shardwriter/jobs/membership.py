@@ -120,7 +120,7 @@ class Membership:
         return min(ties) if len(ties) == 1 and ties <= self.drawn else NONE
 
     def place_new(self) -> None:
-        """Put the new samples into the splits that their corpus gave them. Where those leak, evaluation's come first."""
+        """Put the new samples into their corpus's splits. Where those leak, evaluation's come first."""
         splits, first = self.splits.of, len(self._first_splits)
         if not self._new or (splits == splits[0]).all():
             return

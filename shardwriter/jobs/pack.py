@@ -16,6 +16,7 @@ from shardwriter.format.manifest import (
     MANIFEST,
     AudioSettings,
     CodecInfo,
+    Column,
     Manifest,
     PackSettings,
     is_adoptable,
@@ -33,6 +34,7 @@ from shardwriter.jobs.options import PackOptions
 from shardwriter.jobs.own_files import require_outside
 from shardwriter.jobs.parallel import choose_jobs
 from shardwriter.jobs.part import WHOLE, parse_part
+from shardwriter.jobs.phoneme_column import PhonemeSurvey
 from shardwriter.jobs.phonemes import ESPEAK, Phonemizer
 from shardwriter.jobs.prepare import Preparer
 from shardwriter.jobs.progress import counted
@@ -42,10 +44,11 @@ from shardwriter.jobs.runner import Encoder, Workers, make_shards
 from shardwriter.jobs.scratch import scratch_folder
 from shardwriter.jobs.settle import base_of, open_dataset, recover
 from shardwriter.jobs.shard import PackWork
-from shardwriter.jobs.sources import each_input, ready_codes_of
+from shardwriter.jobs.sources import each_input, ready_codes_of, vocabulary_of
 from shardwriter.jobs.spool import Spool
 from shardwriter.jobs.stamps import phonemizer_identity
 from shardwriter.jobs.summary import Summary
+from shardwriter.jobs.vocabulary import read_vocab
 from shardwriter.jobs.workspace import RELEASE, Workspace
 from shardwriter.stopping import raise_if_stopped
 from shardwriter.storage.store import Store, Url, redact
@@ -96,6 +99,8 @@ class _Job:
             append.require_same_phonemizer(earlier, self._phonemizer)
             if PHONEMES in earlier.columns:
                 self._phonemizer = replace(self._phonemizer, language=earlier.columns[PHONEMES].language)
+        self._vocab = [] if options.vocab is None else read_vocab(options.vocab, options.storage_options)
+        self._survey = PhonemeSurvey(self._phonemizer, self._settings, self._vocab)
 
     def run(self, given: Inputs | Iterable[Corpus] | Url, layout: str | None) -> Summary:
         options, earlier = self._options, self._earlier
@@ -115,12 +120,13 @@ class _Job:
             spool.tell_speakers_apart("same" if options.speaker else options.shared_names)
             if earlier:
                 append.require_no_published_speaker(self._store, earlier, spool)
-            summary = self._pack(spool, choice, rejects, scratch)
+            phonemes = self._survey.column(self._store, earlier, vocabulary_of(parts))
+            summary = self._pack(spool, choice, phonemes, rejects, scratch)
         if self._part is None:
             summary = end_packing(self._store, summary, self._workers)
         return replace(summary, elapsed_seconds=time.perf_counter() - self._began)
 
-    def _pack(self, spool: Spool, choice: CodecChoice, rejects: Rejects, scratch: Path) -> Summary:
+    def _pack(self, spool: Spool, choice: CodecChoice, phonemes: Column, rejects: Rejects, scratch: Path) -> Summary:
         options = self._options
         codec, info = choice.settle(spool.given_codebooks)
         job = self._describe(spool, info)
@@ -130,12 +136,10 @@ class _Job:
             raise self._occupied()
         encoder = Encoder(codec, choice.by_name) if codec and spool.needs_encoder else None
         audio = AudioSource(self._settings.audio, options.max_seconds, self._adopts, options.storage_options, scratch)
-        preparer = Preparer(
-            audio, self._phonemizer, self._settings.language, info, encoder is not None, choice.fixes_codebooks
-        )
+        preparer = Preparer(audio, self._phonemizer, self._settings, info, encoder is not None, choice.fixes_codebooks)
         workspace = Workspace(self._store, job, self._part or WHOLE)
         with workspace.claimed(take_over=options.overwrite):
-            return self._write(workspace, spool, rejects, preparer, encoder)
+            return self._write(workspace, spool, rejects, preparer, encoder, phonemes)
 
     def _choose_codec(self, ready: set[tuple[float, int]]) -> CodecChoice:
         options, earlier = self._options, self._earlier
@@ -176,7 +180,7 @@ class _Job:
             # A replacement is finished before anything is deleted, so it may be packed from the old shards.
             if isinstance(path, str) and (self._adopts or not self._replaces):
                 require_outside(self._store, path)
-            if not spool.add(item):
+            if not spool.add(item, self._survey.note):
                 rejects.add(Rejected(item.id, item.source or "", DUPLICATE, "it repeats an earlier row"))
         if not rejects.inputs:
             raise CorpusError("There are no utterances to pack. Check that the iterable isn't empty or used up.")
@@ -185,14 +189,20 @@ class _Job:
 
     def _describe(self, spool: Spool, codec: CodecInfo | None) -> Job:
         options = self._options
-        settings = self._settings, parse_size("", options.shard_size), float(options.max_seconds)
+        settings = self._settings, parse_size("", options.shard_size), float(options.max_seconds), self._vocab
         identity = RELEASE | {"input": spool.fingerprint, "settings": digest(settings)}
         identity |= codec_identity(codec) | phonemizer_identity(self._phonemizer)
         title = ("index" if self._adopts else "pack") + (" --append" if options.append else "")
         return Job(title, identity, self._base, self._replaces)
 
     def _write(
-        self, workspace: Workspace, spool: Spool, rejects: Rejects, preparer: Preparer, encoder: Encoder | None
+        self,
+        workspace: Workspace,
+        spool: Spool,
+        rejects: Rejects,
+        preparer: Preparer,
+        encoder: Encoder | None,
+        phonemes: Column,
     ) -> Summary:
         options, store, earlier, scratch = self._options, self._store, self._earlier, preparer.audio.scratch
         listing_rejects = None
@@ -215,7 +225,8 @@ class _Job:
         plan = PackPlan(
             settings=self._settings,
             codec=preparer.codec,
-            phonemizer=self._phonemizer.name,
+            phonemes=phonemes,
+            has_vocab=bool(self._vocab),
             metadata_types=types,
             mixed_fields=spool.metadata.with_gaps(types),
             inputs=rejects.inputs,

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardwriter.audio.resample import resample
 from shardwriter.errors import AudioError
-from shardwriter.format.manifest import CodecInfo
+from shardwriter.format.manifest import CodecInfo, PackSettings
 from shardwriter.format.members import Codes
 from shardwriter.format.tar import Extent
 from shardwriter.jobs.alignments import check_alignment, shifted
@@ -80,7 +80,7 @@ class Preparer:
 
     audio: AudioSource
     phonemizer: Phonemizer
-    language: str
+    settings: PackSettings
     codec: CodecInfo | None
     encodes: bool
     drops_codebooks: bool
@@ -90,7 +90,7 @@ class Preparer:
 
     def _prepare(self, item: Item) -> Sample | Rejected:
         utterance = item.utterance
-        sample = Sample(item, utterance.language or self.language)
+        sample = Sample(item, utterance.language or self.settings.language)
         try:
             if utterance.audio is not None:
                 self._take_audio(sample)
@@ -103,8 +103,9 @@ class Preparer:
             sample.phonemes = list(utterance.phonemes) or None
             sample.why_no_phonemes = None if sample.phonemes else "given as empty"
         else:
+            is_assumed = utterance.language is None and self.settings.assumes_english
             sample.phonemes, sample.why_no_phonemes = self.phonemizer.symbols(
-                utterance.id, utterance.text, sample.language
+                utterance.id, utterance.text, sample.language, is_assumed
             )
         self._take_alignment(sample)
         return sample

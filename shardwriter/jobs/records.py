@@ -71,7 +71,6 @@ class Receipt(msgspec.Struct, kw_only=True):
     samples: int = 0
     seconds: float = 0.0
     copied: int = 0
-    phonemizer_ran: bool = False
     symbols: list[str] = []
     filled: list[str] = []
     rejected: list[str] = []
@@ -80,11 +79,15 @@ class Receipt(msgspec.Struct, kw_only=True):
 
 
 class PackPlan(msgspec.Struct, frozen=True, kw_only=True, tag=True):
-    """`listing_rejects` are those that were found before any shard was begun. Only part 0 has them."""
+    """`listing_rejects` are those that were found before any shard was begun. Only part 0 has them.
+
+    `phonemes` is their column, still without the new samples. If the user gave its table, it `has_vocab`.
+    """
 
     settings: PackSettings
     codec: CodecInfo | None
-    phonemizer: str | None
+    phonemes: Column
+    has_vocab: bool
     metadata_types: dict[str, str]
     mixed_fields: list[str]
     inputs: int

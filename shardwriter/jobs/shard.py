@@ -36,7 +36,6 @@ class Packed(NamedTuple):
     run: int
     seconds: float
     adopted_tar: str | None
-    phonemizer_ran: bool
     why_no_phonemes: str | None
     why_no_word_ends: str | None
 
@@ -72,7 +71,6 @@ class PackWork:
             sample.item.run,
             sample.seconds,
             tar,
-            bool(sample.phonemes) and utterance.phonemes is None,
             sample.why_no_phonemes,
             sample.why_no_word_ends,
         )
@@ -145,7 +143,6 @@ class ShardWriter:
         self._rows.append(row)
         receipt.seconds += sample.seconds
         receipt.copied += bool(row.get("audio.copied"))
-        receipt.phonemizer_ran |= sample.phonemizer_ran
         if sample.why_no_phonemes:
             receipt.without[sample.why_no_phonemes] += 1
         if sample.why_no_word_ends:

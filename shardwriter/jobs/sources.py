@@ -31,5 +31,13 @@ def _corpora_opened(parts: Iterable[Any]) -> Iterator[Any]:
 
 def ready_codes_of(parts: Iterable[Any]) -> set[tuple[float, int]]:
     """The usual frame rates and codebook sizes of the corpora that hold codes."""
-    corpora = [part for part in parts if isinstance(part, Corpus)] if isinstance(parts, list | tuple) else []
-    return {corpus.ready_codes for corpus in corpora if corpus.ready_codes}
+    return {corpus.ready_codes for corpus in _corpora(parts) if corpus.ready_codes}
+
+
+def vocabulary_of(parts: Iterable[Any]) -> list[str]:
+    """The table of the first source that is a dataset, so that packing it again keeps its ids."""
+    return next((one.vocabulary for one in _corpora(parts) if one.layout == "dataset" and one.vocabulary), [])
+
+
+def _corpora(parts: Iterable[Any]) -> list[Corpus]:
+    return [part for part in parts if isinstance(part, Corpus)] if isinstance(parts, list | tuple) else []

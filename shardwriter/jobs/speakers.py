@@ -36,7 +36,7 @@ class Use(NamedTuple):
 
 
 def new_names(uses: Iterable[Use], choice: SharedNames | None, taken: set[str]) -> Iterator[tuple[Use, str]]:
-    """The uses that need another name, which isn't among those `taken`. They come sorted by name, the dataset's first."""
+    """The uses that need another name than any `taken`. They come sorted by name, the dataset's first."""
     for name, group in groupby(uses, key=lambda use: use.name):
         earlier: list[tuple[Use, str]] = []
         for use in group:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import pickle
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
@@ -44,8 +44,8 @@ _SCHEMA = """
 _USES = """
     SELECT speaker, NULL, min(id), NULL, 0 AS first FROM stored WHERE speaker IS NOT NULL GROUP BY speaker
     UNION ALL
-    SELECT inputs.speaker, corpus, min(id), min(stored.speaker), min(inputs.rowid) FROM inputs LEFT JOIN stored USING (id)
-    WHERE inputs.speaker IS NOT NULL GROUP BY inputs.speaker, corpus
+    SELECT inputs.speaker, corpus, min(id), min(stored.speaker), min(inputs.rowid)
+    FROM inputs LEFT JOIN stored USING (id) WHERE inputs.speaker IS NOT NULL GROUP BY inputs.speaker, corpus
     ORDER BY 1, first
 """
 
@@ -129,8 +129,8 @@ class Spool:
         """Of all inputs so far, in their order. Equal fingerprints give equal plans, on any machine."""
         return self._hash.hexdigest()
 
-    def add(self, utterance: Utterance) -> bool:
-        """False if exactly this utterance has come before."""
+    def add(self, utterance: Utterance, on_new: Callable[[Utterance], None]) -> bool:
+        """False if exactly this utterance has come before. `on_new` is told of it unless the dataset has its id."""
         u, key = self._with_recording(self._with_audio_on_disk(utterance))
         query = "SELECT checksums FROM stored WHERE id = ?"
         (stored,) = (self._has_stored and self._database.execute(query, (u.id,)).fetchone()) or (None,)
@@ -156,6 +156,7 @@ class Spool:
         self._database.execute("INSERT INTO utterances VALUES (?, ?, ?, ?, ?)", kept)
         if stored is None:
             self.metadata.note(u.metadata or {})
+            on_new(u)
             self.needs_encoder |= u.codes is None
         if u.codes is not None and self.given_codebooks is None:
             self.given_codebooks = len(u.codes)

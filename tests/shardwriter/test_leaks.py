@@ -82,7 +82,7 @@ def test_samples_that_share_speech_stay_together(kind, tmp_path):
     sizes = shardwriter.split(tmp_path, fractions={"valid": 0.3}, last={"test": 2})
     assert sizes == {"test": 4, "train": 24, "valid": 12}
     test, train, valid = (heard(tmp_path, split) for split in sizes)
-    assert not (test & train or test & valid or train & valid)
+    assert len(test | train | valid) == len(test) + len(train) + len(valid)
     assert {3 * n for n in range(20)} <= test | train | valid
 
 
