@@ -49,7 +49,7 @@ def find(source: Source) -> list[str]:
 
 def _may_be_codes(source: Source, path: str, count: int) -> bool:
     if source.named:
-        return True
+        return source.form_of(path) is None
     if ending_of(path) != ".npy":
         return bool(source.options.array_shape or (_metadata(source, path, count) and not source.has_audio))
     if not (_metadata(source, path, count) or (count == 1 and not source.has_audio)):

@@ -2,16 +2,21 @@
 
 import math
 import re
+import shlex
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from shardwriter.corpora.jsonrows import Record
-from shardwriter.corpora.names import key_of
-from shardwriter.corpora.numbers import parse_seconds, typed
+from shardwriter.corpora.names import plain_name as plain_name
+from shardwriter.corpora.nested import cell_of, unread_text
+from shardwriter.corpora.numbers import parse_seconds, stated_number, typed
+from shardwriter.corpora.options import WAIVABLE
+from shardwriter.corpora.time_names import length_names, unit_of
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.text.files import compose
+from shardwriter.text.symbols import ready_symbols
 
 # Earlier names win. A field with none is taken only from a column that the user names.
 USUAL = {
@@ -36,16 +41,7 @@ USUAL = {
     "channel": [],
 }
 SPAN = ("start", "end", "duration")
-_MILLISECONDS = re.compile(
-    r".*(?:[\W_]|start|begin|offset|end|stop|time|duration|dur|length)(?:ms|msecs?|millis|milliseconds)\W*",
-    re.IGNORECASE,
-)
-LABELS = ("id", "text", "speaker", "language", "phonemes", "split", "recording", "position")
-
-
-def plain_name(name: str) -> str:
-    """The same for "Speaker ID", "speaker_id" and "speakerId". A unit of seconds is dropped."""
-    return re.sub(r"[\W_]+", "", re.sub(r"[(\[](s|secs?|seconds)[)\]]", "", key_of(name).lower()))
+LABELS = ("id", "text", "speaker", "language", "phonemes", "split", "recording", "position", "duration")
 
 
 @lru_cache(maxsize=1024)
@@ -54,24 +50,39 @@ def metadata_name(header: str) -> str:
     return re.sub(r"[\s-]+", "_", compose(header).lower())
 
 
-@lru_cache(maxsize=1024)
-def in_milliseconds(name: str) -> bool:
-    return bool(_MILLISECONDS.fullmatch(name))
-
-
 def check_fields(given: Mapping[str, str], fields: Collection[str]) -> None:
-    if unknown := [field for field in given if field not in fields]:
+    if unknown := [field for field in given if field not in fields and (given[field] or field not in WAIVABLE)]:
         raise UsageError(f"--column has no field {unknown[0]!r} here. Choose from {', '.join(fields)}.")
 
 
 def require_columns(given: Mapping[str, str], names: Collection[str], place: str) -> None:
     known = set(map(plain_name, names))
     for field, name in given.items():
-        if name and plain_name(name) not in known:
+        if name and plain_name(name) not in known and not _is_within(name, names):
             raise UsageError(f"--column {field}={name}: {place} has no such column. It has {', '.join(names)}.")
 
 
-def choose_columns(names: Iterable[str], given: Mapping[str, str], fields: Iterable[str], place: str) -> dict[str, str]:
+def _is_within(name: str, names: Collection[str]) -> bool:
+    return name not in names and "." in name and name.partition(".")[0] in names
+
+
+def refuse_unread_text(record: Record, used: Collection[str], place: str) -> None:
+    """For a record that gave no text."""
+    if name := unread_text(record, used):
+        raise UsageError(
+            f"{place}: can't tell which field is the text. It may be {name}. "
+            f"Choose it with --column {shlex.quote(f'text={name}')}, or none with --column text=."
+        )
+
+
+def uncut(given: Mapping[str, str]) -> dict[str, str]:
+    """For audio that comes with its record. It is cut already, and its times say where it came from."""
+    return dict(given) if given.get("start") or given.get("end") else {**given, "start": "", "end": ""}
+
+
+def choose_columns(
+    names: Collection[str], given: Mapping[str, str], fields: Iterable[str], place: str
+) -> dict[str, str]:
     """Each field's column. `given` overrides the usual names, and an empty name in it leaves a field out."""
     by_plain: dict[str, list[str]] = {}
     for name in names:
@@ -80,6 +91,9 @@ def choose_columns(names: Iterable[str], given: Mapping[str, str], fields: Itera
     chosen = {}
     for field in fields:
         if given.get(field) == "":
+            continue
+        if _is_within(given.get(field, ""), names):
+            chosen[field] = given[field]
             continue
         wanted = [plain_name(given[field])] if field in given else [one for one in USUAL[field] if one not in claimed]
         found = next((by_plain[one] for one in wanted if one in by_plain), [])
@@ -106,7 +120,7 @@ class Columns:
         return ", ".join(f"{field}={name}" for field, name in self.chosen.items())
 
     def value(self, record: Record, field: str) -> Any:
-        value = record.get(self.chosen[field]) if field in self.chosen else None
+        value = cell_of(record, self.chosen[field]) if field in self.chosen else None
         return None if value == "" or (isinstance(value, float) and math.isnan(value)) else value
 
     def label(self, record: Record, field: str) -> str | None:
@@ -132,12 +146,15 @@ class Columns:
                 listed = isinstance(value := self.value(record, field), list)
                 if any(isinstance(one, dict | list | bytes | None) for one in (value if listed else [value or ""])):
                     raise ValueError("its phonemes are not symbols; to leave them out, give --column phonemes=")
-                fields[field] = (" ".join(map(str, value)) if listed else str(value or "")).split() or None
+                fields[field] = (
+                    ready_symbols([str(one) for one in value if one != ""] if listed else str(value or "")) or None
+                )
         used = {name for field, name in self.chosen.items() if field != "duration"}
         rest = {name: value for name, value in record.items() if name not in used and value not in (None, "")}
         if self.textual:
             rest = {metadata_name(name): typed(compose(value), self.mark) for name, value in rest.items()}
         fields["metadata"] = rest
+        fields["duration"] = self.stated_seconds(record)
         return fields
 
     def span(self, record: Record, place: str) -> tuple[float | None, float | None]:
@@ -147,23 +164,54 @@ class Columns:
             end = round(start + duration, 9)
         return start, end
 
+    def stated_seconds(self, record: Record) -> float | None:
+        """How long the record says that its sound lasts, unless that is what cuts the span."""
+        names = length_names(tuple(record))
+        has_start, has_end = (self.value(record, field) is not None for field in ("start", "end"))
+        if name := self.chosen.get("duration"):
+            if has_start and not has_end:
+                return None
+        elif not (name := names.get("duration")):
+            name = names.get("samples") if "sample_rate" in names else None
+        if name:
+            seconds = self._stated(record, name)
+            rate = self.sample_rate(record) if unit_of(name) == "samples" else None
+            return seconds / rate if seconds and rate else seconds
+        if has_start or has_end or not {"start", "end"} <= names.keys():
+            return None
+        # Times that cut nothing must be those of a clip that is cut already.
+        start, end = self._stated(record, names["start"]) or 0.0, self._stated(record, names["end"]) or 0.0
+        return round(end - start, 9) if end > start else None
+
+    def sample_rate(self, record: Record) -> float | None:
+        name = length_names(tuple(record)).get("sample_rate")
+        return stated_number(record[name], self.mark, in_thousands=True) if name else None
+
+    def _stated(self, record: Record, name: str) -> float | None:
+        number = stated_number(cell_of(record, name), self.mark, in_thousands=unit_of(name) != "seconds")
+        return number and number / _per_second(name)
+
     def _seconds(self, record: Record, field: str, place: str) -> float | None:
         value = self.value(record, field)
         if value is None:
             return None
-        return parse_seconds(value, self.mark, place) / (1000 if in_milliseconds(self.chosen[field]) else 1)
+        return parse_seconds(value, self.mark, place) / _per_second(self.chosen[field])
+
+
+def _per_second(name: str) -> int:
+    return 1000 if unit_of(name) == "milliseconds" else 1
 
 
 class RecordColumns:
     """For JSON, where each record has its own keys."""
 
     def __init__(self, given: Mapping[str, str], fields: Collection[str]) -> None:
-        self._given, self._fields = given, fields
+        self.given, self._fields = given, fields
         self._known: dict[tuple[str, ...], Columns] = {}
 
     def of(self, record: Record, place: str) -> Columns:
         if (keys := tuple(record)) not in self._known:
             if len(self._known) > 1000:
                 self._known.clear()
-            self._known[keys] = Columns(choose_columns(keys, self._given, self._fields, place))
+            self._known[keys] = Columns(choose_columns(keys, self.given, self._fields, place))
         return self._known[keys]

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from shardwriter.corpora.columns import Columns, choose_columns, plain_name
+from shardwriter.corpora.durations import DurationList
 from shardwriter.corpora.finder import AudioFinder, plain_path
 from shardwriter.corpora.jsonrows import Rows
-from shardwriter.corpora.names import less_audio_ending, name_of, parent_of, stem_of
+from shardwriter.corpora.names import join, less_audio_ending, name_of, parent_of, stem_of
+from shardwriter.corpora.numbers import stated_number
 from shardwriter.corpora.sheet import Sheet, find_sheet
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import UsageError
@@ -57,15 +59,24 @@ def _choose(source: Source, tables: dict[str, str]) -> dict[str, str]:
 def _read_locale(source: Source, tables: dict[str, str], finder: AudioFinder) -> Items:
     """validated.tsv repeats the rows of the splits, so it gives only the clips that they leave out."""
     in_splits: set[str] = set()
+    durations = DurationList(_durations(source, parent_of(next(iter(tables.values())))))
     for name, path in sorted(tables.items(), key=lambda pair: pair[0] == "validated"):
-        for item in _read_table(source, path, name if name in _SPLITS else None, finder):
+        for item in _read_table(source, path, name if name in _SPLITS else None, finder, durations):
             if name in _SPLITS:
                 in_splits.add(item.id)
             if name != "validated" or item.id not in in_splits:
                 yield item
 
 
-def _read_table(source: Source, path: str, split: str | None, finder: AudioFinder) -> Iterator[Utterance | Rejected]:
+def _durations(source: Source, folder: str) -> Iterator[tuple[str, float | None]]:
+    if source.files.is_file(path := join(folder, "clip_durations.tsv")):
+        for _, line in source.files.filled_lines(path):
+            clip, _, cell = line.partition("\t")
+            milliseconds = stated_number(cell, in_thousands=True)
+            yield clip, milliseconds and milliseconds / 1000
+
+
+def _read_table(source: Source, path: str, split: str | None, finder: AudioFinder, durations: DurationList) -> Items:
     sheet, name = _sheet(source, path), source.relative(path)
     assert sheet
     columns = Columns(choose_columns(sheet.names, _GIVEN, _GIVEN, f"{name}:{sheet.line}"), True, sheet.mark)
@@ -84,6 +95,7 @@ def _read_table(source: Source, path: str, split: str | None, finder: AudioFinde
             continue
         fields = columns.fields(record)
         fields["language"] = fields.get("language") or _locale(id, folder)
+        fields["duration"] = fields["duration"] or durations.get(clip)
         yield Utterance(id, audio, split=split, source=place, **fields)
 
 

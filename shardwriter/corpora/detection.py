@@ -1,6 +1,5 @@
 """Telling which layout a source has."""
 
-import re
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -8,23 +7,27 @@ from shardwriter.corpora import (
     arrays,
     commonvoice,
     folder,
+    gigaspeech,
     kaldi,
     lhotse,
     librispeech,
     libritts,
     ljspeech,
+    mls,
     packed,
     pattern,
     table,
+    tarred,
+    timit,
     tortoise,
     vctk,
     voicestar,
     webdataset,
 )
-from shardwriter.corpora.names import ending_of, is_notice, join, key_of, less_audio_ending, name_of
+from shardwriter.corpora.names import name_of, parent_of
 from shardwriter.corpora.source import Items, Source
+from shardwriter.corpora.unread import refuse_long_lines, refuse_unknown_manifests, refuse_unreadable
 from shardwriter.errors import UsageError
-from shardwriter.storage.store import redact
 
 
 class Layout(Protocol):
@@ -46,33 +49,57 @@ LAYOUTS: dict[str, Layout] = {
     "ljspeech": ljspeech,
     "vctk": vctk,
     "commonvoice": commonvoice,
+    "mls": mls,
+    "gigaspeech": gigaspeech,
+    "timit": timit,
     "kaldi": kaldi,
     "table": table,
     "pattern": pattern,
     "lhotse": lhotse,
     "webdataset": webdataset,
+    "tarred": tarred,
     "tortoise": tortoise,
     "voicestar": voicestar,
     "arrays": arrays,
 }
-_WORD = re.compile(r"""[^\s|;,"'=:()\[\]{}<>\\/]+""")
-_TABLES = (".csv", ".tsv", ".psv", ".jsonl")
-_OTHER_LISTS = ("", ".scp", ".stm", ".trn", ".xml", ".yaml", ".yml", ".transcription")
-_DOCUMENTS = (".xlsx", ".xls", ".ods", ".arrow")
 
 
 def detect(source: Source, given: str | None = None) -> tuple[str, list[str]]:
-    """The layout's name, and what its `find` gives."""
-    if given in (None, "webdataset") and (paths := packed.find(source)):
-        return "dataset", paths
-    if given is not None:
+    """The layout's name, and what its `find` gives. Tars are read through their manifests, whatever is given."""
+    if given is not None and given != "webdataset":
         return given, LAYOUTS[given].find(source)
+    if paths := packed.find(source):
+        return "dataset", paths
+    if not given and (large := _detect_unseen(source)):
+        return large
+    beside = _beside_tars(source)
+    homes = {tarred.home_of(path) for paths in beside.values() for path in paths}
+    other_tars = [path for path in webdataset.find(source) if parent_of(path) not in homes]
+    is_alone = not source.has_audio and all(tarred.home_of(path) in homes for path in source.manifests)
+    if len(beside) == 1 and not other_tars and (given or is_alone):
+        return beside.popitem()
+    if given:
+        return given, webdataset.find(source)
+    return _choose(source, beside | ({"webdataset": other_tars} if other_tars else {}))
+
+
+def _detect_unseen(source: Source) -> tuple[str, list[str]] | None:
+    """The layouts that are told with no look at every file, of which they may have millions."""
     if source.options.pattern is not None:
         return "pattern", pattern.find(source)
     if paths := voicestar.find(source):
         return "voicestar", paths
+    for name, find in (("lhotse", lhotse.find_libriheavy), ("mls", mls.find), ("gigaspeech", gigaspeech.find)):
+        if (paths := find(source)) and _is_all(source, paths):
+            return name, paths
+    return None
+
+
+def _choose(source: Source, in_tars: dict[str, list[str]]) -> tuple[str, list[str]]:
+    refuse_unreadable(source, source.manifests if source.named else ())
+    refuse_long_lines(source)
     # Any corpus is also a folder of audio, and many manifests are also tables, so those readings come last.
-    last = ("dataset", "folder", "table", "voicestar")
+    last = ("dataset", "folder", "table", "tarred", "voicestar", "webdataset")
     found = {name: paths for name, layout in LAYOUTS.items() if name not in last and (paths := layout.find(source))}
     if "libritts" in found and not libritts.has_its_names(source):
         del found["libritts"]
@@ -82,12 +109,18 @@ def detect(source: Source, given: str | None = None) -> tuple[str, list[str]]:
         found["ljspeech"] = piped
     if spoken := [path for path in found.pop("tortoise", ()) if tortoise.has_texts(source, path)]:
         found["tortoise"] = spoken
+    found |= {name: paths for name, paths in in_tars.items() if name not in found}
     _add_tables(source, found)
+    _drop_lesser_readings(source, found)
     if list(found) == ["webdataset"] and source.has_audio:
         found["folder"] = folder.find(source)
     if len(found) > 1:
         given = set(source.options.given()) - {"alignments"}
-        found = {name: paths for name, paths in found.items() if given <= set(LAYOUTS[name].OPTIONS)} or found
+        takers = {name: paths for name, paths in found.items() if given <= set(LAYOUTS[name].OPTIONS)}
+        # These two take a column only for a rare text.
+        if "columns" in given and takers.keys() - {"folder", "lhotse"}:
+            takers = {name: paths for name, paths in takers.items() if name not in ("folder", "lhotse")}
+        found = takers or found
     if len(found) > 1:
         choices = " or ".join(
             f"{name} ({source.relative(paths[0]) if paths[0] != source.root else '.'})" for name, paths in found.items()
@@ -95,17 +128,50 @@ def detect(source: Source, given: str | None = None) -> tuple[str, list[str]]:
         raise UsageError(f"{source.name} could be {choices}. Choose one with --layout, or give a manifest's path.")
     if found:
         return found.popitem()
-    _refuse_unknown_manifests(source)
+    refuse_unknown_manifests(source)
     return "folder", folder.find(source)
 
 
+def _is_all(source: Source, paths: list[str]) -> bool:
+    """Whether the source holds no other corpus beside theirs."""
+    homes = [parent_of(path) + "/" for path in paths]
+    if source.named or any(f"{source.root}/".startswith(home) for home in homes):
+        return True
+    tops = {source.relative(home).partition("/")[0] for home in homes}
+    return all(name in tops or name.startswith((".", "mls_lm_")) for name in source.files.listing(source.root).folders)
+
+
+def _beside_tars(source: Source) -> dict[str, list[str]]:
+    """The manifests that hold the texts of tars. Read alone, such tars would have none."""
+    found = {"lhotse": lhotse.find_shar(source), "tarred": tarred.find_nemo(source)}
+    return {name: paths for name, paths in found.items() if paths}
+
+
+def _drop_lesser_readings(source: Source, found: dict[str, list[str]]) -> None:
+    # A manifest that somebody has made for TIMIT says more than its folders do.
+    if "timit" in found and found.keys() - {"timit", "webdataset"}:
+        del found["timit"]
+    # CosyVoice writes its Parquet within the Kaldi folder that it was made from.
+    packed_from = {
+        parent_of(parent_of(path)) for path in found.get("table", ()) if name_of(path).startswith("parquet_")
+    }
+    if "kaldi" in found and packed_from >= set(found["kaldi"]):
+        del found["kaldi"]
+    if "table" in found and not table.has_loose_audio(source, found["table"]) and tarred.holds(source, found["table"]):
+        found["tarred"] = found.pop("table")
+        found.pop("webdataset", None)
+
+
 def _add_tables(source: Source, found: dict[str, list[str]]) -> None:
-    if source.options.columns and not found.keys() & {"webdataset", "arrays"}:
+    if "columns" in source.options.given() and not found.keys() & {"webdataset", "arrays"}:
         # Only a table has columns to name.
         for name in ("commonvoice", "ljspeech", "tortoise"):
             found.pop(name, None)
     claimed = {path for paths in found.values() for path in paths}
-    tables = [path for path in table.find(source) if path not in claimed] if not found.keys() & {"arrays"} else []
+    # Their folders hold lists that repeat them.
+    homes = {tarred.home_of(path) for name in ("mls", "tarred") for path in found.get(name, ())}
+    tables = [] if "arrays" in found else table.find(source)
+    tables = [path for path in tables if path not in claimed and tarred.home_of(path) not in homes]
     if not tables or (source.named and found):
         return
     if not source.named and not table.has_text(source, tables):
@@ -114,58 +180,3 @@ def _add_tables(source: Source, found: dict[str, list[str]]) -> None:
             source.note_files("not read, having no text", tables)
             return
     found["table"] = tables
-
-
-def _refuse_unknown_manifests(source: Source) -> None:
-    """Read as `folder`, a corpus with such a file would lose its transcripts."""
-    advice = "Give --layout table with --column FIELD=NAME, or describe its lines with --pattern"
-    if source.named:
-        if source.manifests:
-            raise UsageError(f"Can't tell the layout of {redact(source.manifests[0])}. {advice}.")
-        return
-    bare, total = folder.count_untranscribed(source)
-    if bare * 2 <= total or source.options.alignments is not None:
-        return
-    stems = {stem for inner, _ in source.tree for stem in source.files.listing(inner).audio}
-    loose = [join(inner, name) for inner, names in source.tree for name in names if _may_be_manifest(name)]
-    for path in [*source.manifests, *loose[:100]]:
-        if ending_of(path) in _DOCUMENTS:
-            advice = "Save it as CSV"
-        elif ending_of(path) in _TABLES and len(source.head(path)) < 2:
-            advice = "It has no rows, so export it again"
-        elif not _lists(source, path, stems):
-            continue
-        raise UsageError(
-            f"{redact(path)} may hold the transcripts, in a form that isn't known. {advice}. "
-            "To pack the audio without them, give --layout folder."
-        )
-    if apart := next((path for path in _texts(source) if key_of(name_of(path)[:-4]) in stems), None):
-        raise UsageError(
-            f"{redact(apart)} may be a transcript, but doesn't lie beside its audio. Move the transcripts there. "
-            "To pack the audio without them, give --layout folder."
-        )
-
-
-def _may_be_manifest(name: str) -> bool:
-    return ending_of(name) in (*_OTHER_LISTS, *_DOCUMENTS) and not is_notice(name)
-
-
-def _lists(source: Source, path: str, stems: set[str]) -> bool:
-    """Whether it names audio that is here, and is more than a list of paths or of checksums."""
-    head = [line.strip() for _, line in source.head(path)]
-    if all(re.fullmatch(r"([0-9a-f]{32,} +)?[^\s|;,]+", line) for line in head):
-        return False
-    named = [stems.intersection(less_audio_ending(key_of(word)) for word in _WORD.findall(line)) for line in head]
-    # Any text has numbers and words that happen to be stems too.
-    is_telling = any(len(stem) > 5 and not stem.isalpha() for line in named for stem in line)
-    return sum(map(bool, named)) * 2 > len(head) or is_telling
-
-
-def _texts(source: Source) -> list[str]:
-    return [
-        join(inner, name)
-        for inner, names in source.tree
-        if not source.files.listing(inner).audio
-        for name in names
-        if ending_of(name) in (".txt", ".lab")
-    ]

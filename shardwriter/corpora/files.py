@@ -108,7 +108,7 @@ class Files:
         self._listings |= listings
         self._crawled.append(root)
 
-    def walk(self, root: str) -> Iterator[tuple[str, list[str]]]:
+    def walk(self, root: str, remember: bool = True) -> Iterator[tuple[str, list[str]]]:
         """Each folder with its files' names, in a fixed order, through links, without hidden files."""
         self.crawl(root)
         seen: set[str] = set()
@@ -121,7 +121,7 @@ class Files:
                 seen.add(real)
                 if not os.access(folder, os.R_OK | os.X_OK):
                     raise CorpusError(f"Can't list {folder}. Check its rights.")
-            listing = self.listing(folder)
+            listing = self.listing(folder) if remember or is_remote(folder) else self._list(folder)
             waiting += [join(folder, name) for name in sorted(listing.folders, reverse=True) if not is_hidden(name)]
             yield folder, [name for name in listing.files if not is_hidden(name)]
 
@@ -148,12 +148,19 @@ class Files:
         with self.open(path) as file:
             return decode_text(file.read(), path)
 
-    def lines(self, path: str, strict: bool = True) -> Iterator[tuple[int, str]]:
-        """Every line with its number, unzipped if need be. Unless `strict`, any bytes are taken for text."""
-        with self.open(path, 2**22 if strict else 2**18) as file:
+    @contextmanager
+    def unzipped(self, path: str, block_size: int = 2**22) -> Iterator[IO[bytes]]:
+        with self.open(path, block_size) as file:
             zipped = file.read(2) == b"\x1f\x8b"
             file.seek(0)
-            plain = cast("IO[bytes]", gzip.GzipFile(fileobj=file)) if zipped else file
+            try:
+                yield cast("IO[bytes]", gzip.GzipFile(fileobj=file)) if zipped else file
+            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+                raise CorpusError(f"{redact(path)} is damaged: {first_line(error)}. Fetch it again.") from error
+
+    def lines(self, path: str, strict: bool = True) -> Iterator[tuple[int, str]]:
+        """Every line with its number, unzipped if need be. Unless `strict`, any bytes are taken for text."""
+        with self.unzipped(path, 2**22 if strict else 2**18) as plain:
             number = 0
             try:
                 for number, line in decode_lines(io.BufferedReader(LimitedLines(plain, strict)), redact(path), strict):
@@ -163,8 +170,6 @@ class Files:
                     f"{redact(path)}:{number + 1} is longer than the {MAX_LINE_BYTES >> 20} MiB that a line may be. "
                     "Write one utterance on each line."
                 ) from None
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                raise CorpusError(f"{redact(path)} is damaged: {first_line(error)}. Fetch it again.") from error
 
     def filled_lines(self, path: str, strict: bool = True) -> Iterator[tuple[int, str]]:
         """The lines that aren't blank, trimmed."""

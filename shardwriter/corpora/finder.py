@@ -97,7 +97,7 @@ class AudioFinder:
         self._first_missing = self._first_missing or f"{path!r} at {place}"
         return Rejected(id, place, "missing", f"there is no audio file {path}")
 
-    def require_some(self, items: Items) -> Items:
+    def require_some(self, items: Items, way_out: str | None = None) -> Items:
         """The same items, unless the audio of none was found."""
         held: list[Rejected] = []
         for item in items:
@@ -111,9 +111,10 @@ class AudioFinder:
                 yield from held
                 held.clear()
         if self._first_missing and not self._settled:
+            tried = some([redact(base) for base in self._bases], 8)
             raise CorpusError(
                 f"Found none of the audio that {redact(self._manifest)} lists, such as {self._first_missing}. "
-                f"Tried under {some([redact(base) for base in self._bases], 8)}. Give its folder with --audio-root."
+                + (way_out or f"Tried under {tried}. Give its folder with --audio-root.")
             )
         yield from held
 

@@ -3,17 +3,26 @@
 from collections import Counter
 from functools import lru_cache, partial
 
-from shardwriter.corpora.columns import choose_columns
+from shardwriter.corpora.columns import RecordColumns, check_fields, refuse_unread_text, require_columns
 from shardwriter.corpora.jsonrows import parse_record
-from shardwriter.corpora.names import RARE_ENDINGS, ending_of, is_audio, join, key_of, name_of, split_ending
+from shardwriter.corpora.names import (
+    RARE_ENDINGS,
+    TRANSCRIPTS,
+    ending_of,
+    is_audio,
+    join,
+    key_of,
+    name_of,
+    split_ending,
+)
 from shardwriter.corpora.source import Items, Source
-from shardwriter.errors import CorpusError
+from shardwriter.errors import CorpusError, UsageError
 from shardwriter.text.files import compose
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "audio files"
-OPTIONS = ()
-_TRANSCRIPTS = (".normalized.txt", ".txt", ".lab", ".original.txt", ".json")
+OPTIONS = ("columns",)
+_FIELDS = ("text", "duration")
 _HEADERLESS = (".raw", ".pcm", ".ul", ".al", ".ulaw", ".alaw", ".vox")
 
 
@@ -33,27 +42,32 @@ def transcripts(source: Source, folder: str) -> dict[str, str]:
     names = source.files.listing(folder).files
     return {
         key_of(name[: -len(ending)]): name
-        for ending in reversed(_TRANSCRIPTS)
+        for ending in reversed(TRANSCRIPTS)
         for name in names
         if name.lower().endswith(ending)
     }
 
 
 def read_transcript(source: Source, path: str) -> str:
-    text = source.files.text(path).replace("\x1a", "")
-    return compose(" ".join((_text_in_json(source, path, text) if ending_of(path) == ".json" else text).split()))
+    return _read_beside(source, path, RecordColumns({}, _FIELDS))[0] or ""
 
 
-def _text_in_json(source: Source, path: str, text: str) -> str:
-    """As in an unpacked WebDataset, or beside audio that Whisper has transcribed."""
+def _read_beside(source: Source, path: str, known: RecordColumns) -> tuple[str | None, float | None]:
+    """The text, and the duration that a .json may state, as in an unpacked WebDataset or from Whisper."""
+    text, place = source.files.text(path).replace("\x1a", ""), source.relative(path)
+    if ending_of(path) != ".json":
+        return compose(" ".join(text.split())), None
     record = parse_record(text)
     if isinstance(record, str):
-        raise CorpusError(f"{source.relative(path)} can't be read: {record}")
-    name = choose_columns(record, {}, ["text"], source.relative(path)).get("text")
-    if not (name and isinstance(record[name], str)):
+        raise CorpusError(f"{place} can't be read: {record}")
+    columns = known.of(record, place)
+    if not isinstance(said := columns.value(record, "text"), str):
+        require_columns(known.given, record, place)
+        if "text" not in known.given:
+            refuse_unread_text(record, (), place)
         source.note("some .json files beside the audio hold no text")
-        return ""
-    return str(record[name])
+        said = ""
+    return compose(" ".join(said.split())) or None, columns.stated_seconds(record)
 
 
 def count_untranscribed(source: Source) -> tuple[int, int]:
@@ -68,9 +82,11 @@ def count_untranscribed(source: Source) -> tuple[int, int]:
 
 
 def read(source: Source, folders: list[str]) -> Items:
+    _check_columns(source)
     _note_what_is_lacking(source)
     folders = list(dict.fromkeys(folders))
     namesakes = Counter(map(name_of, folders))
+    columns = RecordColumns(source.options.columns, _FIELDS)
     texts_in = lru_cache(maxsize=1)(partial(transcripts, source))
     for folder, names in source.tree:
         audio = _audio_among(names)
@@ -86,13 +102,22 @@ def read(source: Source, folders: list[str]) -> Items:
             id = place if stems[stem] > 1 else split_ending(place)[0]
             beside = texts.get(key_of(stem)) or texts.get(key_of(name))
             try:
-                text = read_transcript(source, join(folder, beside)) if beside else None
+                text, seconds = _read_beside(source, join(folder, beside), columns) if beside else (None, None)
             except CorpusError as error:
                 yield Rejected(id, place, "unreadable transcript", str(error))
                 continue
-            if not text and ending_of(beside or "") == ".json":
-                text = None
-            yield Utterance(id, path, text, compose(speaker) if len(folders) > 1 else None, source=place)
+            own = compose(speaker) if len(folders) > 1 else None
+            yield Utterance(id, path, text, own, duration=seconds, source=place)
+
+
+def _check_columns(source: Source) -> None:
+    check_fields(source.options.columns, _FIELDS)
+    has_json = any(ending_of(name) == ".json" for _, names in source.tree for name in names)
+    if "columns" in source.options.given() and not has_json:
+        raise UsageError(
+            f"{source.name} is read as folder, which has no use for --column unless .json files lie beside its audio. "
+            "Leave it out, or check --layout."
+        )
 
 
 def _note_what_is_lacking(source: Source) -> None:

@@ -10,7 +10,7 @@ import msgspec
 
 from shardwriter.corpora.source import Source
 from shardwriter.errors import CorpusError
-from shardwriter.limits import MAX_JSON_DEPTH, nests_too_deep
+from shardwriter.limits import MAX_JSON_DEPTH, MAX_LINE_BYTES, nests_too_deep
 from shardwriter.storage.store import redact
 
 Record = dict[str, Any]
@@ -65,9 +65,18 @@ def _record(value: Any) -> Record | str:
     return value if isinstance(value, dict) else "it is not a JSON object"
 
 
+def _first_of(lines: Iterator[str]) -> Iterator[str]:
+    """Enough to tell what a document is, though it may have gigabytes."""
+    size = 0
+    while size < MAX_LINE_BYTES and (line := next(lines, None)) is not None:
+        size += len(line) + 64
+        yield line
+
+
 def _document(source: Source, path: str, strict: bool) -> Rows:
     """A list, or objects spread over several lines. One is decoded at a time, to know its line."""
-    text = "\n".join(line for _, line in source.files.lines(path, strict)).rstrip()
+    lines = (line for _, line in source.files.lines(path, strict))
+    text = "\n".join(lines if strict else _first_of(lines)).rstrip()
     opening = re.match(r"\s*\[", text)
     decoder, at, counted, line = json.JSONDecoder(strict=False), opening.end() if opening else 0, 0, 1
     while (gap := _BETWEEN.match(text, at)) and (at := gap.end()) < len(text):

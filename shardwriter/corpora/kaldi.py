@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from shardwriter.corpora.commands import command
+from shardwriter.corpora.durations import DurationList
 from shardwriter.corpora.finder import AudioFinder, plain_path
 from shardwriter.corpora.names import join, key_of, name_of, parent_of, split_of
-from shardwriter.corpora.numbers import decimal_mark, parse_seconds
+from shardwriter.corpora.numbers import decimal_mark, parse_seconds, stated_number
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import CorpusError
 from shardwriter.storage.store import redact
@@ -17,7 +18,7 @@ from shardwriter.utterance import Command, Rejected, Utterance
 
 EXPECTS = "wav.scp and text"
 OPTIONS = ("audio_root", "allow_commands")
-_FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2lang", "spk2gender", "reco2file_and_channel")
+_FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2lang", "spk2gender", "reco2file_and_channel", "utt2dur")
 
 # From a key to its line's number and the rest of that line.
 Table = dict[str, tuple[int, str]]
@@ -60,6 +61,8 @@ class _DataFolder:
         self._recordings = self._table("wav.scp") if "segments" in self._names else {}
         self._texts, self._speakers = self._table("text"), self._table("utt2spk")
         self._languages, self._genders = self._table("utt2lang"), self._table("spk2gender")
+        lengths = _entries(source, join(folder, "utt2dur"))
+        self._durations = DurationList((id, stated_number(seconds)) for _, id, seconds in lengths)
         self._sides = self._find_sides()
         self._split = split_of(join(folder, "wav.scp"))
         if self._split is None and name_of(parent_of(folder)) == "data" and split_of(folder):
@@ -123,6 +126,7 @@ class _DataFolder:
             language=_value(self._languages, id),
             start=span[0] if span else None,
             end=span[1] if span else None,
+            duration=self._durations.get(id),
             channel=channel,
             metadata={"gender": gender} if gender else None,
             split=self._split,

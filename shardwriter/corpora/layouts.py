@@ -1,18 +1,26 @@
 """Opening a corpus in any of the known layouts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from shardwriter.corpora.aligner import Aligner
 from shardwriter.corpora.detection import LAYOUTS, detect
+from shardwriter.corpora.durations import in_seconds
 from shardwriter.corpora.options import ReadOptions
 from shardwriter.corpora.source import Items, Source
+from shardwriter.corpora.speakers import with_own_speakers
+from shardwriter.corpora.text_paths import with_texts_read
+from shardwriter.corpora.unread import candidates, refuse_texts_beside, refuse_unreadable
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.storage.store import Url, absolute, redact
 from shardwriter.utterance import Rejected, Utterance
 
 __all__ = ["LAYOUTS", "Corpus", "open_corpus", "read_corpus"]
+
+# Anybody writes corpora in these, so their texts and speakers follow no publisher's rules.
+_OPEN_FORMS = ("ljspeech", "kaldi", "table", "tarred", "pattern", "lhotse", "webdataset", "tortoise", "arrays")
 
 
 class Corpus:
@@ -33,10 +41,14 @@ class Corpus:
         items = self._read()
         first = next(items, None)
         if first is None:
+            refuse_unreadable(source, candidates(source))
             raise CorpusError(
                 f"Found nothing to pack in {source.name}: the layout {layout} expects {LAYOUTS[layout].EXPECTS}. "
                 "Check the path and --layout."
             )
+        may_hide_text = layout in _OPEN_FORMS and not source.options.waives("text")
+        if may_hide_text and isinstance(first, Utterance) and first.text is None and first.phonemes is None:
+            refuse_texts_beside(source, paths, first)
         self._started: Items | None = chain([first], items)
         self.vocabulary = source.vocabulary
 
@@ -48,7 +60,19 @@ class Corpus:
         return self._align(self._unaligned())
 
     def _unaligned(self) -> Items:
-        return LAYOUTS[self.layout].read(self._source, self._paths) if self._paths else iter(())
+        source, layout = self._source, LAYOUTS[self.layout]
+        items = layout.read(source, self._paths) if self._paths else iter(())
+        if source.options.waives("text") and "columns" not in layout.OPTIONS:
+            items = _without("text", items)
+        elif self.layout in _OPEN_FORMS:
+            items = with_texts_read(source, items)
+        items = _without("duration", items) if source.options.waives("duration") else in_seconds(source, items)
+        return with_own_speakers(source, self._paths if self.layout in _OPEN_FORMS else [], items)
+
+
+def _without(field: str, items: Items) -> Items:
+    none: dict[str, Any] = {field: None}
+    return (replace(item, **none) if isinstance(item, Utterance) else item for item in items)
 
 
 def open_corpus(source: Url, layout: str | None = None, options: ReadOptions | None = None) -> Corpus:

@@ -3,6 +3,9 @@
 import re
 import unicodedata
 from contextlib import suppress
+from itertools import takewhile
+
+from shardwriter.storage.urls import redact
 
 # Audio is often converted from these, and the copy left beside them.
 RARE_ENDINGS = frozenset(
@@ -14,7 +17,17 @@ AUDIO_ENDINGS = RARE_ENDINGS | frozenset(
     ".opus .sph .spx .w64 .wav .wave .webm .wma .wv".split()
 )
 AUDIO_NAME = re.compile(rf"\.(?:{'|'.join(sorted(ending[1:] for ending in AUDIO_ENDINGS))})\b", re.IGNORECASE)
+# Of one utterance each, the earlier being preferred.
+TRANSCRIPTS = (".normalized.txt", ".txt", ".lab", ".original.txt", ".transcript", ".transcription", ".text", ".json")
+OTHER_TRANSCRIPTS = tuple(".cha .ctm .docx .eaf .lrc .phn .srt .stm .textgrid .trans .trn .trs .vtt .wrd".split())
+_MANIFESTS = frozenset(
+    ".csv .data .json .jsonl .list .lst .manifest .ndjson .parq .parquet .pq .psv .tab .tsv .txt".split()
+)
 _SPLITS = "train|training|dev|val|valid|validation|test|eval"
+_QUALIFIER = r"clean|other|\d+h?"
+_SPLIT_FOLDER = re.compile(rf"(?:split=|partial-)?((?:{_SPLITS})(?:[._-](?:{_QUALIFIER}))*)")
+_HUB_SHARD = re.compile(r"(.+?)-\d{5}-of-\d{5}.*")
+_PIECE = re.compile(r"(?:bucket|part|shard|chunk|batch|split|fold)s?[_-]?\d*|parquet|sharded_manifests")
 
 
 def split_ending(path: str) -> tuple[str, str]:
@@ -28,6 +41,14 @@ def ending_of(path: str) -> str:
 
 def is_audio(path: str) -> bool:
     return ending_of(path) in AUDIO_ENDINGS
+
+
+def is_tar(path: str) -> bool:
+    return redact(path).lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"))
+
+
+def is_manifest(path: str) -> bool:
+    return ending_of(path.removesuffix(".gz").removesuffix(".gzip")) in _MANIFESTS
 
 
 def are_ids(cells: list[str]) -> bool:
@@ -60,6 +81,11 @@ def join(folder: str, path: str) -> str:
     return f"{folder.removesuffix('/')}/{path}" if path else folder
 
 
+def common_folder(folders: list[str]) -> str:
+    levels = zip(*(folder.split("/") for folder in folders), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)) or "/"
+
+
 def less_audio_ending(path: str) -> str:
     stem, ending = split_ending(path)
     return stem if ending.lower() in AUDIO_ENDINGS else path
@@ -74,13 +100,37 @@ def key_of(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def plain_name(name: str) -> str:
+    """The same for "Speaker ID", "speaker_id" and "speakerId". A unit of seconds is dropped."""
+    return re.sub(r"[\W_]+", "", re.sub(r"[(\[](s|secs?|seconds)[)\]]", "", key_of(name).lower()))
+
+
 def split_of(manifest: str) -> str | None:
-    """The split that a manifest is named for, as in cuts_dev.jsonl or train/metadata.csv."""
-    found = set(re.findall(rf"(?<![a-z])(?:{_SPLITS})(?![a-z])", name_of(manifest).lower()))
-    folder = name_of(parent_of(manifest))
-    if not found and re.fullmatch(_SPLITS, folder):
-        return folder
-    return found.pop() if len(found) == 1 else None
+    """The split that a manifest is named for, as in cuts_dev.jsonl, train/metadata.csv or dev/bucket1/a.tar."""
+    name = name_of(manifest).lower()
+    if (shard := _HUB_SHARD.fullmatch(name)) and _SPLIT_FOLDER.fullmatch(shard[1]):
+        return shard[1]
+    if found := set(re.findall(rf"(?<![a-z])(?:{_SPLITS})(?![a-z])", name)):
+        return found.pop() if len(found) == 1 else None
+    folder = parent_of(manifest)
+    while _PIECE.fullmatch(name_of(folder)):
+        folder = parent_of(folder)
+    named = _SPLIT_FOLDER.fullmatch(name_of(folder).lower())
+    return named[1] if named else None
+
+
+def hub_split_of(path: str) -> str | None:
+    """Hugging Face's two ways to name any split: other-00000-of-00002.parquet and other/0000.parquet."""
+    if shard := _HUB_SHARD.fullmatch(name_of(path)):
+        return shard[1]
+    return name_of(parent_of(path)) if re.fullmatch(r"\d{4}\.parquet", name_of(path)) else None
+
+
+def sub_corpus_name(folder: str) -> str:
+    """Empty for a folder that is only a split or a piece of its corpus: train-clean-100, bucket2."""
+    if _PIECE.fullmatch(folder.lower()) or _SPLIT_FOLDER.fullmatch(folder.lower()):
+        return ""
+    return re.sub(rf"(?i)(?:^|[._-])(?:{_SPLITS})(?:[._-](?:{_QUALIFIER}))*(?![^._-])", "", folder).strip("._-")
 
 
 def libri_subset(chapter: str) -> str | None:

@@ -38,6 +38,20 @@ def parse_seconds(value: Any, mark: str | None, place: str) -> float:
     return seconds
 
 
+def stated_number(value: Any, mark: str | None = None, in_thousands: bool = False) -> float | None:
+    """A time that cuts nothing. Corpora write 0, -1, NaN and N/A where they don't know it."""
+    if isinstance(value, str):
+        value = re.sub(r"(?<=\d) ?(s|secs?|seconds)$", "", value.strip())
+        if _EITHER.fullmatch(value) and value[-4] != (mark or "."):
+            value = re.sub("[.,]", "" if in_thousands else ".", value)
+            mark = None
+    try:
+        number = parse_seconds(value, mark, "")
+    except ValueError:
+        return None
+    return number if number > 0 else None
+
+
 def _parse(text: str, mark: str | None, place: str) -> float:
     if _EITHER.fullmatch(text) and text[-4] != (mark or "."):
         small, large = text.replace(",", "."), re.sub("[.,]", "", text)

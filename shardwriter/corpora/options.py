@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, fields
 
 from shardwriter.storage.store import StorageOptions, Url
 
+# Any layout can be told to do without these, as in --column duration=.
+WAIVABLE = ("duration", "text")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
@@ -20,7 +23,11 @@ class ReadOptions:
     array_dtype: str | None = None
     storage_options: StorageOptions | None = None
 
+    def waives(self, field: str) -> bool:
+        return self.columns.get(field) == ""
+
     def given(self) -> list[str]:
         """The options that were set and that only some layouts take."""
         values = {option.name: getattr(self, option.name) for option in fields(self)}
+        values["columns"] = {field: name for field, name in self.columns.items() if name or field not in WAIVABLE}
         return [name for name, value in values.items() if value not in (None, False, {}) and name != "storage_options"]

@@ -46,6 +46,16 @@ def parquet_rows(source: Source, path: str, columns: list[str] | None = None) ->
                 yield number, _as_json(record, foreign)
 
 
+def parquet_paths(source: Source, path: str, column: str) -> Rows:
+    """Only the paths in a column of audio, and none of its bytes."""
+    with _open(source, path) as table:
+        kind = table.schema_arrow.field(column).type if column in table.schema_arrow.names else pa.binary()
+    if pa.types.is_struct(kind) and kind.get_field_index("path") >= 0:
+        yield from parquet_rows(source, path, [f"{column}.path"])
+    elif not _holds_bytes(kind):
+        yield from parquet_rows(source, path, [column])
+
+
 def _in_microseconds(kind: Any) -> Any:
     """Python's times hold no nanoseconds."""
     if getattr(kind, "unit", None) == "ns":

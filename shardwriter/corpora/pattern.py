@@ -7,6 +7,7 @@ from shardwriter.corpora.names import AUDIO_NAME, less_audio_ending, name_of, so
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import UsageError
 from shardwriter.text.files import compose
+from shardwriter.text.symbols import ready_symbols
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = 'lines that match --pattern, or "file.wav" "text"'
@@ -87,7 +88,7 @@ def _read(source: Source, manifest: str, pattern: re.Pattern[str], finder: Audio
             compose(groups[kind]) if kind else None,
             compose(groups.get("speaker", "")) or None,
             language="ar-msa" if kind in ("arabic", "buckwalter") else groups.get("language"),
-            phonemes=groups.get("phonemes", "").split() or None,
+            phonemes=ready_symbols(groups.get("phonemes", "")) or None,
             split=split,
             source=place,
         )

@@ -1,6 +1,7 @@
 """What the user pointed at: a folder, a file, or a brace pattern of files."""
 
 import os
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -8,9 +9,12 @@ from itertools import islice
 from braceexpand import braceexpand
 
 from shardwriter.corpora.files import Files
+from shardwriter.corpora.forms import FORM_BYTES, Form, form_of
 from shardwriter.corpora.names import (
+    common_folder,
     ending_of,
     is_audio,
+    is_manifest,
     is_notice,
     join,
     key_of,
@@ -19,19 +23,21 @@ from shardwriter.corpora.names import (
     some,
     split_ending,
 )
+from shardwriter.corpora.names import is_tar as is_tar
 from shardwriter.corpora.options import ReadOptions
+from shardwriter.corpora.shard_lists import listed_shards
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import FORMAT, MANIFEST
-from shardwriter.storage.store import Url, absolute, redact
+from shardwriter.storage.store import Url, absolute, is_remote, redact
 from shardwriter.utterance import Rejected, Utterance
 
 Items = Iterator[Utterance | Rejected]
 
-_MANIFEST_ENDINGS = frozenset(
-    ".csv .data .json .jsonl .list .lst .manifest .ndjson .parquet .psv .tab .tsv .txt".split()
-)
 _CHAPTER_FILES = (".trans.txt", ".trans.tsv", ".book.tsv")
 _HEAD_LINES = 200
+_MOST_HEADS = 300
+_NEMO_BRACES = re.compile(r"_OP_(\d+\.\.\d+)_CL_")
+_PLACE = re.compile(r"(.*?)(?::\d+|(?<=\.tar)#.*|(?<=gz)#.*|(?<=\.xz)#.*|(?<=\.bz2)#.*)?", re.DOTALL)
 # A folder with more loose .txt or .json files than this holds one for each utterance, not manifests.
 _MOST_MANIFESTS = 100
 
@@ -47,9 +53,12 @@ class Source:
         self.notes: list[str] = []
         self.vocabulary: list[str] | None = None
         self._heads: dict[str, list[tuple[int, str]]] = {}
+        self._forms: dict[str, Form | None] = {}
         path = absolute(text)
         self.named = self._named_files(path)
         self.root = parent_of(self.named[0]) if self.named else path
+        if self.named == [path] and (shards := listed_shards(self.files, path)):
+            self.named, self.root = shards, common_folder(list(map(parent_of, shards)))
         if not self.named:
             self.files.crawl(path)
         if not text or not (self.named or self.files.is_folder(path)):
@@ -59,7 +68,7 @@ class Source:
         if self.files.is_file(path):
             return [path]
         try:
-            paths: list[str] = list(braceexpand(path, escape=False))
+            paths: list[str] = list(braceexpand(_NEMO_BRACES.sub(r"{\1}", path), escape=False))
         except ValueError:  # A name with a lone brace.
             return []
         if paths == [path] or self.files.is_folder(path):
@@ -88,14 +97,40 @@ class Source:
     def has_audio(self) -> bool:
         return any(is_audio(name) for _, names in self.tree for name in names)
 
+    def form_of(self, path: str) -> Form | None:
+        """On a store, where a look costs a request, one shard speaks for those that differ only in their number."""
+        kin = join(parent_of(path), re.sub(r"\d+", "0", name_of(path))) if is_remote(path) else path
+        if kin not in self._forms:
+            with self.files.open(path, 2**12) as file:
+                self._forms[kin] = form_of(file.read(FORM_BYTES))
+        return self._forms[kin] or ("parquet" if ending_of(path) == ".parquet" else None)
+
+    @cached_property
+    def tars(self) -> list[str]:
+        paths = (join(folder, name) for folder, names in self.tree for name in names)
+        return list(filter(self._is_tar, self.named or paths))
+
+    def _is_tar(self, path: str) -> bool:
+        if is_tar(path):
+            return self.form_of(path) != "parquet"
+        return (
+            not is_audio(path) and (bool(self.named) or ending_of(path) == ".parquet") and self.form_of(path) == "tar"
+        )
+
+    def _is_manifest(self, folder: str, name: str) -> bool:
+        if is_tar(name) or ending_of(name) == ".parquet":
+            return not self._is_tar(join(folder, name))
+        # Some programs give delimited text a workbook's ending.
+        return is_manifest(name) or (ending_of(name) == ".xls" and self.form_of(join(folder, name)) is None)
+
     @cached_property
     def manifests(self) -> list[str]:
-        """The files that may list utterances, by their names alone."""
+        """The files that may list utterances."""
         if self.named:
-            return [path for path in self.named if not is_audio(path) and not is_tar(path)]
+            return [path for path in self.named if not is_audio(path) and not self._is_tar(path)]
         found = []
         for folder, names in self.tree:
-            loose = [name for name in names if ending_of(name.removesuffix(".gz")) in _MANIFEST_ENDINGS]
+            loose = [name for name in names if self._is_manifest(folder, name)]
             if loose:
                 audio = self.files.listing(folder).audio
                 loose = [name for name in loose if not (_is_transcript(name, audio) or is_notice(name))]
@@ -111,12 +146,20 @@ class Source:
     def head(self, path: str) -> list[tuple[int, str]]:
         """The first lines that aren't blank. Faults of encoding are left for the reading to report."""
         if path not in self._heads:
-            lines = iter(()) if ending_of(path) == ".parquet" else self.files.lines(path, strict=False)
+            if len(self._heads) >= _MOST_HEADS:
+                del self._heads[next(reversed(self._heads))]
+            lines = iter(()) if self.form_of(path) else self.files.lines(path, strict=False)
             self._heads[path] = list(islice((pair for pair in lines if pair[1].strip()), _HEAD_LINES))
         return self._heads[path]
 
     def relative(self, path: str) -> str:
         return redact(path).removeprefix(redact(self.root).removesuffix("/") + "/")
+
+    def file_of(self, item: Utterance) -> str:
+        """The manifest, tar or file that its `source` names."""
+        place = _PLACE.fullmatch(item.source or "")
+        assert place
+        return place[1] if place[1].startswith("/") or is_remote(place[1]) else join(self.root, place[1])
 
     def note(self, line: str) -> None:
         if line not in self.notes:
@@ -125,10 +168,6 @@ class Source:
     def note_files(self, label: str, paths: list[str]) -> None:
         if paths:
             self.note(f"{label}: {some([self.relative(path) for path in paths])}")
-
-
-def is_tar(path: str) -> bool:
-    return redact(path).lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"))
 
 
 def _is_transcript(name: str, audio: dict[str, str]) -> bool:

@@ -1,26 +1,32 @@
 """Times under a table's less usual names, and rows that need times and have none."""
 
 import re
+from dataclasses import replace
+from typing import NamedTuple
 
-import soundfile
-
-from shardwriter.corpora.columns import Columns, in_milliseconds, plain_name
+from shardwriter.corpora.columns import Columns, plain_name
+from shardwriter.corpora.durations import agree
 from shardwriter.corpora.finder import AudioFinder, plain_path
+from shardwriter.corpora.probe import Length, probe
 from shardwriter.corpora.source import Source
 from shardwriter.corpora.tables import Table, open_table
+from shardwriter.corpora.time_names import Unit, common_name, rare_name, unit_of
 from shardwriter.errors import CorpusError
 from shardwriter.storage.store import redact
 from shardwriter.utterance import Utterance
 
-_UNIT = r"(?:time)?(?:in)?(?:s|secs?|seconds|ms|msecs?|millis|milliseconds)?"
-_NAMES = {
-    "start": re.compile(rf"(?:seg|segment|t)?(?:start|begin|offset|onset|from){_UNIT}|tmin|xmin"),
-    "end": re.compile(rf"(?:seg|segment|t)?(?:end|stop|to|finish){_UNIT}|tmax|xmax"),
-    "duration": re.compile(rf"(?:duration|dur|length|len){_UNIT}"),
-}
 _MOST_PROBED = 10
 _SLACK_SECONDS = 0.1
+# Less than this is left out by times that only mark the speech within a clip.
+_MARGIN_SECONDS = 1.0
 _MOST_REMEMBERED = 100_000
+
+
+class _Row(NamedTuple):
+    path: str
+    start: float
+    end: float
+    stated: float | None
 
 
 def with_times(source: Source, table: Table) -> Table:
@@ -28,54 +34,84 @@ def with_times(source: Source, table: Table) -> Table:
     given, chosen = source.options.columns, table.columns.chosen
     if not table.lists_audio or chosen["audio"] in table.blobs:
         return table
-    times = {field: chosen[field] for field in _NAMES if field in chosen}
-    for field, pattern in _NAMES.items():
-        if field not in times and field not in given and not (field == "duration" and "end" in times):
-            free = [name for name in table.names if name not in chosen.values() and pattern.fullmatch(plain_name(name))]
-            if free:
-                times[field] = free[0]
-    last = "end" if "end" in times else "duration"
-    added = {field: times[field] for field in ("start", last) if field in times and field not in chosen}
-    if not added or not {"start", last} <= times.keys():
+    times, is_common = _time_columns(source, table)
+    added = {field: name for field, name in times.items() if chosen.get(field) != name}
+    rows = _rows(table, Columns({**chosen, **added}, mark=table.columns.mark)) if times else []
+    if not rows:
         return table
-    # Beside start_ms, a bare "length" could be in either unit.
-    if in_milliseconds(times["start"]) and not re.search(r"(s|sec)\W*$", times[last], re.IGNORECASE):
-        return table
-    if not (spans := _spans(table, Columns({**chosen, **added}, mark=table.columns.mark))):
-        return table
-    if len({path for path, _ in spans}) < len(spans) or _lie_within(source, table, spans[:_MOST_PROBED]):
-        return open_table(source, table.path, {**given, **added}) or table
+    finder = AudioFinder(source, table.path)
+    is_plain = not added and all(row.stated is None or agree(row.stated, row.end - row.start) for row in rows)
+    probed = [
+        (row, length)
+        for row in ([] if is_plain else rows[:_MOST_PROBED])
+        if (length := probe(source.files, finder.find(row.path)))
+    ]
+    unit = "samples" if unit_of(times["start"]) == "samples" else _unit_shown(probed)
+    if not added:
+        return replace(table, unit=unit)
+    spans = [(row.start / _per_second(unit, one), row.end / _per_second(unit, one), row, one) for row, one in probed]
+    # A clip that is cut already is shorter than its end in the recording.
+    lie_within = bool(spans) and all(end <= one.seconds + _SLACK_SECONDS for _, end, _, one in spans)
+    share_files = len({row.path for row in rows}) < len(rows)
+    are_stated = "end" not in times or all(row.stated and agree(row.stated, b - a) for a, b, row, _ in spans)
+    if (share_files or lie_within) if is_common else lie_within and (share_files or are_stated):
+        return replace(open_table(source, table.path, {**given, **added}) or table, unit=unit)
     flags = " ".join(f"--column {field}={name}" for field, name in added.items())
+    if lie_within and any(one.seconds - (b - a) > _MARGIN_SECONDS for a, b, _, one in spans):
+        raise CorpusError(
+            f"{redact(table.path)}:{table.line}: {' and '.join(times.values())} may be the times of spans. "
+            f"To cut, give {flags}. To take the whole files, give --column start= --column end=."
+        )
     source.note(
         f"kept as metadata, since each row has a file of its own: {', '.join(added.values())}. To cut, give {flags}"
     )
     return table
 
 
-def _spans(table: Table, columns: Columns) -> list[tuple[str, float]]:
-    """The first rows' paths and ends, where those are times."""
-    spans = []
+def _time_columns(source: Source, table: Table) -> tuple[dict[str, str], bool]:
+    """A start with an end or a duration, if there are such, and whether their names are common ones."""
+    given, chosen = source.options.columns, table.columns.chosen
+    free = [name for name in table.names if name not in chosen.values()]
+    onset = next((name for name in free if plain_name(name) == "onset"), None)
+    if onset and plain_name(chosen.get("start", "")) == "offset" and "end" not in chosen and "start" not in given:
+        # In phonetics, an offset is an end.
+        return {"start": onset, "end": chosen["start"]}, True
+    common = {field: chosen.get(field) or common_name(field, free) for field in ("start", "end", "duration")}
+    names = {field: name or rare_name(field, free) for field, name in common.items() if given.get(field) != ""}
+    last = "end" if common["end"] or (names.get("end") and not (common["start"] and common["duration"])) else "duration"
+    first, second = names.get("start"), names.get(last)
+    if not first or not second or (unit_of(first) == "samples") != (unit_of(second) == "samples"):
+        return {}, False
+    # Beside start_ms, a bare "length" could be in either unit.
+    if unit_of(first) == "milliseconds" and not re.search(r"(s|sec)\W*$", second, re.IGNORECASE):
+        return {}, False
+    return {"start": first, last: second}, bool(common["start"] and common[last])
+
+
+def _rows(table: Table, columns: Columns) -> list[_Row]:
+    """The first rows, where their cells are times."""
+    rows = []
     for record in table.sample:
         try:
-            end = columns.span(record, table.path)[1]
+            start, end = columns.span(record, table.path)
         except (ValueError, CorpusError):
             continue
         if end is not None and isinstance(path := columns.value(record, "audio"), str):
-            spans.append((plain_path(path.strip()), end))
-    return spans
+            rows.append(_Row(plain_path(path.strip()), start or 0.0, end, columns.stated_seconds(record)))
+    return rows
 
 
-def _lie_within(source: Source, table: Table, spans: list[tuple[str, float]]) -> bool:
-    """A clip that is cut already is shorter than its end in the recording."""
-    finder, fits = AudioFinder(source, table.path), []
-    for path, end in spans:
-        if audio := finder.find(path):
-            try:
-                with source.files.open(audio, 2**16) as file:
-                    fits.append(end <= soundfile.info(file).duration + _SLACK_SECONDS)
-            except (CorpusError, soundfile.SoundFileError):
-                continue
-    return bool(fits) and all(fits)
+def _unit_shown(probed: list[tuple[_Row, Length]]) -> Unit:
+    """SpeechBrain's start and stop count samples, beside a duration in seconds."""
+    units: tuple[Unit, ...] = ("milliseconds", "samples")
+    for unit in units if probed else ():
+        if all(row.stated and agree((row.end - row.start) / _per_second(unit, one), row.stated) for row, one in probed):
+            return unit
+    return "seconds"
+
+
+def _per_second(unit: Unit, length: Length) -> int:
+    return {"seconds": 1, "milliseconds": 1000, "samples": length.sample_rate}[unit]
 
 
 class OpenEnds:

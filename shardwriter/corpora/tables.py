@@ -4,18 +4,32 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from shardwriter.corpora.columns import SPAN, USUAL, Columns, RecordColumns, choose_columns, require_columns
+from shardwriter.corpora.columns import (
+    USUAL,
+    Columns,
+    RecordColumns,
+    choose_columns,
+    refuse_unread_text,
+    require_columns,
+    uncut,
+)
 from shardwriter.corpora.jsonrows import Record, Rows, first_records, is_json, json_rows
-from shardwriter.corpora.names import are_ids, ending_of, is_audio
+from shardwriter.corpora.names import are_ids, is_audio
+from shardwriter.corpora.nested import unread_text
 from shardwriter.corpora.sheet import Sheet, find_sheet
 from shardwriter.corpora.source import Source
+from shardwriter.corpora.text_paths import is_text_path
+from shardwriter.corpora.time_names import Unit
 from shardwriter.errors import CorpusError
 from shardwriter.storage.store import redact
 
 
 @dataclass(frozen=True)
 class Table:
-    """`audio_rows` gives at least the audio's paths, perhaps faster than `rows`. `blobs` are columns of files."""
+    """`audio_rows` gives at least the audio's paths, perhaps faster than `rows`. `blobs` are columns of files.
+
+    `unit` is that of its spans' times, where their columns' names don't settle it.
+    """
 
     path: str
     form: str
@@ -27,6 +41,7 @@ class Table:
     line: int = 1
     blobs: list[str] = field(default_factory=list)
     by_record: RecordColumns | None = None
+    unit: Unit = "seconds"
 
     def columns_of(self, record: Record, place: str) -> Columns:
         return self.by_record.of(record, place) if self.by_record else self.columns
@@ -37,7 +52,9 @@ class Table:
 
     @property
     def has_text(self) -> bool:
-        return bool({"text", "phonemes"} & self.columns.chosen.keys() or self._prose())
+        chosen = self.columns.chosen
+        unread = (unread_text(record, chosen.values()) for record in self.sample)
+        return bool({"text", "phonemes"} & chosen.keys() or self._prose() or any(unread))
 
     def check(self, given: Mapping[str, str]) -> None:
         place, chosen = f"{redact(self.path)}:{self.line}", self.columns.chosen
@@ -52,6 +69,11 @@ class Table:
                 f"Choose one with --column {lacking}=NAME{none}."
             )
 
+    def check_row(self, record: Record, given: Mapping[str, str], place: str) -> None:
+        """For a row that gave no text."""
+        if not {"text", "phonemes"} & {*self.columns.chosen, *given}:
+            refuse_unread_text(record, [*self.columns.chosen.values(), *self.blobs], place)
+
     def _prose(self) -> bool:
         """Whether a column that no field takes could be the transcripts."""
         return any(
@@ -63,7 +85,7 @@ class Table:
 
 
 def open_table(source: Source, path: str, given: Mapping[str, str]) -> Table | None:
-    if ending_of(path) == ".parquet":
+    if source.form_of(path) == "parquet":
         return _parquet_table(source, path, given)
     if is_json(source, path):
         return _json_table(source, path, given)
@@ -74,7 +96,7 @@ def open_table(source: Source, path: str, given: Mapping[str, str]) -> Table | N
 def _text_table(source: Source, sheet: Sheet, given: Mapping[str, str]) -> Table:
     sample = [dict(zip(sheet.names, row, strict=False)) for row in sheet.sample]
     place = f"{redact(sheet.path)}:{sheet.line}"
-    given = _with_audio(sheet.names, sample, given, place)
+    given = _with_paths(sheet.names, sample, given, place)
     if not sheet.has_header:
         given = _by_place(sheet.names, sample, given) | given
     chosen = choose_columns(sheet.names, given, USUAL, place)
@@ -93,7 +115,7 @@ def _json_table(source: Source, path: str, given: Mapping[str, str]) -> Table | 
         return None
     names = list(dict.fromkeys(name for record in sample for name in record))
     place = f"{redact(path)}:{source.head(path)[0][0]}"
-    given = _with_audio(list(sample[0]), sample, given, place)
+    given = _with_paths(list(sample[0]), sample, given, place)
     by_record = RecordColumns(given, USUAL)
     chosen = {field: name for record in sample for field, name in by_record.of(record, place).chosen.items()}
 
@@ -104,16 +126,14 @@ def _json_table(source: Source, path: str, given: Mapping[str, str]) -> Table | 
 
 
 def _parquet_table(source: Source, path: str, given: Mapping[str, str]) -> Table:
-    from shardwriter.corpora.parquet import parquet_columns, parquet_rows
+    from shardwriter.corpora.parquet import parquet_columns, parquet_paths, parquet_rows
 
     names, blobs = parquet_columns(source, path)
     light = parquet_rows(source, path, [name for name in names if name not in blobs])
     sample = [record for _, record in islice(light, 20) if isinstance(record, dict)]
     embedded = choose_columns(blobs, {}, ["audio"], redact(path)) or ({"audio": blobs[0]} if len(blobs) == 1 else {})
-    if embedded and not given.keys() & set(SPAN):
-        # Embedded audio is cut already: its times say where it came from.
-        embedded |= dict.fromkeys(SPAN, "")
-    given = _with_audio(names, sample, {**embedded, **given}, redact(path))
+    given = uncut(given) if embedded else given
+    given = _with_paths(names, sample, {**embedded, **given}, redact(path))
     chosen = choose_columns(names, given, USUAL, redact(path))
     audio = chosen.get("audio", "")
     return Table(
@@ -123,17 +143,22 @@ def _parquet_table(source: Source, path: str, given: Mapping[str, str]) -> Table
         sample,
         Columns(chosen),
         lambda: parquet_rows(source, path),
-        lambda: iter(()) if audio in blobs else parquet_rows(source, path, [audio]),
+        lambda: parquet_paths(source, path, audio),
         blobs=blobs,
     )
 
 
-def _with_audio(names: list[str], sample: list[Record], given: Mapping[str, str], place: str) -> dict[str, str]:
-    """If no column has a usual name for audio, the only one that holds audio files' names is taken."""
-    if "audio" in given or choose_columns(names, given, ["audio"], place):
-        return dict(given)
-    holding = [name for name in names if any(is_audio(str(record.get(name))) for record in sample[:20])]
-    return {**given, "audio": holding[0]} if len(holding) == 1 else dict(given)
+def _with_paths(names: list[str], sample: list[Record], given: Mapping[str, str], place: str) -> dict[str, str]:
+    """If no column has a usual name for the audio or the text, the only one that holds such files' names is taken."""
+    found = dict(given)
+    for role, is_path in (("audio", is_audio), ("text", is_text_path)):
+        if role not in given and not choose_columns(names, given, [role], place):
+            holding = [name for name in names if any(is_path(str(record.get(name))) for record in sample[:20])]
+            # Beside sentences, such a file is where they were taken from.
+            has_sentences = role == "text" and any(unread_text(record, holding) for record in sample[:20])
+            if len(holding) == 1 and not has_sentences:
+                found[role] = holding[0]
+    return found
 
 
 def _by_place(names: list[str], sample: list[Record], given: Mapping[str, str]) -> dict[str, str]:

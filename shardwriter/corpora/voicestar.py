@@ -9,8 +9,8 @@ import numpy as np
 from shardwriter.corpora.columns import check_fields
 from shardwriter.corpora.folder import read_transcript
 from shardwriter.corpora.headless import find_headless
-from shardwriter.corpora.names import join, key_of, name_of, parent_of, some
-from shardwriter.corpora.numbers import parse_seconds
+from shardwriter.corpora.names import is_audio, join, key_of, less_audio_ending, name_of, parent_of, some
+from shardwriter.corpora.numbers import parse_seconds, stated_number
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.utterance import Rejected, Utterance
@@ -52,8 +52,11 @@ def _candidates(source: Source, root: str, field: str) -> list[str]:
         return [name_of(source.root)]
     usual = _FOLDERS[field]
     found = [name for name in names if name.startswith(usual)]
+    if field == "manifest":
+        # The encoding step reads one manifest, and writes another of what it encoded.
+        return [name for name in found if name.startswith("manifest_final")] or found
     exact = [name for name in found if name in (usual, usual + "rs", usual + "ment")]
-    return found if field in ("manifest", "codes") else exact or found
+    return found if field == "codes" else exact or found
 
 
 def read(source: Source, roots: list[str]) -> Items:
@@ -130,9 +133,13 @@ class _Reader:
                 yield self._item(cells[0].replace("\\", "/"), split, place, cells)
 
     def _is_title(self, cells: list[str]) -> bool:
-        return not _is_row(cells) and not any(self._path("codes", id) for id in [cells[0], *cells[0].split()[:1]])
+        ids = [cells[0], less_audio_ending(cells[0]), *cells[0].split()[:1]]
+        return not _is_row(cells) and not any(self._path("codes", id) for id in ids)
 
     def _item(self, id: str, split: str, place: str, cells: list[str]) -> Utterance | Rejected:
+        # Before encoding, a manifest has the audio's path and its seconds.
+        in_seconds = is_audio(id) and not self._path("codes", id)
+        id = less_audio_ending(id) if in_seconds else id
         codes, phonemes = self._path("codes", id), self._path("phonemes", id)
         if codes is None or (phonemes is None and "phonemes" in self._folders):
             folder = name_of(self._folders["phonemes" if codes else "codes"])
@@ -147,7 +154,8 @@ class _Reader:
                 read_transcript(self._source, text) if text else None,
                 parts[1] or parts[2] if parts else None,
                 phonemes=symbols,
-                codes=self._codes(codes, float(cells[1]) if _is_row(cells) else None),
+                codes=self._codes(codes, float(cells[1]) if _is_row(cells) and not in_seconds else None),
+                duration=stated_number("".join(cells[1:2])) if in_seconds else None,
                 word_ends=self._word_ends(id, symbols or []),
                 neighbors=self._neighbors(id),
                 split=split,

@@ -7,10 +7,20 @@ from typing import Any
 
 import msgspec
 
-from shardwriter.corpora.columns import LABELS, RecordColumns, check_fields, require_columns
+from shardwriter.corpora.columns import LABELS, RecordColumns, check_fields, refuse_unread_text, require_columns, uncut
 from shardwriter.corpora.jsonrows import parse_record
-from shardwriter.corpora.names import ending_of, is_audio, join, name_of, split_ending, split_of
-from shardwriter.corpora.source import Items, Source, is_tar
+from shardwriter.corpora.names import (
+    OTHER_TRANSCRIPTS,
+    TRANSCRIPTS,
+    ending_of,
+    is_audio,
+    is_manifest,
+    is_notice,
+    name_of,
+    split_ending,
+    split_of,
+)
+from shardwriter.corpora.source import Items, Source
 from shardwriter.corpora.tars import read_members
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.format.manifest import MANIFEST
@@ -20,7 +30,7 @@ from shardwriter.utterance import Rejected, TarMember, Utterance
 
 EXPECTS = "tars of audio with .json or .txt"
 OPTIONS = ("columns",)
-_SMALL = (".json", ".txt", ".lab")
+_FIELDS = (*LABELS, "start", "end")
 _SECOND_ENDINGS = (".normalized", ".original", ".meta", ".metadata", ".audio", ".text")
 # The members of a packed dataset's shards: KEY.json, KEY.flac and KEY.COLUMN.txt.
 _PACKED_KEY = re.compile(r"\d{6,}-\d{6,}")
@@ -38,20 +48,19 @@ class _Group:
 
 
 def find(source: Source) -> list[str]:
-    paths = source.named or [join(folder, name) for folder, names in source.tree for name in names]
-    tars = list(filter(is_tar, paths))
     # Beside loose audio, a compressed tar is the download that it came from.
-    return [path for path in tars if ending_of(path) == ".tar"] if source.has_audio else tars
+    return [path for path in source.tars if ending_of(path) == ".tar"] if source.has_audio else source.tars
 
 
 def read(source: Source, paths: list[str]) -> Items:
-    check_fields(source.options.columns, LABELS)
+    check_fields(source.options.columns, _FIELDS)
     source.note_files("tars", paths)
-    columns = RecordColumns(source.options.columns, LABELS)
+    columns = RecordColumns(uncut(source.options.columns), _FIELDS)
     checked = False
     for path in paths:
         name, split = source.relative(path), None if source.options.columns.get("split") == "" else split_of(path)
-        for group in _groups(source, path):
+        strays = _Strays()
+        for group in _groups(source, path, strays):
             place = f"{name}#{group.key}"
             try:
                 id, fields = _fields(source, group, columns, place, check=not checked)
@@ -60,6 +69,7 @@ def read(source: Source, paths: list[str]) -> Items:
                 continue
             checked = checked or ".json" in group.small
             fields["split"] = fields.get("split") or split
+            strays.count(group, bool(fields.get("text") or fields.get("phonemes")))
             if not group.audio:
                 yield Rejected(id, place, "missing", "the tar has no audio of this key")
             for member, audio in group.audio.items():
@@ -68,6 +78,36 @@ def read(source: Source, paths: list[str]) -> Items:
                     yield Rejected(own, place, "unsupported", f"{member} is a link or is sparse, not a plain file")
                 else:
                     yield Utterance(own, audio, source=f"{name}#{member}", **fields)
+        if not source.options.waives("text"):
+            strays.refuse(name)
+
+
+class _Strays:
+    """The members of a tar that may hold transcripts and belong to no audio, as in a tar of a whole corpus."""
+
+    def __init__(self) -> None:
+        self._first: str | None = None
+        self._bare = self._told = 0
+
+    def add(self, name: str) -> None:
+        if (is_manifest(name) or ending_of(name) in OTHER_TRANSCRIPTS) and not is_notice(name_of(name)):
+            self._first = self._first or name
+
+    def count(self, group: _Group, has_text: bool) -> None:
+        if not group.audio:
+            for ending in group.small:
+                self.add(group.key + ending)
+        elif has_text:
+            self._told += 1
+        else:
+            self._bare += 1
+
+    def refuse(self, tar: str) -> None:
+        if self._first and self._bare > self._told:
+            raise UsageError(
+                f"The audio in {tar} has no texts of its own keys, but {self._first} in it may hold them. Unpack the "
+                "tar, and pack its folder. To pack the audio without transcripts, give --column text=."
+            )
 
 
 class _BadRecordError(Exception):
@@ -76,6 +116,7 @@ class _BadRecordError(Exception):
 
 def _fields(source: Source, group: _Group, known: RecordColumns, place: str, check: bool) -> tuple[str, dict[str, Any]]:
     id, fields = None, {}
+    ending = next((one for one in TRANSCRIPTS if one in group.small and one != ".json"), None)
     if ".json" in group.small:
         record = parse_record(decode_text(group.small[".json"], place + ".json"))
         if isinstance(record, str):
@@ -86,6 +127,7 @@ def _fields(source: Source, group: _Group, known: RecordColumns, place: str, che
             source.note(f"columns: {columns}")
         try:
             id, fields = columns.label(record, "id"), columns.fields(record)
+            fields["start"], fields["end"] = columns.span(record, place)
         except ValueError as error:
             raise _BadRecordError(str(error)) from None
         # Emilia's path to where the audio once lay.
@@ -93,6 +135,8 @@ def _fields(source: Source, group: _Group, known: RecordColumns, place: str, che
         if _PACKED_KEY.fullmatch(name_of(group.key)) and isinstance(record.get("metadata"), dict):
             _refuse_stale_splits(source, place)
             _unwrap(fields)
+        elif group.audio and not (ending or {"text", "phonemes"} & {*columns.chosen, *source.options.columns}):
+            refuse_unread_text(record, columns.chosen.values(), place + ".json")
     if _PHONEMES in group.small and not fields.get("phonemes") and source.options.columns.get("phonemes") != "":
         fields["phonemes"] = decode_text(group.small[_PHONEMES], place + _PHONEMES).split() or None
     if _ALIGNMENT in group.small:
@@ -100,7 +144,6 @@ def _fields(source: Source, group: _Group, known: RecordColumns, place: str, che
             fields["alignment"] = decode_alignment(group.small[_ALIGNMENT])
         except (msgspec.DecodeError, UnicodeError):
             source.note(f"members that end in {_ALIGNMENT} and aren't words and phones in time are not read")
-    ending = next((one for one in (".normalized.txt", ".txt", ".lab", ".original.txt") if one in group.small), None)
     if ending and not fields.get("text"):
         fields["text"] = compose(" ".join(decode_text(group.small[ending], place + ending).split()))
     return id or group.key, fields
@@ -126,14 +169,15 @@ def _unwrap(fields: dict[str, Any]) -> None:
     fields["metadata"] = rest | facts.get("metadata", {})
 
 
-def _groups(source: Source, path: str) -> Iterator[_Group]:
+def _groups(source: Source, path: str, strays: _Strays) -> Iterator[_Group]:
     """A key's members lie together in a WebDataset. In a tar of a folder they may not, and then wait for the end."""
     waiting: dict[str, _Group] = {}
     in_order, held = True, 0
-    for name, content in read_members(source.files, path, lambda name: ending_of(name) in _SMALL, is_audio):
+    for name, content in read_members(source.files, path, lambda name: ending_of(name) in TRANSCRIPTS, is_audio):
         if name_of(name).startswith(".") or not (is_audio(name) or isinstance(content, bytes)):
             if not name_of(name).startswith("."):
                 source.note(f"members that end in {ending_of(name) or 'nothing'} are not read")
+                strays.add(name)
             continue
         key, ending = _split_key(name)
         owner, column = split_ending(key)

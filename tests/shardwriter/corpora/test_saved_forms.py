@@ -71,7 +71,7 @@ def test_names_decomposed_on_disk(tmp_path):
 HEADER = ["id", "audio_file", "text", "speaker_id", "start", "end", "mos"]
 ROWS = [
     ["001", "wavs/001.wav", "NA", "007", "0.5", "1.125", "3.25"],
-    ["1e3", "wavs/café.wav", 'He said "a; b, c|d"\nand left', "null", "2", "1002.75", "4.5"],
+    ["1e3", "wavs/café.wav", 'He said "a; b, c|d"\nand left', "NA", "2", "1002.75", "4.5"],
 ]
 
 
@@ -104,6 +104,6 @@ def test_any_spreadsheet(name, tmp_path):
     clean = utterances(write(tmp_path, AUDIO | {"m.csv": saved()}))
     assert [(one.id, one.text, one.speaker, one.start, one.end, one.metadata) for one in clean] == [
         ("001", "NA", "007", 0.5, 1.125, {"mos": 3.25}),
-        ("1e3", ROWS[1][2], "null", 2, 1002.75, {"mos": 4.5}),
+        ("1e3", ROWS[1][2], "NA", 2, 1002.75, {"mos": 4.5}),
     ]
     assert utterances(write(tmp_path, {"m.csv": SHEETS[name]})) == clean

@@ -4,7 +4,7 @@ import pytest
 
 from shardwriter import CorpusError, UsageError
 from shardwriter.corpora.layouts import open_corpus
-from tests.shardwriter.corpora.corpus import items, jsonl, read, write
+from tests.shardwriter.corpora.corpus import assert_packs, items, jsonl, parquet_bytes, read, sound, tar_bytes, write
 
 AUDIO = dict.fromkeys(["a.wav", "b.wav", "c.wav", "d.wav"], "")
 
@@ -127,3 +127,45 @@ def test_common_voice_gives_each_clip_once(tmp_path):
     ]
     assert any("not read" in note and "other.tsv" in note for note in corpus.notes)
     assert list(read(tmp_path, split="other")) == list(read(tmp_path / "zh-CN/other.tsv")) == ["4"]
+
+
+def test_embedded_files_that_share_a_path(tmp_path):
+    rows = [{"audio": {"bytes": sound(n), "path": path}, "text": f"Take {n}."} for n, path in enumerate("aab")]
+    write(tmp_path, {"0.parquet": parquet_bytes(rows[0], rows[2]), "1.parquet": parquet_bytes(rows[1])})
+    first, own, second = items(tmp_path)
+    assert own == "b"
+    assert_packs(tmp_path, {id: (f"Take {n}.", sound(n)) for n, id in enumerate([first, second, own])})
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"train.100": "train.100/0000.parquet", "validation": "validation/0000.parquet"},
+        {
+            "train.clean.360": "data/train.clean.360-00000-of-00001.parquet",
+            "other": "data/other-00000-of-00001.parquet",
+        },
+        {"train": "en/partial-train/0000.parquet", "invalidated": "en/invalidated/0000.parquet"},
+        {"train": "split=train/part-0.parquet", "test-other": "test-other/part-0.parquet"},
+    ],
+)
+def test_the_hubs_splits(names, tmp_path):
+    said = {split: (split, sound(n)) for n, split in enumerate(names)}
+    write(tmp_path, {names[id]: parquet_bytes({"id": id, "audio": said[id][1], "text": id}) for id in names})
+    assert {id: record["split"] for id, record in assert_packs(tmp_path, said).items()} == {id: id for id in names}
+
+
+@pytest.mark.parametrize("cell", [list("ɐn aɪs"), ["ɐ", "n", "_", "a", "ɪ", "s"], "ɐ n _ a ɪ s", "ɐ n   a ɪ s"])
+def test_ready_phonemes_keep_their_word_breaks(cell, tmp_path):
+    record = {"wav": "a.wav", "phonemes": cell}
+    write(
+        tmp_path,
+        {"t/a.wav": "", "t/m.jsonl": jsonl(record), "0.tar": tar_bytes({"a.wav": "", "a.json": jsonl(record)})},
+    )
+    for source in ("t", "0.tar"):
+        assert items(tmp_path / source)["a"].phonemes == ["ɐ", "n", "_", "a", "ɪ", "s"]
+
+
+def test_a_column_of_words_in_ipa(tmp_path):
+    write(tmp_path, AUDIO | {"m.txt": "a.wav|ðə kæt sæt|0\n"})
+    assert items(tmp_path, columns={"phonemes": "2"})["a"].phonemes == list("ðə_kæt_sæt")
