@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.batches import loader
 from tests.support.commands import error_line, program, run
 from tests.support.datasets import listing
 
@@ -15,7 +16,7 @@ from tests.support.datasets import listing
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--layout", "timit"], "librispeech"),
+        (["--layout", "switchboard"], "librispeech"),
         (["--shard-size", "big"], "500MB"),
         (["--max-rejected", "5"], "5% or 0.05"),
         (["--jobs", "0"], "--jobs"),
@@ -67,7 +68,8 @@ def test_info(spoken_dataset):
     records = listing(spoken_dataset).values()
     assert (facts["samples"], facts["speakers"], facts["codec"]["frame_rate"]) == (32, 4, 75)
     assert facts["seconds"] == pytest.approx(sum(r["num_samples"] / r["sample_rate"] for r in records))
-    assert facts["vocabulary"] == sorted({symbol for record in records for symbol in record["phonemes"]})
+    assert set(facts["columns"]["phonemes"]["used"]) == {symbol for record in records for symbol in record["phonemes"]}
+    assert {symbol: 8 + place for place, symbol in enumerate(facts["vocabulary"])} == loader(spoken_dataset).vocab
     assert "8 codebooks of encodec_24khz" in run("shardwriter", "info", spoken_dataset).stdout
 
 
@@ -104,13 +106,14 @@ def test_a_dry_run_shows_the_first_rows_and_writes_nothing(spoken, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_two_sources_that_share_a_speakers_name_are_warned_of(spoken, tmp_path):
+def test_two_sources_that_share_a_speakers_name_are_asked_about(spoken, tmp_path):
     for name, voices in (("one", ("ada", "ben")), ("two", ("ada", "dev"))):
         for voice in voices:
             (tmp_path / name / voice).mkdir(parents=True)
             shutil.copy(spoken / voice / "0.wav", tmp_path / name / voice / f"{name}.wav")
     pack = ["shardwriter", "pack", "--codec", "none", "--out", tmp_path / "out"]
-    assert "speaker 'ada' is in both" in run(*pack, tmp_path / "one", tmp_path / "two").stderr
+    assert "speaker 'ada' is in both" in error_line(*pack, tmp_path / "one", tmp_path / "two", status=2)
+    run(*pack, tmp_path / "one", tmp_path / "two", "--shared-names", "same")
     run(*pack, spoken / "cleo", "--append", "--speaker", "Cleo")
     assert Counter(r["speaker"] for r in listing(tmp_path / "out").values()) == {
         "ada": 2,

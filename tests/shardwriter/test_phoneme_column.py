@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 import shardwriter
-from shardwriter import UsageError, Utterance
+from shardwriter import UsageError
 from shardwriter.format.manifest import read_manifest, write_manifest
 from shardwriter.storage.store import Store
 from shardwriter.text.espeak import espeak_version
