@@ -22,7 +22,8 @@ from shardwriter.limits import MAX_JSON_DEPTH, MAX_LINE_BYTES, MAX_MEMBER_BYTES
 from shardwriter.storage.store import Range, Store
 from shardwriter.storage.urls import origin, redact
 from shardwriter.units import parse_share, parse_size
-from tests.shardwriter.corpora.corpus import jsonl, tar_bytes, textgrid, write
+from tests.shardwriter.corpora.corpus import jsonl, sound, tar_bytes, textgrid, write
+from tests.shardwriter.corpora.test_published import GIGA, mls
 from tests.shardwriter.corpora.test_ready_codes import CODES, METADATA, VOICESTAR
 from tests.shardwriter.corpora.test_saved_forms import AUDIO, MANIFESTS, saved
 from tests.support.batches import loader
@@ -70,14 +71,32 @@ CORPORA = MANIFESTS | {
     "arrays": {"codes.npy": saved_by(lambda file: np.save(file, CODES)), "codes.jsonl": METADATA},
     "parquet": {"m.parquet": saved_by(lambda file: pq.write_table(pa.Table.from_pylist([RECORD]), file))},
     "tar": {"a.tar": tar_bytes(SHARD)},
+    "mls": {name: "" if name.endswith(".flac") else data for name, data in mls()[0].items()},
+    "gigaspeech": {"GigaSpeech.json": json.dumps(GIGA), "audio/podcast/P1/POD1.opus": ""},
+    "timit": {"F0/SA1.WAV": "", "F0/SA1.TXT": "0 9 Hi.\n", "F0/SA1.WRD": "1 8 hi\n", "F0/SA1.PHN": "0 1 h#\n1 8 hh\n"},
+    "tarred": {
+        "audio_0.tar": tar_bytes({"a.wav": "x"}),
+        "tarred_audio_manifest.json": jsonl(RECORD | {"audio_filepath": "a-sub1.wav", "shard_id": 0}),
+    },
+    "shar": {
+        "recording.000000.tar": tar_bytes({"c.flac": "x", "c.json": "{}"}),
+        "cuts.000000.jsonl": MANIFESTS["lhotse"]["cuts.jsonl"].splitlines()[0].replace('"file"', '"shar"'),
+        "mos.000000.jsonl": jsonl({"cut_id": "c", "mos": 4}),
+    },
+    "times": {
+        "m.csv": "wav,text,dur,seg_in,start_seg,end_seg\nr.wav,t.txt,1,x,0,1\n",
+        "t.txt": "Hi",
+        "r.wav": sound(0),
+    },
 }
+WITH_OWN_AUDIO = ("arrays", "tar", "voicestar", "vctk", "mls", "gigaspeech", "timit", "tarred", "shar")
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", CORPORA)
 def test_a_corpus(name, tmp_path):
     files = {path: data.encode() if isinstance(data, str) else data for path, data in CORPORA[name].items()}
-    write(tmp_path, ({} if name in ("arrays", "tar", "voicestar", "vctk") else AUDIO) | files)
+    write(tmp_path, ({} if name in WITH_OWN_AUDIO else AUDIO) | files)
     assert list(read_corpus(tmp_path))
     draws, refused = random.Random(name), 0
     for _ in range(TRIES):
@@ -156,10 +175,10 @@ def test_a_url_keeps_its_host_whatever_is_hidden_of_it():
 
 
 def test_a_web_servers_headers():
-    sound = b"Content-Range: bytes 2-5/10\r\nContent-Length: 4\r\nETag: a\r\nContent-Encoding: identity"
+    proper = b"Content-Range: bytes 2-5/10\r\nContent-Length: 4\r\nETag: a\r\nContent-Encoding: identity"
 
     class Answers(Handler):
-        headers_to_send = sound
+        headers_to_send = proper
 
         def do_GET(self):
             self.wfile.write(b"HTTP/1.1 206 OK\r\nConnection: close\r\n" + self.headers_to_send + b"\r\n\r\n2345")
@@ -172,7 +191,7 @@ def test_a_web_servers_headers():
     with serving(Answers) as url:
         store = Store(url, {"max_attempts": 1})
         assert store.read_ranges([Range("a", 2, 4)]) == [b"2345"]
-        assert 0 < survivors(sound.decode(), read) < TRIES
+        assert 0 < survivors(proper.decode(), read) < TRIES
 
 
 def test_an_endless_line_is_refused(tmp_path):
