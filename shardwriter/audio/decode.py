@@ -1,6 +1,7 @@
 """The streaming decoder. The writer stores only audio that this reads in full."""
 
 import io
+from collections.abc import Iterator
 
 import numpy as np
 import soundfile
@@ -26,22 +27,29 @@ def decode_audio(data: bytes | memoryview) -> tuple[Wave, int]:
         return decoded
     try:
         with soundfile.SoundFile(io.BytesIO(data)) as audio:
-            return read_mono(audio, audio.frames), audio.samplerate
+            return join([mean_of(piece) for piece in read_pieces(audio, audio.frames)]), audio.samplerate
     except soundfile.LibsndfileError as error:
         raise AudioError(f"the audio is damaged: {error.error_string}") from error
 
 
-def read_mono(audio: soundfile.SoundFile, frames: int, channel: int | None = None) -> Wave:
-    """One channel, or the mean of all. It is shorter than `frames` if the audio ends first."""
-    pieces: list[Wave] = []
+def read_pieces(audio: soundfile.SoundFile, frames: int) -> Iterator[Wave]:
+    """Each is [T, C]. They come to less than `frames` if the audio ends first."""
     while True:
         wanted = min(frames, _VALUES_PER_READ // audio.channels)
         piece = audio.read(wanted, dtype="float32", always_2d=True) if wanted == frames else _read_on(audio, wanted)
-        is_one = channel is not None or audio.channels == 1
-        pieces.append(np.ascontiguousarray(piece[:, channel or 0]) if is_one else piece.mean(axis=1, dtype=np.float32))
+        yield piece
         frames -= wanted
         if not frames or len(piece) < wanted:
-            return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+            return
+
+
+def mean_of(samples: Wave) -> Wave:
+    """[T, C] -> [T]."""
+    return np.ascontiguousarray(samples[:, 0]) if samples.shape[1] == 1 else samples.mean(axis=1, dtype=np.float32)
+
+
+def join(pieces: list[Wave]) -> Wave:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
 def _read_on(audio: soundfile.SoundFile, frames: int) -> Wave:

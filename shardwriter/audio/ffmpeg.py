@@ -10,6 +10,7 @@ from typing import Any
 
 import ffmpeg
 import numpy as np
+import soundfile
 
 from shardwriter.audio.decode import Wave
 from shardwriter.errors import AudioError
@@ -20,6 +21,20 @@ _CONTAINERS = (
     "mpeg,mpegts,nistsphere,ogg,rm,shn,sox,tak,tta,voc,w64,wav,wv"
 )
 _ATEMPO_TAIL_SECONDS = 0.25
+_FAULT = re.compile(r"^.*?\[(?:error|fatal|panic)\] (.*)", re.MULTILINE)
+_OPENED = re.compile(r"^\[info\] Input #0, (\w+)", re.MULTILINE)
+_DURATION = re.compile(r"^\[info\]   Duration: (\d+):(\d+):([\d.]+)(?:, start: ([\d.]+))?", re.MULTILINE)
+_STREAM = re.compile(r"^\[info\] +Stream #0:(?!.*attached pic)", re.MULTILINE)
+# Containers whose duration is a count, and not a guess from their size.
+_TIMED = ("ape", "asf", "avi", "flv", "matroska", "mov", "tak", "tta", "wv")
+# Such a duration may count a codec's priming and padding.
+_PADDING_SECONDS, _PADDING_SAMPLES = 0.1, 3072
+# Timestamps are made anew, since those of files joined end to end start again. Where they leap ahead of the
+# samples, sound is missing, and the time is logged. ld(0) is how far ahead the frame before was.
+_RETIME = "asetpts='if(N*gt(T-N/SR-ld(0),0.1),print(N/SR,24));st(0,T-N/SR);N/SR/TB'"
+_LEAP = re.compile(r"^\[warning\] (\d+\.\d+)$", re.MULTILINE)
+# Containers that stamp each packet. For the others ffmpeg makes times up, and those leap in sound files too.
+_STAMPED = ("asf", "flv", "matroska", "mpegts")
 
 
 @cache
@@ -31,15 +46,41 @@ def ffmpeg_program() -> str:
     return str(imageio_ffmpeg.get_ffmpeg_exe())
 
 
-def transcode(source: Path, target: Path, max_seconds: float | None = None) -> None:
-    """Decode the first audio stream of `source` into a seekable float file that soundfile reads."""
+def transcode(source: Path, target: Path, max_seconds: float | None = None, least_seconds: float = 0) -> None:
+    """Decode the first audio stream of `source` into a seekable float file that soundfile reads.
+
+    It is an error if any of it is missing, or if it is shorter than `least_seconds`.
+    """
+    options = {"protocol_whitelist": "file", "format_whitelist": _CONTAINERS, "err_detect": "crccheck"}
     # The prefix keeps a name from being read as an option or a protocol.
-    opened = ffmpeg.input(f"file:{os.path.abspath(source)}", protocol_whitelist="file", format_whitelist=_CONTAINERS)
-    # Timestamps are made anew, since those of files joined end to end start again.
-    limit = {"af": "asetpts=N/SR/TB"} | ({} if max_seconds is None else {"t": str(max_seconds)})
+    opened = ffmpeg.input(f"file:{os.path.abspath(source)}", **options)
+    limit = {"af": _RETIME} | ({} if max_seconds is None else {"t": str(max_seconds)})
     # RF64 and not W64, whose extensible header makes libsndfile read the floats as integers.
     floats = {"format": "wav", "rf64": "always", "acodec": "pcm_f32le"}
-    _run(opened["a:0"].output(f"file:{target}", **floats, **limit).overwrite_output())
+    _, log = _run(opened["a:0"].output(f"file:{target}", **floats, **limit).overwrite_output())
+    if faults := _faults(log):
+        raise _error(faults[0])
+    decoded = soundfile.info(bytes(target))
+    container, stated = _describe(log)
+    # ffmpeg 5 logs a leap at the very end of some sound files.
+    if container in _STAMPED and (leap := _LEAP.search(log)) and float(leap[1]) < decoded.duration - 0.001:
+        way_out = "If that is a pause, fill it with ffmpeg's -af aresample=async=1"
+        raise AudioError(f"sound is missing at {float(leap[1]):.2f} s. {way_out}")
+    least = max(least_seconds, stated - max(_PADDING_SECONDS, _PADDING_SAMPLES / decoded.samplerate))
+    if decoded.frames + 2 < min(least, max_seconds or least) * decoded.samplerate:
+        raise AudioError(f"only {decoded.duration:.2f} s of its {max(least, stated):.2f} s can be decoded")
+
+
+def _describe(log: str) -> tuple[str, float]:
+    """The input's container, and the seconds that it gives its sound, or 0."""
+    if not (opened := _OPENED.search(log)):
+        return "", 0
+    described = log[opened.start() :].partition("Stream mapping:")[0]
+    duration = _DURATION.search(described)
+    if not duration or opened[1] not in _TIMED or len(_STREAM.findall(described)) != 1 or "from bitrate" in log:
+        return opened[1], 0
+    hours, minutes, seconds, start = (float(part or 0) for part in duration.groups())
+    return opened[1], 3600 * hours + 60 * minutes + seconds - start
 
 
 def atempo(wave: Wave, sample_rate: int, speed: float) -> Wave:
@@ -50,14 +91,32 @@ def atempo(wave: Wave, sample_rate: int, speed: float) -> Wave:
     for factor in [speed] if 0.5 <= speed <= 2 else [speed**0.5] * 2:
         graph = graph.filter("atempo", factor)
     padded = np.pad(wave, (0, round(_ATEMPO_TAIL_SECONDS * sample_rate * max(speed, 1))))
-    return np.frombuffer(_run(graph.output("pipe:", **raw), padded.tobytes()), "<f4").copy()
+    return np.frombuffer(_run(graph.output("pipe:", **raw), padded.tobytes())[0], "<f4").copy()
 
 
-def _run(graph: Any, data: bytes = b"") -> bytes:
-    command = graph.compile([ffmpeg_program(), "-nostdin", "-loglevel", "error", "-xerror"])
-    result = subprocess.run(command, input=data, capture_output=True, check=False)
+def _run(graph: Any, data: bytes = b"") -> tuple[bytes, str]:
+    """Its output and its log."""
+    flags = ["-nostdin", "-hide_banner", "-nostats", "-loglevel", "repeat+level+info", "-xerror"]
+    plain = os.environ | {"AV_LOG_FORCE_NOCOLOR": "1"}
+    command = graph.compile([ffmpeg_program(), *flags])
+    result = subprocess.run(command, input=data, capture_output=True, check=False, env=plain)
+    log = result.stderr.decode(errors="replace")
+    if result.returncode < 0:
+        raise _error(f"status {result.returncode}")
     if result.returncode:
-        lines = result.stderr.decode(errors="replace").strip().splitlines() or [f"status {result.returncode}"]
-        # Addresses and scratch names would make equal jobs write different rejected.jsonl files.
-        raise AudioError("ffmpeg: " + re.sub(r"\[[^\]]* @ \w+\] |file:.*: ", "", lines[-1]))
-    return result.stdout
+        raise _error((_faults(log) or _FAULT.findall(log)[-1:] or ["the file is damaged"])[0])
+    return result.stdout, log
+
+
+def _faults(log: str) -> list[str]:
+    """The errors in decoding, after many of which ffmpeg goes on.
+
+    Those on opening a file are about tags and pictures, or come again. Not so in Matroska, if it is short.
+    """
+    opened = _OPENED.search(log)
+    return [m[1] for m in _FAULT.finditer(log) if opened and (m.start() > opened.start() or "[matroska" in m[0])]
+
+
+def _error(line: str) -> AudioError:
+    # Addresses and scratch names would make equal jobs write different rejected.jsonl files.
+    return AudioError("ffmpeg: " + re.sub(r"\[[^\]]* @ \w+\] |file:.*: ", "", line.strip()))

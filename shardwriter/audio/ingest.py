@@ -1,6 +1,7 @@
 """Reading a corpus's audio, in whatever format, into a wave."""
 
 import io
+import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,14 +10,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from shardwriter.audio.containers import (
-    mp3_states_its_length,
-    ogg_has_one_stream,
-    require_one_flac,
-    require_one_wav,
-    require_whole_pcm,
-)
-from shardwriter.audio.decode import Wave, read_mono
+from shardwriter.audio.channels import mend_mix
+from shardwriter.audio.containers import Findings, survey
+from shardwriter.audio.decode import Wave, join, mean_of, read_pieces
 from shardwriter.audio.ffmpeg import transcode
 from shardwriter.errors import AudioError, first_line
 
@@ -27,8 +23,6 @@ _EXACT_SUBTYPES = dict.fromkeys(("PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW"), 
 _LOSSY_SUBTYPES = {"MPEG_LAYER_III": "mp3", "VORBIS": "ogg", "OPUS": "opus"}
 _LOSSY_ENDINGS = (".mp3", ".ogg", ".opus", ".aac", ".amr", ".webm")
 _UNKNOWN_LENGTH = 2**62
-# Two decoders may disagree on an mp3's priming and padding by this many samples.
-_MP3_SLACK = 3 * 1152
 _OVERHANG_SECONDS = 0.1
 
 
@@ -49,7 +43,10 @@ def is_seekable(path: Path) -> bool:
     if audio is None:
         return False
     with audio:
-        return _seeks_exactly(audio)
+        try:
+            return _seeks_exactly(audio) and not _survey(path, needs_end=False).needs_ffmpeg
+        except (AudioError, OSError):
+            return False
 
 
 class AudioReader:
@@ -63,7 +60,7 @@ class AudioReader:
         """Decode once for all the spans that will be read from this file."""
         with _file_errors(path):
             if not is_seekable(path):
-                transcode(path, self._decoded)
+                self._transcode(path, _survey(path, needs_end=False), None)
                 self._recording = path
 
     def read(self, path: Path, start: float | None, end: float | None, channel: int | None) -> Clip:
@@ -71,50 +68,58 @@ class AudioReader:
             clip = self._read(path, start, end, channel)
         if not len(clip.wave):
             raise AudioError("the audio has no samples", "empty")
-        if not np.isfinite(clip.wave).all():
-            raise AudioError("the audio holds NaN or infinite samples")
         return clip
 
     def _read(self, path: Path, start: float | None, end: float | None, channel: int | None) -> Clip:
-        audio = None if path == self._recording else _open(path)
+        if path != self._recording:
+            findings = _survey(path, needs_end=end is None)
+            if not findings.needs_ffmpeg and (clip := self._read_directly(path, findings, start, end, channel)):
+                return clip
+            self._transcode(path, findings, (start or 0) + self._max_seconds + 1)
+        elif end is None:
+            _survey(path, needs_end=True)
+        with soundfile.SoundFile(self._decoded) as audio:
+            # The source's depth is lost by now. 24 bits keep a lossless one whole.
+            bits = 16 if path.suffix.lower() in _LOSSY_ENDINGS else 24
+            return _mono_clip(self._read_span(audio, start, end, channel), audio.samplerate, bits)
+
+    def _read_directly(
+        self, path: Path, findings: Findings, start: float | None, end: float | None, channel: int | None
+    ) -> Clip | None:
+        """With soundfile, if it gives all of the sound, and a span at its exact place."""
+        audio = _open(path)
         if audio is None:
-            return self._read_with_ffmpeg(path, start, end, channel)
+            return None
         whole = start is None and end is None and (channel is None or (channel, audio.channels) == (0, 1))
         with audio:
             if _seeks_exactly(audio):
-                require_whole_pcm(audio)
-                wave = self._read_span(audio, start, end, channel)
+                samples = self._read_span(audio, start, end, channel)
                 original = (audio.format.lower(), path.read_bytes()) if whole else None
-                if original and audio.format == "FLAC":
-                    require_one_flac(original[1])
-                return Clip(wave, audio.samplerate, _EXACT_SUBTYPES[audio.subtype], original)
+                return _mono_clip(samples, audio.samplerate, _EXACT_SUBTYPES[audio.subtype], original)
             format = _LOSSY_SUBTYPES.get(audio.subtype) if audio.format in ("MP3", "OGG") else None
-        return self._read_lossy(path, format) if format and whole else self._read_with_ffmpeg(path, start, end, channel)
-
-    def _read_lossy(self, path: Path, format: str) -> Clip:
+        if not (format and whole) or (format == "mp3" and not findings.seconds):
+            return None
         data = path.read_bytes()
-        complete = mp3_states_its_length(data) if format == "mp3" else ogg_has_one_stream(data)
-        with soundfile.SoundFile(io.BytesIO(data)) as audio:
-            limit = int(self._max_seconds * audio.samplerate) + 1
-            clip = Clip(read_mono(audio, min(audio.frames, limit)), audio.samplerate, 16, (format, data))
-            self._check_length(len(clip.wave), audio.samplerate)
-            if complete and len(clip.wave) == audio.frames:
-                return clip
-        second = self._read_with_ffmpeg(path, None, None, None)
-        agree = second.sample_rate == clip.sample_rate and len(clip.wave) >= len(second.wave) - _MP3_SLACK
-        return clip if format == "mp3" and agree else second
+        if (audio := _open(data)) is None:  # As the loader opens it, with no name to go by.
+            return None
+        with audio:
+            rate = audio.samplerate
+            samples = join(list(read_pieces(audio, min(audio.frames, int(self._max_seconds * rate) + 1))))
+            self._check_length(len(samples), rate)
+            # For an mp3 with no length header, soundfile's count is a guess from the first frame.
+            if len(samples) < (findings.seconds * rate if format == "mp3" else audio.frames):
+                return None
+        return _mono_clip(samples, rate, 16, (format, data))
 
-    def _read_with_ffmpeg(self, path: Path, start: float | None, end: float | None, channel: int | None) -> Clip:
-        if path != self._recording:
-            transcode(path, self._decoded, (start or 0) + self._max_seconds + 1)
-        with soundfile.SoundFile(self._decoded) as audio:
-            wave = self._read_span(audio, start, end, channel)
-            # The source's depth is lost by now. 24 bits keep a lossless one whole.
-            return Clip(wave, audio.samplerate, 16 if path.suffix.lower() in _LOSSY_ENDINGS else 24)
+    def _transcode(self, path: Path, findings: Findings, max_seconds: float | None) -> None:
+        self._decoded.touch()
+        with _only(findings.parts, path, self._decoded.with_suffix(".sound")) as source:
+            transcode(source, self._decoded, max_seconds, findings.seconds)
 
     def _read_span(
         self, audio: soundfile.SoundFile, start: float | None, end: float | None, channel: int | None
     ) -> Wave:
+        """[T, C], where C is 1 if a `channel` is chosen."""
         rate = audio.samplerate
         first = round((start or 0) * rate)
         last = audio.frames if end is None else round(end * rate)
@@ -126,25 +131,58 @@ class AudioReader:
         self._check_length(frames, rate)
         if first:
             audio.seek(first)
-        wave = read_mono(audio, frames, channel)
-        if len(wave) < frames:
-            raise AudioError(f"only {len(wave)} of its {frames} samples can be decoded")
-        return wave
+        samples = join([piece if channel is None else piece[:, [channel]] for piece in read_pieces(audio, frames)])
+        if len(samples) < frames:
+            raise AudioError(f"only {len(samples)} of its {frames} samples can be decoded")
+        return samples
 
     def _check_length(self, frames: int, rate: int) -> None:
         if frames > self._max_seconds * rate:
             raise AudioError(f"longer than --max-seconds, which is {self._max_seconds:g}", "too long")
 
 
-def _open(path: Path) -> soundfile.SoundFile | None:
+def _mono_clip(samples: Wave, rate: int, bits: int, original: tuple[str, bytes] | None = None) -> Clip:
+    """The loader takes the mean of an original's channels, so one whose mean is wrong is not kept."""
+    if not np.isfinite(samples).all():
+        raise AudioError("the audio holds NaN or infinite samples")
+    mended = mend_mix(samples, rate)
+    return Clip(mean_of(samples), rate, bits, original) if mended is None else Clip(mended, rate, bits)
+
+
+def _survey(path: Path, needs_end: bool) -> Findings:
+    with path.open("rb") as file:
+        if not path.stat().st_size:
+            return Findings()
+        # Only a little of most files is looked at. Some file systems can't share a mapping.
+        with mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ) as data:
+            return survey(data, needs_end)
+
+
+@contextmanager
+def _only(parts: tuple[slice, ...], path: Path, copy: Path) -> Iterator[Path]:
+    """A file of just these parts, if there are any."""
+    if not parts:
+        yield path
+        return
     try:
-        return soundfile.SoundFile(bytes(path))
+        with path.open("rb") as source, copy.open("wb") as target:
+            for part in parts:
+                source.seek(part.start)
+                target.write(source.read(part.stop - part.start))
+        yield copy
+    finally:
+        copy.unlink(missing_ok=True)
+
+
+def _open(file: Path | bytes) -> soundfile.SoundFile | None:
+    try:
+        return soundfile.SoundFile(bytes(file) if isinstance(file, Path) else io.BytesIO(file))
     except (soundfile.LibsndfileError, TypeError, ValueError):  # TypeError is for a name that ends in .raw.
         return None
 
 
 def _seeks_exactly(audio: soundfile.SoundFile) -> bool:
-    return audio.subtype in _EXACT_SUBTYPES and audio.frames < _UNKNOWN_LENGTH
+    return audio.subtype in _EXACT_SUBTYPES and 0 < audio.frames < _UNKNOWN_LENGTH
 
 
 @contextmanager
@@ -154,7 +192,6 @@ def _file_errors(path: Path) -> Iterator[None]:
             raise AudioError("no such file", "missing")
         if path.stat().st_size == 0:
             raise AudioError("the file has no bytes", "empty")
-        require_one_wav(path)
         yield
     except OSError as error:
         raise AudioError(error.strerror or first_line(error)) from error

@@ -12,14 +12,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwriter import AudioError
-from shardwriter.audio.containers import mp3_states_its_length, ogg_has_one_stream, require_one_flac
-from shardwriter.audio.decode import decode_audio, read_mono
+from shardwriter.audio.containers import survey
+from shardwriter.audio.decode import decode_audio, read_pieces
 from shardwriter.audio.ffmpeg import transcode
 from shardwriter.audio.ingest import AudioReader
 from tests.support.damaged_bytes import damaged
 from tests.support.speech import audio_bytes, tone
 
 KINDS = [("FLAC", "PCM_16"), ("FLAC", "PCM_24"), ("WAV", "PCM_16"), ("MP3", None), ("OGG", "VORBIS"), ("OGG", "OPUS")]
+KINDS += [(format, "PCM_16") for format in ("RF64", "W64", "AIFF", "CAF", "AU", "NIST")]
 
 
 @cache
@@ -49,12 +50,11 @@ def test_a_stored_member_gives_a_wave_or_our_error(data):
         assert (wave.ndim, wave.dtype, rate > 0) == (1, np.float32, True)
 
 
-@settings(max_examples=200)
+@settings(max_examples=600)
 @given(DAMAGED)
-def test_sniffing_gives_an_answer_or_our_error(data):
-    for sniff in (mp3_states_its_length, ogg_has_one_stream, require_one_flac):
-        with suppress(AudioError):
-            assert sniff(data) in (True, False, None)
+def test_a_survey_gives_an_answer_or_our_error(data):
+    with suppress(AudioError):
+        assert all(0 <= part.start <= part.stop <= len(data) for part in survey(data).parts)
 
 
 @settings(max_examples=50)
@@ -72,14 +72,14 @@ def test_a_length_that_is_only_claimed_is_not_allocated(claim):
     data = bytearray(intact(KINDS[0]))
     data[18:26] = (int.from_bytes(data[18:26]) >> 36 << 36 | claim).to_bytes(8)
     with little_memory(), suppress(AudioError):
-        assert len(decode_audio(bytes(data))[0]) == 9600
+        assert np.array_equal(decode_audio(bytes(data))[0], soundfile.read(io.BytesIO(intact(KINDS[0])))[0])
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_reading_in_pieces_changes_no_sample(kind, monkeypatch):
     with soundfile.SoundFile(io.BytesIO(intact(kind))) as whole, soundfile.SoundFile(io.BytesIO(intact(kind))) as cut:
         monkeypatch.setattr("shardwriter.audio.decode._VALUES_PER_READ", 1001)
-        assert np.array_equal(read_mono(cut, cut.frames), whole.read(dtype="float32"))
+        assert np.array_equal(np.concatenate([*read_pieces(cut, cut.frames)])[:, 0], whole.read(dtype="float32"))
 
 
 def test_long_silence_is_decoded_in_full():
@@ -92,8 +92,8 @@ def test_a_name_is_never_an_option_or_a_protocol(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "other.wav").write_bytes(audio_bytes(tone(0.1)))
     (tmp_path / name).write_bytes(audio_bytes(tone(0.2)))
-    transcode((tmp_path / name).relative_to(tmp_path), (tmp_path / f"{name}.w64").relative_to(tmp_path))
-    assert len(decode_audio((tmp_path / f"{name}.w64").read_bytes())[0]) == 3200
+    transcode((tmp_path / name).relative_to(tmp_path), (tmp_path / f"{name}.wav").relative_to(tmp_path))
+    assert np.allclose(soundfile.read(tmp_path / f"{name}.wav")[0], tone(0.2), atol=1e-4)
 
 
 def test_a_playlist_is_not_followed(tmp_path):

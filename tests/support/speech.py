@@ -16,6 +16,12 @@ def tone(seconds, hertz=220.0, rate=16_000):
     return (0.5 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * rate)) / rate)).astype(np.float32)
 
 
+def sweep(seconds, hertz=200.0, rate=16_000):
+    """A rising tone. No two parts of it are alike, so a shift shows."""
+    t = np.arange(round(seconds * rate)) / rate
+    return (0.5 * np.sin(2 * np.pi * (hertz + 40 * t) * t)).astype(np.float32)
+
+
 def audio_bytes(wave, rate=16_000, format="WAV", subtype=None):
     buffer = io.BytesIO()
     soundfile.write(buffer, wave, rate, subtype, format=format)
