@@ -3,16 +3,17 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from itertools import groupby
 
 from shardwriter.errors import UsageError
 from shardwriter.text import arabic, ipa
 from shardwriter.text.inventory import PUNCTUATION, STRESS, TAGS, UnreadableError, listed_parts
 from shardwriter.text.library import version_number
-from shardwriter.text.phones import STRESSED, Words, voice_words
+from shardwriter.text.phones import STRESSED, voice_words
 from shardwriter.text.scripts import can_read
-from shardwriter.text.symbols import WORD_BREAK
+from shardwriter.text.signs import without_signs
+from shardwriter.text.symbols import WORD_BREAK, Words
 from shardwriter.text.tags import has_arpabet, split_tags
 from shardwriter.text.voices import MANDARIN, find_voice, is_accepted, language_of, require_voice
 
@@ -22,11 +23,8 @@ _MARKS = re.escape("".join(mark for mark in PUNCTUATION if mark not in ".,:"))
 # A point, comma or colon between digits is part of a number or a time.
 _PUNCTUATION = re.compile(rf"([{_MARKS}]|(?<!\d)[.,:]|[.,:](?!\d))")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
-# espeak would name these: "asterisk", "slash", "grinning face". Nobody says them, unlike "&", "%" or "$".
-_UNSPOKEN = re.compile(r"[*_~/\\|^<>¶†‡•※＊＿～／＼｜＃\u2190-\u21ff\ufe0e\ufe0f\u20e3]|(?<![A-G])#|[=+@]{2,}")
-_SPOKEN_SIGNS = "°℃℉№"
-_NUMBER_SIGN = re.compile(r"#(?=\d)")
 _SYLLABLE_POINT = re.compile(r"(?<=\S)\.(?=[^\W\d_])")
+_PINYIN_UMLAUT = re.compile(r"(?<=\b[ln])u:(?=e?[1-5])")
 
 
 def phonemize(texts: Iterable[str], language: str = "en-us") -> list[list[str]]:
@@ -63,7 +61,8 @@ def _symbols(text: str, voice: str) -> list[str]:
     for piece, words in _pieces(_CONTROLS.sub(" ", unicodedata.normalize("NFC", text)), voice):
         after_space |= piece[:1].isspace()
         for word in words:
-            if symbols and after_space:
+            # A tag is a word of its own, even in a script without spaces.
+            if symbols and (after_space or _is_tag_beside_word(symbols[-1], word[0])):
                 symbols.append(WORD_BREAK)
             symbols += word
             after_space = True
@@ -71,11 +70,16 @@ def _symbols(text: str, voice: str) -> list[str]:
     return symbols
 
 
+def _is_tag_beside_word(one: str, other: str) -> bool:
+    return (one in TAGS or other in TAGS) and one not in PUNCTUATION and other not in PUNCTUATION
+
+
 def _pieces(text: str, voice: str) -> Iterator[tuple[str, Words]]:
     """Each clause, punctuation mark and tag, with its words."""
-    parts = split_tags(text, language_of(voice) == "en")
+    is_english = language_of(voice) == "en"
+    parts = split_tags(text, is_english)
     speech = " ".join(parts[::2])
-    is_ipa = ipa.is_ipa(speech)
+    is_ipa = ipa.is_ipa(speech, is_english)
     if not is_ipa and not _is_readable(speech, voice):
         raise UnreadableError(text)
     # In a corpus of capitals, espeak would spell out "IT" and "US".
@@ -84,25 +88,20 @@ def _pieces(text: str, voice: str) -> Iterator[tuple[str, Words]]:
         if place % 2:
             yield part, [[part]]
             continue
-        part = _SYLLABLE_POINT.sub("", part) if is_ipa else _lowered(part, voice) if is_in_capitals else part
+        if is_ipa:
+            part = _SYLLABLE_POINT.sub("", part)
+        elif language_of(voice) == MANDARIN:
+            part = _PINYIN_UMLAUT.sub("v", part)
+        elif is_in_capitals:
+            part = _lowered(part, voice)
         # Punctuation is split off here, since some voices use "." within their phones.
         for number, piece in enumerate(_PUNCTUATION.split(part)):
-            words = [[piece]] if number % 2 else _clause_words(piece, voice, is_ipa)
-            # A tag is a word of its own, even in a script without spaces.
-            lead = " " if words and number == 0 and place and parts[place - 1] in TAGS else ""
-            trail = (
-                " " if words and piece == part[-len(piece) :] and not number % 2 and _tag_follows(parts, place) else ""
-            )
-            yield lead + piece + trail, words
-
-
-def _tag_follows(parts: list[str], place: int) -> bool:
-    return place + 1 < len(parts) and parts[place + 1] in TAGS
+            yield piece, [[piece]] if number % 2 else _clause_words(piece, voice, is_ipa)
 
 
 def _is_readable(speech: str, voice: str) -> bool:
     if language_of(voice) == MANDARIN:
-        from shardwriter.text.mandarin import is_toneless_pinyin
+        from shardwriter.text.mandarin import is_toneless_pinyin  # Its dictionaries take a second to load.
 
         if is_toneless_pinyin(speech):
             return False
@@ -117,7 +116,9 @@ def _clause_words(clause: str, voice: str, is_ipa: bool) -> Words:
     if not is_ipa and not ipa.has_ipa_only(clause):
         return _spelt_words(clause, voice)
     words: Words = []
-    for are_ipa, group in groupby(_without_signs(clause).split(), partial(_is_ipa_word, among_ipa=is_ipa)):
+    for are_ipa, group in groupby(
+        without_signs(clause, language_of(voice)).split(), partial(_is_ipa_word, among_ipa=is_ipa)
+    ):
         if are_ipa:
             words += filter(None, (_ipa_symbols(word, voice) for word in group))
         else:
@@ -138,25 +139,10 @@ def _ipa_symbols(word: str, voice: str) -> list[str]:
 
 
 def _spelt_words(clause: str, voice: str) -> Words:
-    language = language_of(voice)
-    if language == MANDARIN:
-        from shardwriter.text.mandarin import mandarin_words  # Its dictionaries take most of a second to load.
+    if language_of(voice) == MANDARIN:
+        from shardwriter.text.mandarin import mandarin_words
 
         return mandarin_words(clause, partial(voice_words, voice="en-us"))
     if not is_accepted(voice) and clause.strip():
         raise UnreadableError(clause)
-    if language == "en":
-        clause = _NUMBER_SIGN.sub(" number ", clause)
-    return voice_words(_without_signs(clause), voice)
-
-
-def _without_signs(clause: str) -> str:
-    clause = _UNSPOKEN.sub(" ", clause)
-    return clause if clause.isascii() else "".join(map(_sign_or_space, clause))
-
-
-@lru_cache(1 << 12)
-def _sign_or_space(sign: str) -> str:
-    """Pictures, and code points that mean nothing."""
-    is_picture = unicodedata.category(sign) in ("So", "Co", "Cn", "Cs") or "\U0001f3fb" <= sign <= "\U0001f3ff"
-    return " " if is_picture and sign not in _SPOKEN_SIGNS else sign
+    return voice_words(without_signs(clause, language_of(voice)), voice)

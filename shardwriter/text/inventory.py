@@ -23,7 +23,7 @@ _MODIFIERS = """
     ː ˑ ʰ ʱ ʲ ʷ ˠ ˤ ʼ ˞ ⁿ ᵐ ᵑ ᵝ \u0303 \u0306 \u0308 \u031a \u031d \u031e \u0323 \u0325 \u0329 \u032a \u032f \u033a
     \u033b \u0348
 """
-_TONES = "1 2 3 4 5 6 ˥ ˦ ˧ ˨ ˩"
+_TONES = "1 2 3 4 5 6 ˥ ˦ ˧ ˨ ˩ \u0301 \u0300 \u0304 \u0302 \u030c"
 # As espeak-ng writes them, which isn't always IPA: "??" is the vowel of German "durch", and "r." is Hindi's ɽ.
 _COMPOUNDS = """
     ts dz tɕ dʑ pf ʈʂ tl# sx ss ll ʈʈ tsː dzː tʃː dʒː
@@ -31,9 +31,10 @@ _COMPOUNDS = """
     pː tː cː kː bː dː ɟː ɡː
     pʲ tʲ kʲ bʲ dʲ fʲ vʲ sʲ zʲ ʃʲ xʲ mʲ ɲʲ lʲ ɭʲ rʲ ɾʲ tʃʲ
     p` t` k` tʃ` s̪ s̪ː d̪ n̪ dˤ ʕʕ s̻ s̺ ts̻ ts̺ r̝ r̝̊ r̩ l̩ r. r# l# m# n# ŋ# s^ t^ d^
-    yː øː œː ɛː æː ɪː ɨː əː ʌː ã ẽ ĩ õ ũ ɛ̃ œ̃ ɐ̃ ʌ̃ ɪ̃ ʊ̃ ẽː ä e̞ o̞ ɯᵝ ɐ̯ a. a.ː i.ː u.ː
+    yː øː œː ɛː æː ɪː ɨː əː ʌː ã ẽ ĩ õ ũ ɛ̃ œ̃ ɐ̃ ʌ̃ ɪ̃ ʊ̃ ẽː ä e̞ o̞ ɯᵝ ɐ̯ a. a.ː i.ː u.ː
     ai au ou oi ui iu eu ie uo ia ea eo ja ju uə eʊ ɛɪ ɛʊ iʊ uɪ ɔø ʊɐ ?? øy œy æi æy yi yø ey ɐ̃ʊ̃
-    aɪː aʊː eɪː oʊː øyː ɑɨ aɨ uɨ ɔɨ əɨ ɪu ɨu ε ʔe ʔi ʔo ʔu ʔy ʔœ ʔʌ ?a ?ɑ ɒɒ
+    aɪː aʊː eɪː oʊː øyː ɑɨ aɨ uɨ ɔɨ əɨ ɪu ɨu ε ʔe ʔi ʔo ʔu ʔy ʔœ ʔʌ ?a ?ɑ ɒɒ ɑɑ ɔɔ
+    tʰː ɡʰː cʰcʰ ʈʰʈʰ k^ l̩ː ʊː uʲ u" u"ː ɑɪ ʉɪ ɯɯ ää e̞e̞ o̞o̞ ɯᵝɯᵝ aɪ̃
 """
 _PHONES = (*_OTHER_ENGLISH.split(), *_LETTERS.split(), *_MODIFIERS.split(), *_TONES.split(), *_COMPOUNDS.split())
 
@@ -41,7 +42,8 @@ _PHONES = (*_OTHER_ENGLISH.split(), *_LETTERS.split(), *_MODIFIERS.split(), *_TO
 SYMBOLS: tuple[str, ...] = ("_", *PUNCTUATION, *_AMERICAN.split(), *TAGS, STRESS, *_PHONES)
 
 _LISTED = frozenset((*_AMERICAN.split(), *_PHONES))
-_LONGEST_LISTED = re.compile("|".join(map(re.escape, sorted(_LISTED, key=len, reverse=True))) + "|(.)")
+_DECOMPOSED = {unicodedata.normalize("NFD", phone): phone for phone in _LISTED}
+_LONGEST_LISTED = re.compile("|".join(map(re.escape, sorted(_DECOMPOSED, key=len, reverse=True))))
 # espeak-ng's own names for the phones that it has no IPA for, and other ways to write a listed one.
 _SPELLINGS = str.maketrans(
     dict(zip('gASZNXΦε:?`^[#."-\u030a', "ɡɑʃʒŋχɸɛːʔʼʲ\u032a\u0325\u0323\u0308\u0348\u0325", strict=True))
@@ -58,10 +60,8 @@ def listed_parts(phone: str) -> tuple[str, ...]:
     """The phone if it is in the table, and else the parts of it that are."""
     if phone in _LISTED:
         return (phone,)
-    parts: list[str] = []
-    for match in _LONGEST_LISTED.finditer(unicodedata.normalize("NFC", phone.translate(_SPELLINGS))):
-        pieces = unicodedata.normalize("NFD", match[1]) if match[1] else (match[0],)
-        if not _LISTED.issuperset(pieces):
-            raise UnreadableError(phone)
-        parts += pieces
-    return tuple(parts)
+    spelling = unicodedata.normalize("NFD", phone).translate(_SPELLINGS)
+    parts = _LONGEST_LISTED.findall(spelling)
+    if "".join(parts) != spelling:
+        raise UnreadableError(phone)
+    return tuple(_DECOMPOSED[part] for part in parts)

@@ -10,9 +10,10 @@ _STRESSES = "ˈˌ"
 _MODIFIERS = "ːˑʰʱʲʷˠˤʼ˞ᵝ\u0300-\u035b"
 _TIES = "\u0361\u035c\u200d"
 # In no language's spelling.
-_ONLY_IPA = re.compile("[ˈˌːˑ˥-˩ɐɒɕɘɚɜɝɞɟɡɤɦɪɫɭɮɯɰɱɳɴɸɹɺɻɽɾʀʁʂʌʍʎʏʐʑʝʣ-ʨᵻ\u0361]")
+_ONLY_IPA = re.compile("[ˈˌːˑʲ˥-˩ɐɒɕɘɚɜɝɞɟɡɤɦɪɫɭɮɯɰɱɳɴɸɹɺɻɽɾʀʁʂʌʍʎʏʐʑʝʣ-ʨᵻ\u0361]")
 # What else of IPA some alphabets have: those of the Turkic languages, the Nordic ones, Sami and African ones.
 _ALPHABETS = ("əçŋɵ", "ðæøœç", "ʒŋæøʔ", "ɛɔŋəɣɲɓɗɖʋɨʉʊʃʒʔɑœøʈɠ", "θβχ")
+_IN_ENGLISH = ("ðæøœç", "θβχ")
 _SHARED = frozenset("".join(_ALPHABETS))
 _IPA_LETTER = re.compile(f"{_ONLY_IPA.pattern}|[{''.join(sorted(_SHARED))}]")
 _WORD = re.compile(r"[^\W\d_]\S*")
@@ -46,12 +47,13 @@ def has_ipa_letter(word: str) -> bool:
     return bool(_IPA_LETTER.search(word))
 
 
-def is_ipa(text: str) -> bool:
+def is_ipa(text: str, is_english: bool = False) -> bool:
     """Whether the text as a whole is IPA: most words have its letters, and no one alphabet has all of those."""
     if text.isascii():
         return False
+    alphabets = _IN_ENGLISH if is_english else _ALPHABETS
     letters = _SHARED.intersection(text)
-    if not has_ipa_only(text) and (text != text.lower() or any(letters <= set(known) for known in _ALPHABETS)):
+    if not has_ipa_only(text) and (text != text.lower() or any(letters <= set(known) for known in alphabets)):
         return False
     words = _WORD.findall(text)
     marked = sum(map(has_ipa_letter, words))

@@ -17,6 +17,7 @@ _ENGLISH = frozenset(
     been were would could should from about she his it its it's i'm don't can't didn't that's isn't not does did
     some than then into because very know think please thank""".split()
 )
+_LOANWORD = re.compile(r"(?i)\b(?:café|naïve|déjà vu|fiancée?|résumé|cliché|façade|protégé|entrée|piñata|jalapeño)s?\b")
 _WORD = re.compile(r"[^\W\d_]+(?:'[^\W\d_]+)?")
 # Creoles and dialects that the model confuses with English or with a far commoner language, and "no language".
 _PASSED_OVER = frozenset("pcm zxx gcf gcr ext lij vec an wa bcl wuu ary arz hbo uzs vo".split())
@@ -25,20 +26,15 @@ _TAGS = {"gug": "gn", "no": "nb"}
 _FEWEST_WORDS = 3
 # How much likelier than English another language must be: the log of the odds, over the root of the text's length.
 _CLEAR = 5.0
-_LIKELY = 1.0
-_FEWEST_VOTES = 3
+_CLEAR_WITHOUT_NAMES = 2.5
+_LIKELY = 1.5
 _MISREAD_SHARE = 0.1
 
 
 def foreign_language(text: str) -> str | None:
     """The language of a text that is clearly not English."""
     speech = _doubtful_speech(text)
-    if _is_in_other_script(speech):
-        return _likeliest(speech)[0]
-    if len(speech.split()) < _FEWEST_WORDS:
-        return None
-    language, odds = _likeliest(speech)
-    return language if odds > _CLEAR else None
+    return _likeliest(speech) if _is_in_other_script(speech) or _is_clear(speech) else None
 
 
 def main_foreign_language(texts: Sequence[str]) -> str | None:
@@ -55,26 +51,45 @@ def main_foreign_language(texts: Sequence[str]) -> str | None:
     return _commonest(misread) if len(misread) > _MISREAD_SHARE * len(texts) else None
 
 
+def _is_clear(speech: str) -> bool:
+    if len(speech.split()) < _FEWEST_WORDS or max(_odds(speech).values()) <= _CLEAR:
+        return False
+    # Foreign names don't make a text foreign.
+    common = _without_names(speech)
+    return common == speech or max(_odds(common).values()) > _CLEAR_WITHOUT_NAMES
+
+
 def _misread(texts: list[str]) -> list[str]:
-    """The texts that are clearly foreign, and the short ones that agree on a language and are clear together."""
+    """The texts that are clearly foreign, and the others that are so together: all, or those like one language."""
     clear: list[str] = []
-    votes: dict[str, list[str]] = {}
+    unclear: list[str] = []
     for text in texts:
-        language, odds = _likeliest(text)
-        if odds > _CLEAR and len(text.split()) >= _FEWEST_WORDS:
-            clear.append(text)
-        elif odds > _LIKELY:
-            votes.setdefault(language, []).append(text)
-    if len(set(texts)) >= _FEWEST_VOTES and foreign_language(_joined(texts)):
+        (clear if _is_clear(text) else unclear).append(text)
+    unclear = [_without_names(text) for text in unclear]
+    if _are_clear_together(unclear):
         return texts
-    voters = max(votes.values(), key=len, default=[])
-    return clear + voters if len(set(voters)) >= _FEWEST_VOTES and foreign_language(_joined(voters)) else clear
+    odds = [_odds(text) for text in unclear]
+    votes = Counter(max(each, key=each.__getitem__) for each in odds if max(each.values()) > _LIKELY)
+    if not votes:
+        return clear
+    ((language, _),) = votes.most_common(1)
+    alike = [text for text, each in zip(unclear, odds, strict=True) if each[language] > _LIKELY]
+    return clear + alike if _are_clear_together(alike) else clear
+
+
+def _are_clear_together(texts: list[str]) -> bool:
+    return len(set(texts)) >= _FEWEST_WORDS and _is_clear(_joined(texts).lower())
+
+
+def _without_names(speech: str) -> str:
+    first, *rest = speech.split()
+    return " ".join([first, *(word for word in rest if not word[0].isupper())])
 
 
 def _commonest(texts: list[str]) -> str:
     """Of a mix of languages, the joined text would be like none."""
     groups = [_joined(texts[start : start + 5]) for start in range(0, len(texts), 5)]
-    return Counter(_likeliest(group)[0] for group in groups).most_common(1)[0][0]
+    return Counter(_likeliest(group) for group in groups).most_common(1)[0][0]
 
 
 def _joined(texts: list[str]) -> str:
@@ -84,10 +99,13 @@ def _joined(texts: list[str]) -> str:
 def _doubtful_speech(text: str) -> str:
     """The words to judge by. There are none in IPA or in plain English, for which the model is never loaded."""
     speech = without_tags(unicodedata.normalize("NFC", text)).replace("’", "'")
+    speech = speech if speech.isascii() else _LOANWORD.sub("", speech)
     words = _WORD.findall(speech.lower())
     if 8 * sum(word in _ENGLISH for word in words) >= len(words) or is_ipa(speech):
         return ""
-    return " ".join(word for word in speech.lower().split() if _WORD.search(word) and not has_ipa_only(word))
+    # Where every word has a capital, that tells no names.
+    speech = speech.lower() if speech.isupper() or speech.istitle() else speech
+    return " ".join(word for word in speech.split() if _WORD.search(word) and not has_ipa_only(word))
 
 
 def _is_in_other_script(speech: str) -> bool:
@@ -98,12 +116,17 @@ def _is_in_other_script(speech: str) -> bool:
     return scripts != ["GREEK"] and 2 * scripts.count("LATIN") < len(scripts)
 
 
-def _likeliest(speech: str) -> tuple[str, float]:
-    """The likeliest language besides English, and how much likelier it is."""
-    scores = dict(_identifier().rank(speech))
-    english = scores.pop("en")
-    language = next(language for language in scores if language not in _PASSED_OVER)
-    return _TAGS.get(language, language), (scores[language] - english) / len(speech.encode(errors="replace")) ** 0.5
+def _likeliest(speech: str) -> str:
+    odds = _odds(speech)
+    language = max(odds, key=odds.__getitem__)
+    return _TAGS.get(language, language)
+
+
+def _odds(speech: str) -> dict[str, float]:
+    """How much likelier than English each other language is."""
+    scores = dict(_identifier().rank(speech.lower()))
+    english, scale = scores.pop("en"), len(speech.encode(errors="replace")) ** 0.5
+    return {language: (score - english) / scale for language, score in scores.items() if language not in _PASSED_OVER}
 
 
 @cache

@@ -12,8 +12,7 @@ from pypinyin.constants import PINYIN_DICT
 from pypinyin.contrib.tone_convert import to_finals, to_initials, to_normal
 
 from shardwriter.text.inventory import UnreadableError
-
-Words = list[list[str]]
+from shardwriter.text.symbols import Words
 
 
 def _table(entries: str) -> dict[str, list[str]]:
@@ -21,7 +20,8 @@ def _table(entries: str) -> dict[str, list[str]]:
 
 
 _INITIALS = _table(
-    "b p, p pʰ, m m, f f, d t, t tʰ, n n, l l, g k, k kʰ, h x, j tɕ, q tɕʰ, x ɕ, zh ʈʂ, ch ʈʂʰ, sh ʂ, r ʐ, z ts, c tsʰ, s s"
+    """b p, p pʰ, m m, f f, d t, t tʰ, n n, l l, g k, k kʰ, h x, j tɕ, q tɕʰ, x ɕ,
+    zh ʈʂ, ch ʈʂʰ, sh ʂ, r ʐ, z ts, c tsʰ, s s"""
 )
 _FINALS = _table(
     """a a, o o, e ɤ, ê ɛ, er ɚ, ai ai, ei ei, ao au, ou ou, an a n, en ə n, ang a ŋ, eng ə ŋ, ong ʊ ŋ,
@@ -30,6 +30,7 @@ _FINALS = _table(
     v y, ve ɥ ɛ, van ɥ ɛ n, vn y n"""
 )
 _IRREGULAR = _table("m m, n n, ng ŋ, hm x m, hng x ŋ, yo j o, r ɚ, wong w ʊ ŋ")
+_NASALS = {"m", "n", "ng", "hm", "hng"}
 _BUZZED = ("zh", "ch", "sh", "r", "z", "c", "s")
 _TONE_OF_MARK = {"\u0304": "1", "\u0301": "2", "\u030c": "3", "\u0306": "3", "\u0300": "4"}
 _NEUTRAL = "5"
@@ -37,12 +38,27 @@ _NEUTRAL = "5"
 _HAN = "〇\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _LATIN = "A-Za-zÀ-ÖØ-öø-ɏḿ\u0300-\u030c"
 _RUN = re.compile(rf"([{_HAN}]+)|([{_LATIN}][{_LATIN}\d'’]*(?: +[{_LATIN}][{_LATIN}\d'’]*)*)")
+_OTHER_LETTER = re.compile(rf"[^\W\d_{_HAN}{_LATIN}]")
 _SPACE_WITHIN = re.compile(rf"(?<=[{_HAN}\d])\s+(?=[{_HAN}])|(?<=[{_HAN}])\s+(?=\d)")
 _GLOSSED = re.compile(rf"(?:\s*[{_HAN}]+ [a-zü]+[1-5])+\s*")
 _NUMBERED = re.compile(r"(?:[a-zü]+[0-5]['’]?)+")
 _SIGNS = str.maketrans({"&": "和", "+": "加", "=": "等于", "×": "乘", "÷": "除以", "°": "度"})
 _CURRENCIES = {"¥": "元", "$": "美元", "€": "欧元", "£": "英镑"}
 _COUNTED = "个位只条张本件次天年岁人名种家块元点倍万亿千周台辆间份句杯小分秒"
+# Common readings that go by the grammar, which pypinyin's phrases don't cover. Each is of a match's last character.
+_READINGS = [
+    (re.compile(pattern), reading)
+    for pattern, reading in {
+        "[^获取赢求博夺难不所心应易]得(?=[很太真好不多像更最比挺快慢完远起]|非常|[这那]么|特别|十分)": "de5",
+        "[我你您他她们咱还就也总都]得(?=[^了到知出意罪分以过的奖病不])": "dei3",
+        r"(?:(\w)\1|[然真兴细心力情快断])地(?=[^区方点球面上下带图铁址位震板处理])": "de5",
+        "[很太多较更最真么]长(?![大高辈出成得者])|长(?=时间|时期)": "chang2",
+        "[一两二三四五六七八九十这那几每]只(?![是有能要会好不])": "zhi1",
+        "(?<![大首成国])都(?=会(?!区))": "dou1",
+        "(?<=人)参(?=[加与观考])": "can1",
+        "[^显土原名巨编专论卓所昭]著(?![名作者述称])": "zhe5",
+    }.items()
+]
 
 
 def mandarin_words(clause: str, read_english: Callable[[str], Words]) -> Words:
@@ -50,6 +66,8 @@ def mandarin_words(clause: str, read_english: Callable[[str], Words]) -> Words:
     clause = unicodedata.normalize("NFKC", clause)
     if _GLOSSED.fullmatch(clause):  # "广 guang3 州 zhou1" says each syllable once.
         clause = re.sub(f"[{_HAN}]", "", clause)
+    if _OTHER_LETTER.search(clause):
+        raise UnreadableError(clause)
     has_characters = bool(re.search(f"[{_HAN}]", clause))
     words: Words = []
     for run in _RUN.finditer(_spell_numbers(_SPACE_WITHIN.sub("", clause))):
@@ -67,14 +85,18 @@ def is_toneless_pinyin(text: str) -> bool:
 
 
 def _read_characters(characters: str) -> list[str]:
-    def refuse(unknown: str) -> None:
+    def refuse(unknown: str) -> str:
         raise UnreadableError(unknown)
 
     # pypinyin's phrases, by which it picks among a character's readings, are in simplified characters.
     simplified = _simplifier().convert(characters)
     if not all(ord(character) in PINYIN_DICT for character in simplified):
         simplified = characters
-    return lazy_pinyin(simplified, Style.TONE3, errors=refuse, neutral_tone_with_five=True)
+    syllables = lazy_pinyin(simplified, Style.TONE3, errors=refuse, neutral_tone_with_five=True)
+    for pattern, reading in _READINGS:
+        for match in pattern.finditer(simplified):
+            syllables[match.end() - 1] = reading
+    return syllables
 
 
 def _read_letters(run: str, has_characters: bool, read_english: Callable[[str], Words]) -> Words:
@@ -120,12 +142,13 @@ def _syllables(word: str) -> list[str] | None:
                 letters += letter
         if digit:
             tones[len(letters) - 1] = digit.replace("0", _NEUTRAL)
+        if letters in _NASALS and len(tones) == 1 and part == word.rstrip("12345"):
+            return [letters + tones.popitem()[1]]
         if _syllable_pattern().sub("", letters) or not set(tones.values()) <= set("12345"):
             return None
         for match in _syllable_pattern().finditer(letters):
-            start = match.start() - (match[0] == "r")
             tone = next((tones[place] for place in range(match.start(), match.end()) if place in tones), _NEUTRAL)
-            if match[0] == "r" and found and start >= 0 and tone != _NEUTRAL:  # The tone of "nar3" is that of "na".
+            if match[0] == "r" and match.start() and tone != _NEUTRAL:  # The tone of "nar3" is that of "na".
                 found[-1], tone = found[-1][:-1] + tone, _NEUTRAL
             found.append(match[0] + tone)
     return found
@@ -134,7 +157,7 @@ def _syllables(word: str) -> list[str] | None:
 @cache
 def _syllable_pattern() -> re.Pattern[str]:
     readings = {reading for entry in set(PINYIN_DICT.values()) for reading in entry.split(",")}
-    plain = {to_normal(reading) for reading in readings} - {"m", "n", "ng", "hm", "hng"} | {"lue", "nue", "r"}
+    plain = {to_normal(reading) for reading in readings} - _NASALS | {"lue", "nue", "r"}
     # Within a word, a syllable that starts with a vowel has an apostrophe before it, so "fangan" is "fan gan".
     return re.compile(f"(?:{'|'.join(sorted(plain, key=len, reverse=True))})(?![aeiouv])")
 

@@ -5,17 +5,17 @@ from functools import cache, lru_cache
 
 from shardwriter.text.inventory import STRESS, UnreadableError, listed_parts
 from shardwriter.text.library import transcribe
+from shardwriter.text.symbols import Words
 from shardwriter.text.voices import language_of
 
-Words = list[list[str]]
-
 # Their spelling shows a stress that alone tells words apart, as in "hablo" and "habló".
-STRESSED = frozenset("an ca el es gn grc it pap pt".split())
+STRESSED = frozenset("an ca el es grc it pap pt".split())
 
 _FLAG = re.compile(r"(\([\w-]+\))")
 _ENGLISH_FLAG = "(en)"
 _LATIN_WORD = re.compile(r"[A-Za-zÀ-ɏḀ-ỿ][\dA-Za-zÀ-ɏḀ-ỿ'’-]*")
-_JYUTPING = re.compile(r"\b[a-z]{2,6}[1-6]\b")
+# Jyutping's tones would be read as English numbers, and Swahili's "ng'" as two letters.
+_MISREAD = {"yue": re.compile(r"\b[a-z]{2,6}[1-6]\b"), "sw": re.compile("(?i)ng['’]")}
 _DIGIT = re.compile(r"\d")
 _SPELT_OUT_PHONES = 12
 # espeak-ng writes tone 3 as a vowel, and a variant of tone 1 as 7.
@@ -23,6 +23,8 @@ _TONE = re.compile(r"(.+)([1-7ɜ])")
 _TONES = {"ɜ": "3", "7": "1"}
 # The syllables that start with ㅉ, which the Korean voice reads as ㅈ.
 _TENSE_AFFRICATE = re.compile("(?=[짜-찧])")
+# Unicode's normal order, in which the Arabic voice drops the vowel.
+_VOWEL_AND_SHADDA = re.compile("([\u064b-\u0650])(\u0651)")
 _TENSE = "\u0348"
 
 
@@ -30,11 +32,15 @@ def voice_words(clause: str, voice: str) -> Words:
     """Raises UnreadableError if the voice would name letters, skip a number, or read its own script in English."""
     if not clause.strip():
         return []
-    if voice == "yue" and _JYUTPING.search(clause):
+    if voice in _MISREAD and _MISREAD[voice].search(clause):
         raise UnreadableError(clause)
     if _DIGIT.search(clause) and not _reads_numbers(voice):
         raise UnreadableError(clause)
+    if voice == "ar":
+        clause = _VOWEL_AND_SHADDA.sub(r"\2\1", clause)
     words = _korean_words(clause) if voice == "ko" else _words(clause, voice)
+    if language_of(voice) == "ru" and "ль" in clause.lower():
+        _soften_russian_l(words, clause.lower(), voice)
     if not clause.isascii():
         names = [name for letter in set(clause) if (name := _spelt_out(letter, voice))]
         if names and any(name in "".join(map("".join, words)) for name in names):
@@ -70,6 +76,24 @@ def _korean_words(clause: str) -> Words:
         earlier = words.pop() if words and before[-1:].isalnum() else []
         words += [[*earlier, start, _TENSE, *rest], *later]
     return words
+
+
+def _soften_russian_l(words: Words, clause: str, voice: str) -> None:
+    """The voice reads "ль" as "л", so each of its l's is matched with a letter. A number or a silent л has no match."""
+
+    def places(words: Words) -> list[tuple[list[str], int]]:
+        return [(word, place) for word in words for place, phone in enumerate(word) if phone[0] == "ɭ"]
+
+    found = places(words)
+    letters = re.findall("ль?", clause)
+    if len(letters) != len(found):
+        letters = []
+        for written in clause.split():
+            own, count = re.findall("ль?", written), len(places(_words(written, voice)))
+            letters += ([""] * count + own)[len(own) :]
+    if len(letters) == len(found):
+        for (word, place), letter in zip(found, letters, strict=True):
+            word[place] = "ɭʲ" if letter == "ль" else word[place]
 
 
 @lru_cache(1 << 13)

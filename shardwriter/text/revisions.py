@@ -8,7 +8,10 @@ from shardwriter.text.voices import find_voice, first_voice, is_accepted, langua
 # Raise this whenever ordinary text in some language gets other symbols, and say below which languages did.
 REVISION = 2
 
-_CHANGED_IN_2 = STRESSED | frozenset("cmn ko vi yue".split())
+_CHANGED_IN_2 = STRESSED | frozenset(
+    # Sounds that were lost, and then phones that the table has only the parts of.
+    "ar cmn ko ru vi yue  af be bpy fa ga gd ja ky lb lt ltg lv ne ro sjn smj sq uz".split()
+)
 
 
 def phonemizer_name() -> str:

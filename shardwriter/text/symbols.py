@@ -9,10 +9,14 @@ from shardwriter.text.inventory import SYMBOLS
 
 WORD_BREAK = "_"
 
+Words = list[list[str]]
+
 # How other tools write a word break between symbols.
 _WRITTEN_BREAKS = frozenset((WORD_BREAK, "|", "+", "_+_", "▁", "<space>"))
 _WIDE_SPACE = re.compile(r"\s{2,}")
 _KNOWN = frozenset(SYMBOLS)
+_TAG = re.compile(r"[<\[{][!-~]+[>\]}]")
+_TWO_SYLLABLES = re.compile(r"(?=.*[aeiouy][^aeiouy]+[aeiouy])[a-z]+[,.!?]?")
 _STRESS_WITHIN = re.compile(r"[^\W\d_][ˈˌ]\w")
 
 
@@ -53,18 +57,25 @@ def _items(cell: str) -> list[str]:
     if not _WRITTEN_BREAKS.isdisjoint(tokens):
         return tokens
     if _are_ipa_words(tokens):
-        return [item for word in tokens for item in (*ipa.split_phones(word), " ")]
+        return [item for word in tokens for item in (*_phones(word), " ")]
     return [item for word in _WIDE_SPACE.split(cell) for item in (*word.split(), " ")]
+
+
+def _phones(word: str) -> list[str]:
+    return [word] if _TAG.fullmatch(word) else ipa.split_phones(word)
 
 
 def _are_ipa_words(tokens: Sequence[str]) -> bool:
     """Among symbols most consonants stand alone, and among words hardly any does."""
-    if not any(map(ipa.has_ipa_letter, tokens)) or any(WORD_BREAK in token for token in tokens):
+    if any(WORD_BREAK in token for token in tokens):
+        return False
+    # A row of IPA may have only plain letters. A syllable could then be pinyin, but two are no symbol.
+    if not any(ipa.has_ipa_letter(token) or _TWO_SYLLABLES.fullmatch(token) for token in tokens):
         return False
     words = consonants = 0
     for token in tokens:
         bare = token.strip("ˈˌ")
-        vowels = [ipa.has_vowel(phone) for phone in ipa.split_phones(bare) if phone[0].isalpha() and phone not in "ˈˌ"]
+        vowels = [ipa.has_vowel(phone) for phone in _phones(bare) if phone[0].isalpha() and phone not in "ˈˌ"]
         if _STRESS_WITHIN.search(bare):
             words += 2
         elif vowels and not any(vowels):

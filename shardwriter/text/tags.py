@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from shardwriter.text.inventory import TAGS
-from shardwriter.text.ipa import has_ipa_letter
+from shardwriter.text.ipa import is_ipa
 
 _OTHER = TAGS[0]
 _MARKS = {
@@ -22,7 +22,8 @@ _ENDING = "(?:e?s|e?d|ing)?"
 _EVENTS = {
     symbol: re.compile(rf"\b(?:{words.replace(' ', '|')}){_ENDING}\b")
     for symbol, words in {
-        "<laughter>": "laugh laughter chuckle chuckling giggle giggling lg lachen lacht gelächter rire risa risos 笑声?",
+        "<laughter>": "laugh laughter chuckle chuckling giggle giggling lg lachen lacht gelächter rire risa risos "
+        "笑声?",
         "<breath>": "breath breathe inhale inhaling exhale exhaling gasp br",
         "<cough>": "cough throat 咳嗽",
         "<sigh>": "sigh",
@@ -38,6 +39,11 @@ _MANNER = frozenset(
     "all and audience background both clear clearing clears crowd deep deeply heavily heavy his her light long loud "
     "loudly nervous nervously playing plays short soft softly upbeat speech".split()
 )
+# In square brackets, these describe the recording.
+_DESCRIPTION = re.compile(
+    rf"\b(?:sound|speak|speaker|speech|foreign|background|distance|audio|recording|narrator|interviewer|chatter|phone"
+    rf"|ring|door|knock|bark|click|bell|thunder|footstep|typing|bang|shout|mumble|mumbling|overlap){_ENDING}\b"
+)
 # An editor adds these, and names, to a quotation, and a reader says them.
 _SMALL_WORDS = frozenset(
     "a an the and or but that which who this these those i me my you your he him his she her it its we us our they "
@@ -46,14 +52,14 @@ _SMALL_WORDS = frozenset(
 )
 _TAG = re.compile(
     r"""
-      (?<!<)<(?![\s<\d=-])(?P<angled>[^<>]*[^<>\s]|[^<>]*/)>(?!>)
+      (?<!<)<(?![\s=-]|\d[^>]*\s)(?P<angled>[^<>]*[^<>\s])>(?!>)
     | \[\[(?P<doubled>[^\[\]]*)\]\]
     | \[(?P<square>[^\[\]]+)\]
     | \{+(?P<curly>[^{}]+)\}+
     | \+\+(?P<plus>[^\s+]+)\+\+
     | (?<!\w)(?:&=|!(?=SIL\b))(?P<led>[\w:]+)
     | \(\((?P<empty>\s*)\)\)
-    | (?:[(（【*]+|(?<!\w)_+)(?P<aside>[^()（）【】*_]+)(?:[)）】*]+|_+(?!\w))
+    | (?:\(\(|[(（【]|\*+|__)(?P<aside>[^()（）【】*_]+)(?:\)\)|[)）】]|\*+|__)
     | (?<!\w)[%\#](?P<word>[^\W\d]+)
     """,
     re.VERBOSE,
@@ -98,8 +104,7 @@ def _symbol(match: re.Match[str], is_english: bool) -> str | None:
     words = _WORD.findall(match[kind].lower())
     if kind in ("aside", "word"):
         notes = [word for word in words if word not in _MANNER]
-        # "(br)" and "(sp)" are too short to be sure of.
-        return _event(notes) if all(len(word) > 2 or not word.isascii() for word in notes) and _all(notes) else None
+        return _event(notes) if all(map(_is_surely_event, notes)) else None
     if kind == "empty":
         return "<unknown>"
     if mark := _MARKS.get("".join(words)):
@@ -115,18 +120,20 @@ def _event(words: list[str]) -> str | None:
     return next((symbol for symbol, pattern in _EVENTS.items() if pattern.search(note)), None)
 
 
-def _all(words: list[str]) -> bool:
-    return all(_event([word]) for word in words)
+def _is_surely_event(word: str) -> bool:
+    """Two letters, such as "br" or "sp", may be short for anything."""
+    return bool(_event([word])) and (len(word) > 2 or not word.isascii())
 
 
 def _is_read_aloud(match: re.Match[str], words: list[str], is_english: bool) -> bool:
     inside, before, after = match["square"], match.string[: match.start()], match.string[match.end() :]
-    if has_ipa_letter(inside) and not _event(words):
+    if is_ipa(inside):
         return True
-    if not is_english or _event(words) or not words:
+    if not is_english or not words or "_" in inside or _event(words) or _DESCRIPTION.search(inside.lower()):
         return False
-    if before[-1:].isalpha() or after[:1].isalpha():  # "[T]he"
+    if len(inside) <= 3 and (before[-1:].isalpha() or after[:1].isalpha()):  # "[T]he", "walk[ed]"
         return True
-    is_name = inside[0].isupper() and not inside.isupper() and not any(map(str.isdigit, inside))
+    is_name = all(word[0].isupper() for word in inside.split()) and not inside.isupper()
+    is_name = is_name and not any(map(str.isdigit, inside))
     is_alone = not _WORD.search(before + after)
     return not _SMALL_WORDS.isdisjoint(words) or (is_name and not is_alone)

@@ -3,7 +3,8 @@
 import re
 from functools import cache
 
-from langcodes import Language, LanguageTagError
+from langcodes import Language
+from langcodes.tag_parser import LanguageTagError
 
 from shardwriter.errors import UsageError
 from shardwriter.text import arabic
@@ -13,12 +14,13 @@ MANDARIN = "cmn"
 
 # The languages whose voices keep the minimal pairs in the tests. Any other, such as a new one, gives no phonemes.
 ACCEPTED = frozenset(
-    """af am an ar as az ba be bg bn bpy bs ca cmn cs cv cy da de el en eo es et eu fa fi fr ga gd gn grc gu hi hr hu hyw
-    ia id io is it ja jbo ka kk kl kn ko ku ky la lb lfn lt ltg lv mi mk ml mr ms mt nb nci ne nl nog om or pap pl pt
+    """af am an ar as az ba be bg bn bpy bs ca cmn cs cv cy da de el en eo es et eu fa fi fr ga gd grc gu hi hr hu
+    ia id io is it ja jbo ka kk kn ko ku ky la lb lfn lt ltg lv mi mk ml mr ms nb nci ne nl nog or pap pl pt
     qu qya ro ru si sjn sk sl smj sq sr sv sw ta te ti tk tr tt ug uk ur uz vi yue""".split()
 )
 _REFUSED_VARIANTS = ("ru-lv",)
-_ACCEPTED_SINCE = {"uk": (1, 52)}
+# On 1.51 "ky" can crash the process, and the others lose a pair.
+_ACCEPTED_SINCE = dict.fromkeys(("be", "ky", "ml", "uk"), (1, 52))
 
 _ALIASES = {
     "en": "en-us",
@@ -43,7 +45,7 @@ _REGIONS = {
     ("es", "es-419"): "MX US AR BO CL CO CR CU DO EC GT HN NI PA PE PR PY SV UY VE 005 013 029",
     ("zh", "yue"): "HK MO",
 }
-_REGIONAL = {(language, region): voice for (language, voice), all in _REGIONS.items() for region in all.split()}
+_REGIONAL = {(language, region): voice for (language, voice), codes in _REGIONS.items() for region in codes.split()}
 _LOCALE_SUFFIX = re.compile(r"[.@].*")
 
 
@@ -53,7 +55,7 @@ def find_voice(language: str) -> str | None:
     tag = _plain(language)
     if tag == arabic.LANGUAGE:  # It stands in for a voice, and never reaches espeak.
         return tag
-    return next(filter(None, map(_named_voice, [tag, *_nearest_tags(tag), tag.partition("-")[0]])), None)
+    return next(filter(None, map(_named_voice, [tag, *_nearest_tags(tag)])), None)
 
 
 def require_voice(language: str) -> str:
@@ -93,12 +95,16 @@ def _nearest_tags(tag: str) -> list[str]:
     try:
         parsed = Language.get(_LOCALE_SUFFIX.sub("", tag))
     except LanguageTagError:
-        return []
+        return [tag.partition("-")[0]]
     spoken = (parsed.extlangs or [parsed.language or ""])[0]
+    if parsed.extlangs and parsed.language != "zh":  # As in "en-usa", which names no language of its own.
+        spoken = parsed.language or ""
     region = parsed.territory or ""
     # "cmn-HK" is Mandarin, though "zh-HK" is Cantonese.
     regional = "" if "cmn" in tag else _REGIONAL.get((spoken, region), "")
-    return [f"{spoken}-{region.lower()}", regional, spoken, parsed.prefer_macrolanguage().language or ""]
+    # Mandarin is no stand-in for another Chinese language.
+    wider = parsed.prefer_macrolanguage().language or ""
+    return [f"{spoken}-{region.lower()}", regional, spoken, "" if wider == "zh" else wider]
 
 
 def _named_voice(name: str) -> str | None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from rapidfuzz.distance import Levenshtein
 
 from shardwriter.text.arabic.tokens import END, WORD_END
+from shardwriter.text.inventory import TAGS
 from shardwriter.text.symbols import WORD_BREAK, is_punctuation
 from shardwriter.utterance import Interval
 
@@ -69,7 +70,7 @@ def _spoken(phonemes: Sequence[str]) -> tuple[list[str], list[int]]:
     counts: list[int] = []
     is_arabic = END in phonemes  # Where "*" is a consonant.
     for count, symbol in enumerate([*phonemes, WORD_BREAK], start=1):
-        if symbol not in (WORD_BREAK, WORD_END, END) and (is_arabic or not is_punctuation(symbol)):
+        if symbol not in (WORD_BREAK, WORD_END, END) and (is_arabic or not (is_punctuation(symbol) or symbol in TAGS)):
             symbols.append(symbol)
             counts.append(count)
         elif symbols and symbols[-1] != WORD_BREAK:

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -46,6 +47,37 @@ def test_word_ends_survive_joined_words_numbers_and_punctuation():
 def test_words_that_the_aligner_didnt_know_or_that_arent_the_texts_give_no_wrong_end():
     assert list(prefixes("we saw Xyzzy 12 go home", "sil we saw <unk> go home")) == ["we", "go", "home"]
     assert prefixes("quite another sentence", "we saw them go home") == {}
+
+
+def test_a_tag_moves_no_word_end():
+    expected = {"we": "wiː", "go": "wiː_<laughter>_ɡoʊ", "home": "wiː_<laughter>_ɡoʊ_hoʊm"}
+    assert prefixes("we [laughter] go home <noise>", "we go home") == expected
+    assert prefixes("we [laughter] go home", "we [laughter] go home") == expected
+
+
+def test_stored_alignments_and_word_ends_agree_with_the_aligners_own_phones(corpora, tmp_path):
+    """The aligner took its phones from CMUdict. Consonants are compared, since its vowels are of another accent."""
+    consonants = dict(zip("pbkɡfvθðszʃʒmnŋw", "P B K G F V TH DH S Z SH ZH M N NG W".split(), strict=True))
+    shardwriter.pack(corpora / "mfa_textgrid", tmp_path, codec=None)
+    records, alignments = listing(tmp_path), members(tmp_path, "alignment.json")
+    agreed = []
+    for row in pq.read_table(tmp_path / "index").to_pylist():
+        grid = textgrid.openTextgrid(str(corpora / "mfa_textgrid" / f"{row['id']}.TextGrid"), False)
+        stored = json.loads(alignments[row["id"]])
+        for tier in ("words", "phones"):
+            assert [entry for entry in stored[tier] if entry[2]] == [
+                [pytest.approx(start, abs=1e-3), pytest.approx(end, abs=1e-3), label]
+                for start, end, label in grid.getTier(tier).entries
+            ]
+        if row["id"] == "mfa_michael":  # Its phones are in IPA.
+            continue
+        ends = [(0, 0), *((end["seconds"], end["phonemes"]) for end in row["phonemes.word_ends"])]
+        for (start, first), (stop, last) in pairwise(ends):
+            heard = [label for begin, end, label in grid.getTier("phones").entries if start < (begin + end) / 2 < stop]
+            ours = [consonants[s] for s in records[row["id"]]["phonemes"][first:last] if s in consonants]
+            agreed.append(ours == [label for label in heard if label in consonants.values()])
+    assert len(agreed) > 100
+    assert np.mean(agreed) > 0.9
 
 
 def test_real_textgrids_give_nearly_every_word_an_end(corpora, tmp_path):

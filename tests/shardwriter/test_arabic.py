@@ -12,6 +12,7 @@ from shardwriter.text.arabic import TOKENS
 from stream import CodecLM
 from tests.support.batches import loader
 from tests.support.datasets import pack_coded
+from tests.support.espeak_program import espeak_says, unstressed
 from tests.support.voices import song_codes
 
 
@@ -80,6 +81,13 @@ def test_text_as_people_type_it(text, sounds):
     assert spoken(text) == sounds
 
 
+@pytest.mark.parametrize("word", "كَتَبَ ذَهَبَ شَرِبَ خَرَجَ غَسَلَ حَمَلَ عَرَفَ قَلَمُ سَافَرَ يَزُورُ ثَمِينُ".split())
+def test_a_plain_word_has_the_sounds_that_espeak_gives_it(word):
+    names = {"ð": "*", "ʃ": "$", "χ": "x", "dʒ": "j", "ɣ": "g", "ħ": "H", "ʕ": "E", "j": "y", "θ": "^"}
+    (phones,) = unstressed(espeak_says(word, "ar"))
+    assert tokens(word)[:-2] == [names.get(phone, re.sub("(.)ː", r"\1\1", phone)) for phone in phones]
+
+
 def test_the_order_of_marks_and_their_composition_change_nothing():
     text = "إِنَّ الْحَقَّ مُؤَكَّدٌ فِي كُلِّ آنٍ وَشَكٍّ"
     shadda_first = re.sub("([\u064b-\u0650])\u0651", "\u0651\\1", text)
@@ -104,7 +112,18 @@ def test_the_arabic_speech_corpus(corpora, script):
         lines = (corpora / "arabic_speech_corpus_labels" / f"train_{name}.txt").read_text("utf-8").splitlines()
         return [row.split('" "')[1].removesuffix('"') for row in lines]
 
-    pairs = list(zip(phonemize(column(script), "ar-msa"), phonemize(column("phon"), "ar-msa"), strict=True))
+    def published(phonemes):
+        """The corpus's own phonemes in the table's notation, by none of our code."""
+        words = [re.sub(r"sil|\d", "", word).split() for word in phonemes.split("+")]
+        expected = []
+        for phone in (phone for word in words if word for phone in [*word, "_+_"]):
+            is_vowel = phone[0] in "aiuAIU"
+            expected += [phone.lower()] if is_vowel else [phone[0], "_dbl_"] if len(phone) == 2 else [phone]
+        return [*expected, "_eos_"]
+
+    references = [published(phonemes) for phonemes in column("phon")]
+    assert phonemize(column("phon"), "ar-msa") == references
+    pairs = list(zip(phonemize(column(script), "ar-msa"), references, strict=True))
     assert len(pairs) == 1813
     assert sum(ours == reference != [] for ours, reference in pairs) >= 0.99 * len(pairs)
 

@@ -1,4 +1,5 @@
 import pickle
+import string
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from shardwriter import UsageError
 from shardwriter.text.characters import SYMBOLS, character_ids
 from shardwriter.text.english import clean_english
 from shardwriter.text.subwords import Subwords, load_subwords
+from tests.support.espeak_program import espeak_says, unstressed
 
 
 @pytest.mark.parametrize(
@@ -33,6 +35,26 @@ def test_cleaning(text, cleaned):
     assert clean_english(text) == cleaned
 
 
+@pytest.mark.parametrize(
+    "digits", ["0", "13", "48", "90", "712", "5,016", "83,254", "6,000,019", "2.75", "3rd", "58th"]
+)
+def test_a_number_is_spelt_as_espeak_reads_it(digits):
+    def consonants(text):
+        """Vowels and t's vary with the pace."""
+        phones = "".join(phone for word in unstressed(espeak_says(text)) for phone in word)
+        return [phone for phone in phones if phone in "pkdfvθszhmnlw"]
+
+    cleaned = clean_english(digits)
+    assert not set(cleaned) & set(string.digits)
+    assert consonants(cleaned) == consonants(digits)
+
+
+def test_ljspeechs_numbers_are_spelt_as_its_publisher_did(corpora):
+    rows = [line.split("|") for line in (corpora / "ljspeech/metadata.csv").read_text("utf-8").splitlines()]
+    assert sum(written != spelt for _, written, spelt in rows) == 3
+    assert [clean_english(written) for _, written, _ in rows] == [spelt.lower().replace('"', "") for *_, spelt in rows]
+
+
 @given(st.text() | st.text('0123456789$£.,sth "٣½'))
 def test_cleaned_text_is_plain(text):
     cleaned = clean_english(text)
@@ -42,6 +64,10 @@ def test_cleaned_text_is_plain(text):
 
 
 def test_the_table_of_characters():
+    # CMUdict's 39 phones, each vowel also with its three stresses.
+    phones = "AA AE AH AO AW AY B CH D DH EH ER EY F G HH IH IY JH K L M N NG OW OY P R S SH T TH UH UW V W Y Z ZH"
+    arpabet = [f"@{phone}{stress}" for phone in phones.split() for stress in ["", *"012" * (phone[0] in "AEIOU")]]
+    assert list(SYMBOLS) == [*"_-!'(),.:;? ", *string.ascii_uppercase, *string.ascii_lowercase, *arpabet]
     assert len(SYMBOLS) == 148
     assert character_ids("-!'(),.:;? AZaz", str) == ([*range(1, 12), 12, 37, 38, 63], 0)
     assert character_ids("{AA AA0 AA2 B ZH}", str) == ([64, 65, 67, 88, 147], 0)
