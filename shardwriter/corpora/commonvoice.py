@@ -8,15 +8,16 @@ from shardwriter.corpora.durations import DurationList
 from shardwriter.corpora.finder import AudioFinder, plain_path
 from shardwriter.corpora.jsonrows import Rows
 from shardwriter.corpora.names import join, less_audio_ending, name_of, parent_of, stem_of
-from shardwriter.corpora.numbers import stated_number
 from shardwriter.corpora.sheet import Sheet, find_sheet
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import UsageError
+from shardwriter.storage.store import redact
 from shardwriter.text.files import compose
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "TSVs with client_id, path and sentence, beside clips/"
 OPTIONS = ("audio_root", "split")
+DURATIONS = "clip_durations.tsv"
 _SPLITS = ("train", "dev", "test")
 _GIVEN = {"audio": "path", "text": "sentence", "speaker": "client_id", "language": "locale"}
 
@@ -69,11 +70,13 @@ def _read_locale(source: Source, tables: dict[str, str], finder: AudioFinder) ->
 
 
 def _durations(source: Source, folder: str) -> Iterator[tuple[str, float | None]]:
-    if source.files.is_file(path := join(folder, "clip_durations.tsv")):
-        for _, line in source.files.filled_lines(path):
-            clip, _, cell = line.partition("\t")
-            milliseconds = stated_number(cell, in_thousands=True)
-            yield clip, milliseconds and milliseconds / 1000
+    path = join(folder, DURATIONS)
+    sheet = find_sheet(source, path, {}) if source.files.is_file(path) else None
+    if sheet:
+        columns = Columns(choose_columns(sheet.names, {}, ["audio"], redact(path)), True, sheet.mark)
+        for _, record in sheet.rows(source):
+            if isinstance(record, dict):
+                yield columns.value(record, "audio"), columns.stated_seconds(record)
 
 
 def _read_table(source: Source, path: str, split: str | None, finder: AudioFinder, durations: DurationList) -> Items:

@@ -24,7 +24,7 @@ from shardwriter.corpora import (
     voicestar,
     webdataset,
 )
-from shardwriter.corpora.names import name_of, parent_of
+from shardwriter.corpora.names import join, name_of, parent_of
 from shardwriter.corpora.source import Items, Source
 from shardwriter.corpora.unread import refuse_long_lines, refuse_unknown_manifests, refuse_unreadable
 from shardwriter.errors import UsageError
@@ -168,6 +168,7 @@ def _add_tables(source: Source, found: dict[str, list[str]]) -> None:
         for name in ("commonvoice", "ljspeech", "tortoise"):
             found.pop(name, None)
     claimed = {path for paths in found.values() for path in paths}
+    claimed |= {join(parent_of(path), commonvoice.DURATIONS) for path in found.get("commonvoice", ())}
     # Their folders hold lists that repeat them.
     homes = {tarred.home_of(path) for name in ("mls", "tarred") for path in found.get(name, ())}
     tables = [] if "arrays" in found else table.find(source)

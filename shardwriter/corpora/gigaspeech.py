@@ -44,6 +44,8 @@ def _is_own(source: Source, path: str) -> bool:
     stem, ending = split_ending(name_of(path).removesuffix(".gz"))
     if ending.lower() != ".json" or stem.startswith(".") or stem in source.files.listing(parent_of(path)).audio:
         return False
+    if stem in _LANGUAGES:
+        return True
     text = _opening(source, path)
     return bool(_OPENING.match(text)) and '"sid"' in text and '"begin_time"' in text
 
@@ -116,7 +118,11 @@ class _Manifest:
         self._subsets.update([split, *subsets])
         if self._wanted not in (None, split, *subsets):
             return
-        id, text = str(segment["sid"]), compose(segment["text_tn" if "text_tn" in segment else "text"].strip())
+        id, text = str(segment["sid"]), segment.get("text_tn", segment.get("text"))
+        if not isinstance(text, str):
+            yield Rejected(id, place, "no transcript", "the segment has neither text_tn nor text")
+            return
+        text = compose(text.strip())
         if _GARBAGE.fullmatch(text):
             self._garbage += 1
             return

@@ -3,15 +3,17 @@
 import re
 from array import array
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from shardwriter.corpora.durations import DurationList
 from shardwriter.corpora.finder import AudioFinder
+from shardwriter.corpora.headless import find_headless
 from shardwriter.corpora.names import is_audio, join, less_audio_ending, name_of, parent_of, some
-from shardwriter.corpora.numbers import stated_number
+from shardwriter.corpora.numbers import parse_seconds, stated_number
 from shardwriter.corpora.source import Items, Source
-from shardwriter.errors import UsageError
+from shardwriter.errors import CorpusError, UsageError
 from shardwriter.text.files import compose
 from shardwriter.utterance import Rejected, Utterance
 
@@ -19,7 +21,6 @@ EXPECTS = "transcripts.txt beside audio/speaker/book/"
 OPTIONS = ("split",)
 _TRANSCRIPTS, _HANDLES, _LIMITED = "transcripts.txt", "handles.txt", "limited_supervision"
 _ID = re.compile(r"(([0-9]+)_([0-9]+))_([0-9]{1,9})")
-_ROW = re.compile(rf"({_ID.pattern})(?:\s+(.*))?")
 _ENDINGS = (".flac", ".opus", ".wav", ".mp3", ".ogg")
 _LANGUAGES = {
     "english": "en",
@@ -59,10 +60,19 @@ def _splits_below(source: Source, folder: str, depth: int) -> Iterator[str]:
 def _is_split(source: Source, folder: str) -> bool:
     if not source.files.is_file(path := join(folder, _TRANSCRIPTS)):
         return False
-    rows = [row for _, line in source.head(path) if (row := _ROW.fullmatch(line.strip()))]
-    books = (join(folder, f"audio/{row[3]}/{row[4]}") for row in rows)
+    rows = [row for _, line in source.head(path) if (row := _ID.search(line))]
+    books = (join(folder, f"audio/{row[2]}/{row[3]}") for row in rows)
     has_its_files = "segments.txt" in source.files.listing(folder).files or any(map(source.files.is_folder, books))
     return len(rows) * 2 >= len(source.head(path)) > 0 and has_its_files
+
+
+def _rows(source: Source, path: str, width: int) -> Iterator[tuple[int, list[str] | str]]:
+    def is_row(cells: list[str]) -> bool:
+        return bool(_ID.fullmatch(cells[0]))
+
+    if found := find_headless(source, path, "\t", is_row, lambda cells: not any(map(_ID.search, cells))):
+        return found.rows(source)
+    return ((number, line.split(maxsplit=width - 1)) for number, line in source.files.filled_lines(path))
 
 
 def read(source: Source, paths: list[str]) -> Items:
@@ -91,20 +101,20 @@ class _Split:
     def items(self) -> Items:
         path, listed = join(self._folder, _TRANSCRIPTS), array("q")
         name = self._source.relative(path)
-        for number, line in self._source.files.filled_lines(path):
+        for number, cells in _rows(self._source, path, 2):
             place = f"{name}:{number}"
-            if not (row := _ROW.fullmatch(line)):
+            if isinstance(cells, str) or len(cells) < 2 or any(cells[2:]) or not (row := _ID.fullmatch(cells[0])):
                 yield Rejected(place, place, "malformed row", "expected speaker_book_number, a tab and the text")
                 continue
-            stem = join(self._audio, f"{row[3]}/{row[4]}/{row[1]}")
-            if stem.startswith(self._only + "/") and (self._chosen is None or row[1] in self._chosen):
-                listed.append(hash(row[1]))
-                yield self._item(row, stem, place)
+            stem = join(self._audio, f"{row[2]}/{row[3]}/{row[0]}")
+            if stem.startswith(self._only + "/") and (self._chosen is None or row[0] in self._chosen):
+                listed.append(hash(row[0]))
+                yield self._item(row, cells[1], stem, place)
         if self._chosen is None:
             yield from self._unlisted(np.sort(listed))
 
-    def _item(self, row: re.Match[str], stem: str, place: str) -> Utterance | Rejected:
-        id, book, speaker, _, position, text = row.groups()
+    def _item(self, row: re.Match[str], text: str, stem: str, place: str) -> Utterance | Rejected:
+        id, book, speaker, position = row.group(0, 1, 2, 4)
         audio = next(filter(self._source.files.is_file, (stem + ending for ending in _ENDINGS)), None)
         if audio is None:
             return self.finder.missing(id, place, f"{stem.removeprefix(self._folder + '/')}.flac or .opus")
@@ -112,7 +122,7 @@ class _Split:
         return Utterance(
             id,
             audio,
-            compose(text or ""),
+            compose(text),
             speaker,
             language=self._language,
             duration=self._durations.get(id),
@@ -137,9 +147,10 @@ class _Split:
 
     def _lengths(self) -> Iterator[tuple[str, float | None]]:
         """The times are in the audiobook that the clip was cut from."""
-        for line in self._lines(join(self._folder, "segments.txt")):
-            if len(cells := line.split()) > 3:
-                start, end = (stated_number(cell) or 0.0 for cell in cells[-2:])
+        path = join(self._folder, "segments.txt")
+        for _, cells in _rows(self._source, path, 4) if self._source.files.is_file(path) else ():
+            with suppress(ValueError, CorpusError):
+                start, end = (parse_seconds(cell, None, path) for cell in cells[2:4])
                 yield cells[0], stated_number(round(end - start, 6))
 
     def _find_genders(self) -> dict[str, str]:

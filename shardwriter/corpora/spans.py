@@ -53,7 +53,7 @@ def with_times(source: Source, table: Table) -> Table:
     # A clip that is cut already is shorter than its end in the recording.
     lie_within = bool(spans) and all(end <= one.seconds + _SLACK_SECONDS for _, end, _, one in spans)
     share_files = len({row.path for row in rows}) < len(rows)
-    are_stated = "end" not in times or all(row.stated and agree(row.stated, b - a) for a, b, row, _ in spans)
+    are_stated = "end" not in times or {agree(row.stated, b - a) for a, b, row, _ in spans if row.stated} == {True}
     if (share_files or lie_within) if is_common else lie_within and (share_files or are_stated):
         return replace(open_table(source, table.path, {**given, **added}) or table, unit=unit)
     flags = " ".join(f"--column {field}={name}" for field, name in added.items())

@@ -9,6 +9,7 @@ from shardwriter.corpora.names import (
     AUDIO_NAME,
     OTHER_TRANSCRIPTS,
     ending_of,
+    is_audio,
     is_manifest,
     is_notice,
     join,
@@ -17,6 +18,7 @@ from shardwriter.corpora.names import (
     name_of,
     parent_of,
     split_ending,
+    stem_of,
 )
 from shardwriter.corpora.source import Source
 from shardwriter.errors import CorpusError, UsageError
@@ -114,7 +116,8 @@ def _lists(source: Source, path: str, stems: set[str]) -> bool:
     named = [stems.intersection(_stems_in(line)) for line in head]
     # Any text has numbers and words that happen to be stems too.
     is_telling = any(len(stem) > 5 and not stem.isalpha() for line in named for stem in line)
-    return sum(map(bool, named)) * 2 > len(head) or is_telling
+    has_files = any(stem_of(word) in stems for line in head for word in _WORD.findall(key_of(line)) if is_audio(word))
+    return sum(map(bool, named)) * 2 > len(head) or is_telling or (has_files and any(map(_PROSE.search, head)))
 
 
 def _stems_in(line: str) -> list[str]:

@@ -104,7 +104,9 @@ def test_rows_that_share_a_file_need_ends(names, tmp_path):
     write(tmp_path, {"r.wav": "", "m.csv": f"id,audio,{names},text\na,r.wav,1,2,x\nb,r.wav,3,4,y\n"})
     with pytest.raises(CorpusError, match=r"m\.csv:3: .*no end.*--column end=NAME"):
         read(tmp_path)
-    assert len(read(tmp_path, columns={"end": ""})) == 2
+    starts = [1, 3] if "start" in names else [None, None]
+    found = [(one.text, one.start, one.end) for one in items(tmp_path, columns={"end": ""}).values()]
+    assert found == [("x", starts[0], None), ("y", starts[1], None)]
 
 
 def test_a_missing_first_file_moves_no_folder(tmp_path):
@@ -138,7 +140,9 @@ def test_each_labelled_tier_is_used_or_named(tmp_path):
 )
 def test_a_broken_first_row_is_no_title(name, rows, tmp_path):
     found = list(read(write(tmp_path, WAVS | {name: rows})).values())
-    assert [isinstance(one, str) for one in found] == [True, False, False]
+    texts = [line.rpartition("|")[2] for line in rows.splitlines()[1:]]
+    assert found[0] in ("malformed row", "missing")
+    assert [text for text, _ in found[1:]] == texts
 
 
 def test_nanoseconds(tmp_path):

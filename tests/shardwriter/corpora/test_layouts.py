@@ -21,6 +21,7 @@ from tests.shardwriter.corpora.corpus import items, jsonl, read, tar_bytes, writ
         {"transcripts": "take_01 Hello\n"},
         {"all.json": '{\n "take_01.wav": "Hello"\n}'},
         {"texts.xlsx": "PK"},
+        {"all.json": '{\n "talks": [{\n "path": "x/take_01.wav",\n "parts": [{"said": "Hello there"}]}]}'},
         {"metadata.csv": ""},
         {"metadata.csv": "path,text\n"},
         {"texts/take_01.txt": "Hello"},
@@ -60,7 +61,8 @@ def test_an_earlier_dataset_is_no_part_of_the_corpus(tmp_path):
 
 def test_a_corpus_can_be_read_again(tmp_path):
     corpus = open_corpus(write(tmp_path, {"a.wav": "", "b.wav": ""}))
-    assert list(corpus) == list(corpus) != []
+    assert list(corpus) == list(corpus)
+    assert [(one.id, one.audio) for one in corpus] == [(id, str(tmp_path / f"{id}.wav")) for id in "ab"]
     assert corpus.notes == ["2 of 2 audio files have no transcript, and so get no phonemes"]
 
 

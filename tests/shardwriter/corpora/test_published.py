@@ -84,6 +84,14 @@ def test_mls_accounts_for_every_row_and_file(tmp_path):
         read(write(tmp_path, {"other/wav.scp": "a a.wav\n", "other/a.wav": ""}))
 
 
+@pytest.mark.parametrize("row", ['"{}";"{}"', "{},{}", "{} {}"])
+def test_mls_saved_by_another_program(row, tmp_path):
+    files, said = mls()
+    clean = list(items(write(tmp_path, files) / "dev").values())
+    write(tmp_path, {"dev/transcripts.txt": row.format("9_90_000000", said["9_90_000000"][0])})
+    assert list(items(tmp_path / "dev").values()) == clean
+
+
 def test_libriheavy(tmp_path):
     book, files = sound(0, 4, "FLAC"), {"download/librilight/small.tar": tar_bytes({"a.flac": "x"})}
     path = "download/librilight/small/3/tale/01.flac"
@@ -146,8 +154,9 @@ def test_gigaspeech(indent, tmp_path):
     assert list(read(tmp_path, split="S")) == ["a"]
     with pytest.raises(UsageError, match=r"no subset 'M'\. Choose from dev, l, s, train, xl"):
         read(tmp_path, split="M")
-    with pytest.raises(CorpusError, match=r"GigaSpeech\.json is cut short"):
-        read(write(tmp_path / "giga", {"GigaSpeech.json": json.dumps(GIGA, indent=indent)[:-30]}))
+    for size in (-30, 0):
+        with pytest.raises(CorpusError, match=r"GigaSpeech\.json is cut short"):
+            read(write(tmp_path / "giga", {"GigaSpeech.json": json.dumps(GIGA, indent=indent)[:size]}))
 
 
 def test_wenetspeech(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from shardwriter import CorpusError, UsageError
-from tests.shardwriter.corpora.corpus import items, read, tar_bytes, write
+from tests.shardwriter.corpora.corpus import assert_packs, items, read, sound, tar_bytes, write
 
 MEMBERS = {
     "x/a.1.json": '{"_id": "001", "text": " NA", "speaker": "s", "language": "zh", "dnsmos": 3.2, "wav": "a.mp3"}',
@@ -48,7 +48,7 @@ def test_no_cut_or_bad_header_is_a_silent_end(tmp_path):
 
 
 def test_brace_patterns(tmp_path):
-    write(tmp_path, {f"s-0{n}.tar": tar_bytes({f"{n}.wav": "x"}) for n in range(3)})
-    assert list(read(tmp_path / "s-{01..02}.tar")) == ["1", "2"]
+    write(tmp_path, {f"s-0{n}.tar": tar_bytes({f"{n}.wav": sound(n), f"{n}.txt": f"No. {n}"}) for n in range(3)})
+    assert_packs(tmp_path / "s-{01..02}.tar", {str(n): (f"No. {n}", sound(n)) for n in (1, 2)})
     with pytest.raises(UsageError, match=r"don't exist: .*s-03\.tar"):
         read(tmp_path / "s-{01..03}.tar")
