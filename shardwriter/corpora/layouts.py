@@ -8,6 +8,7 @@ from typing import Any
 from shardwriter.corpora.aligner import Aligner
 from shardwriter.corpora.detection import LAYOUTS, detect
 from shardwriter.corpora.durations import in_seconds
+from shardwriter.corpora.names import parent_of
 from shardwriter.corpora.options import ReadOptions
 from shardwriter.corpora.source import Items, Source
 from shardwriter.corpora.speakers import with_own_speakers
@@ -67,7 +68,8 @@ class Corpus:
         elif self.layout in _OPEN_FORMS:
             items = with_texts_read(source, items)
         items = _without("duration", items) if source.options.waives("duration") else in_seconds(source, items)
-        return with_own_speakers(source, self._paths if self.layout in _OPEN_FORMS else [], items)
+        folders = self._paths if self.layout == "kaldi" else list(map(parent_of, self._paths))
+        return with_own_speakers(source, folders if self.layout in _OPEN_FORMS else [], items)
 
 
 def _without(field: str, items: Items) -> Items:

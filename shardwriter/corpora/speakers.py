@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from shardwriter.corpora.names import common_folder, join, parent_of, sub_corpus_name
 from shardwriter.corpora.source import Items, Source
+from shardwriter.storage.store import redact
 from shardwriter.utterance import Utterance
 
 # "NA" may be initials, and "Nan" is a name.
@@ -18,25 +19,22 @@ _MADE_UP = re.compile(
 )
 
 
-def with_own_speakers(source: Source, paths: list[str], items: Items) -> Items:
-    """Where two sub-corpora make up the same name, the later one's gets its folder in front."""
-    top = common_folder([source.root, *map(parent_of, paths)])
-    owners: dict[str, str] = {}
+def with_own_speakers(source: Source, folders: list[str], items: Items) -> Items:
+    """A made-up name belongs to its sub-corpus, so that the writer asks if another has it too.
+
+    `folders` are those of the source's manifests or tars.
+    """
+    top = common_folder([source.root, *folders])
 
     @lru_cache(maxsize=64)
     def sub_corpus(folder: str) -> str:
-        return "/".join(filter(None, map(sub_corpus_name, folder.removeprefix(top).split("/"))))
+        return redact(join(top, "/".join(filter(None, map(sub_corpus_name, folder.removeprefix(top).split("/"))))))
 
+    are_several = len(set(map(sub_corpus, folders))) > 1
     for item in items:
-        if isinstance(item, Utterance) and (name := item.speaker):
-            if _PLACEHOLDER.fullmatch(name):
+        if isinstance(item, Utterance) and item.speaker:
+            if _PLACEHOLDER.fullmatch(item.speaker):
                 item = replace(item, speaker=None)
-            elif len(paths) > 1 and _MADE_UP.fullmatch(name):
-                own = sub_corpus(parent_of(source.file_of(item)))
-                if (first := owners.setdefault(name, own)) != own:
-                    source.note(
-                        f"speakers of {own or '.'}/ with a name that {first or '.'}/ has too are taken for other "
-                        f"people, and named {own or '.'}/NAME"
-                    )
-                    item = replace(item, speaker=join(own or ".", name))
+            elif are_several and _MADE_UP.fullmatch(item.speaker):
+                item = replace(item, corpus=sub_corpus(parent_of(source.file_of(item))))
         yield item

@@ -63,6 +63,9 @@ def find_nemo(source: Source) -> list[str]:
             if manifests := [path for name in choice if name[0] != "." and _is_nemo(source, path := join(home, name))]:
                 found += manifests
                 break
+        else:
+            # An empty or damaged one still shows that the tars have texts.
+            found += [join(home, name) for name in versions.values()][-1:]
     return found
 
 
@@ -134,8 +137,11 @@ class _Reader(tables.RowReader):
             for tar in tars:
                 self._index.add(tar)
 
+    def _tar_of(self, record: Record) -> str | None:
+        return self._shards.get(str(record.get("shard_id")).removesuffix(".0"))
+
     def _is_wanted(self, record: Record) -> bool:
-        tar = self._shards.get(str(record.get("shard_id")))
+        tar = self._tar_of(record)
         if self._chosen and self._shards and tar not in self._chosen:
             return False
         if record.get("_skipme"):
@@ -145,7 +151,7 @@ class _Reader(tables.RowReader):
         return True
 
     def _locate(self, path: str, record: Record) -> TarMember | None:
-        tar = self._shards.get(str(record.get("shard_id")))
+        tar = self._tar_of(record)
         if tar:
             self._index.add(tar)
         elif self._shards:

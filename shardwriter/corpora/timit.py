@@ -15,27 +15,29 @@ OPTIONS = ()
 _SAMPLE_RATE = 16_000
 _SENTENCE = re.compile(r"s[aix]\d+")
 _LINE = re.compile(r"([0-9]{1,12})\s+([0-9]{1,12})\s+(.+)")
+_WHOLE_LINE = re.compile(r"0 [1-9][0-9]{3,6} [^\d\s].*")
 _SILENCES = ("h#", "pau", "epi")
 
 
 def find(source: Source) -> list[str]:
-    """The speakers' folders."""
-    return [folder for folder in dict.fromkeys(folder for folder, _ in source.tree) if _is_speaker(source, folder)]
-
-
-def _is_speaker(source: Source, folder: str) -> bool:
+    """The speakers' folders. Of files that don't have TIMIT's names, only the first is looked into."""
     if source.named and not all(map(is_audio, source.named)):
-        return False
-    listing = source.files.listing(folder)
-    marked = {split_ending(name)[0] for name in listing.files if ending_of(name) in (".wrd", ".phn")}
-    for name in listing.files if listing.audio else ():
-        stem, ending = split_ending(name)
-        is_sentence = ending.lower() == ".txt" and (stem in marked or _SENTENCE.fullmatch(stem.lower()))
-        if is_sentence and any(
-            _LINE.fullmatch(line) for _, line in source.files.filled_lines(join(folder, name), False)
-        ):
-            return True
-    return False
+        return []
+    found: list[str] = []
+    is_first = True
+    for folder in dict.fromkeys(folder for folder, _ in source.tree):
+        listing = source.files.listing(folder)
+        marked = {split_ending(name)[0] for name in listing.files if ending_of(name) in (".wrd", ".phn")}
+        for stem, ending in map(split_ending, listing.files):
+            if ending.lower() != ".txt" or not (stem in listing.audio or stem in marked):
+                continue
+            has_name = stem in marked or _SENTENCE.fullmatch(stem.lower())
+            lines = source.files.filled_lines(join(folder, stem + ending), False) if has_name or is_first else ()
+            is_first = False
+            if any((_LINE if has_name else _WHOLE_LINE).fullmatch(line) for _, line in lines):
+                found.append(folder)
+                break
+    return found
 
 
 def read(source: Source, _: list[str]) -> Items:

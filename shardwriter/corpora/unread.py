@@ -28,6 +28,8 @@ from shardwriter.utterance import TarMember, Utterance
 
 _WORD = re.compile(r"""[^\s|;,"'=:()\[\]{}<>\\/]+""")
 _PROSE = re.compile(r"[^\W\d_]{2},? [^\W\d_]|[^\W\d_\x00-\x7f]")
+_LETTER = re.compile(r"[^\W\d_]")
+_OF_TEXTS = re.compile("text|trans|prompt|sentence|metadata")
 _TABLES = (".csv", ".tsv", ".psv", ".jsonl")
 _OTHER_LISTS = ("", ".scp", ".stm", ".ctm", ".trn", ".xml", ".yaml", ".yml", ".transcription", ".text", ".trans")
 _NO_TEXTS = ("wav.scp", "feats.scp", "spk2utt", "utt2spk", "segments")
@@ -152,10 +154,12 @@ def _line_about(source: Source, path: str, stems: set[str]) -> int | None:
     """The first line that has a sentence, and one of these as a name and not as a word of it."""
     if source.form_of(path) or is_notice(name_of(path)):
         return None
+    # Where the file's name says what it holds, one word will do.
+    said = _LETTER if _OF_TEXTS.search(name_of(path).lower()) else _PROSE
     for number, line in source.files.filled_lines(path, strict=False):
         for stem in stems:
             if stem in line and stem in (words := _stems_in(line)):
                 is_name = words[0] == stem or not (stem.isalpha() or stem.isdecimal()) or f"{stem}." in line
-                if is_name and _PROSE.search(re.sub(rf"""[^\s|;,"]*{re.escape(stem)}[^\s|;,"]*""", "|", line)):
+                if is_name and said.search(re.sub(rf"""[^\s|;,"]*{re.escape(stem)}[^\s|;,"]*""", "|", line)):
                     return number
     return None

@@ -218,6 +218,12 @@ def test_nemo(tmp_path):
     assert_packs(tmp_path, said, {"_d_w0": "wrong duration", "extra": "no transcript"})
 
 
+def test_nemo_with_an_empty_manifest(tmp_path):
+    write(tmp_path, {"audio_0.tar": tar_bytes({"a.wav": sound(0)}), "tarred_audio_manifest.json": ""})
+    with pytest.raises(CorpusError, match=r"Found nothing to pack .* expects a manifest"):
+        read(tmp_path)
+
+
 def test_nemo_buckets(tmp_path):
     expected = {}
     for n in (1, 2):
@@ -294,6 +300,12 @@ def test_timit_resampled_or_cut(tmp_path):
     rejects = {"F0_SA2": "wrong duration", "F0_SX3": "missing"}
     assert_packs(tmp_path, {"F0_SA1": ("Hello.", sound(1, 2))}, rejects)
     assert items(tmp_path)["F0_SA1"].alignment.words == [Interval(0.5, 1, "hello")]
+
+
+def test_timits_form_under_other_names(tmp_path):
+    write(tmp_path, {"ada/u1.wav": sound(1), "ada/u1.txt": "0 8000 Hello.\n"})
+    assert_packs(tmp_path, {"ada_u1": ("Hello.", sound(1))})
+    assert read(write(tmp_path, {"ada/u1.txt": "0 800 is free.\n"})) == {"ada/u1": ("0 800 is free.", None)}
 
 
 def test_cosyvoice(tmp_path):

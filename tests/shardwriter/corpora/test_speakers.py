@@ -2,8 +2,9 @@
 
 import pytest
 
+import shardwriter
 from shardwriter import UsageError
-from tests.shardwriter.corpora.corpus import jsonl, read, tar_bytes, write
+from tests.shardwriter.corpora.corpus import items, jsonl, read, sound, stored, tar_bytes, write
 
 
 @pytest.mark.parametrize(
@@ -19,34 +20,45 @@ def test_a_placeholder_is_no_speaker(name, kept, tmp_path):
         assert read(source) == {"a": ("Hi", name if kept else None)}
 
 
+WAV = sound(0)
 FORMS = {
-    "table": lambda id, name: {f"{id}.wav": "", "m.csv": f"id,wav,text,speaker\n{id},{id}.wav,Hi,{name}\n"},
-    "kaldi": lambda id, name: {"a.wav": "", "wav.scp": f"{id} a.wav", "text": f"{id} Hi", "utt2spk": f"{id} {name}"},
-    "tars": lambda id, name: {"0.tar": tar_bytes({f"{id}.wav": "", f"{id}.json": jsonl({"text": "Hi", "spk": name})})},
+    "table": lambda id, name: {f"{id}.wav": WAV, "m.csv": f"id,wav,text,speaker\n{id},{id}.wav,Hi,{name}\n"},
+    "kaldi": lambda id, name: {"a.wav": WAV, "wav.scp": f"{id} a.wav", "text": f"{id} Hi", "utt2spk": f"{id} {name}"},
+    "tars": lambda id, name: {"0.tar": tar_bytes({f"{id}.wav": WAV, f"{id}.json": jsonl({"text": "Hi", "spk": name})})},
 }
+PLAIN = {"codec": None, "phonemizer": None, "jobs": 1}
 
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
-    ("folders", "name", "speakers"),
+    ("folders", "name", "corpora"),
     [
-        ("news tales", "0", "0 tales/0"),
-        ("news/train tales/dev tales/train", "SPEAKER_00", "SPEAKER_00 tales/SPEAKER_00 tales/SPEAKER_00"),
-        ("news tales", "Ada", "Ada Ada"),
-        ("dev train", "0", "0 0"),
-        ("data/dev_clean data/train_clean_100", "19", "19 19"),
-        ("part1 part2", "0", "0 0"),
+        ("news tales", "0", ["news", "tales"]),
+        ("news/train tales/dev tales/train", "SPEAKER_00", ["news", "tales", "tales"]),
+        ("news tales", "Ada", [None, None]),
+        ("dev train", "0", [None, None]),
+        ("data/dev_clean data/train_clean_100", "19", [None, None]),
+        ("part1 part2", "0", [None, None]),
     ],
 )
-def test_sub_corpora_keep_their_numbered_speakers_apart(form, folders, name, speakers, tmp_path):
+def test_a_made_up_name_belongs_to_its_sub_corpus(form, folders, name, corpora, tmp_path):
     for number, folder in enumerate(folders.split()):
         write(tmp_path / folder, FORMS[form](f"u{number}", name))
-    assert [speaker for _, speaker in read(tmp_path).values()] == speakers.split()
+    found = [(item.speaker, item.corpus) for item in items(tmp_path).values()]
+    assert found == [(name, corpus and str(tmp_path / corpus)) for corpus in corpora]
 
 
-def test_two_folders_of_ljspeechs_form(tmp_path):
-    for folder in ("ada", "ben"):
-        write(tmp_path / folder, {f"wavs/{folder}1.wav": "", "metadata.csv": f"{folder}1|Hi|Hi\n"})
+@pytest.mark.parametrize("opened", [shardwriter.read_corpus, str], ids=["utterances", "path"])
+def test_two_folders_of_ljspeechs_form(opened, tmp_path):
+    for seed, folder in enumerate(("ada", "ben")):
+        write(tmp_path / "in" / folder, {f"wavs/{folder}1.wav": sound(seed), "metadata.csv": f"{folder}1|Hi|Hi\n"})
     with pytest.raises(UsageError, match="several manifests"):
-        read(tmp_path)
-    assert read(tmp_path / "{ada,ben}/metadata.csv") == {"ada1": ("Hi", "LJ"), "ben1": ("Hi", "ben/LJ")}
+        read(tmp_path / "in")
+    both = tmp_path / "in/{ada,ben}/metadata.csv"
+    with pytest.raises(UsageError, match=r"'LJ' is in both .*ada and .*ben.*--shared-names"):
+        shardwriter.pack(opened(both), tmp_path / "asked", **PLAIN)
+    shardwriter.pack(opened(both), tmp_path / "out", shared_names="apart", **PLAIN)
+    assert {id: record["speaker"] for id, record in stored(tmp_path / "out")[0].items()} == {
+        "ada1": "LJ",
+        "ben1": "LJ#2",
+    }

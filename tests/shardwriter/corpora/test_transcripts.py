@@ -84,6 +84,7 @@ def test_a_table_beside_tars_of_its_audio(tmp_path):
         ({"0.tar": tar_bytes({"u_1.wav": A}), "m.csv": "path,text\nu_1.wav,Hello there\n"}, "0.tar", "m.csv:2"),
         ({"0.tar": tar_bytes({"c/metadata.csv": "u_1|Hello", "c/wavs/u_1.wav": A})}, ".", "c/metadata.csv"),
         ({"0.tar": tar_bytes({"1-2-3.flac": A, "1-2.trans.txt": "1-2-3 HELLO"})}, ".", "1-2.trans.txt"),
+        ({"0.tar": tar_bytes({"u_1.wav": A}), "text": "u_1 yes\n"}, ".", "text:1"),
         ({"0.tar": tar_bytes({"u.wav": A, "u.srt": "Hello"})}, ".", "u.srt"),
         ({"u_1.wav": A, "wav.scp": "u_1 u_1.wav\n", "trans.txt": "u_1 Hello there\n"}, ".", "trans.txt:1"),
         ({"u.wav": A, "u.txt": "Hello", "m.csv": "path,snr\nu.wav,3\n"}, "m.csv", "u.txt"),
