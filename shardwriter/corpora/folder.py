@@ -49,7 +49,8 @@ def transcripts(source: Source, folder: str) -> dict[str, str]:
 
 
 def read_transcript(source: Source, path: str) -> str:
-    return _read_beside(source, path, RecordColumns({}, _FIELDS))[0] or ""
+    given = {"text": ""} if source.options.waives("text") else {}
+    return _read_beside(source, path, RecordColumns(given, _FIELDS))[0] or ""
 
 
 def _read_beside(source: Source, path: str, known: RecordColumns) -> tuple[str | None, float | None]:

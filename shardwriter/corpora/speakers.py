@@ -32,9 +32,9 @@ def with_own_speakers(source: Source, folders: list[str], items: Items) -> Items
 
     are_several = len(set(map(sub_corpus, folders))) > 1
     for item in items:
-        if isinstance(item, Utterance) and item.speaker:
-            if _PLACEHOLDER.fullmatch(item.speaker):
+        if isinstance(item, Utterance) and (name := item.speaker):
+            if _PLACEHOLDER.fullmatch(name):
                 item = replace(item, speaker=None)
-            elif are_several and _MADE_UP.fullmatch(item.speaker):
+            elif are_several and _MADE_UP.fullmatch(name):
                 item = replace(item, corpus=sub_corpus(parent_of(source.file_of(item))))
         yield item
