@@ -11,6 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import MimiModel
 
 import shardwriter
 from shardwriter.codecs.device import full_precision
@@ -18,7 +19,8 @@ from shardwriter.codecs.encodec import Encodec
 from shardwriter.codecs.limits import Limits
 from shardwriter.codecs.ragged import length_sorted_groups, usual_size
 from shardwriter.codecs.weights import Weights, read_checkpoint
-from tests.support.speech import equal_share, save_seeded_mimi
+from tests.support.codes import Reference, assert_equal_codes, encodec_parts, mimi_parts
+from tests.support.speech import equal_share, library_encodec, save_seeded_mimi
 
 
 @pytest.fixture(scope="module", params=["encodec", "mimi"])
@@ -34,10 +36,17 @@ def waves(speech):
 
 
 @pytest.fixture(scope="module")
-def expected(path, waves):
+def expected(path, waves, references):
     codes = shardwriter.load_codec(path).encode(waves)
+    assert_equal_codes(codes, references)
     assert len(torch.cat(codes, dim=1)[0].unique()) > 30, "the codes must vary for equality to mean much"
     return codes
+
+
+@pytest.fixture(scope="module")
+def references(path, waves):
+    parts = mimi_parts(MimiModel.from_pretrained(path)) if path.is_dir() else encodec_parts(library_encodec(path))
+    return [Reference(*parts, wave) for wave in waves]
 
 
 @pytest.fixture(params=["kernels", "torch", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -47,10 +56,10 @@ def codec(request, path, expected, monkeypatch):
     return shardwriter.load_codec(path, device="cuda" if request.param == "cuda" else "cpu")
 
 
-def test_batches_tiles_and_pieces_of_any_size_give_the_same_codes(codec, waves, expected):
-    assert equal_share(codec.encode(waves), expected) >= 0.999
+def test_batches_tiles_and_pieces_of_any_size_give_the_same_codes(codec, waves, references):
+    assert_equal_codes(codec.encode(waves), references)
     vars(codec.limits).update(batch_samples=70_000, piece_samples=32_123, call_samples=30_000, tile_samples=11_000)
-    assert equal_share(codec.encode(waves), expected) >= 0.999
+    assert_equal_codes(codec.encode(waves), references)
 
 
 def test_on_a_cpu_neither_threads_nor_batch_mates_move_a_bit(path, waves):
@@ -146,13 +155,14 @@ def short_of_memory(codec, monkeypatch, most_samples, error):
     return sizes
 
 
+@pytest.mark.parametrize("path", ["encodec"], indirect=True)
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED")])
-def test_batches_shrink_after_running_out_of_memory_and_stay_small(encodec_path, waves, error, monkeypatch):
-    codec = shardwriter.load_codec(encodec_path)
-    expected = codec.encode(waves)
+def test_batches_shrink_after_running_out_of_memory_and_stay_small(path, waves, references, error, monkeypatch):
+    codec = shardwriter.load_codec(path)
     sizes = short_of_memory(codec, monkeypatch, 100_000, error)
     with pytest.warns(UserWarning, match="ran out of memory, so the codec now encodes at most 4 s"):
-        assert equal_share(codec.encode(waves), expected) >= 0.999  # Pieces round differently from the whole.
+        codes = codec.encode(waves)
+    assert_equal_codes(codes, references)
     sizes.clear()
     codec.encode(waves[:-1])
     assert 0 < max(sizes) <= 100_000

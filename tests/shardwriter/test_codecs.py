@@ -18,8 +18,14 @@ from shardwriter.codecs.conv import Conv
 from shardwriter.codecs.device import full_precision
 from shardwriter.codecs.ragged import Ragged
 from shardwriter.codecs.weights import Weights, read_checkpoint
+from tests.support.codes import (
+    Reference,
+    assert_equal_codes,
+    assert_stored_codes_are_encodecs,
+    encodec_parts,
+    mimi_parts,
+)
 from tests.support.commands import error_line, run
-from tests.support.datasets import listing
 from tests.support.speech import AUDIOCRAFT_CONFIG, library_encodec
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -28,7 +34,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 class Case:
     """A codec's name, and its library's results for one item at a time."""
 
-    def __init__(self, name, encode, decode, speech):
+    def __init__(self, name, encode, decode, speech, stacks):
         self.name, self.decode = name, decode
         hop = shardwriter.load_codec(name).hop_length
         lengths = [1, 2, 5, 6, 7, 8, 9, 100, hop // 2, hop // 2 + 1, hop - 1, hop, hop + 1, 2 * hop + 3, 6 * hop]
@@ -36,42 +42,46 @@ class Case:
         clips = [speech[n % len(speech)][12_000:][:length] for n, length in enumerate(lengths)]
         # The last is longer than two tiles, and than twice Mimi's attention window.
         self.waves = [*clips, *speech[1:4], torch.cat(speech)[:530_001]]
-        with torch.no_grad():
-            self.codes = [encode(wave[None, None]) for wave in self.waves]
+        self.references = [Reference(encode, stacks, wave) for wave in self.waves]
+        self.codes = [reference.codes for reference in self.references]
 
 
 @pytest.fixture(scope="module", params=["mimi", "encodec", "audiocraft"])
 def case(request, speech, encodec_path):
     if request.param == "mimi":
         model = MimiModel.from_pretrained("kyutai/mimi")
-        encode = lambda wave: model.encode(wave, num_quantizers=8).audio_codes[0]  # noqa: E731
-        return Case("mimi", encode, lambda codes: model.decode(codes[None]).audio_values[0, 0], speech)
+        encode, stacks = mimi_parts(model)
+        return Case("mimi", encode, lambda codes: model.decode(codes[None]).audio_values[0, 0], speech, stacks)
     if request.param == "audiocraft":
         encodec_path, model = request.getfixturevalue("audiocraft")
     else:
         model = library_encodec(encodec_path)
-    encode = lambda wave: model.encode(wave)[0][0][0]  # noqa: E731
-    return Case(encodec_path, encode, lambda codes: model.decode([(codes[None], None)])[0, 0], speech)
-
-
-def assert_equal_codes(ours, theirs):
-    assert [item.shape for item in ours] == [item.shape for item in theirs]
-    same = [one.cpu() == other for one, other in zip(ours, theirs, strict=True)]
-    assert torch.cat(same, dim=1).float().mean() >= 0.999
-    assert torch.stack([item[:, -1] for item in same]).float().mean() >= 0.999
+    encode, stacks = encodec_parts(model)
+    return Case(encodec_path, encode, lambda codes: model.decode([(codes[None], None)])[0, 0], speech, stacks)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_codes_equal_the_librarys_whatever_the_batch_mates(case, device):
     codec = shardwriter.load_codec(case.name, device=device)
     together = codec.encode(case.waves)
-    assert_equal_codes(together, case.codes)
+    assert_equal_codes(together, case.references)
     assert {(codes.dtype, codes.device.type) for codes in together} == {(torch.int64, device)}
     assert [codes.shape[1] for codes in together] == [-(-len(wave) // codec.hop_length) for wave in case.waves]
     assert len(torch.cat(case.codes, dim=1)[0].unique()) > 100, "the codes must vary for equality to mean much"
     short = case.waves[:-4]
-    assert_equal_codes([codec.encode([wave])[0] for wave in short], case.codes[:-4])
-    assert_equal_codes(codec.encode(short[::-2]), case.codes[:-4][::-2])
+    assert_equal_codes([codec.encode([wave])[0] for wave in short], case.references[:-4])
+    assert_equal_codes(codec.encode(short[::-2]), case.references[:-4][::-2])
+
+
+def test_a_code_that_is_no_tie_fails_the_comparison(case):
+    """It is the runner-up, in the last codebook, so one code in thousands differs."""
+    reference = case.references[-1]
+    codes, (latents, codebooks) = reference.codes.clone(), reference.stacks[-1]
+    own = codes[sum(len(books) for _, books in reference.stacks[:-1]) :, 9]
+    residual = latents[9] - sum(entries[code] for entries, code in zip(codebooks, own[:-1], strict=False))
+    codes[-1, 9] = (codebooks[len(own) - 1] - residual).norm(dim=1).argsort()[1]
+    with pytest.raises(AssertionError, match="no tie"):
+        assert_equal_codes([codes], [reference])
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -92,7 +102,7 @@ def test_any_number_of_codebooks_shares_the_first_rows(case, most):
     codec = pickle.loads(pickle.dumps(shardwriter.load_codec(case.name, codebooks)))
     codes, empty = codec.encode([case.waves[20], torch.zeros(0)])
     assert (len(codes), empty.shape) == (codebooks, (codebooks, 0))
-    assert torch.equal(codes[:8], case.codes[20][:codebooks])
+    assert_equal_codes([codes[: len(case.codes[20])]], [case.references[20]], codebooks)
 
 
 def test_encoding_reads_no_value_back_from_its_device(case):
@@ -169,15 +179,21 @@ def test_transformers_checkpoints_are_the_same_codec(encodec_path, speech, tmp_p
     again = shardwriter.load_codec(tmp_path)
     wave = speech[0][:30_001]
     assert again.info.fingerprint == ours.info.fingerprint
-    theirs = EncodecModel.from_pretrained(tmp_path).encode(wave[None, None], bandwidth=6.0).audio_codes[0, 0]
+    model = EncodecModel.from_pretrained(tmp_path)
+    stacks = [(model.encoder, [layer.codebook.embed for layer in model.quantizer.layers])]
+    theirs = Reference(lambda wave: model.encode(wave, bandwidth=6.0).audio_codes[0, 0], stacks, wave)
     assert_equal_codes(again.encode([wave]), [theirs])
 
 
-def test_audiocrafts_exported_checkpoint_is_the_same_codec(audiocraft, tmp_path):
+def test_audiocrafts_exported_checkpoint_is_the_same_codec(audiocraft, speech, tmp_path):
     path, model = audiocraft
     torch.save({"xp.cfg": AUDIOCRAFT_CONFIG, "best_state": model.state_dict(), "exported": True}, tmp_path / "a.th")
     trained, exported = shardwriter.load_codec(path).info, shardwriter.load_codec(tmp_path / "a.th").info
     assert exported.same_codes(trained)
+    wave = speech[0][:30_001]
+    assert_equal_codes(
+        shardwriter.load_codec(tmp_path / "a.th").encode([wave]), [Reference(*encodec_parts(model), wave)]
+    )
     assert (exported.sample_rate, exported.frame_rate, exported.codebooks, exported.codebook_size) == (
         16_000,
         50,
@@ -218,13 +234,13 @@ def hub(files, home):
             server.shutdown()
 
 
-def test_encodec_is_fetched_by_name(encodec_path, spoken, spoken_dataset, tmp_path):
+def test_encodec_is_fetched_by_name(encodec_path, spoken, tmp_path):
     tensors = Weights(torch.load(encodec_path), "", torch.device("cpu")).tensors
     files = {"config.json": EncodecConfig().to_json_string().encode(), "model.safetensors": save(tensors)}
     served = {f"/facebook/encodec_24khz/resolve/main/{name}": body for name, body in files.items()}
     with hub(served, tmp_path / "home") as env:
         run("shardwriter", "pack", spoken / "ada", "--out", tmp_path / "out", "--codec", "encodec_24khz", env=env)
-    assert listing(tmp_path / "out")["0"]["frames"] == listing(spoken_dataset)["ada/0"]["frames"]
+    assert_stored_codes_are_encodecs(tmp_path / "out", {"0": spoken / "ada/0.wav"}, library_encodec(encodec_path))
 
 
 def test_weights_that_cant_be_fetched_name_the_alternatives(spoken, tmp_path):
