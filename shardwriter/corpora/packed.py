@@ -27,7 +27,7 @@ from shardwriter.utterance import Rejected, TarMember, Utterance
 EXPECTS = f"a packed dataset with its {MANIFEST}"
 OPTIONS = ("columns",)
 
-_DROPPABLE = ("phonemes", "split", "speaker", "language")
+_DROPPABLE = ("phonemes", "split", "speaker", "language", "text", "duration")
 _OWN_FOLDERS = ("shards", "tokens", "index", "columns", "catalog", "replacement")
 _WORD_ENDS = f"{PHONEMES}.word_ends"
 _CATALOGUED = ("split", "order", "neighbors", _WORD_ENDS)
@@ -115,6 +115,7 @@ class _Dataset:
             # What was only assumed is not passed on as a fact.
             "language": None if settings.assumes_english and language == settings.language else language,
         }
+        fields |= {field: value for field, value in msgspec.structs.asdict(record).items() if field != "start"}
         fields = {field: value for field, value in fields.items() if field not in self._source.options.columns}
         if self._phonemes and phonemes:
             fields |= {"phonemes": decode_phonemes(phonemes), "phonemizer": self._phonemes.phonemizer}
@@ -128,7 +129,6 @@ class _Dataset:
             offset=record.start,
             order=known["order"],
             source=f"{redact(audio.path)}#{name}",
-            **{field: value for field, value in msgspec.structs.asdict(record).items() if field != "start"},
             **fields,
         )
 

@@ -14,13 +14,21 @@ _PLACEHOLDER = re.compile(
     r"[<\[(#]?(?:(?i:n/a|n\.a\.?|unk|unknown(?:[ _-]?speaker)?|none|null|undefined|unspecified|unidentified)"
     r"|nan|NaN|-1|[-?]+)[>\])]?|<NA>"
 )
+_ROLES = "speaker|spkr?|sp|voice|reader|talker|narrator|user|person|actor|host|guest|male|female|man|woman|id|[fmps]"
 _MADE_UP = re.compile(
-    r"LJ|[A-Z]|(?i:(?:speaker|spk|spkr|voice|reader|s|p|f|m|id)?[ _-]?\d+|speaker|spk|default|narrator|(?:fe)?male)"
+    rf"(({_ROLES})[ _-]*)?[0-9]{{1,5}}|(({_ROLES})[ _-]+)?[a-z]|{_ROLES}"
+    "|lj(speech)?|default|main|me|wavs?|audios?|clips",
+    re.IGNORECASE,
 )
 
 
+def is_made_up(name: str) -> bool:
+    """Whether any corpus might have it, as with numbers and roles."""
+    return bool(_MADE_UP.fullmatch(name))
+
+
 def with_own_speakers(source: Source, folders: list[str], items: Items) -> Items:
-    """A made-up name belongs to its sub-corpus, so that the writer asks if another has it too.
+    """A name belongs to its corpus, and a made-up one to its sub-corpus. The writer asks if another has it too.
 
     `folders` are those of the source's manifests or tars.
     """
@@ -32,9 +40,9 @@ def with_own_speakers(source: Source, folders: list[str], items: Items) -> Items
 
     are_several = len(set(map(sub_corpus, folders))) > 1
     for item in items:
-        if isinstance(item, Utterance) and (name := item.speaker):
-            if _PLACEHOLDER.fullmatch(name):
-                item = replace(item, speaker=None)
-            elif are_several and _MADE_UP.fullmatch(name):
-                item = replace(item, corpus=sub_corpus(parent_of(source.file_of(item))))
+        if isinstance(item, Utterance):
+            name = None if _PLACEHOLDER.fullmatch(item.speaker or "") else item.speaker
+            is_local = are_several and name and is_made_up(name)
+            corpus = sub_corpus(parent_of(source.file_of(item))) if is_local else source.name
+            item = replace(item, speaker=name, corpus=corpus)
         yield item

@@ -34,7 +34,7 @@ from shardwriter.jobs.vocabulary import espeak_table, with_table
 from shardwriter.jobs.voiced import PITCH
 from shardwriter.jobs.workspace import RELEASE, Workspace
 from shardwriter.storage.store import StorageOptions, Store, Url
-from shardwriter.text.espeak import require_voice
+from shardwriter.text.voices import require_voice
 
 if TYPE_CHECKING:
     from shardwriter.codecs.protocol import Codec

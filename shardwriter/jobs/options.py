@@ -16,7 +16,7 @@ from shardwriter.jobs.phonemes import ESPEAK, PhonemizerFunction
 from shardwriter.jobs.speakers import SharedNames
 from shardwriter.limits import MAX_UTTERANCE_SECONDS
 from shardwriter.storage.store import StorageOptions, Url
-from shardwriter.text.espeak import require_voice
+from shardwriter.text.voices import require_voice
 from shardwriter.units import parse_share, parse_size
 
 if TYPE_CHECKING:

@@ -52,7 +52,7 @@ from shardwriter.jobs.vocabulary import read_vocab
 from shardwriter.jobs.workspace import RELEASE, Workspace
 from shardwriter.stopping import raise_if_stopped
 from shardwriter.storage.store import Store, Url, redact
-from shardwriter.text.espeak import require_voice
+from shardwriter.text.voices import require_voice
 from shardwriter.units import parse_share, parse_size
 from shardwriter.utterance import Rejected, TarMember, Utterance
 

@@ -24,8 +24,6 @@ def _corpora_opened(parts: Iterable[Any]) -> Iterator[Any]:
             yield part
             continue
         for item in part:
-            if isinstance(item, Utterance):
-                item = replace(item, corpus=part.source)
             yield replace(item, source=f"{item.source} of {part.source}") if several else item
 
 

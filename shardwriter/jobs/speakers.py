@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count, groupby
 from typing import Literal, NamedTuple
 
+from shardwriter.corpora.speakers import is_made_up
 from shardwriter.errors import UsageError
 
 SharedNames = Literal["same", "apart"]
@@ -12,11 +13,6 @@ SharedNames = Literal["same", "apart"]
 _MARK = "#"
 # What LJSpeech's form and a count from 0 give, whoever speaks.
 _BARE = re.compile(r"LJ|[0-9]{1,5}")
-_ROLES = "speaker|spkr?|sp|voice|reader|talker|narrator|user|person|actor|host|guest|male|female|man|woman|id|[fmps]"
-_MADE_UP = re.compile(
-    rf"({_ROLES})?[ _-]*([0-9]{{1,5}}|[a-z])?|lj(speech)?|default|unknown|main|me|wavs?|audios?|clips|data",
-    re.IGNORECASE,
-)
 _HASH = re.compile(r"[0-9a-f-]{32,}|[A-Z]{2}_[\w-]{6,}_S(PEAKER_)?[0-9]+")
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|dev|val(id(ation)?)?|test|eval)(?![a-z])", re.IGNORECASE)
 
@@ -78,7 +74,7 @@ def _is_one_person(use: Use, other: Use) -> bool:
         return True
     # An append mostly brings more of the same people, and a program names its speakers on purpose.
     if use.corpus and other.corpus is None:
-        return not _MADE_UP.fullmatch(use.name)
+        return not is_made_up(use.name)
     return not (use.corpus and other.corpus) and not _BARE.fullmatch(use.name)
 
 

@@ -15,9 +15,7 @@ from shardwriter.text.scripts import can_read
 from shardwriter.text.signs import without_signs
 from shardwriter.text.symbols import WORD_BREAK, Words
 from shardwriter.text.tags import has_arpabet, split_tags
-from shardwriter.text.voices import MANDARIN, find_voice, is_accepted, language_of, require_voice
-
-__all__ = ["espeak_version", "find_voice", "phonemize", "require_voice"]
+from shardwriter.text.voices import MANDARIN, is_accepted, language_of, require_voice
 
 _MARKS = re.escape("".join(mark for mark in PUNCTUATION if mark not in ".,:"))
 # A point, comma or colon between digits is part of a number or a time.

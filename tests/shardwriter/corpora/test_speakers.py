@@ -45,7 +45,7 @@ def test_a_made_up_name_belongs_to_its_sub_corpus(form, folders, name, corpora, 
     for number, folder in enumerate(folders.split()):
         write(tmp_path / folder, FORMS[form](f"u{number}", name))
     found = [(item.speaker, item.corpus) for item in items(tmp_path).values()]
-    assert found == [(name, corpus and str(tmp_path / corpus)) for corpus in corpora]
+    assert found == [(name, str(tmp_path / (corpus or ""))) for corpus in corpora]
 
 
 @pytest.mark.parametrize("opened", [shardwriter.read_corpus, str], ids=["utterances", "path"])
