@@ -21,7 +21,7 @@ _CONTAINERS = (
     "mpeg,mpegts,nistsphere,ogg,rm,shn,sox,tak,tta,voc,w64,wav,wv"
 )
 _ATEMPO_TAIL_SECONDS = 0.25
-_FAULT = re.compile(r"^.*?\[(?:error|fatal|panic)\] (.*)", re.MULTILINE)
+_FAULT = re.compile(r"^(?:\[[^\]]* @ \w+\] )*\[(?:error|fatal|panic)\] (.*)", re.MULTILINE)
 _OPENED = re.compile(r"^\[info\] Input #0, (\w+)", re.MULTILINE)
 _DURATION = re.compile(r"^\[info\]   Duration: (\d+):(\d+):([\d.]+)(?:, start: ([\d.]+))?", re.MULTILINE)
 _STREAM = re.compile(r"^\[info\] +Stream #0:(?!.*attached pic)", re.MULTILINE)

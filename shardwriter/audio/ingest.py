@@ -50,10 +50,10 @@ def is_seekable(path: Path) -> bool:
 
 
 class AudioReader:
-    """What soundfile can't read in full, ffmpeg decodes into the file `decoded`."""
+    """What soundfile can't read in full, ffmpeg decodes into the file `decoded`, at times from the file `copy`."""
 
-    def __init__(self, decoded: Path, max_seconds: float) -> None:
-        self._decoded, self._max_seconds = decoded, max_seconds
+    def __init__(self, decoded: Path, max_seconds: float, copy: Path | None = None) -> None:
+        self._decoded, self._max_seconds, self._copy = decoded, max_seconds, copy or decoded.with_suffix(".copy")
         self._recording: Path | None = None
 
     def open_recording(self, path: Path) -> None:
@@ -112,9 +112,10 @@ class AudioReader:
         return _mono_clip(samples, rate, 16, (format, data))
 
     def _transcode(self, path: Path, findings: Findings, max_seconds: float | None) -> None:
-        self._decoded.touch()
-        with _only(findings.parts, path, self._decoded.with_suffix(".sound")) as source:
-            transcode(source, self._decoded, max_seconds, findings.seconds)
+        self._decoded.touch()  # From here on, a full disk may be at fault.
+        if findings.parts:
+            _copy_parts(path, findings.parts, self._copy)
+        transcode(self._copy if findings.parts else path, self._decoded, max_seconds, findings.seconds)
 
     def _read_span(
         self, audio: soundfile.SoundFile, start: float | None, end: float | None, channel: int | None
@@ -158,20 +159,11 @@ def _survey(path: Path, needs_end: bool) -> Findings:
             return survey(data, needs_end)
 
 
-@contextmanager
-def _only(parts: tuple[slice, ...], path: Path, copy: Path) -> Iterator[Path]:
-    """A file of just these parts, if there are any."""
-    if not parts:
-        yield path
-        return
-    try:
-        with path.open("rb") as source, copy.open("wb") as target:
-            for part in parts:
-                source.seek(part.start)
-                target.write(source.read(part.stop - part.start))
-        yield copy
-    finally:
-        copy.unlink(missing_ok=True)
+def _copy_parts(path: Path, parts: tuple[slice, ...], copy: Path) -> None:
+    with path.open("rb") as source, copy.open("wb") as target:
+        for part in parts:
+            source.seek(part.start)
+            target.write(source.read(part.stop - part.start))
 
 
 def _open(file: Path | bytes) -> soundfile.SoundFile | None:

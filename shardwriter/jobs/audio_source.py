@@ -83,8 +83,8 @@ class AudioSource:
 
     @contextmanager
     def _reader(self) -> Iterator[AudioReader]:
-        with self._temporary() as decoded:
-            yield AudioReader(decoded, self.max_seconds)
+        with self._temporary() as copy, self._temporary() as decoded:
+            yield AudioReader(decoded, self.max_seconds, copy)
 
     @contextmanager
     def _temporary(self, ending: str = "") -> Iterator[Path]:

@@ -223,6 +223,7 @@ def test_what_ffmpeg_pipes_or_puts_beside_a_longer_video_is_whole(wave, paths, t
         variants[f"a.wav piped as {format}"] = subprocess.run(command, capture_output=True, check=True).stdout
     video = ["-f", "lavfi", "-i", "color=size=16x16:rate=2:duration=6"]
     outputs = {"video.mp4": "-c:a alac -c:v mpeg4", "video.mkv": "-c:a flac -c:v mpeg4"}
+    outputs |= {"late.mka": "-map 0 -c:a flac -output_ts_offset 7"}
     for name, path in convert(wave, RATE, tmp_path, outputs, video).items():
         variants[f"a.wav in {name}"] = path.read_bytes()
     waves, rejects = hear(variants, tmp_path)
@@ -230,8 +231,10 @@ def test_what_ffmpeg_pipes_or_puts_beside_a_longer_video_is_whole(wave, paths, t
     assert_whole(waves, {"a.wav": wave})
 
 
+@pytest.mark.usefixtures("each_ffmpeg")
 def test_a_span_that_ends_before_a_streams_cut_is_kept(files, sounds, tmp_path):
     variants = {"bare.mp3": files["bare.mp3"][:-50], "a.ogg": files["a.ogg"].rpartition(b"OggS")[0]}
+    variants |= {name: files[name][:-2000] for name in ("a.mp3", "a.opus")}
     waves, rejects = hear(variants, tmp_path, [(1, 2), (2, None)])
-    assert_same_sound(waves, {f"{name} from 1": sounds[name][RATE : 2 * RATE] for name in variants})
+    assert_same_sound(waves, {f"{name} from 1": sounds[name][RATE : 2 * RATE] for name in variants}, 0.01)
     assert all("cut short" in reason for reason in rejects.values())

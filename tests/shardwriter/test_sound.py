@@ -21,7 +21,7 @@ from tests.support.sound import (
 )
 
 ENDINGS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".sph")
-SPANS = {"whole": (None, None), "middle": (0.7, 1.3), "tail": (1.1, None)}
+SPANS = {"whole": (None, None), "middle": (0.72, 1.32), "tail": (1.1, None)}
 # ffmpeg's options for each file. These record their codec's delay, so a decode lines up with what was encoded.
 ALIGNED = {
     "u8.wav": "-c:a pcm_u8 -ar 11025",
@@ -52,7 +52,8 @@ ALIGNED = {
     "low.mp3": "-ar 8000 -b:a 48k",
     "vorbis.ogg": "-c:a libvorbis -ar 44100 -q:a 6",
     "a.opus": "-c:a libopus -ar 48000 -b:a 96k",
-    "free.opus": "-c:a libopus -ar 48000 -b:a 256k -mapping_family 255",
+    # Only in this mode do ffmpeg's own decoder and libopus agree in phase at any bit rate.
+    "celt.opus": "-c:a libopus -ar 48000 -b:a 256k -application lowdelay",
     "opus.webm": "-c:a libopus -ar 48000 -b:a 96k",
 }
 UNALIGNED = {
@@ -64,7 +65,7 @@ UNALIGNED = {
     "a.ac3": "-ar 48000",
     "a.wma": "-ar 44100",
 }
-SURROUND = ("s16.wav", "f32.wav", "s24.w64", "s24.flac", "flac.mka", "alac.m4a", "aac.m4a", "vorbis.ogg", "free.opus")
+SURROUND = ("s16.wav", "f32.wav", "s24.w64", "s24.flac", "flac.mka", "alac.m4a", "aac.m4a", "vorbis.ogg", "celt.opus")
 
 
 @pytest.fixture(params=FFMPEGS)
@@ -96,7 +97,7 @@ def test_a_matrix_of_containers_codecs_rates_depths_channels_and_spans(matrix, s
             expected[f"{name} {span}"] = mean_at(samples, rate, RATE, start, end)
         if name[2:] in ALIGNED and name[0] != "6":
             gain = np.linspace(1, 0.6, int(name[0])).mean()
-            encoded[f"{name} middle"] = gain * voice(spoken)[round(0.7 * RATE) : round(1.3 * RATE)]
+            encoded[f"{name} middle"] = gain * voice(spoken)[round(0.72 * RATE) : round(1.32 * RATE)]
     waves, rejects = pack_and_hear(utterances, tmp_path)
     assert rejects == {}
     # Only the newer ffmpeg cuts off the padding in AAC's last frame.

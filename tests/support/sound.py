@@ -87,6 +87,7 @@ def assert_holds_in_turn(wave, *parts):
     place = 0
     for number, part in enumerate(parts):
         window = np.pad(wave[place:], (0, 3000))[: len(part) + 3000]
-        place += correlate(window, part, "valid").argmax()
+        distances = correlate(window**2, np.ones(len(part)), "valid") - 2 * correlate(window, part, "valid")
+        place += distances.argmin()
         assert_same_sound({number: wave[place:][: len(part)]}, {number: part}, error=0.15)
         place += len(part)

@@ -49,7 +49,7 @@ def survey_frames(data: Data, start: int, needs_end: bool) -> Findings:
     # A decoder may keep back a frame.
     parts, seconds = [], -frame.samples / frame.rate
     while start < end:
-        stop, more, is_counted = _walk(data, start, end)
+        stop, more, is_counted = _walk(data, start, end, needs_end)
         parts.append(slice(start, stop))
         seconds += more
         after_tags = skip_tags(data, stop)
@@ -63,7 +63,7 @@ def survey_frames(data: Data, start: int, needs_end: bool) -> Findings:
     return Findings(seconds, len(parts) > 1, () if is_plain else tuple(parts))
 
 
-def _walk(data: Data, start: int, end: int) -> tuple[int, float, bool]:
+def _walk(data: Data, start: int, end: int, needs_end: bool) -> tuple[int, float, bool]:
     """Where a run of frames stops, the seconds that it decodes to, and whether a header says that it ends there."""
     seconds, owed, stated_end = 0.0, 0, None
     while (frame := _frame_at(data, start)) and start + frame.size <= end:
@@ -76,7 +76,11 @@ def _walk(data: Data, start: int, end: int) -> tuple[int, float, bool]:
         start += frame.size
     # Some encoders count the header's own frame.
     if owed > 1 or (owed == 1 and frame):
-        raise AudioError(DAMAGED if _find_run(data, start, end, end) < end else CUT_SHORT)
+        if _find_run(data, start, end, end) < end:
+            raise AudioError(DAMAGED)
+        # With no cut frame to show where, the missing ones may have been anywhere.
+        if needs_end or not frame:
+            raise AudioError(CUT_SHORT)
     if owed < -2 and stated_end == start:  # ffmpeg would cut the padding out of the middle.
         raise AudioError("its length header counts too few frames. `ffmpeg -i IN -c copy OUT` writes a new one")
     return start, seconds, stated_end is not None and owed >= 0

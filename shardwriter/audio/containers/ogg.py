@@ -18,7 +18,9 @@ def survey_ogg(data: Data, start: int, needs_end: bool) -> Findings:
         table_end = start + _HEADER_BYTES + header[-1]
         end = table_end + sum(data[start + _HEADER_BYTES : table_end])
         if end > len(data):
-            raise AudioError(CUT_SHORT)
+            if needs_end:
+                raise AudioError(CUT_SHORT)
+            return Findings(parts=(slice(0, start),))
         flags, serial, number = header[5], header[14:18], int.from_bytes(header[18:22], "little")
         if _checksum(data[start:end]) != header[22:26] or (not flags & _FIRST and number != next_pages.get(serial)):
             raise AudioError(DAMAGED)
