@@ -15,16 +15,18 @@ from shardwriter import CorpusError, DatasetError, SpeechShardsError, StorageErr
 from shardwriter.format.manifest import read_manifest
 from shardwriter.jobs.part import parse_part
 from shardwriter.storage.store import Store
+from tests.support.codes import assert_stored_codes_are_encodecs
 from tests.support.commands import error_line, free_port, run
 from tests.support.datasets import listing
 from tests.support.jobs import Spelling, contents, start_pack, stop_after_shards, write_corpus
-from tests.support.speech import audio_bytes, tone
+from tests.support.sound import assert_same_sound, delivered
+from tests.support.speech import audio_bytes, sweep, tone
 
 
 @pytest.fixture
 def corpus(tmp_path):
     """With a repeat, a bad row, audio as bytes, and spans of a lossy recording."""
-    utterances, recording = write_corpus(tmp_path / "corpus"), audio_bytes(tone(1), format="MP3")
+    utterances, recording = write_corpus(tmp_path / "corpus"), audio_bytes(sweep(1), format="MP3")
     spans = [Utterance(f"span{n}", recording, f"span{n}", start=n / 4, end=n / 4 + 0.2) for n in range(3)]
     return [*utterances, utterances[0], Utterance("silent"), Utterance("held", audio_bytes(tone(0.2)), "held"), *spans]
 
@@ -70,6 +72,11 @@ def test_one_process_three_parts_and_dask_give_the_same_bytes(corpus, options, a
     whole = pack(tmp_path / "whole", jobs=1)
     expected, everyone = contents(tmp_path / "whole"), sorted(spelling.take())
     assert whole.shards > 5
+    waves = delivered(tmp_path / "whole")
+    spans = {f"span{n}": sweep(1)[4000 * n :][:3200] for n in range(3)}
+    assert_same_sound({id: waves.pop(id) for id in spans}, spans, error=0.1)
+    assert_same_sound(waves, {f"u{n}": tone(0.2, 200 + 10 * n) for n in range(24) if n != 3} | {"held": tone(0.2)})
+    assert_stored_codes_are_encodecs(tmp_path / "whole", {u.id: u.audio for u in corpus[4:24:4]}, audiocraft[1])
     for out, order in ((tmp_path / "parts", (2, 0, 1)), (f"{bucket}/parts", (1, 2, 0))):
         assert sum(pack(out, part=(n, 3), jobs=1).samples for n in order) == whole.samples
         assert sorted(spelling.take()) == everyone
@@ -137,6 +144,10 @@ def test_other_jobs_in_parts(job, corpus, pack, spelling, tmp_path):
         assert "shardwriter commit" in str(do(parts, part=f"{number}/3"))
     shardwriter.commit(parts, jobs=1)
     assert contents(parts) == contents(whole)
+    numbers = {"index": range(4, 8), "overwrite": range(12), "append": range(24), "add": range(8, 24)}[job]
+    sources = {str(n - 4) if job == "index" else f"u{n}": tone(0.2, 200 + 10 * n) for n in numbers if n != 3}
+    waves = {id: wave for id, wave in delivered(parts).items() if not id.startswith(("span", "held"))}
+    assert_same_sound(waves, sources | ({"u0": tone(0.2, 200)} if job == "add" else {}))
     assert job != "add" or 250 < read_manifest(Store(parts)).columns["pitch"].mean < 400
 
 

@@ -1,9 +1,12 @@
 import pytest
+import soundfile
+import soxr
 
 import shardwriter
 from shardwriter import CorpusError, read_corpus
 from tests.shardwriter.corpora.corpus import read, write
 from tests.support.commands import json_lines, run
+from tests.support.sound import assert_same_sound, delivered
 from tests.support.speech import expected_rows
 
 
@@ -20,6 +23,8 @@ def test_real_corpora_match_their_tables(name, place, corpora, tmp_path, request
     )
     assert [r["phonemes"] for r in records] == shardwriter.phonemize([r["text"] for r in records])
     assert len({r["shard"] for r in records}) > 1
+    sources = {r["utt_id"]: soxr.resample(*soundfile.read(corpora / name / r["audio_path"]), 16_000) for r in rows}
+    assert_same_sound(delivered(out), sources)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -84,6 +84,13 @@ def test_damaged_bytes_give_nothing_or_a_wave_of_the_stated_length(changes, keep
         assert decoded is None or len(decoded[0]) == 9000
 
 
+@given(st.integers(0, 9000))
+def test_a_cut_file_gives_nothing_or_its_true_wave(keep):
+    data = audio_bytes(signal("voiced", 9000), format="FLAC")
+    decoded = decode_flac(data[: len(data) - keep])
+    assert decoded is None or np.array_equal(decoded[0], soundfile.read(io.BytesIO(data))[0])
+
+
 @settings(max_examples=100)
 @given(damaged(audio_bytes(signal("voiced", 9000), format="FLAC")))
 def test_damage_never_leads_outside_an_array(data):

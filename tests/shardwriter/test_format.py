@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import soundfile
 
 import shardwriter
 from tests.support.commands import ROOT
 from tests.support.datasets import coded, energy, grown_utterances, listing, write_grown_dataset
-from tests.support.speech import audio_bytes, tone
+from tests.support.sound import assert_holds_in_turn
+from tests.support.speech import audio_bytes, sweep, tone
 
 DECODERS = {
     "json": json.loads,
@@ -79,7 +81,7 @@ def test_a_grown_dataset(tmp_path):
 
 def test_adopted_tars_with_copied_audio(tmp_path):
     plain = audio_bytes(tone(0.2))
-    joined = 2 * audio_bytes(tone(0.2), format="OGG")
+    joined = 2 * audio_bytes(sweep(5), format="OGG")
     with tarfile.open(tmp_path / "a.tar", "w") as tar:
         for name, data in (("plain.wav", plain), ("joined.ogg", joined)):
             (tmp_path / name).write_bytes(data)
@@ -87,6 +89,7 @@ def test_adopted_tars_with_copied_audio(tmp_path):
     shardwriter.index(tmp_path / "a.tar", tmp_path / "out", codec=None, phonemizer=None, jobs=1)
     samples = read(tmp_path / "out")
     assert (samples["plain"]["audio"], samples["joined"]["audio"][:4]) == (plain, b"fLaC")
+    assert_holds_in_turn(soundfile.read(io.BytesIO(samples["joined"]["audio"]))[0], sweep(5), sweep(5))
 
 
 def test_the_first_releases_dataset():

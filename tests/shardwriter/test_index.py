@@ -6,15 +6,19 @@ import shutil
 import tarfile
 
 import pytest
+import soundfile
+import soxr
 
 import shardwriter
 from shardwriter import UsageError
 from stream import CodecLM, DatasetError, Waveform
 from tests.support import s3
 from tests.support.batches import ids, loader
+from tests.support.codes import assert_stored_codes_are_encodecs
 from tests.support.commands import run
 from tests.support.datasets import coded, digests, listing, pack_coded
-from tests.support.speech import audio_bytes, tone
+from tests.support.sound import assert_holds_in_turn, assert_same_sound, decode, delivered
+from tests.support.speech import audio_bytes, library_encodec, sweep, tone
 
 
 def write_tar(path, files, mode="w"):
@@ -48,7 +52,7 @@ def by_id(batches, key, lengths):
     ("tars_on", "index_on"), [("folder", "folder"), ("s3", "folder"), ("folder", "s3"), ("s3", "s3")]
 )
 def test_adopted_tars_stream_like_a_packed_dataset(
-    tars, spoken_dataset, encodec_path, tmp_path, bucket, tars_on, index_on
+    tars, spoken, spoken_dataset, encodec_path, tmp_path, bucket, tars_on, index_on
 ):
     before = digests(tars)
     for path in tars.iterdir():
@@ -61,6 +65,10 @@ def test_adopted_tars_stream_like_a_packed_dataset(
     for recipe, keys in [(Waveform(), ("wav", "wav_lengths")), (CodecLM(), ("y", "y_lens"))]:
         packed = by_id(loader(spoken_dataset, recipe, where=f"id in {list(listing(out))}"), *keys)
         assert by_id(loader(out, recipe, num_workers=1), *keys) == packed
+    paths = {id: spoken / f"{id}.wav" for id in listing(out)}
+    assert_same_sound(delivered(out), {id: soxr.resample(*soundfile.read(path), 16_000) for id, path in paths.items()})
+    if (tars_on, index_on) == ("folder", "folder"):
+        assert_stored_codes_are_encodecs(out, {"ben/0": paths["ben/0"]}, library_encodec(encodec_path))
     (batch,) = loader(out, CodecLM(prompt_prob=1, stretch_prob=1), where="speaker == 'ada'")
     assert all(batch["prompt_ids"])
     shardwriter.index(source, out, codec=None, overwrite=True)
@@ -84,17 +92,26 @@ def test_real_tars(corpora, tmp_path):
     }
     assert lengths == {id: r["num_samples"] * 48_000 // r["sample_rate"] for id, r in listing(tmp_path / "a").items()}
     assert len(lengths) == 10
+    sources = []
+    for path in (corpora / "webdataset_mp3_json/EN-B000000.tar", next((corpora / "wenet_shard").rglob("*.tar"))):
+        with tarfile.open(path) as tar:
+            for member in (member for member in tar if member.name.endswith((".mp3", ".wav"))):
+                (tmp_path / "member").write_bytes(tar.extractfile(member).read())
+                samples, rate = decode(tmp_path / "member")
+                sources.append(soxr.resample(samples[:, 0], rate, 16_000))
+    waves = delivered(tmp_path / "a")
+    assert_same_sound(waves, dict(zip(listing(tmp_path / "a"), sources, strict=True)), error=0.01, slack=1024)
 
 
 def test_only_audio_that_the_loader_cant_decode_is_copied(tmp_path):
-    joined = audio_bytes(tone(1), format="MP3") * 3
+    joined = audio_bytes(sweep(1), format="MP3") * 3
     write_tar(tmp_path / "a.tar", {"plain.mp3": audio_bytes(tone(1), format="MP3"), "joined.mp3": joined})
     assert "where they lie: 1" in str(shardwriter.index(tmp_path / "a.tar", tmp_path / "out", codec=None))
     with tarfile.open(tmp_path / "out/shards/000000.tar") as tar:
         assert tar.getnames() == ["000000-000001.json", "000000-000001.flac"]
-    waves = by_id(loader(tmp_path / "out"), "wav", "wav_lengths")
-    assert len(waves["plain"]) == 16_000
-    assert len(waves["joined"]) >= 48_000
+    waves = delivered(tmp_path / "out")
+    assert_holds_in_turn(waves.pop("joined"), *[sweep(1)] * 3)
+    assert_same_sound(waves, {"plain": tone(1)}, error=0.1)
 
 
 def test_a_tar_that_changes_or_cant_be_adopted_is_named(tars, tmp_path):

@@ -1,3 +1,4 @@
+import hashlib
 import io
 import json
 import subprocess
@@ -8,25 +9,36 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import soundfile
+import soxr
 import torch
+from transformers import MimiModel
 
 import shardwriter
 from shardwriter import CorpusError, UsageError, Utterance
 from shardwriter.audio.ffmpeg import transcode
-from shardwriter.audio.resample import resample
 from shardwriter.jobs.encoding import encode_here
 from shardwriter.jobs.prepare import Sample
 from tests.support import s3
+from tests.support.codes import (
+    RESAMPLED_TIE,
+    Reference,
+    assert_equal_codes,
+    assert_stored_codes_are_encodecs,
+    encodec_parts,
+    mimi_parts,
+)
 from tests.support.commands import run
 from tests.support.datasets import coded, coded_corpus, digests, listing, members, pack_coded, rejected
-from tests.support.speech import audio_bytes, tone
+from tests.support.sound import assert_holds_in_turn, assert_same_sound, delivered
+from tests.support.speech import audio_bytes, library_encodec, load_waves, sweep, tone
 
 STOCK_READER = """
-import io, json, sys
+import hashlib, io, json, sys
 import soundfile, webdataset
 for sample in webdataset.WebDataset(sys.argv[1:], shardshuffle=False).decode():
     wave, rate = soundfile.read(io.BytesIO(sample["flac"]))
-    print(json.dumps([sample["json"]["id"], len(wave), sample["phonemes.txt"].split(), sample["codes.npy"].shape]))
+    heard = hashlib.sha256(wave).hexdigest()
+    print(json.dumps([sample["json"]["id"], heard, sample["phonemes.txt"].split(), sample["codes.npy"].tolist()]))
 assert not {"shardwriter", "stream"} & set(sys.modules)
 """
 
@@ -45,18 +57,23 @@ def test_stock_webdataset_reads_mimi_shards_from_s3(corpora, bucket):
         for shard in dict.fromkeys(record["shard"] for record in records)
     ]
     seen = [json.loads(line) for line in run("python", "-c", STOCK_READER, *urls).stdout.splitlines()]
-    assert seen == [[r["id"], r["num_samples"], r["phonemes"], [8, r["frames"]]] for r in records]
+    paths = {utterance.id: utterance.audio for utterance in utterances}
+    sounds = {id: hashlib.sha256(soundfile.read(path)[0]).hexdigest() for id, path in paths.items()}
+    assert [line[:3] for line in seen] == [[r["id"], sounds[r["id"]], r["phonemes"]] for r in records]
+    assert [np.shape(line[3]) for line in seen] == [(8, r["frames"]) for r in records]
     assert len(seen) == len(utterances)
+    shortest = sorted(seen, key=lambda line: len(line[3][0]))[:2]
+    parts, waves = mimi_parts(MimiModel.from_pretrained("kyutai/mimi")), load_waves(paths[line[0]] for line in shortest)
+    references = [Reference(*parts, wave) for wave in waves]
+    assert_equal_codes([torch.tensor(line[3]) for line in shortest], references, tie=RESAMPLED_TIE)
 
 
 def test_stored_codes_are_the_codecs_codes_of_the_stored_audio(spoken, spoken_dataset, encodec_path):
-    codec = shardwriter.load_codec(encodec_path)
-    audio, codes = members(spoken_dataset, "flac"), members(spoken_dataset, "codes.npy")
-    for id in list(audio)[::8]:
-        wave, rate = soundfile.read(io.BytesIO(audio[id]), dtype="float32")
-        assert np.array_equal(wave, soundfile.read(spoken / f"{id}.wav", dtype="float32")[0])
-        (expected,) = codec.encode([torch.from_numpy(resample(wave, rate, 24_000))])
-        assert np.mean(np.load(io.BytesIO(codes[id])) == expected.numpy()) >= 0.999
+    audio = members(spoken_dataset, "flac")
+    paths = {id: spoken / f"{id}.wav" for id in audio}
+    for id, path in paths.items():
+        assert np.array_equal(soundfile.read(io.BytesIO(audio[id]))[0], soundfile.read(path)[0])
+    assert_stored_codes_are_encodecs(spoken_dataset, dict(list(paths.items())[::8]), library_encodec(encodec_path))
 
 
 def test_the_index_locates_every_member_and_token_tars_hold_no_audio(spoken_dataset):
@@ -79,13 +96,15 @@ def test_the_number_of_jobs_changes_no_byte(spoken, encodec_path, tmp_path, monk
     assert digests(tmp_path / "1") == digests(tmp_path / "2")
 
 
-def test_the_gpus_process_encodes_each_shard_apart(encodec_path):
-    def chunk(shard, *lengths):
-        return shard, [Sample(None, "en", wave=np.zeros(length, np.float32)) for length in lengths]
-
-    chunks = [chunk(0, 320, 700), chunk(0, 1), chunk(1, 961)]
+def test_the_gpus_process_encodes_each_shard_apart(encodec_path, speech):
+    waves = list(speech[0][12_000:13_982].split([320, 700, 1, 961]))
+    samples = [Sample(None, "en", wave=wave.numpy()) for wave in waves]
+    chunks = [(0, samples[:2]), (0, samples[2:3]), (1, samples[3:])]
     joined = list(encode_here(chunks, shardwriter.load_codec(encodec_path)))
     assert [(shard, [s.codes.shape[1] for s in samples]) for shard, samples in joined] == [(0, [1, 3, 1]), (1, [4])]
+    parts = encodec_parts(library_encodec(encodec_path))
+    ours = [torch.from_numpy(sample.codes).long() for _, samples in joined for sample in samples]
+    assert_equal_codes(ours, [Reference(*parts, wave) for wave in waves])
 
 
 @pytest.mark.gpu
@@ -142,7 +161,7 @@ def test_bad_files_are_rejected_with_their_reasons_and_the_job_goes_on(tmp_path)
     lines = rejected(tmp_path / "out")
     assert {id: line["reason"] for id, line in lines.items()} == reasons
     assert lines["cut"]["source"] == "cut.flac"
-    assert list(listing(tmp_path / "out")) == ["good"]
+    assert_same_sound(delivered(tmp_path / "out"), {"good": tone(2)})
     assert "Rejected: 15 (empty: 2, missing: 1, too long: 2, unreadable: 10)" in str(summary)
     assert summary.without_phonemes == {"no text": 1}
 
@@ -184,21 +203,23 @@ def test_compressed_audio_is_stored_as_it_came(tmp_path, format, subtype, ending
     pack([Utterance("a", data)], tmp_path)
     assert members(tmp_path, ending) == {"a": data}
     assert listing(tmp_path)["a"]["num_samples"] == 16_000
+    assert_same_sound(delivered(tmp_path), {"a": (tone(1) + tone(1, 330)) / 2}, error=0.1)
 
 
 @pytest.mark.parametrize("format", ["MP3", "OGG"])
 def test_files_joined_end_to_end_are_not_cut_short(tmp_path, format):
-    joined = audio_bytes(tone(1), format=format) + audio_bytes(tone(2), format=format)
+    joined = audio_bytes(sweep(1, 300), format=format) + audio_bytes(sweep(5), format=format)
     pack([Utterance("a", joined)], tmp_path)
-    assert listing(tmp_path)["a"]["num_samples"] == pytest.approx(48_000, abs=4000)
+    assert listing(tmp_path)["a"]["num_samples"] == pytest.approx(96_000, abs=4000)
+    assert_holds_in_turn(delivered(tmp_path)["a"], sweep(1, 300), sweep(5))
 
 
 @pytest.mark.parametrize("format", ["flac", "mp3", "ogg", "opus"])
 def test_a_forced_format_records_its_real_length(tmp_path, format):
-    pack([Utterance("a", audio_bytes(tone(1, rate=22_050), 22_050))], tmp_path, audio_format=format)
+    pack([Utterance("a", audio_bytes(sweep(1, rate=22_050), 22_050))], tmp_path, audio_format=format)
     wave, rate = soundfile.read(io.BytesIO(members(tmp_path, format)["a"]))
     assert (listing(tmp_path)["a"]["num_samples"], listing(tmp_path)["a"]["sample_rate"]) == (len(wave), rate)
-    assert len(wave) / rate == pytest.approx(1, abs=0.01)
+    assert_same_sound({format: soxr.resample(wave, rate, 16_000)}, {format: sweep(1)}, error=0.1, slack=160)
 
 
 def test_audio_past_full_scale_is_scaled_and_not_clipped(tmp_path):
@@ -210,7 +231,7 @@ def test_audio_past_full_scale_is_scaled_and_not_clipped(tmp_path):
 def test_spans_of_a_recording(tmp_path):
     wave = np.arange(32_000, dtype=np.int16)
     (tmp_path / "-a:b.wav").write_bytes(audio_bytes(wave))
-    (tmp_path / "-a:b.mp3").write_bytes(audio_bytes(tone(2), format="MP3"))
+    (tmp_path / "-a:b.mp3").write_bytes(audio_bytes(sweep(2), format="MP3"))
     spans = {"middle": (0.5, 1.25), "tail": (1.5, None), "past": (1, 3), "backwards": (1, 0.5)}
     utterances = [Utterance(id, tmp_path / "-a:b.wav", start=start, end=end) for id, (start, end) in spans.items()]
     utterances.append(Utterance("lossy", tmp_path / "-a:b.mp3", start=0.5, end=1))
@@ -220,14 +241,14 @@ def test_spans_of_a_recording(tmp_path):
     }
     assert np.array_equal(stored["middle"], wave[8000:20_000])
     assert np.array_equal(stored["tail"], wave[24_000:])
-    assert len(stored["lossy"]) == 8000
+    assert_same_sound({"lossy": stored["lossy"] / 2**15}, {"lossy": sweep(2)[8000:16_000]}, error=0.1)
     assert {line["reason"] for line in rejected(tmp_path / "out").values()} == {"bad span"}
 
 
 def test_audio_can_be_a_url(bucket, tmp_path):
     s3.client().put_object(Bucket=bucket.removeprefix("s3://"), Key="a.wav", Body=audio_bytes(tone(1)))
     pack([Utterance("a", f"{bucket}/a.wav"), Utterance("b", f"{bucket}/b.wav")], tmp_path, max_rejected=0.5)
-    assert listing(tmp_path)["a"]["num_samples"] == 16_000
+    assert_same_sound(delivered(tmp_path), {"a": tone(1)})
     assert rejected(tmp_path)["b"]["reason"] == "missing"
 
 
@@ -261,7 +282,10 @@ def test_ready_codes_are_checked(tmp_path, encodec_path):
     assert {id: line["reason"] for id, line in rejected(tmp_path).items()} == dict.fromkeys(
         ("high", "few", "many", "short"), "bad codes"
     )
-    assert [np.load(io.BytesIO(data)).shape for data in members(tmp_path, "codes.npy").values()] == [(4, 75)] * 2
+    stored = {id: np.load(io.BytesIO(data)) for id, data in members(tmp_path, "codes.npy").items()}
+    assert {id: own.shape for id, own in stored.items()} == {"fine": (4, 75), "encoded": (4, 75)}
+    assert np.array_equal(stored["fine"], codes)
+    assert_stored_codes_are_encodecs(tmp_path, {"encoded": io.BytesIO(audio)}, library_encodec(encodec_path))
     with pytest.raises(UsageError, match="frame_rate="):
         pack([coded("a", 1)], tmp_path / "unknown")
 
@@ -297,10 +321,10 @@ def test_a_field_of_the_wrong_type_is_explained(tmp_path, utterance, words):
         pack([utterance], tmp_path)
 
 
-def test_a_tagged_mp3_with_another_after_it_is_whole_or_rejected(tmp_path):
-    joined = audio_bytes(tone(1), format="MP3") + b"TAG" + bytes(125) + audio_bytes(tone(2), format="MP3")
-    pack([Utterance("a", joined), Utterance("b", audio_bytes(tone(1)))], tmp_path, max_rejected=1)
-    assert "a" in rejected(tmp_path) or listing(tmp_path)["a"]["num_samples"] >= 48_000
+def test_a_tagged_mp3_with_another_after_it_is_whole(tmp_path):
+    joined = audio_bytes(sweep(1, 300), format="MP3") + b"TAG" + bytes(125) + audio_bytes(sweep(2), format="MP3")
+    pack([Utterance("a", joined)], tmp_path)
+    assert_holds_in_turn(delivered(tmp_path)["a"], sweep(1, 300), sweep(2))
 
 
 def test_overwrite_on_s3_and_past_a_damaged_manifest(bucket):
@@ -339,7 +363,8 @@ def test_loudness_and_trimming(tmp_path):
     ]
     pack(utterances, tmp_path, loudness=-23, trim_silence=True, max_rejected=1)
     wave, _ = soundfile.read(io.BytesIO(members(tmp_path, "flac")["a"]))
-    assert len(wave) == 1.2 * 16_000
+    gain = json.loads(members(tmp_path, "json")["a"])["gain"]
+    assert_same_sound({"a": wave}, {"a": gain * padded[14_400:33_600]})
     # By the standard, a full-scale 997 Hz tone measures -3.01 LUFS. The silent margins lower this one a little.
     assert 20 * np.log10(np.abs(wave).max()) - 3.01 == pytest.approx(-22.6, abs=0.6)
     stored = json.loads(members(tmp_path, "alignment.json")["a"])["words"]
@@ -350,16 +375,17 @@ def test_loudness_and_trimming(tmp_path):
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_each_recording_is_decoded_once(tmp_path, jobs, monkeypatch):
     monkeypatch.setattr("shardwriter.jobs.parallel._CHUNK_TASKS", 4)
-    utterances = []
-    for name in "abc":
-        (tmp_path / f"{name}.mp3").write_bytes(audio_bytes(tone(20), format="MP3"))
+    utterances, sources = [], {name: sweep(20, 200 + 50 * n) for n, name in enumerate("abc")}
+    for name, wave in sources.items():
+        (tmp_path / f"{name}.mp3").write_bytes(audio_bytes(wave, format="MP3"))
         audio = shardwriter.Command(f"echo {name} >> log; cat {name}.mp3", str(tmp_path))
         utterances += [
             Utterance(f"{name}{n}", audio, None, f"s{n % 3}", start=n / 2, end=n / 2 + 0.4) for n in range(39)
         ]
     pack(utterances, tmp_path / "out", jobs=jobs, shard_size="400kB")
     assert sorted((tmp_path / "log").read_text().split()) == ["a", "b", "c"]
-    assert [record["num_samples"] for record in listing(tmp_path / "out").values()] == [6400] * 117
+    spans = {f"{name}{n}": wave[8000 * n :][:6400] for name, wave in sources.items() for n in range(39)}
+    assert_same_sound(delivered(tmp_path / "out"), spans, error=0.1)
     if jobs == 1:
         calls = []
         monkeypatch.setattr(
@@ -369,6 +395,7 @@ def test_each_recording_is_decoded_once(tmp_path, jobs, monkeypatch):
             [replace(u, audio=tmp_path / f"{u.id[0]}.mp3") for u in utterances], tmp_path / "files", shard_size="400kB"
         )
         assert len(calls) == 3
+        assert_same_sound(delivered(tmp_path / "files"), spans, error=0.1)
 
 
 def test_a_failing_command_rejects_its_utterances(tmp_path):

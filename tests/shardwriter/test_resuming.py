@@ -34,6 +34,7 @@ from tests.support.jobs import (
     stop_after_shards,
     write_corpus,
 )
+from tests.support.sound import assert_same_sound, delivered
 from tests.support.speech import audio_bytes, tone
 
 
@@ -73,6 +74,11 @@ def unbroken(pack, corpus, spelling, tmp_path):
 @pytest.fixture(params=["folder", "s3"])
 def place(request, tmp_path):
     return str(tmp_path / "place") if request.param == "folder" else request.getfixturevalue("bucket")
+
+
+def test_the_dataset_that_the_others_must_equal_holds_the_corpus(unbroken):
+    assert_same_sound(delivered(unbroken), {f"u{n}": tone(0.2, 200 + 10 * n) for n in range(24) if n != 3})
+    assert all(record["phonemes"] == list(id) for id, record in listing(unbroken).items())
 
 
 def ids_in(shards, dataset):
@@ -207,6 +213,7 @@ def test_only_shards_with_changed_audio_or_lost_files_are_made_again(corpus, pac
     assert ids_in(done, out) - set(spelling.take()) == ids_in({"000000", "000003"}, out)
     pack(corpus, tmp_path / "after")
     assert contents(out) == contents(tmp_path / "after") != contents(tmp_path / "before")
+    assert_same_sound({victim: delivered(out)[victim]}, {victim: tone(0.2, 999)})
 
 
 def test_a_job_past_its_reject_budget_resumes_or_gives_way(corpus, pack, spelling, unbroken, tmp_path):
@@ -228,6 +235,7 @@ def test_rejects_of_a_stopped_job_are_tried_again(corpus, pack, spelling, tmp_pa
     with pytest.warns(UserWarning, match="rejects that can now be read are made again: 1"):
         assert pack(corpus[:8], tmp_path / "out", shard_size=1).rejected == {"unreadable": 1}
     assert set(spelling.take()) == {"u0", "u1"}
+    assert_same_sound(delivered(tmp_path / "out"), {f"u{n}": tone(0.2, 200 + 10 * n) for n in range(8) if n != 3})
 
 
 def test_unfinished_work_blocks_other_changes_until_it_is_discarded(corpus, pack, unbroken, tmp_path):

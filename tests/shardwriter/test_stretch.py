@@ -57,6 +57,16 @@ def test_atempo_has_the_exact_length_too(length, speed):
     assert np.abs(result).max() > 0.1
 
 
+@pytest.mark.parametrize("method", ["wsola", "atempo"])
+@pytest.mark.parametrize("speed", [0.25, 0.5, 0.9, 1.25, 2, 4])
+def test_a_melody_keeps_its_notes_their_order_and_their_level(method, speed):
+    notes = (220, 587, 330, 880, 147)
+    result = time_stretch(np.concatenate([tone(0.8, hertz) for hertz in notes]), 16_000, speed, method)
+    middles = [part[len(part) // 4 : -len(part) // 4] for part in np.array_split(result, len(notes))]
+    assert [pitch(part, 16_000) for part in middles] == pytest.approx(notes, rel=0.01)
+    assert [part.std() for part in middles] == pytest.approx([0.5 / np.sqrt(2)] * len(notes), rel=0.05)
+
+
 @pytest.mark.parametrize("rate", [16_000, 24_000, 44_100])
 @pytest.mark.parametrize("hertz", [55, 110, 220, 440, 1234, 3000])
 def test_a_tone_keeps_its_pitch_and_level(hertz, rate):

@@ -13,6 +13,7 @@ from shardwriter.format.manifest import read_manifest, write_manifest
 from shardwriter.storage.store import Store
 from tests.support.commands import ROOT, run
 from tests.support.datasets import listing, write_grown_dataset
+from tests.support.sound import assert_same_sound, delivered
 from tests.support.speech import audio_bytes, tone
 
 
@@ -53,6 +54,9 @@ def flipped(data, offset, mask):
 def test_a_whole_dataset_passes_with_every_file_counted(whole):
     found = shardwriter.verify(whole)
     assert (found.ok, found.samples, found.files) == (True, 6, len(files_of(whole)))
+    splits = [delivered(whole, split=split) for split in ("train", "valid", "test")]
+    waves = {id: wave for split in splits for id, wave in split.items()}
+    assert_same_sound(waves, {f"u.{n}": tone(0.2, 200 + n) for n in range(6)})
     assert shardwriter.verify(ROOT / "tests/fixtures/version_1/dataset").ok
 
 
