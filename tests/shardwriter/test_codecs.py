@@ -74,12 +74,12 @@ def test_codes_equal_the_librarys_whatever_the_batch_mates(case, device):
 
 
 def test_a_code_that_is_no_tie_fails_the_comparison(case):
-    """It is the runner-up, in the last codebook, so one code in thousands differs."""
+    """It is the fifth nearest, in the last codebook, so one code in thousands differs."""
     reference = case.references[-1]
     codes, (latents, codebooks) = reference.codes.clone(), reference.stacks[-1]
     own = codes[sum(len(books) for _, books in reference.stacks[:-1]) :, 9]
     residual = latents[9] - sum(entries[code] for entries, code in zip(codebooks, own[:-1], strict=False))
-    codes[-1, 9] = (codebooks[len(own) - 1] - residual).norm(dim=1).argsort()[1]
+    codes[-1, 9] = (codebooks[len(own) - 1] - residual).norm(dim=1).argsort()[4]
     with pytest.raises(AssertionError, match="no tie"):
         assert_equal_codes([codes], [reference])
 

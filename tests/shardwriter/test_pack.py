@@ -20,7 +20,6 @@ from shardwriter.jobs.encoding import encode_here
 from shardwriter.jobs.prepare import Sample
 from tests.support import s3
 from tests.support.codes import (
-    RESAMPLED_TIE,
     Reference,
     assert_equal_codes,
     assert_stored_codes_are_encodecs,
@@ -65,7 +64,7 @@ def test_stock_webdataset_reads_mimi_shards_from_s3(corpora, bucket):
     shortest = sorted(seen, key=lambda line: len(line[3][0]))[:2]
     parts, waves = mimi_parts(MimiModel.from_pretrained("kyutai/mimi")), load_waves(paths[line[0]] for line in shortest)
     references = [Reference(*parts, wave) for wave in waves]
-    assert_equal_codes([torch.tensor(line[3]) for line in shortest], references, tie=RESAMPLED_TIE)
+    assert_equal_codes([torch.tensor(line[3]) for line in shortest], references)
 
 
 def test_stored_codes_are_the_codecs_codes_of_the_stored_audio(spoken, spoken_dataset, encodec_path):

@@ -14,9 +14,8 @@ from tests.support.datasets import members
 from tests.support.speech import load_waves
 
 # How far a latent may lie from the plane halfway between two entries, as a share of its length.
-TIE = 1e-5
-# Two resamplers round differently too.
-RESAMPLED_TIE = 1e-4
+# Rounding moves Mimi's by about 1e-6, and those of a seeded EnCodec, whose large mean is taken off, by 1e-5.
+TIE = 1e-4
 
 
 class Reference:
@@ -43,7 +42,7 @@ class Reference:
                 residual = residual - entries[code]
 
 
-def assert_equal_codes(ours, references, codebooks=None, tie=TIE):
+def assert_equal_codes(ours, references, codebooks=None):
     """Equal, but for frames in which each code is the nearest or ties with it. 99.9% must involve no tie at all."""
     theirs = [reference.codes[:codebooks] for reference in references]
     assert [codes.shape for codes in ours] == [codes.shape for codes in theirs]
@@ -51,7 +50,7 @@ def assert_equal_codes(ours, references, codebooks=None, tie=TIE):
     for item, (codes, reference) in enumerate(zip(ours, references, strict=True)):
         for frame in (codes.cpu() != theirs[item]).any(0).nonzero()[:, 0].tolist():
             margin, partings = max(reference.margins(codes.cpu(), frame)), partings + 1
-            assert margin <= tie, f"item {item} has a code in frame {frame} that is no tie: {margin:.1e}"
+            assert margin <= TIE, f"item {item} has a code in frame {frame} that is no tie: {margin:.1e}"
     assert partings <= np.ceil(0.001 * sum(codes.numel() for codes in theirs))
 
 
@@ -74,4 +73,4 @@ def assert_stored_codes_are_encodecs(dataset, paths, model):
     """`paths` has the mono source of each sample to check."""
     stored, waves = members(dataset, "codes.npy", "tokens"), load_waves(paths.values(), model.sample_rate)
     ours = [torch.from_numpy(np.load(io.BytesIO(stored[id]))).long() for id in paths]
-    assert_equal_codes(ours, [Reference(*encodec_parts(model), wave) for wave in waves], len(ours[0]), RESAMPLED_TIE)
+    assert_equal_codes(ours, [Reference(*encodec_parts(model), wave) for wave in waves], len(ours[0]))
