@@ -1,8 +1,9 @@
 """The revisions of the built-in phonemizer's own rules, so that one column never mixes two conventions."""
 
-from shardwriter.text import arabic
+from shardwriter.text import arabic, ipa
 from shardwriter.text.espeak import espeak_version
 from shardwriter.text.phones import STRESSED
+from shardwriter.text.tags import split_tags
 from shardwriter.text.voices import find_voice, first_voice, is_accepted, language_of
 
 # Raise this whenever ordinary text in some language gets other symbols, and say below which languages did.
@@ -31,3 +32,8 @@ def same_convention(recorded: str, language: str) -> bool:
         and is_accepted(voice)
         and language_of(voice) not in _CHANGED_IN_2
     )
+
+
+def reads_differently(text: str) -> bool:
+    """Whether an English text has tags or IPA, which the first rules read aloud as words and as names of letters."""
+    return len(split_tags(text)) > 1 or ipa.is_ipa(text, True) or ipa.has_ipa_only(text)

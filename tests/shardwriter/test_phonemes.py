@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from shardwriter import UsageError, phonemize
 from shardwriter.text.inventory import SYMBOLS, UnreadableError, listed_parts
+from shardwriter.text.revisions import reads_differently
 from tests.support.espeak_program import espeak_says, unstressed
 
 
@@ -241,3 +242,9 @@ def test_ipa_as_other_tools_write_it(text, language, symbols):
 )
 def test_spelling_with_ipas_letters_is_not_ipa(text, voice):
     assert spoken(text, voice).replace(" ", "") == "_".join(map("".join, unstressed(espeak_says(text, voice))))
+
+
+def test_the_first_rules_differ_on_tags_and_ipa_alone():
+    changed = ["GO <COMMA> NOW", "well [noise] yes", "(laughs) no", "ðə dˈɔːɹ", "We say /ʃˈuː/ here"]
+    same = ["", "Go, now (if you can).", "then [Oswald] left", "an encyclopædia", "the angle θ", "A naïve façade"]
+    assert [text for text in changed + same if reads_differently(text)] == changed
