@@ -34,6 +34,7 @@ def speak_corpus(folder: Path) -> int:
     # The wheel has espeak-ng's library but not its program.
     espeak = ctypes.CDLL(espeakng_loader.get_library_path())
     sample_rate = espeak.espeak_Initialize(_SYNCHRONOUS, 0, espeakng_loader.get_data_path().encode(), 0)
+    espeak.espeak_ng_SetRandSeed(1)  # Its breath noise would else differ from run to run.
     pieces: list[bytes] = []
 
     def collect(samples: int, count: int, events: int) -> int:

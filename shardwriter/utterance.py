@@ -30,6 +30,8 @@ class TarMember:
     offset: int
     size: int
     name: str
+    # The repr names a span's recording, which mustn't depend on whether this is known.
+    crc32: int | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Utterance:
         metadata: JSON values. Numbers, booleans and short strings can be filtered on later.
         recording, position: The recording that the utterance is from, and its place in it.
         offset: The second in `recording` at which `audio` begins, if it is cut already.
+        origin: A dataset's number for the file that it was first cut from.
         order: Sorts a speaker's utterances where those fields don't. Without it, they keep the order given.
         neighbors: The only ids that may be its prompt: a list, or a mapping to their distances in seconds.
         source: Where it was found, such as "metadata.csv:12", for messages.
@@ -85,6 +88,7 @@ class Utterance:
     recording: str | None = None
     position: int | None = None
     offset: float | None = None
+    origin: int | None = None
     order: int | None = None
     neighbors: Mapping[str, float | None] | Sequence[str] | None = None
     source: str | None = None

@@ -24,7 +24,7 @@ _SAMPLES_PER_WRITE = 1 << 16
 
 @dataclass(frozen=True)
 class StoredAudio:
-    """`wave` is what `data` decodes to. `gain` is what the source was multiplied by."""
+    """`wave` is what `data` decodes to. `gain` is what the source was multiplied by, and `origin` stands for it."""
 
     data: bytes
     format: str
@@ -34,6 +34,7 @@ class StoredAudio:
     is_original: bool = False
     trimmed_seconds: float = 0.0
     untrimmed_seconds: float = 0.0
+    origin: int | None = None
 
 
 def encode_clip(clip: Clip, format: str | None, keep_any: bool = False) -> StoredAudio:

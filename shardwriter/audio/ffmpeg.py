@@ -114,7 +114,11 @@ def _faults(log: str) -> list[str]:
     Those on opening a file are about tags and pictures, or come again. Not so in Matroska, if it is short.
     """
     opened = _OPENED.search(log)
-    return [m[1] for m in _FAULT.finditer(log) if opened and (m.start() > opened.start() or "[matroska" in m[0])]
+    return [
+        m[1]
+        for m in _FAULT.finditer(log)
+        if opened and (m.start() > opened.start() or "matroska" in m[0].partition("] ")[0])
+    ]
 
 
 def _error(line: str) -> AudioError:

@@ -24,7 +24,7 @@ from shardwriter.corpora import (
     voicestar,
     webdataset,
 )
-from shardwriter.corpora.names import join, name_of, parent_of
+from shardwriter.corpora.names import is_audio, join, name_of, parent_of
 from shardwriter.corpora.source import Items, Source
 from shardwriter.corpora.unread import refuse_long_lines, refuse_unknown_manifests, refuse_unreadable
 from shardwriter.errors import UsageError
@@ -126,6 +126,14 @@ def _choose(source: Source, in_tars: dict[str, list[str]]) -> tuple[str, list[st
             f"{name} ({source.relative(paths[0]) if paths[0] != source.root else '.'})" for name, paths in found.items()
         )
         raise UsageError(f"{source.name} could be {choices}. Choose one with --layout, or give a manifest's path.")
+    for name in found.keys() & {"mls", "gigaspeech"}:
+        homes = tuple(parent_of(path) + "/" for path in found[name])
+        for inner, names in () if source.named else source.tree:
+            if not f"{inner}/".startswith(homes) and any(map(is_audio, names)):
+                raise UsageError(
+                    f"{source.name} holds {name}, and other audio in {source.relative(inner)}. "
+                    "Give each folder as a source of its own."
+                )
     if found:
         return found.popitem()
     refuse_unknown_manifests(source)

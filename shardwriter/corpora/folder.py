@@ -16,6 +16,7 @@ from shardwriter.corpora.names import (
     split_ending,
 )
 from shardwriter.corpora.source import Items, Source
+from shardwriter.corpora.timit import SAMPLE_NUMBERS
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.text.files import compose
 from shardwriter.utterance import Rejected, Utterance
@@ -53,11 +54,16 @@ def read_transcript(source: Source, path: str) -> str:
     return _read_beside(source, path, RecordColumns(given, _FIELDS))[0] or ""
 
 
+def plain_transcript(text: str) -> str:
+    """On one line, and without the two sample numbers that TIMIT's begin with."""
+    return compose(SAMPLE_NUMBERS.sub("", " ".join(text.split())))
+
+
 def _read_beside(source: Source, path: str, known: RecordColumns) -> tuple[str | None, float | None]:
     """The text, and the duration that a .json may state, as in an unpacked WebDataset or from Whisper."""
     text, place = source.files.text(path).replace("\x1a", ""), source.relative(path)
     if ending_of(path) != ".json":
-        return compose(" ".join(text.split())), None
+        return plain_transcript(text), None
     record = parse_record(text)
     if isinstance(record, str):
         raise CorpusError(f"{place} can't be read: {record}")

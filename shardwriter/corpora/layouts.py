@@ -68,6 +68,7 @@ class Corpus:
         elif self.layout in _OPEN_FORMS:
             items = with_texts_read(source, items)
         items = _without("duration", items) if source.options.waives("duration") else in_seconds(source, items)
+        items = _without("split", items) if source.options.waives("split") else items
         folders = self._paths if self.layout == "kaldi" else list(map(parent_of, self._paths))
         return with_own_speakers(source, folders if self.layout in _OPEN_FORMS else [], items)
 

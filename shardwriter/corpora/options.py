@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from shardwriter.storage.store import StorageOptions, Url
 
 # Any layout can be told to do without these, as in --column duration=.
-WAIVABLE = ("duration", "text")
+WAIVABLE = ("duration", "split", "text")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from shardwriter.corpora.names import is_audio, join, name_of, parent_of
 from shardwriter.corpora.source import Items, Source, is_tar
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.format.catalog import catalog_values
+from shardwriter.format.index import read_parquet
 from shardwriter.format.manifest import FORMAT, MANIFEST, Manifest, Shard, read_manifest
 from shardwriter.format.members import (
     ALIGNMENT,
@@ -91,8 +92,10 @@ class _Dataset:
         for shard in manifest.shards:
             facts = [dict(zip(_CATALOGUED, row, strict=True)) for row in islice(catalogued, shard.samples)]
             if chosen is None or any(file.path in chosen for file in shard.files.values()):
-                for (sample, members), known in zip(self._samples(shard), facts, strict=True):
-                    yield self._utterance(sample, known, *members)
+                index = read_parquet(store, shard.files["index"])
+                origins = index["origin"].to_pylist() if "origin" in index.column_names else [None] * shard.samples
+                for (sample, members), known, origin in zip(self._samples(shard), facts, origins, strict=True):
+                    yield self._utterance(sample, known | {"origin": origin}, *members)
 
     def _samples(self, shard: Shard) -> Iterator[tuple[StoredSample, list[bytes | None]]]:
         columns = (JSON, PHONEMES, self._alignment)
@@ -124,9 +127,10 @@ class _Dataset:
             fields["neighbors"] = {neighbor["id"]: neighbor["distance"] for neighbor in known["neighbors"]}
         return Utterance(
             id,
-            TarMember(self._store.locate(audio.path), audio.offset, audio.size, name),
+            TarMember(self._store.locate(audio.path), audio.offset, audio.size, name, audio.crc32),
             alignment=decode_alignment(alignment) if alignment else None,
             offset=record.start,
+            origin=known["origin"],
             order=known["order"],
             source=f"{redact(audio.path)}#{name}",
             **fields,

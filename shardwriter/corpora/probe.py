@@ -1,14 +1,20 @@
-"""How long some audio is, by its header alone, for telling what a corpus's numbers mean."""
+"""How long some audio is, by its header where libsndfile reads that, for telling what a corpus's numbers mean."""
 
 import io
+import tempfile
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import soundfile
 
+from shardwriter.audio.ffmpeg import transcode
 from shardwriter.corpora.files import Files
-from shardwriter.errors import CorpusError
+from shardwriter.errors import AudioError, CorpusError
 from shardwriter.limits import MAX_MEMBER_BYTES
+from shardwriter.storage.urls import is_remote
 from shardwriter.utterance import TarMember
+
+_LONGEST_DECODED_SECONDS = 600
 
 
 class Length(NamedTuple):
@@ -17,7 +23,7 @@ class Length(NamedTuple):
 
 
 def probe(files: Files, audio: Any) -> Length | None:
-    """None if libsndfile can't tell. What is wrong with the audio is for the writer to report."""
+    """None if it can't be told. What is wrong with the audio is for the writer to report."""
     try:
         if isinstance(audio, TarMember) and audio.size <= MAX_MEMBER_BYTES:
             with files.open(audio.tar) as file:
@@ -30,6 +36,18 @@ def probe(files: Files, audio: Any) -> Length | None:
                 info = soundfile.info(file)
         else:
             return None
-    except (CorpusError, soundfile.SoundFileError):
+    except CorpusError:
         return None
+    except soundfile.SoundFileError:
+        return _decoded_length(audio) if isinstance(audio, str) and not is_remote(audio) else None
     return Length(info.duration, info.samplerate) if info.frames > 0 else None
+
+
+def _decoded_length(path: str) -> Length | None:
+    with tempfile.NamedTemporaryFile() as decoded:
+        try:
+            transcode(Path(path), Path(decoded.name), _LONGEST_DECODED_SECONDS)
+        except AudioError:
+            return None
+        info = soundfile.info(decoded.name)
+    return Length(info.duration, info.samplerate) if 0 < info.duration < _LONGEST_DECODED_SECONDS - 1 else None

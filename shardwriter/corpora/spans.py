@@ -7,6 +7,7 @@ from typing import NamedTuple
 from shardwriter.corpora.columns import Columns, plain_name
 from shardwriter.corpora.durations import agree
 from shardwriter.corpora.finder import AudioFinder, plain_path
+from shardwriter.corpora.jsonrows import Record
 from shardwriter.corpora.probe import Length, probe
 from shardwriter.corpora.source import Source
 from shardwriter.corpora.tables import Table, open_table
@@ -20,6 +21,7 @@ _SLACK_SECONDS = 0.1
 # Less than this is left out by times that only mark the speech within a clip.
 _MARGIN_SECONDS = 1.0
 _MOST_REMEMBERED = 100_000
+_PAIR = re.compile("time|span|segment|interval", re.IGNORECASE)
 
 
 class _Row(NamedTuple):
@@ -62,10 +64,39 @@ def with_times(source: Source, table: Table) -> Table:
             f"{redact(table.path)}:{table.line}: {' and '.join(times.values())} may be the times of spans. "
             f"To cut, give {flags}. To take the whole files, give --column start= --column end=."
         )
+    if not lie_within and _are_spans_in_other_unit(probed):
+        raise CorpusError(
+            f"{redact(table.path)}:{table.line}: {' and '.join(times.values())} may be the times of spans, but not in "
+            "seconds. To cut, put their unit in their names, as in start_ms and end_ms, or start_sample and "
+            "end_sample. To take the whole files, give --column start= --column end=."
+        )
     source.note(
         f"kept as metadata, since each row has a file of its own: {', '.join(added.values())}. To cut, give {flags}"
     )
     return table
+
+
+def _are_spans_in_other_unit(probed: list[tuple[_Row, Length]]) -> bool:
+    """Not so if they last about as long as their files in some unit: those are cut already."""
+    fit = False
+    for per_second in (1, 1000, None):
+        spans = [(row.start, row.end, per_second or one.sample_rate, one.seconds) for row, one in probed]
+        if all(abs(seconds - (end - start) / rate) <= _MARGIN_SECONDS for start, end, rate, seconds in spans):
+            return False
+        fit |= all(end / rate <= seconds + _SLACK_SECONDS for _, end, rate, seconds in spans)
+    return fit
+
+
+def _nested_times(record: Record) -> dict[str, str]:
+    """As "segment": {"start": 1, "end": 2}, or "timestamp": [1, 2]."""
+    for name, value in record.items():
+        if isinstance(value, dict):
+            inner = {field: common_name(field, map(str, value)) for field in ("start", "end")}
+            if all(inner.values()):
+                return {field: f"{name}.{key}" for field, key in inner.items()}
+        elif isinstance(value, list) and len(value) == 2 and _PAIR.search(name):
+            return {"start": f"{name}.0", "end": f"{name}.1"}
+    return {}
 
 
 def _time_columns(source: Source, table: Table) -> tuple[dict[str, str], bool]:
@@ -80,6 +111,8 @@ def _time_columns(source: Source, table: Table) -> tuple[dict[str, str], bool]:
     names = {field: name or rare_name(field, free) for field, name in common.items() if given.get(field) != ""}
     last = "end" if common["end"] or (names.get("end") and not (common["start"] and common["duration"])) else "duration"
     first, second = names.get("start"), names.get(last)
+    if not first and "start" not in given and table.sample:
+        return _nested_times(table.sample[0]), False
     if not first or not second or (unit_of(first) == "samples") != (unit_of(second) == "samples"):
         return {}, False
     # Beside start_ms, a bare "length" could be in either unit.

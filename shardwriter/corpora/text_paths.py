@@ -30,7 +30,7 @@ def _read(source: Source, item: Utterance, written: str, path: str | None) -> Ut
     place = item.source or ""
     if path is None:
         # Somebody may well say "open notes.txt".
-        is_said = " " in written and "/" not in plain_path(written)
+        is_said = len(written.split()) > (3 if "/" in plain_path(written) else 1)
         return item if is_said else Rejected(item.id, place, "missing", f"there is no transcript {written}")
     if ending_of(path) not in TRANSCRIPTS:
         return Rejected(item.id, place, "unreadable transcript", f"{written} is not plain text; save it as .txt")

@@ -15,7 +15,7 @@ OPTIONS = ()
 _SAMPLE_RATE = 16_000
 _SENTENCE = re.compile(r"s[aix]\d+")
 _LINE = re.compile(r"([0-9]{1,12})\s+([0-9]{1,12})\s+(.+)")
-_WHOLE_LINE = re.compile(r"0 [1-9][0-9]{3,6} [^\d\s].*")
+SAMPLE_NUMBERS = re.compile(r"^0 [1-9][0-9]{3,6} (?=[^\d\s])")
 _SILENCES = ("h#", "pau", "epi")
 
 
@@ -34,7 +34,7 @@ def find(source: Source) -> list[str]:
             has_name = stem in marked or _SENTENCE.fullmatch(stem.lower())
             lines = source.files.filled_lines(join(folder, stem + ending), False) if has_name or is_first else ()
             is_first = False
-            if any((_LINE if has_name else _WHOLE_LINE).fullmatch(line) for _, line in lines):
+            if any((_LINE if has_name else SAMPLE_NUMBERS).match(line) for _, line in lines):
                 found.append(folder)
                 break
     return found

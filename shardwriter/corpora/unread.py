@@ -143,7 +143,11 @@ def refuse_texts_beside(source: Source, paths: list[str], item: Utterance) -> No
     others = [*candidates(source), *(path for path in beside if is_manifest(path) or _may_be_list(name_of(path)))]
     others = [path for path in dict.fromkeys(others) if path not in paths and name_of(path) not in _NO_TEXTS]
     for path in others[:_MOST_SEARCHED]:
-        if number := _line_about(source, path, {name_of(item.id), *filter(None, [name])}):
+        try:
+            number = _line_about(source, path, {name_of(item.id), *filter(None, [name])})
+        except CorpusError:  # It may be anybody's file, which merely lies nearby.
+            continue
+        if number:
             raise CorpusError(
                 f"{item.source} gives no text, but {redact(path)}:{number} may hold it. Give that file or its folder "
                 f"as the source, or save it as a CSV with the columns audio and text. {way_out}"
@@ -152,7 +156,7 @@ def refuse_texts_beside(source: Source, paths: list[str], item: Utterance) -> No
 
 def _line_about(source: Source, path: str, stems: set[str]) -> int | None:
     """The first line that has a sentence, and one of these as a name and not as a word of it."""
-    if source.form_of(path) or is_notice(name_of(path)):
+    if not source.files.is_file(path) or source.form_of(path) or is_notice(name_of(path)):
         return None
     # Where the file's name says what it holds, one word will do.
     said = _LETTER if _OF_TEXTS.search(name_of(path).lower()) else _PROSE

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from shardwriter.corpora.columns import LABELS, RecordColumns, check_fields, refuse_unread_text, require_columns, uncut
+from shardwriter.corpora.folder import plain_transcript
 from shardwriter.corpora.jsonrows import parse_record
 from shardwriter.corpora.names import (
     OTHER_TRANSCRIPTS,
@@ -25,7 +26,7 @@ from shardwriter.corpora.tars import read_members
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.format.manifest import MANIFEST
 from shardwriter.format.members import decode_alignment
-from shardwriter.text.files import compose, decode_text
+from shardwriter.text.files import decode_text
 from shardwriter.utterance import Rejected, TarMember, Utterance
 
 EXPECTS = "tars of audio with .json or .txt"
@@ -58,7 +59,7 @@ def read(source: Source, paths: list[str]) -> Items:
     columns = RecordColumns(uncut(source.options.columns), _FIELDS)
     checked = False
     for path in paths:
-        name, split = source.relative(path), None if source.options.columns.get("split") == "" else split_of(path)
+        name, split = source.relative(path), split_of(path)
         strays = _Strays()
         for group in _groups(source, path, strays):
             place = f"{name}#{group.key}"
@@ -145,12 +146,12 @@ def _fields(source: Source, group: _Group, known: RecordColumns, place: str, che
         except (msgspec.DecodeError, UnicodeError):
             source.note(f"members that end in {_ALIGNMENT} and aren't words and phones in time are not read")
     if ending and not fields.get("text"):
-        fields["text"] = compose(" ".join(decode_text(group.small[ending], place + ending).split()))
+        fields["text"] = plain_transcript(decode_text(group.small[ending], place + ending))
     return id or group.key, fields
 
 
 def _refuse_stale_splits(source: Source, place: str) -> None:
-    if source.options.columns.get("split") != "":
+    if not source.options.waives("split"):
         raise UsageError(
             f"{place} is a sample of a packed dataset, and only that dataset's {MANIFEST} leads to its present split. "
             "Give the dataset's folder, or read these tars with no splits by --column split=."

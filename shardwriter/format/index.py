@@ -29,7 +29,6 @@ _FACTS = {
     "recording": pa.string(),
     "position": pa.int64(),
     "start": pa.float64(),
-    "channel": pa.int64(),
     "split": pa.string(),
     "language": pa.string(),
     "num_samples": pa.int64(),
@@ -39,7 +38,7 @@ _FACTS = {
     f"{CODES}.length": pa.int64(),
     "neighbors": pa.list_(pa.struct({"id": pa.string(), "distance": pa.float64()})),
 }
-_NAMES = {"key": pa.string(), "audio.format": pa.string(), "audio.copied": pa.bool_()}
+_NAMES = {"key": pa.string(), "audio.format": pa.string(), "audio.copied": pa.bool_(), "origin": pa.int64()}
 _BY_ENDING = dict.fromkeys(("length", *Extent._fields), pa.int64()) | {"word_ends": WORD_ENDS}
 _NEVER_NULL = ("id", "key", "language", "run_start", "order")
 _MOST_ROWS = 1 << 31

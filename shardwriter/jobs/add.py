@@ -212,7 +212,7 @@ def _plan_phonemes(
         assumed = manifest.settings.language
         require_english_dataset(store, manifest)
     if (stored := manifest.columns.get(name)) and _origin(stored) == _origin(column):
-        made = Convention(phonemizer.name, "that are still to be made", Counter(languages))
+        made = Convention(phonemizer.name, "that are still to be made", Counter(languages), has_markup=True)
         if why := difference(old := Convention.of_column(store, manifest, name), made, phonemizer, is_stored=True):
             raise UsageError(f"The phonemes {old}, and those {made}. {why}. Give the new ones their own --name.")
     column = with_table(column, espeak_table(languages) if phonemizer.is_espeak else ())

@@ -13,12 +13,11 @@ from shardwriter.format.catalog import read_catalog
 from shardwriter.format.index import METADATA_PREFIX, METADATA_TYPES, read_index
 from shardwriter.format.manifest import CodecInfo, Manifest
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
-from shardwriter.jobs.membership import NONE, Membership
 from shardwriter.jobs.parallel import run_chunks
 from shardwriter.jobs.phonemes import ESPEAK, Phonemizer, made_by_espeak
 from shardwriter.jobs.prepare import Preparer, Sample
 from shardwriter.jobs.rejects import DUPLICATE, Rejects
-from shardwriter.jobs.shard import sample_checksums
+from shardwriter.jobs.shard import sample_checksums, sample_json
 from shardwriter.jobs.spool import Item, Spool
 from shardwriter.storage.store import Store
 from shardwriter.utterance import Rejected
@@ -47,10 +46,12 @@ def _neighbors_checksum(neighbors: object) -> int:
     return zlib.crc32(msgspec.json.encode(neighbors or None, order="sorted"))
 
 
-def drop_already_stored(spool: Spool, preparer: Preparer, rejects: Rejects, store: Store, jobs: int) -> None:
+def drop_already_stored(
+    spool: Spool, preparer: Preparer, rejects: Rejects, store: Store, earlier: Manifest | None, jobs: int
+) -> None:
     """An input that the dataset has is a repeat if it would be stored the same way, and else an error."""
     without_extras = replace(preparer, phonemizer=Phonemizer(None, None), encodes=False)
-    summed = partial(_with_checksums, preparer.codec)
+    summed = partial(_with_checksums, preparer.codec, [None, *(earlier.splits if earlier else ())])
     with closing(run_chunks(without_extras, spool.already_stored(), None, jobs, summed)) as chunks:
         for result in (result for _, results in chunks for result in results):
             if isinstance(result, Rejected):
@@ -59,7 +60,7 @@ def drop_already_stored(spool: Spool, preparer: Preparer, rejects: Rejects, stor
             item, now = result
             utterance, stored = item.utterance, msgspec.json.decode(spool.stored_checksums(item))
             for (column, what), checksum in zip(_COMPARED.items(), stored, strict=True):
-                if now.get(column, checksum) != checksum:
+                if checksum not in now.get(column, [checksum]):
                     raise CorpusError(
                         f"Two utterances have the id {utterance.id!r} but differ in their {what}: "
                         f"one in {store}, one at {utterance.source}. Give the new one its own id."
@@ -67,28 +68,22 @@ def drop_already_stored(spool: Spool, preparer: Preparer, rejects: Rejects, stor
             rejects.add(Rejected(utterance.id, utterance.source or "", DUPLICATE, "the dataset already has it"))
 
 
-def _with_checksums(codec: CodecInfo | None, result: Sample | Rejected) -> tuple[Item, dict[str, int]] | Rejected:
-    """Only of what the input gives. The rest would be made from that."""
+def _with_checksums(
+    codec: CodecInfo | None, splits: list[str | None], result: Sample | Rejected
+) -> tuple[Item, dict[str, list[int]]] | Rejected:
+    """Those that a repeat may have. Only what the input gives counts, since the rest would be made from that."""
     if isinstance(result, Rejected):
         return result
-    neighbors = result.item.utterance.neighbors
-    listed = {} if neighbors is None else {_NEIGHBORS: _neighbors_checksum(neighbors)}
-    return result.item, sample_checksums(result, codec) | listed
-
-
-def require_no_published_speaker(store: Store, manifest: Manifest, spool: Spool) -> None:
-    """A speaker whom `split` held out takes new samples along. But a corpus's own split can't take them in."""
-    if not manifest.splits:
-        return
-    members = Membership(store, manifest)
-    held_out, names = members.held_out(), members.splits.names
-    for speaker, split, id in spool.stated_splits():
-        theirs = held_out.get(members.speakers.numbers.get(speaker, NONE), set())
-        if theirs and members.splits.numbers.get(split) not in theirs and not theirs <= members.drawn:
-            raise CorpusError(
-                f"{id!r} is given as {split}, but in {store} its speaker {speaker!r} is held out in "
-                f"{names[min(theirs)]}. Leave that speaker out, or pack both parts with one command to have both."
-            )
+    item, utterance = result.item, result.item.utterance
+    checksums = {column: [checksum] for column, checksum in sample_checksums(result, codec).items()}
+    # Packing a dataset again writes the splits that were drawn into the JSON.
+    for split in splits:
+        checksums[JSON].append(
+            zlib.crc32(sample_json(replace(result, item=replace(item, utterance=replace(utterance, split=split)))))
+        )
+    if utterance.neighbors is not None:
+        checksums[_NEIGHBORS] = [_neighbors_checksum(utterance.neighbors)]
+    return item, checksums
 
 
 def stored_metadata_types(store: Store, manifest: Manifest) -> dict[str, str]:

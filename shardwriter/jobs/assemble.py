@@ -108,7 +108,7 @@ def commit_samples(
     summary = replace(
         totals.of_samples(str(workspace.store), rejects, path),
         seconds=manifest.seconds - (earlier.seconds if earlier else 0),
-        notes=members.notes() + _notes(manifest, totals.copied, plan.mixed_fields),
+        notes=members.notes() + _notes(manifest, totals.copied, plan.mixed_fields, members.moved[None]),
     )
     workspace.commit(manifest, Outcome(workspace.job, pack=summary))
     return summary
@@ -121,13 +121,13 @@ def _lines(chunks: Iterable[bytes]) -> Iterable[bytes]:
         yield from lines
 
 
-def _notes(manifest: Manifest, copied: int, mixed_fields: list[str]) -> list[str]:
+def _notes(manifest: Manifest, copied: int, mixed_fields: list[str], kept_out: int) -> list[str]:
     notes = []
     if copied:
         notes.append(f"Copied as FLAC, as the loader can't decode them where they lie: {copied:,}")
     if CODES in manifest.columns and (uncoded := manifest.samples - manifest.columns[CODES].samples):
         notes.append(f"Samples without codes: {uncoded:,}. Pack with the --codec that made the others' codes.")
-    if manifest.splits and (unsplit := manifest.samples - sum(manifest.splits.values())):
+    if manifest.splits and (unsplit := manifest.samples - sum(manifest.splits.values()) - kept_out):
         notes.append(f"In no split: {unsplit:,}. `shardwriter split --rest NAME` gives them one.")
     if mixed_fields:
         notes.append(f"Metadata of mixed types, whose odd values filters take as missing: {', '.join(mixed_fields)}")

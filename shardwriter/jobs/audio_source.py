@@ -1,10 +1,12 @@
 """From an utterance's audio, wherever it lies, to the audio that is stored."""
 
 import hashlib
+import os
 import pickle
 import subprocess
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -23,6 +25,8 @@ from shardwriter.jobs.scratch import require_room
 from shardwriter.jobs.spool import Item, Span, spans_of
 from shardwriter.storage.store import Range, StorageOptions, Store, is_remote, redact
 from shardwriter.utterance import Command, TarMember
+
+_ORIGIN_PIECES, _ORIGIN_PIECE_BYTES = 16, 4096
 
 
 @dataclass(frozen=True)
@@ -73,13 +77,15 @@ class AudioSource:
 
     def _store(self, reader: AudioReader, path: Path, span: Span) -> StoredAudio:
         settings = self.settings
-        clip = reader.read(path, span.start, span.end, settings.channel if span.channel is None else span.channel)
+        channel = settings.channel if span.channel is None else span.channel
+        clip = reader.read(path, span.start, span.end, channel)
         lead, seconds = 0.0, len(clip.wave) / clip.sample_rate
         if settings.trim_silence:
             clip, lead = trim_silence(clip)
         if settings.loudness is not None:
             clip = set_loudness(clip, settings.loudness)
-        return replace(encode_clip(clip, settings.format, self.adopts), trimmed_seconds=lead, untrimmed_seconds=seconds)
+        stored = encode_clip(clip, settings.format, self.adopts)
+        return replace(stored, trimmed_seconds=lead, untrimmed_seconds=seconds, origin=_origin(path, channel))
 
     @contextmanager
     def _reader(self) -> Iterator[AudioReader]:
@@ -123,7 +129,18 @@ class AudioSource:
             raise AudioError(f"there is no {redact(url)}", "missing") from None
         if len(data) < audio.size:
             raise CorpusError(f"{redact(url)} ends within {audio.name}. Fetch that tar again.")
+        if audio.crc32 is not None and zlib.crc32(data) != audio.crc32:
+            raise CorpusError(f"{redact(url)}: {audio.name} fails its checksum. Restore that tar.")
         return data
+
+
+def _origin(path: Path, channel: int | None) -> int:
+    """The same for one channel of one file, wherever it lies. Of a large file, only some pieces are read."""
+    size, checksum = path.stat().st_size, 0 if channel is None else channel + 1
+    with path.open("rb", buffering=0) as file:
+        for start in range(0, size, max(size // _ORIGIN_PIECES, _ORIGIN_PIECE_BYTES)):
+            checksum = zlib.crc32(os.pread(file.fileno(), _ORIGIN_PIECE_BYTES, start), checksum)
+    return size % 2**31 << 32 | checksum
 
 
 def _run(command: Command, target: Path) -> None:

@@ -41,6 +41,7 @@ def normalise(utterance: Utterance, number: int) -> Utterance | Rejected:
             duration=_seconds("duration", utterance.duration),
             offset=_seconds("offset", utterance.offset),
             position=_integer("position", utterance.position),
+            origin=_integer("origin", utterance.origin),
             order=_integer("order", utterance.order),
             channel=_integer("channel", utterance.channel),
             alignment=_alignment(_optional("alignment", utterance.alignment, Alignment)),

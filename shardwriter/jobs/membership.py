@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 
@@ -22,7 +22,14 @@ Rows = NDArray[np.intp]
 
 # The number of no split, and of no speaker.
 NONE = 0
+_MOST_BY_CHANCE = 2
 _EVALUATION = re.compile(r"(?<![a-z])(dev|val|test|eval)", re.IGNORECASE)
+
+
+def training_splits(sizes: Mapping[str, int]) -> set[str]:
+    """Those named for it, or else the largest that isn't named for evaluation."""
+    others = sorted((name for name in sizes if not _EVALUATION.search(name)), key=sizes.__getitem__)
+    return {name for name in sizes if "train" in name.lower()} or set(others[-1:])
 
 
 class Labels:
@@ -64,28 +71,33 @@ class Membership:
         return speech_groups(self._store, [*self._old, *self._new], self._codec)
 
     @cached_property
-    def drawn(self) -> set[int]:
-        """The splits that `split` made, as opposed to a corpus's own, which stay as they were published."""
+    def _are_drawn(self) -> NDArray[np.bool_]:
         packed = np.fromiter(
             (self.splits.numbers.get(name, -1) for name in self._indexed(self._old, "split")), np.int32
         )
-        return set(np.unique(self._first_splits[packed != self._first_splits]).tolist())
+        return np.not_equal(packed, self._first_splits)
+
+    @cached_property
+    def drawn(self) -> set[int]:
+        """The splits that `split` made, as opposed to a corpus's own, which stay as they were published."""
+        return set(np.unique(self._first_splits[self._are_drawn]).tolist())
 
     def training(self) -> set[int]:
-        """The splits named for it, or else the largest that isn't named for evaluation."""
-        sizes = self.counts()
-        names = [name for name in sizes if "train" in name.lower()]
-        others = [name for name in sizes if not _EVALUATION.search(name)]
-        return {self.splits.numbers[name] for name in names or sorted(others, key=sizes.__getitem__)[-1:]}
+        return {self.splits.numbers[name] for name in training_splits(self.counts())}
 
     def held_out(self) -> dict[int, set[int]]:
         """The splits of each speaker that the dataset had in some split, but in none for training."""
         splits, training = self._first_splits, self.training()
         speakers, trains = self.speakers.of[: len(splits)], np.isin(splits, list(training))
+        unseen = (splits != NONE) & (speakers != NONE) & ~np.isin(speakers, speakers[trains])
         if not trains.any():
             # Only an evaluation set was packed so far. The corpus that follows says who is held out.
-            splits = np.where(np.isin(splits, list(self.drawn)), splits, NONE)
-        unseen = (splits != NONE) & (speakers != NONE) & ~np.isin(speakers, speakers[trains])
+            unseen &= np.isin(splits, list(self.drawn))
+        for split in self.drawn - training if unseen.any() else ():
+            drawn = (splits == split) & self._are_drawn
+            # A draw of samples, most of whose speakers are in training too, may take somebody's only ones.
+            if 2 * len(np.unique(speakers[drawn & unseen])) <= len(np.unique(speakers[drawn])):
+                unseen &= (splits != split) | (np.bincount(speakers)[speakers] > _MOST_BY_CHANCE)
         return _sets(speakers[unseen], splits[unseen])
 
     def free(self, pool: NDArray[np.bool_]) -> Rows:

@@ -29,6 +29,7 @@ from shardwriter.jobs.add import end_packing
 from shardwriter.jobs.assemble import Totals, commit_samples, progress_notes
 from shardwriter.jobs.audio_source import AudioSource
 from shardwriter.jobs.codes import AUTO, CodecChoice, codec_identity
+from shardwriter.jobs.held_out import require_held_out
 from shardwriter.jobs.intake import normalise
 from shardwriter.jobs.options import PackOptions
 from shardwriter.jobs.own_files import require_outside
@@ -44,7 +45,7 @@ from shardwriter.jobs.runner import Encoder, Workers, make_shards
 from shardwriter.jobs.scratch import scratch_folder
 from shardwriter.jobs.settle import base_of, open_dataset, recover
 from shardwriter.jobs.shard import PackWork
-from shardwriter.jobs.sources import each_input, ready_codes_of, vocabulary_of
+from shardwriter.jobs.sources import datasets_of, each_input, ready_codes_of
 from shardwriter.jobs.spool import Spool
 from shardwriter.jobs.stamps import phonemizer_identity
 from shardwriter.jobs.summary import Summary
@@ -118,9 +119,12 @@ class _Job:
                 spool.note_stored(append.stored_checksums(self._store, earlier))
             self._take_in(counted(each_input(parts, options.speaker), options.progress), spool, rejects)
             spool.tell_speakers_apart("same" if options.speaker else options.shared_names)
-            if earlier:
-                append.require_no_published_speaker(self._store, earlier, spool)
-            phonemes = self._survey.column(self._store, earlier, vocabulary_of(parts))
+            datasets = datasets_of(parts)
+            if earlier or datasets:
+                require_held_out(self._store, earlier, spool.stated_splits(), [one.source for one in datasets])
+            # A dataset that is packed again keeps its ids.
+            inherited = next((one.vocabulary for one in datasets if one.vocabulary), [])
+            phonemes = self._survey.column(self._store, earlier, inherited)
             summary = self._pack(spool, choice, phonemes, rejects, scratch)
         if self._part is None:
             summary = end_packing(self._store, summary, self._workers)
@@ -207,7 +211,7 @@ class _Job:
         options, store, earlier, scratch = self._options, self._store, self._earlier, preparer.audio.scratch
         listing_rejects = None
         if workspace.part.number == 0:
-            append.drop_already_stored(spool, preparer, rejects, store, choose_jobs(options.jobs))
+            append.drop_already_stored(spool, preparer, rejects, store, earlier, choose_jobs(options.jobs))
             listing_rejects = workspace.keep("rejected.jsonl", rejects.copy()) if rejects.counts else None
 
         def on_rejects(lines: list[str]) -> None:

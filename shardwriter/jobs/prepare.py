@@ -38,6 +38,7 @@ class Sample(Encodable):
     num_samples: int | None = None
     sample_rate: int | None = None
     gain: float = 1.0
+    origin: int | None = None
     trimmed_seconds: float = 0.0
     untrimmed_seconds: float = 0.0
     phonemes: list[str] | None = None
@@ -118,6 +119,8 @@ class Preparer:
             sample.audio = stored.data
         sample.audio_format, sample.gain, sample.trimmed_seconds = stored.format, stored.gain, stored.trimmed_seconds
         sample.untrimmed_seconds = stored.untrimmed_seconds
+        # With an offset, its start counts from another file than this one.
+        sample.origin = stored.origin if utterance.offset is None and utterance.origin is None else utterance.origin
         sample.num_samples, sample.sample_rate = len(stored.wave), stored.sample_rate
         sample.seconds = len(stored.wave) / stored.sample_rate
         if self.encodes and self.codec and self.codec.sample_rate and utterance.codes is None:
@@ -162,7 +165,9 @@ class Preparer:
 
 
 def _check_duration(stated: float | None, seconds: float) -> None:
-    if stated is not None and abs(stated - seconds) > _DURATION_SLACK_SECONDS + _DURATION_SLACK_SHARE * seconds:
+    if stated is None or (stated.is_integer() and abs(stated - seconds) < 1):
+        return
+    if abs(stated - seconds) > _DURATION_SLACK_SECONDS + _DURATION_SLACK_SHARE * seconds:
         raise AudioError(
             f"its duration is given as {stated:g} s, but it lasts {seconds:.2f} s. If it is a span of a recording, "
             "name its times with --column start=NAME. If the durations are wrong, give --column duration=",

@@ -93,7 +93,7 @@ class PackWork:
         return row | {
             "audio.format": sample.audio_format,
             "order": item.order,
-            "channel": item.utterance.channel,
+            "origin": sample.origin,
             "neighbors": list(neighbors.items()) if isinstance(neighbors, Mapping) else None,
             f"{PHONEMES}.length": sample.phonemes and len(sample.phonemes),
             f"{PHONEMES}.word_ends": sample.word_ends,
@@ -169,9 +169,13 @@ class ShardWriter:
         self._tokens.close()
 
 
+def sample_json(sample: Sample) -> bytes:
+    return msgspec.json.encode(sample.facts() | {"metadata": sample.item.utterance.metadata or {}})
+
+
 def sample_members(sample: Sample, codec: CodecInfo | None) -> dict[str, bytes]:
     contents = {
-        JSON: msgspec.json.encode(sample.facts() | {"metadata": sample.item.utterance.metadata or {}}),
+        JSON: sample_json(sample),
         AUDIO: sample.audio,
         PHONEMES: members.encode_phonemes(sample.phonemes or ()),
         CODES: codec and sample.codes is not None and members.encode_codes(sample.codes, codec.codebook_size),

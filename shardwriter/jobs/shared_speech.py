@@ -16,9 +16,11 @@ from shardwriter.storage.store import Store
 
 Numbers = NDArray[np.integer[Any]]
 
-# Spans are often padded into each other's pauses, and decoders pad one utterance differently.
-_SLACK_SECONDS = 0.1
-_MICROPHONE = re.compile(r"(^|[-_./])(mic|ch|channel)[-_]?[0-9]+(?![^-_./])", re.IGNORECASE)
+# Decoders pad one utterance differently, and spans are often padded into each other's pauses.
+_SLACK_SECONDS, _PADDING_SECONDS = 0.1, 0.3
+_MICROPHONE, _MICROPHONE_OR_CHANNEL = (
+    re.compile(rf"(^|[-_./])({words})[-_]?[0-9]+(?![^-_./])", re.IGNORECASE) for words in ("mic", "mic|ch|channel")
+)
 _SPEED = re.compile(r"^sp[01]\.[0-9]+-|[-_]sp[01]\.[0-9]+$")
 # A speaker may say a short phrase twice at one pace. Many such takes of anything are prompts, and not copies.
 _FEWEST_TELLING_PHONEMES, _MOST_COPIES = 12, 4
@@ -33,17 +35,18 @@ class _Claim(NamedTuple):
 
 
 _CLAIM = np.dtype([("row", np.int64), ("key", np.int64), ("low", np.float32), ("high", np.float32)])
-_KINDS = ("bytes", "id", "words", "channel", "speaker")
+_KINDS = ("bytes", "id", "words", "span", "take")
 
 
 def speech_groups(store: Store, shards: Sequence[Shard], codec: CodecInfo | None) -> Numbers:
     """A number for each sample, the same for all that share speech, directly or through others."""
     claims: dict[str, list[NDArray[Any]]] = {kind: [] for kind in _KINDS}
     count = 0
+    unplaced: set[str] = set()
     for shard in shards:
         found: dict[str, list[tuple[int, int, float, float]]] = {kind: [] for kind in _KINDS}
         for row, facts in enumerate(_facts(read_parquet(store, shard.files["index"])), count):
-            for kind, (key, low, high) in _claims(facts, codec):
+            for kind, (key, low, high) in _claims(facts, codec, unplaced):
                 found[kind].append((row, hash(key), low, high))
         for kind in _KINDS:
             claims[kind].append(np.array(found[kind], _CLAIM))
@@ -64,30 +67,40 @@ def connected(count: int, ones: Numbers, others: Numbers) -> Numbers:
 
 
 def _facts(index: pa.Table) -> Iterable[dict[str, Any]]:
-    fields = ["id", "speaker", "recording", "start", "channel", "num_samples", "sample_rate"]
+    fields = ["id", "speaker", "recording", "start", "origin", "num_samples", "sample_rate"]
     fields += [f"{column}.{part}" for column in (AUDIO, CODES, PHONEMES) for part in ("size", "crc32", "length")]
     rows: list[dict[str, Any]] = index.select([field for field in fields if field in index.column_names]).to_pylist()
     return rows
 
 
-def _claims(facts: dict[str, Any], codec: CodecInfo | None) -> Iterator[tuple[str, _Claim]]:
+def _claims(facts: dict[str, Any], codec: CodecInfo | None, unplaced: set[str]) -> Iterator[tuple[str, _Claim]]:
+    """`unplaced` gathers the recordings that have a span with no origin."""
     column = CODES if facts["num_samples"] is None else AUDIO
     if column == CODES and codec:
         seconds = facts[f"{CODES}.length"] / codec.frame_rate
     else:
         seconds = facts["num_samples"] / facts["sample_rate"]
     yield "bytes", _Claim((facts[f"{column}.size"], facts[f"{column}.crc32"]))
-    # As a.flac and a.mp3, or a_mic1 and a_mic2. Lengths must agree too, since "ch1" may be a chapter.
+    length, phonemes = (seconds, seconds + _SLACK_SECONDS), facts[f"{PHONEMES}.crc32"]
     id, speeds = _SPEED.subn("", less_audio_ending(facts["id"]))
-    lengths = (0.0, np.inf) if speeds else (seconds, seconds + _SLACK_SECONDS)
-    yield "id", _Claim(_MICROPHONE.sub("", id).lstrip("-_./"), *lengths)
-    if (facts[f"{PHONEMES}.length"] or 0) >= _FEWEST_TELLING_PHONEMES:
-        yield "words", _Claim((facts["speaker"], facts[f"{PHONEMES}.crc32"]), seconds, seconds + _SLACK_SECONDS)
-    if facts["recording"] is not None and facts["start"] is not None:
-        margin = min(_SLACK_SECONDS / 2 + 0.001, seconds / 4)
-        span = facts["start"] + margin, facts["start"] + seconds - margin
-        # Two people on the two lines of a call share no speech.
-        yield from ((kind, _Claim((facts["recording"], facts.get(kind)), *span)) for kind in ("channel", "speaker"))
+    # "ch1" may be a chapter, which only the words can tell.
+    id, microphones = (_MICROPHONE if phonemes is None else _MICROPHONE_OR_CHANNEL).subn("", id)
+    said = (facts["speaker"], phonemes) if microphones else None
+    yield "id", _Claim((id.lstrip("-_./"), said), *((0.0, np.inf) if speeds else length))
+    if facts["speaker"] is not None and (facts[f"{PHONEMES}.length"] or 0) >= _FEWEST_TELLING_PHONEMES:
+        yield "words", _Claim((facts["speaker"], phonemes), *length)
+    recording, start, origin = facts["recording"], facts["start"], facts.get("origin")
+    margin = min(_PADDING_SECONDS / 2, seconds / 8)
+    span = (start or 0) + margin, (start or 0) + seconds - margin
+    if origin is not None:
+        yield "span", _Claim(origin, *span)
+    if recording is not None and start is not None:
+        yield "take", _Claim((recording, start, facts["speaker"], phonemes), *length)
+        # Two corpora may each have a "rec1", so its name counts only where its file isn't known.
+        if origin is None:
+            unplaced.add(recording)
+        if recording in unplaced:
+            yield "span", _Claim(recording, *span)
 
 
 def _links(claims: NDArray[Any], most: int) -> Numbers:

@@ -32,9 +32,8 @@ def ready_codes_of(parts: Iterable[Any]) -> set[tuple[float, int]]:
     return {corpus.ready_codes for corpus in _corpora(parts) if corpus.ready_codes}
 
 
-def vocabulary_of(parts: Iterable[Any]) -> list[str]:
-    """The table of the first source that is a dataset, so that packing it again keeps its ids."""
-    return next((one.vocabulary for one in _corpora(parts) if one.layout == "dataset" and one.vocabulary), [])
+def datasets_of(parts: Iterable[Any]) -> list[Corpus]:
+    return [corpus for corpus in _corpora(parts) if corpus.layout == "dataset"]
 
 
 def _corpora(parts: Iterable[Any]) -> list[Corpus]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count, groupby
 from typing import Literal, NamedTuple
 
+from shardwriter.corpora.names import sub_corpus_name
 from shardwriter.corpora.speakers import is_made_up
 from shardwriter.errors import UsageError
 
@@ -14,7 +15,7 @@ _MARK = "#"
 # What LJSpeech's form and a count from 0 give, whoever speaks.
 _BARE = re.compile(r"LJ|[0-9]{1,5}")
 _HASH = re.compile(r"[0-9a-f-]{32,}|[A-Z]{2}_[\w-]{6,}_S(PEAKER_)?[0-9]+")
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|dev|val(id(ation)?)?|test|eval)(?![a-z])", re.IGNORECASE)
+_SHARD_NUMBER = re.compile(r"(0[0-9]{2,}|[0-9]{5,})(?=[^/]*\.(tar|parquet|jsonl?)(\.gz)?$)")
 
 
 class Use(NamedTuple):
@@ -63,10 +64,9 @@ def _settled_name(use: Use, earlier: list[tuple[Use, str]], choice: SharedNames 
 
 
 def _are_one_corpus(use: Use, other: Use) -> bool:
-    """As train.csv and dev.csv, side by side."""
-    return (
-        bool(use.corpus and other.corpus) and len({_SPLIT_WORD.sub("", one.corpus or "") for one in (use, other)}) == 1
-    )
+    """As train.csv and dev.csv, or shard-000.tar and shard-001.tar, side by side."""
+    paths = [_SHARD_NUMBER.sub("", one.corpus or "").rstrip("/") for one in (use, other)]
+    return all(paths) and len({tuple(map(sub_corpus_name, path.split("/"))) for path in paths}) == 1
 
 
 def _is_one_person(use: Use, other: Use) -> bool:
@@ -80,8 +80,9 @@ def _is_one_person(use: Use, other: Use) -> bool:
 
 def _is_registered(use: Use) -> bool:
     """Whether the name is LibriVox's or VCTK's, by its sample's id, or too long for chance."""
-    id, name = use.id.rpartition("/")[2], re.escape(use.name)
-    return bool(_HASH.fullmatch(use.name) or re.match(rf"(?=[0-9]){name}([-_][0-9]+){{2}}|(?=p){name}_[0-9]{{3}}", id))
+    name = re.escape(use.name)
+    librivox = rf"(?=[1-9][0-9]){name}([-_][0-9]+){{2}}[^/]*$|(small|medium|large)/{name}/"
+    return bool(_HASH.fullmatch(use.name) or re.search(rf"(^|/)({librivox}|(?=p){name}_[0-9]{{3}}[^/]*$)", use.id))
 
 
 def _place(use: Use) -> str:

@@ -88,6 +88,15 @@ class Spooled(NamedTuple):
         return Item(utterance, self.number, key, self.run, self.order)
 
 
+class Stated(NamedTuple):
+    """How many new samples a corpus gives a speaker in a split."""
+
+    corpus: str
+    speaker: str
+    split: str
+    samples: int
+
+
 class Parcel(NamedTuple):
     """A shard's items for another machine, with the audio that lay in the spool, by its path there.
 
@@ -182,12 +191,12 @@ class Spool:
                 database.execute("UPDATE utterances SET pickled = ? WHERE rowid = ?", (pickled, row))
                 database.execute("UPDATE inputs SET speaker = ? WHERE rowid = ?", (name, row))
 
-    def stated_splits(self) -> Iterator[tuple[str, str, str]]:
-        """Of the new inputs: each speaker, with each split that they are given in, and an id there."""
-        return self._database.execute(
-            "SELECT speaker, split, min(id) FROM inputs "
-            "WHERE stored IS NULL AND speaker IS NOT NULL AND split IS NOT NULL GROUP BY speaker, split"
+    def stated_splits(self) -> list[Stated]:
+        rows = self._database.execute(
+            "SELECT corpus, speaker, split, count(*) FROM inputs "
+            "WHERE stored IS NULL AND speaker IS NOT NULL AND split IS NOT NULL GROUP BY corpus, speaker, split"
         )
+        return [Stated(os.fsdecode(corpus), *rest) for corpus, *rest in rows]
 
     def already_stored(self) -> Iterator[Spooled]:
         self._database.commit()

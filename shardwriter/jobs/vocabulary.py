@@ -10,7 +10,7 @@ from shardwriter.format.manifest import FORMAT, Column, decode_manifest
 from shardwriter.format.members import PHONEMES
 from shardwriter.storage.store import StorageOptions, Store, Url, absolute, redact
 from shardwriter.storage.urls import folder_and_name
-from shardwriter.text.arabic.tokens import TOKENS, is_msa
+from shardwriter.text.arabic.tokens import END, TOKENS, is_msa
 from shardwriter.text.files import decode_text
 from shardwriter.text.inventory import SYMBOLS
 from shardwriter.text.symbols import WORD_BREAK
@@ -68,11 +68,13 @@ def _of_json(data: bytes, text: str, name: str) -> Sequence[str]:
     try:
         if FORMAT in text[:200]:
             column = decode_manifest(data, name).columns.get(PHONEMES)
-            return (column and column.vocabulary) or []
-        listed = msgspec.json.decode(text, type=list[str] | dict[str, int])
+            listed = (column and column.vocabulary) or []
+            # Arabic's tokens have ids that the dataset needn't list.
+            return list(dict.fromkeys([*listed, *TOKENS])) if END in listed else listed
+        given = msgspec.json.decode(text, type=list[str] | dict[str, int])
     except msgspec.MsgspecError as error:
         raise UsageError(f"{name} can't be read: {error}. Give a list of symbols, or an object of their ids.") from None
-    return sorted(listed, key=listed.__getitem__) if isinstance(listed, dict) else listed
+    return sorted(given, key=given.__getitem__) if isinstance(given, dict) else given
 
 
 def _of_lines(text: str, name: str) -> list[str]:

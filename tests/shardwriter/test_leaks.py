@@ -7,9 +7,11 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from pyarrow.csv import read_csv
 
 import shardwriter
 from shardwriter import CorpusError, UsageError, Utterance
@@ -68,12 +70,13 @@ def copies(kind, n, speaker="anna"):
         "microphones": ({"id": f"mic1/u{n}"}, {"id": f"mic2/u{n}"}),
         "speeds": ({"id": f"u{n}"}, {"id": f"sp0.5-u{n}", "audio": sound(3 * n, 3 * n)}),
         "words": ({"phonemes": words}, {"phonemes": words}),
+        "whole": ({"audio": whole}, {"audio": whole, "start": 0.25, "end": 0.5}),
         "spans": ({"audio": whole, "start": 0, "end": 0.5}, {"audio": whole, "start": 0.25, "end": 0.75}),
     }[kind]
     return replace(first, **changes[0]), replace(second, **changes[1])
 
 
-KINDS = ["bytes", "endings", "microphones", "speeds", "words", "spans"]
+KINDS = ["bytes", "endings", "microphones", "speeds", "words", "whole", "spans"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -103,10 +106,16 @@ def test_samples_that_only_look_alike_are_drawn_one_by_one(tmp_path):
     call = audio_bytes(np.stack([tone(1, 200, RATE), tone(1, 300, RATE)], 1), RATE)
     utterances = [Utterance(f"line{n}", call, speaker=f"caller {n}", channel=n, start=0, end=1) for n in range(2)]
     utterances += [Utterance(f"book_ch{n}_1", sound(*range(n + 1)), speaker="reader") for n in range(2)]
-    book = sound(*range(10, 18))
-    utterances += [Utterance(f"padded{n}", book, speaker="reader", start=n, end=n + 1.08) for n in range(2)]
+    book, prompt = sound(*range(10, 19)), [*"abcdefghijklm"]
+    for n in range(2):
+        utterances += [
+            Utterance(f"padded{n}", book, speaker="reader", start=n, end=n + 1.2),
+            Utterance(f"tale_ch{n}_1", sound(20 + n), speaker="reader", phonemes=["a", str(n)]),
+            Utterance(f"by nobody {n}", sound(30 + n), phonemes=prompt),
+            Utterance(f"in corpus {n}", sound(40 + n, 42), recording="rec1", start=0, end=0.5, phonemes=[str(n)]),
+        ]
     shardwriter.pack(utterances, tmp_path, **PLAIN)
-    assert set(shardwriter.split(tmp_path, fractions=dict.fromkeys("abcde", 1 / 6)).values()) == {1}
+    assert list(shardwriter.split(tmp_path, fractions=dict.fromkeys("abcdefghijk", 1 / 12)).values()) == [1] * 12
 
 
 def test_people_who_share_speech_are_held_out_together(tmp_path):
@@ -133,13 +142,36 @@ def test_an_append_follows_a_held_out_speaker_and_shared_speech(stated, tmp_path
 
 def test_a_corpuss_own_test_set_stays_as_it_is_and_unseen(tmp_path):
     pack_coded([*coded_corpus(8, 2, split="train"), coded("t", 2, "tess", split="test")], tmp_path)
-    with pytest.raises(CorpusError, match=r"'late' is given as train.*'tess' is held out in test"):
+    with pytest.raises(CorpusError, match=r"'tess' is held out in test of .* but is in train of the utterances"):
         shardwriter.pack([coded("late", 2, "tess", split="train")], tmp_path, append=True)
     shardwriter.pack([coded("late", 2, "tess"), coded("fine", 2, "s1")], tmp_path, append=True)
     printed = run("shardwriter", "split", tmp_path, "--rest", "train").stdout
     assert printed.startswith("Splits: test (1), train (9)\nPut into no split")
     assert shardwriter.split(tmp_path, last={"valid": 1}) == {"test": 1, "train": 7, "valid": 2}
     assert by("speaker", tmp_path)["tess"] == {"test", None}
+
+
+def test_a_datasets_held_out_speaker_is_not_merged_into_training(tmp_path):
+    first, more = tmp_path / "first", table(tmp_path / "more", [(5, "anna"), (6, "ben")], "train.csv")
+    shardwriter.pack(table(tmp_path / "corpus", [(1, "anna"), (2, "ben")]), first, **PLAIN)
+    shardwriter.split(first, speakers={"test": ["anna"]})
+    shardwriter.pack(more, tmp_path / "other", **PLAIN)
+    both = [shardwriter.open_corpus(source) for source in (first, more)]
+    for sources, out in ((both, "both"), (first, "other")):
+        with pytest.raises(CorpusError, match=r"'anna' is held out in test of .*first.*--column split="):
+            shardwriter.pack(sources, tmp_path / out, append=out == "other", shared_names="same", **PLAIN)
+    shardwriter.pack(first, tmp_path / "again", **PLAIN)
+    run("shardwriter", "pack", more, "--out", tmp_path / "again", "--append", "--column", "split=")
+    shardwriter.split(tmp_path / "again", rest="train")
+    assert (heard(tmp_path / "again", "train"), heard(tmp_path / "again", "test")) == ({2, 6}, {1})
+
+
+def test_a_speaker_whose_one_sample_a_fraction_took_is_not_held_out(tmp_path):
+    pack_coded([*coded_corpus(20, 2), *(coded(f"only{n}", 2, f"rare{n}") for n in range(2))], tmp_path)
+    shardwriter.split(tmp_path, fractions={"valid": 0.9})
+    assert by("speaker", tmp_path)["rare0"] == {"valid"}
+    shardwriter.pack([coded("more", 2, "rare0", split="train")], tmp_path, append=True)
+    assert listing(tmp_path)["more"]["split"] == "train"
 
 
 def test_a_training_set_may_follow_its_test_set(tmp_path):
@@ -175,7 +207,7 @@ STEPS = st.one_of(
 
 
 def chosen(pieces, split=None):
-    return [replace(copies(KINDS[n % 6], n, SPEAKERS[n % 5])[second], split=split) for n, second in pieces]
+    return [replace(copies(KINDS[n % 7], n, SPEAKERS[n % 5])[second], split=split) for n, second in pieces]
 
 
 @settings(max_examples=60, phases=[Phase.generate])
@@ -260,15 +292,19 @@ def test_an_append_asks_about_a_made_up_name(name, tmp_path):
 
 def test_names_that_are_shared_on_purpose_need_no_option(tmp_path):
     halves = [table(tmp_path, [(1, "0")], "train.csv"), table(tmp_path, [(2, "0")], "dev.csv")]
+    shards = [table(tmp_path / "hub", [(3 + n, "7")], f"train-0000{n}-of-00002.csv") for n in range(2)]
+    for shard in shards:
+        pq.write_table(read_csv(shard), shard.with_suffix(".parquet"))
+    halves[:0] = [shard.with_suffix(".parquet") for shard in shards]
     for chapter in (7, 8):
         files = {
             f"19-{chapter}-0001.flac": sound(chapter, format="FLAC"),
             f"19-{chapter}.trans.txt": f"19-{chapter}-0001 HI",
         }
         halves.append(write(tmp_path / f"libri{chapter}/19/{chapter}", files).parent.parent)
-    shardwriter.pack([shardwriter.open_corpus(half) for half in halves[:3]], tmp_path / "out", **PLAIN)
-    shardwriter.pack(halves[3], tmp_path / "out", append=True)
-    assert speakers(tmp_path / "out") == {"1": "0", "2": "0", "19-7-0001": "19", "19-8-0001": "19"}
+    shardwriter.pack([shardwriter.open_corpus(half) for half in halves[:5]], tmp_path / "out", **PLAIN)
+    shardwriter.pack(halves[5], tmp_path / "out", append=True)
+    assert speakers(tmp_path / "out") == {"1": "0", "2": "0", "3": "7", "4": "7", "19-7-0001": "19", "19-8-0001": "19"}
 
 
 @pytest.mark.parametrize(

@@ -174,6 +174,23 @@ def test_files_joined_end_to_end_give_both_or_nothing(files, sounds, tmp_path):
         assert_holds_in_turn(both, *[sounds[id.split()[0]][: SECONDS * RATE]] * 2)
 
 
+@pytest.mark.usefixtures("each_ffmpeg")
+def test_copied_streams_and_short_videos_give_all_or_nothing(wave, files, sounds, tmp_path):
+    flac, picture = files["a.flac"], ["-f", "lavfi", "-i", f"color=s=32x32:d={SECONDS}:r=5"]
+    frames = [
+        place for place in places(flac, b"\xff\xf8") if flac[place : place + 4] == flac[flac.index(b"\xff\xf8") :][:4]
+    ]
+    video = convert(wave, RATE, tmp_path / "video", {"a.webm": "-ar 48000"}, picture)["a.webm"].read_bytes()
+    variants = {
+        "a.flac with its frames twice": flac + flac[frames[0] :],
+        "a.flac with no total and a blank stretch": put(with_total(flac, 0), frames[3], bytes(frames[-4] - frames[3])),
+        "a.webm with a picture, cut": video[: len(video) * 6 // 10],
+    }
+    waves, rejects = hear(variants, tmp_path, [(None, None)])
+    assert (list(waves), len(rejects)) == (["a.flac with its frames twice from 0"], 2)
+    assert_holds_in_turn(*waves.values(), sounds["a.flac"], sounds["a.flac"])
+
+
 def id3v2(body):
     frame = b"APIC" + (len(body) + 13).to_bytes(4) + b"\0\0\0image/png\0\3\0" + body
     return b"ID3\3\0\0" + bytes(len(frame) >> shift & 127 for shift in (21, 14, 7, 0)) + frame

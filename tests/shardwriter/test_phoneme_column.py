@@ -219,3 +219,29 @@ def test_an_added_column_is_not_completed_by_another_espeak(tmp_path):
     summary = shardwriter.pack([said("b", "Tea", phonemes=["T", "IY1"])], tmp_path, append=True)
     assert "lack british" in str(summary)
     assert read_manifest(Store(tmp_path)).columns["british"].samples == 3
+
+
+@pytest.mark.parametrize(("old", "new"), [("WELL <COMMA> NO", "YES <PERIOD>"), (GERMAN[0], ENGLISH[0])])
+def test_what_the_first_rules_misread_is_not_continued(old, new, tmp_path):
+    made_by(pack_coded([said("a", old)], tmp_path, language="en-us"), espeak_version())
+    with pytest.raises(UsageError, match="two kinds of phonemes"):
+        shardwriter.pack([said("b", new)], tmp_path, append=True)
+
+
+def test_phonemes_with_no_text_are_compared_by_their_symbols(tmp_path):
+    pack_coded(texts(ENGLISH), tmp_path)
+    with pytest.raises(UsageError, match="stress marks"):
+        shardwriter.pack([said("b", None, phonemes="ðə fˈɛɹi lˈiːvz")], tmp_path, append=True)
+
+
+def test_single_words_and_a_function_that_looks_its_texts_up_are_appended(tmp_path):
+    def known(table):
+        return lambda texts, _: [table[text] for text in texts]
+
+    pack_coded([said("a", "a b")], tmp_path / "function", phonemizer=known({"a b": ["a", "b"]}))
+    shardwriter.pack([said("b", "c")], tmp_path / "function", append=True, phonemizer=known({"c": ["c"]}))
+    assert ids_given(tmp_path / "function") == {"a": [8, 9], "b": [10]}
+    words = ["umbrella", "ferry", "kept", "door"]
+    pack_coded([said("a", ENGLISH[0], phonemes=IPA)], tmp_path / "words")
+    ready = [said(word, word, phonemes=one) for word, one in zip(words, shardwriter.phonemize(words), strict=True)]
+    assert shardwriter.pack(ready, tmp_path / "words", append=True).samples == 4

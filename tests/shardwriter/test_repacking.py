@@ -107,3 +107,19 @@ def test_a_strangers_tar_among_the_shards_is_refused(first, tmp_path):
     shutil.copy(copy / "shards/000000.tar", copy / "shards/000099.tar")
     with pytest.raises(CorpusError, match=r"000099\.tar.*doesn't name it"):
         shardwriter.read_corpus(copy / "shards/000099.tar")
+
+
+def test_damaged_audio_is_not_packed_again(first, tmp_path):
+    copy = shutil.copytree(first, tmp_path / "copy")
+    tar, flac = copy / listing(first)["span3"]["shard"], members(first, "flac")["span3"]
+    tar.write_bytes(tar.read_bytes().replace(flac, members(first, "flac")["span4"].ljust(len(flac))[: len(flac)]))
+    with pytest.raises(CorpusError, match="fails its checksum"):
+        shardwriter.pack(copy, tmp_path / "out", **PLAIN)
+
+
+def test_its_corpus_is_still_a_repeat_afterwards(tmp_path):
+    clips = [Utterance(f"u{n}", audio_bytes(RECORDING[n * 800 :][:800], 8000), "Take") for n in range(4)]
+    shardwriter.pack(clips, tmp_path / "first", **PLAIN)
+    shardwriter.split(tmp_path / "first", fractions={"valid": 0.5})
+    shardwriter.pack(tmp_path / "first", tmp_path / "again", **PLAIN)
+    assert shardwriter.pack(clips, tmp_path / "again", append=True).rejected == {"duplicate": 4}

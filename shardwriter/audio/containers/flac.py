@@ -23,10 +23,15 @@ def survey_flac(data: Data, start: int, needs_end: bool) -> Findings:
         is_last = data[first] >= 128
         first += 4 + int.from_bytes(data[first + 1 : first + 4])
     # Bytes of sound can look like a frame's header. That costs only a slower decoder.
-    is_true = total == _last_frames_end(data, first, end, block_size)
+    last = _last_frames_end(data, first, end, block_size)
+    is_true = total == last
     if is_true and needs_end and not data[first + 1] & 1:
-        is_true = _count_full_frames(data, first) * block_size >= total - block_size
-    return Findings(total / rate if rate else 0, not is_true, (slice(start, end),) if end < len(data) else ())
+        # There are far more frames where streams were joined under the first one's header.
+        is_true = total - block_size <= _count_full_frames(data, first) * block_size < 1.5 * total + block_size
+    # A stream that was cut out of a longer one may keep its frames' numbers.
+    head = _read_header(data[first : first + _LONGEST_HEADER_BYTES].ljust(_LONGEST_HEADER_BYTES, b"\0"))
+    least = total or (last if last and head and head[0] == 0 else 0)
+    return Findings(least / rate if rate else 0, not is_true, (slice(start, end),) if end < len(data) else ())
 
 
 def _count_full_frames(data: Data, first: int) -> int:

@@ -8,6 +8,10 @@ from shardwriter.errors import AudioError
 _HEADER_BYTES = 27
 _FIRST, _LAST = 2, 4
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+_UNENDED = (
+    "the file is cut short, or was written with no end mark, as by `ffmpeg -f segment`. "
+    "Fetch it again or, if it is whole, mend it with `ffmpeg -i IN -c copy OUT`"
+)
 
 
 def survey_ogg(data: Data, start: int, needs_end: bool) -> Findings:
@@ -33,7 +37,7 @@ def survey_ogg(data: Data, start: int, needs_end: bool) -> Findings:
     if data.find(b"OggS\0", start) >= 0:
         raise AudioError(DAMAGED)
     if next_pages and needs_end:
-        raise AudioError(CUT_SHORT)
+        raise AudioError(_UNENDED)
     # Files joined end to end form a chain, of which soundfile reads the first link.
     return Findings(needs_ffmpeg=streams != 1)
 

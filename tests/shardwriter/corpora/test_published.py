@@ -341,3 +341,10 @@ def test_voicestars_emilia(tmp_path):
         (item,) = items(tmp_path / "preprocessed" / part).values()
         assert (item.id, item.text, item.speaker, item.split) == (id, "Hi", "EN_B00000_S00001", "train")
         assert (item.codes.tolist(), item.phonemes) == ([[1, 2, 3], [4, 5, 6]], ["h", "aɪ"])
+
+
+def test_audio_beside_a_large_corpus_is_not_passed_over(tmp_path):
+    files = {"mls_german/dev/transcripts.txt": "11_2_000000\tja\n", "mine/a.wav": sound(1), "mine/a.txt": "Hi"}
+    write(tmp_path, files | {"mls_german/dev/audio/11/2/11_2_000000.flac": sound(0, format="FLAC")})
+    with pytest.raises(UsageError, match="holds mls, and other audio in mine"):
+        items(tmp_path)

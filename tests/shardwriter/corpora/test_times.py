@@ -5,7 +5,18 @@ import json
 import pytest
 
 from shardwriter import CorpusError
-from tests.shardwriter.corpora.corpus import RATE, assert_packs, items, jsonl, parquet_bytes, sound, tar_bytes, write
+from tests.shardwriter.corpora.corpus import (
+    RATE,
+    assert_packs,
+    decoded,
+    items,
+    jsonl,
+    parquet_bytes,
+    sound,
+    tar_bytes,
+    write,
+)
+from tests.support.sound import convert
 
 A, B = sound(1, 5), sound(2, 5)
 FILES = {"a.wav": A, "b.wav": B}
@@ -122,3 +133,30 @@ def test_times_that_come_with_their_audio(layout, tmp_path):
     assert_packs(tmp_path, BOTH, columns={"duration": ""})
     write(tmp_path, STATERS[layout]({"a": {"start": 1, "end": 2}, "b": {"start": 3, "end": 4}}))
     assert_packs(tmp_path, {"a": ("a", A, 1, 2), "b": ("b", B, 3, 4)}, columns={"start": "start"})
+
+
+@pytest.mark.parametrize(
+    ("times", "words"),
+    [
+        ({"start_frame": 8000, "end_frame": 16_000}, "start_sample"),
+        ({"seg_begin": 1000, "seg_finish": 2000}, "start_ms"),
+        ({"timestamp": [1, 2]}, "start=timestamp.0"),
+        ({"segment": {"start": 1, "end": 2}}, "start=segment.start"),
+    ],
+)
+def test_times_in_another_unit_or_place_never_give_the_whole_recording(times, words, tmp_path):
+    write(tmp_path, {"a.wav": sound(0, 10), "list.jsonl": jsonl({"audio": "a.wav", "text": "Hi"} | times)})
+    with pytest.raises(CorpusError, match=words):
+        items(tmp_path)
+    if "timestamp" in times:
+        assert_packs(
+            tmp_path, {"a@1": ("Hi", sound(0, 10), 1, 2)}, columns={"start": "timestamp.0", "end": "timestamp.1"}
+        )
+
+
+def test_a_duration_may_be_in_whole_seconds_or_of_audio_that_only_ffmpeg_reads(tmp_path):
+    write(tmp_path, {"a.wav": sound(0, 3.9), "list.csv": "audio,text,duration\na.wav,Hi,3\n"})
+    assert_packs(tmp_path, {"a": ("Hi", sound(0, 3.9))})
+    convert(decoded(sound(1, 3)), RATE, tmp_path / "m4a", {"b.m4a": "-c:a alac"})
+    write(tmp_path / "m4a", {"list.csv": "audio,text,duration\nb.m4a,Hi,3000\n"})
+    assert_packs(tmp_path / "m4a", {"b": ("Hi", sound(1, 3))})

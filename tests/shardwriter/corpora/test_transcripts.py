@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import zipfile
 
 import pytest
@@ -144,3 +145,17 @@ def test_a_tar_under_any_name(name, source, tmp_path):
 
 def test_text_under_a_workbooks_name(tmp_path):
     assert read(write(tmp_path, {"a.wav": "", "m.xls": "path\ttext\na.wav\tHi\n"})) == {"a": ("Hi", None)}
+
+
+def test_timits_sample_numbers_are_no_text_in_any_layout(tmp_path):
+    files = {"SA1.WAV": sound(0), "SA1.TXT": "0 8000 She had.\n"}
+    write(tmp_path / "table", files | {"list.csv": "audio,text\nSA1.WAV,SA1.TXT\n"})
+    assert_packs(tmp_path / "table/list.csv", {"SA1": ("She had.", sound(0))})
+    assert_packs(write(tmp_path / "tars", {"0.tar": tar_bytes(files)}), {"SA1": ("She had.", sound(0))})
+
+
+def test_files_near_tars_with_no_text_need_not_be_readable(tmp_path):
+    write(tmp_path, {"tars/0.tar": tar_bytes({"a.wav": sound(0)}), "notes.txt.gz": b"\x1f\x8b\x08 cut"})
+    (tmp_path / "link").symlink_to("gone")
+    os.mkfifo(tmp_path / "pipe")
+    assert_packs(tmp_path / "tars", {"a": (None, sound(0))})
