@@ -110,11 +110,15 @@ def choose_columns(
 
 @dataclass(frozen=True)
 class Columns:
-    """Reads records. `textual` says that every cell is text, and `mark` is then their decimal mark, if known."""
+    """Reads records. `textual` says that every cell is text, and `mark` is then their decimal mark, if known.
+
+    `in_words` says whether the phonemes' strings hold whole words, if known.
+    """
 
     chosen: Mapping[str, str]
     textual: bool = False
     mark: str | None = None
+    in_words: bool | None = None
 
     def __str__(self) -> str:
         return ", ".join(f"{field}={name}" for field, name in self.chosen.items())
@@ -146,9 +150,8 @@ class Columns:
                 listed = isinstance(value := self.value(record, field), list)
                 if any(isinstance(one, dict | list | bytes | None) for one in (value if listed else [value or ""])):
                     raise ValueError("its phonemes are not symbols; to leave them out, give --column phonemes=")
-                fields[field] = (
-                    ready_symbols([str(one) for one in value if one != ""] if listed else str(value or "")) or None
-                )
+                cell = [str(one) for one in value if one != ""] if listed else str(value or "")
+                fields[field] = ready_symbols(cell, self.in_words) or None
         used = {name for field, name in self.chosen.items() if field != "duration"}
         rest = {name: value for name, value in record.items() if name not in used and value not in (None, "")}
         if self.textual:
@@ -205,13 +208,13 @@ def _per_second(name: str) -> int:
 class RecordColumns:
     """For JSON, where each record has its own keys."""
 
-    def __init__(self, given: Mapping[str, str], fields: Collection[str]) -> None:
-        self.given, self._fields = given, fields
+    def __init__(self, given: Mapping[str, str], fields: Collection[str], in_words: bool | None = None) -> None:
+        self.given, self._fields, self._in_words = given, fields, in_words
         self._known: dict[tuple[str, ...], Columns] = {}
 
     def of(self, record: Record, place: str) -> Columns:
         if (keys := tuple(record)) not in self._known:
             if len(self._known) > 1000:
                 self._known.clear()
-            self._known[keys] = Columns(choose_columns(keys, self.given, self._fields, place))
+            self._known[keys] = Columns(choose_columns(keys, self.given, self._fields, place), in_words=self._in_words)
         return self._known[keys]

@@ -7,7 +7,7 @@ from shardwriter.corpora.names import AUDIO_NAME, less_audio_ending, name_of, so
 from shardwriter.corpora.source import Items, Source
 from shardwriter.errors import UsageError
 from shardwriter.text.files import compose
-from shardwriter.text.symbols import ready_symbols
+from shardwriter.text.symbols import are_ipa_words, ready_symbols
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = 'lines that match --pattern, or "file.wav" "text"'
@@ -70,6 +70,8 @@ def read(source: Source, paths: list[str]) -> Items:
 
 def _read(source: Source, manifest: str, pattern: re.Pattern[str], finder: AudioFinder) -> Items:
     name, split = source.relative(manifest), split_of(manifest)
+    first = (pattern.search(line.strip()) for _, line in source.head(manifest))
+    in_words = are_ipa_words(match.groupdict().get("phonemes") for match in first if match)
     for number, line in source.files.filled_lines(manifest):
         place = f"{name}:{number}"
         if not (match := pattern.search(line)):
@@ -88,7 +90,7 @@ def _read(source: Source, manifest: str, pattern: re.Pattern[str], finder: Audio
             compose(groups[kind]) if kind else None,
             compose(groups.get("speaker", "")) or None,
             language="ar-msa" if kind in ("arabic", "buckwalter") else groups.get("language"),
-            phonemes=ready_symbols(groups.get("phonemes", "")) or None,
+            phonemes=ready_symbols(groups.get("phonemes", ""), in_words) or None,
             split=split,
             source=place,
         )

@@ -22,6 +22,7 @@ from shardwriter.corpora.text_paths import is_text_path
 from shardwriter.corpora.time_names import Unit
 from shardwriter.errors import CorpusError
 from shardwriter.storage.store import redact
+from shardwriter.text.symbols import are_ipa_words
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def _text_table(source: Source, sheet: Sheet, given: Mapping[str, str]) -> Table
     def rows() -> Rows:
         return sheet.rows(source, needed)
 
-    columns = Columns(chosen, textual=True, mark=sheet.mark)
+    columns = Columns(chosen, textual=True, mark=sheet.mark, in_words=_in_words(chosen, sample))
     return Table(sheet.path, sheet.describe(source), sheet.names, sample, columns, rows, rows, sheet.line)
 
 
@@ -116,8 +117,9 @@ def _json_table(source: Source, path: str, given: Mapping[str, str]) -> Table | 
     names = list(dict.fromkeys(name for record in sample for name in record))
     place = f"{redact(path)}:{source.head(path)[0][0]}"
     given = _with_paths(list(sample[0]), sample, given, place)
-    by_record = RecordColumns(given, USUAL)
-    chosen = {field: name for record in sample for field, name in by_record.of(record, place).chosen.items()}
+    known = RecordColumns(given, USUAL)
+    chosen = {field: name for record in sample for field, name in known.of(record, place).chosen.items()}
+    by_record = RecordColumns(given, USUAL, _in_words(chosen, sample))
 
     def rows() -> Rows:
         return json_rows(source, path)
@@ -141,11 +143,15 @@ def _parquet_table(source: Source, path: str, given: Mapping[str, str]) -> Table
         "Parquet",
         names,
         sample,
-        Columns(chosen),
+        Columns(chosen, in_words=_in_words(chosen, sample)),
         lambda: parquet_rows(source, path),
         lambda: parquet_paths(source, path, audio),
         blobs=blobs,
     )
+
+
+def _in_words(chosen: Mapping[str, str], sample: list[Record]) -> bool | None:
+    return are_ipa_words(Columns(chosen).value(record, "phonemes") for record in sample)
 
 
 def _with_paths(names: list[str], sample: list[Record], given: Mapping[str, str], place: str) -> dict[str, str]:

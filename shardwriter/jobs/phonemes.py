@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import Column
 from shardwriter.text.arabic import lacks_vowels
-from shardwriter.text.arabic.tokens import are_phonemes, is_msa, to_tokens
+from shardwriter.text.arabic.tokens import is_msa
 from shardwriter.text.espeak import phonemize
 from shardwriter.text.language import foreign_language
 from shardwriter.text.revisions import phonemizer_name, same_convention
@@ -80,10 +80,6 @@ class Phonemizer:
         if symbols:
             return symbols, None
         return None, "no reliable voice" if voice and not is_accepted(voice) else "unreadable text"
-
-    def ready(self, phonemes: Sequence[str], language: str) -> list[str]:
-        """A corpus's own phonemes as they are stored: unchanged, but that Arabic ones become tokens of its table."""
-        return to_tokens(phonemes) if is_msa(language) and are_phonemes(phonemes) else list(phonemes)
 
     def word_ends(self, id: str, alignment: Alignment, phonemes: Sequence[str], language: str) -> WordEnds:
         return find_word_ends(alignment.words, phonemes, lambda word: self.symbols(id, word, language)[0] or [])

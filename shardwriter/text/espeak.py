@@ -48,7 +48,7 @@ def espeak_version() -> str:
 
 def _readable_symbols(text: str, voice: str) -> list[str]:
     try:
-        return [] if has_arpabet(text) else _symbols(text, voice)
+        return [] if has_arpabet(text, language_of(voice) == MANDARIN) else _symbols(text, voice)
     except UnreadableError:
         return []
 
@@ -74,10 +74,11 @@ def _is_tag_beside_word(one: str, other: str) -> bool:
 
 def _pieces(text: str, voice: str) -> Iterator[tuple[str, Words]]:
     """Each clause, punctuation mark and tag, with its words."""
-    is_english = language_of(voice) == "en"
-    parts = split_tags(text, is_english)
+    language = language_of(voice)
+    parts = split_tags(text, language == "en")
     speech = " ".join(parts[::2])
-    is_ipa = ipa.is_ipa(speech, is_english)
+    is_ipa = ipa.is_ipa(speech, language)
+    are_spaced = is_ipa and ipa.are_spaced_phones(speech, language)
     if not is_ipa and not _is_readable(speech, voice):
         raise UnreadableError(text)
     # In a corpus of capitals, espeak would spell out "IT" and "US".
@@ -87,8 +88,8 @@ def _pieces(text: str, voice: str) -> Iterator[tuple[str, Words]]:
             yield part, [[part]]
             continue
         if is_ipa:
-            part = _SYLLABLE_POINT.sub("", part)
-        elif language_of(voice) == MANDARIN:
+            part = ipa.with_hyphens(_SYLLABLE_POINT.sub("", part), are_spaced)
+        elif language == MANDARIN:
             part = _PINYIN_UMLAUT.sub("v", part)
         elif is_in_capitals:
             part = _lowered(part, voice)
@@ -103,7 +104,7 @@ def _is_readable(speech: str, voice: str) -> bool:
 
         if is_toneless_pinyin(speech):
             return False
-    return is_accepted(voice) and can_read(speech, voice)
+    return is_accepted(voice) and can_read(speech, voice) and not ipa.are_parted_letters(speech)
 
 
 def _lowered(text: str, voice: str) -> str:
@@ -111,11 +112,12 @@ def _lowered(text: str, voice: str) -> str:
 
 
 def _clause_words(clause: str, voice: str, is_ipa: bool) -> Words:
-    if not is_ipa and not ipa.has_ipa_only(clause):
+    language = language_of(voice)
+    if not is_ipa and not ipa.has_ipa_word(clause, language):
         return _spelt_words(clause, voice)
     words: Words = []
     for are_ipa, group in groupby(
-        without_signs(clause, language_of(voice)).split(), partial(_is_ipa_word, among_ipa=is_ipa)
+        without_signs(clause, language).split(), partial(_is_ipa_word, language=language, among_ipa=is_ipa)
     ):
         if are_ipa:
             words += filter(None, (_ipa_symbols(word, voice) for word in group))
@@ -124,14 +126,15 @@ def _clause_words(clause: str, voice: str, is_ipa: bool) -> Words:
     return words
 
 
-def _is_ipa_word(word: str, among_ipa: bool) -> bool:
-    return ipa.has_ipa_only(word) or (among_ipa and (ipa.has_ipa_letter(word) or word.islower()))
+def _is_ipa_word(word: str, language: str, among_ipa: bool) -> bool:
+    return ipa.is_ipa_word(word, language) or (among_ipa and (ipa.has_ipa_letter(word) or word.islower()))
 
 
 def _ipa_symbols(word: str, voice: str) -> list[str]:
     if word != word.lower():  # Some tools write diphthongs as capitals, each in its own way.
         raise UnreadableError(word)
-    phones = ipa.stress_on_vowels(ipa.split_phones(re.sub("[-'’‿ˌ\u200d]", "", word), voice))
+    pieces = re.sub("['’‿ˌ\u200d]", "", word).split("-")
+    phones = ipa.stress_on_vowels([phone for piece in pieces for phone in ipa.split_phones(piece, voice)])
     stress = (STRESS,) if language_of(voice) in STRESSED else ()
     return [symbol for phone in phones for symbol in (stress if phone == STRESS else listed_parts(phone))]
 

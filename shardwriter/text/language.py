@@ -9,7 +9,7 @@ from typing import Any
 
 from shardwriter.text.ipa import has_ipa_only, is_ipa
 from shardwriter.text.scripts import script_of
-from shardwriter.text.tags import without_tags
+from shardwriter.text.tags import has_arpabet, without_tags
 
 # Common in English, and no common word of another language.
 _ENGLISH = frozenset(
@@ -22,6 +22,11 @@ _WORD = re.compile(r"[^\W\d_]+(?:'[^\W\d_]+)?")
 # Creoles and dialects that the model confuses with English or with a far commoner language, and "no language".
 _PASSED_OVER = frozenset("pcm zxx gcf gcr ext lij vec an wa bcl wuu ary arz hbo uzs vo".split())
 _TAGS = {"gug": "gn", "no": "nb"}
+_SPELT_LETTERS = re.compile(r"(?<!\S)[A-Za-z][.,]?(?:[ -]+[A-Za-z][.,]?)+(?!\S)")
+_CANTONESE_ONLY = re.compile("[嘅哋咗喺冇佢啲嘢嚟唔睇噉咁嗰乜嘥攞諗揾搵啱嚿]")
+_PINYIN = re.compile(r"(?:(?:[zcs]h|[b-df-hj-np-tw-z])?[aeiouüv]{1,3}(?:ng?)?r?[1-5])+")
+_JYUTPING = re.compile(r"(?:(?:ng|[gk]w|[bcdfghj-npstwz])?(?:[aeiou]{1,3}|yu)(?:ng|[kmnpt])?[1-6])+")
+_LATIN_TOKEN = re.compile(r"[A-Za-zü][A-Za-zü\d]*")
 
 _FEWEST_WORDS = 3
 # How much likelier than English another language must be: the log of the odds, over the root of the text's length.
@@ -51,7 +56,21 @@ def main_foreign_language(texts: Sequence[str]) -> str | None:
     return _commonest(misread) if len(misread) > _MISREAD_SHARE * len(texts) else None
 
 
+def _romanized(speech: str) -> str | None:
+    """The language of syllables with numbered tones, which the model doesn't know."""
+    words = _LATIN_TOKEN.findall(speech)
+    # "A4" and "Ne5" are no syllables, and "set1 set2 set3" has only one.
+    for language, syllables, fewest in (("zh", _PINYIN, 1), ("yue", _JYUTPING, 3)):
+        toned = [word for word in words if word[-1].isdigit() and syllables.fullmatch(word.lower())]
+        sure = {word[:-1] for word in toned if word.islower() and len(word) > 2}
+        if 2 * len(toned) > len(words) and len(sure) >= fewest and (language == "yue" or "6" not in "".join(words)):
+            return language
+    return None
+
+
 def _is_clear(speech: str) -> bool:
+    if _romanized(speech):
+        return True
     if len(speech.split()) < _FEWEST_WORDS or max(_odds(speech).values()) <= _CLEAR:
         return False
     # Foreign names don't make a text foreign.
@@ -98,10 +117,14 @@ def _joined(texts: list[str]) -> str:
 
 def _doubtful_speech(text: str) -> str:
     """The words to judge by. There are none in IPA or in plain English, for which the model is never loaded."""
-    speech = without_tags(unicodedata.normalize("NFC", text)).replace("’", "'")
-    speech = speech if speech.isascii() else _LOANWORD.sub("", speech)
+    speech = whole = without_tags(unicodedata.normalize("NFC", text)).replace("’", "'")
+    if has_arpabet(text):
+        return ""
+    if _romanized(speech):
+        return speech
+    speech = _SPELT_LETTERS.sub("", speech if speech.isascii() else _LOANWORD.sub("", speech))
     words = _WORD.findall(speech.lower())
-    if 8 * sum(word in _ENGLISH for word in words) >= len(words) or is_ipa(speech):
+    if 8 * sum(word in _ENGLISH for word in words) >= len(words) or is_ipa(whole):
         return ""
     # Where every word has a capital, that tells no names.
     speech = speech.lower() if speech.isupper() or speech.istitle() else speech
@@ -117,8 +140,12 @@ def _is_in_other_script(speech: str) -> bool:
 
 
 def _likeliest(speech: str) -> str:
+    if language := _romanized(speech):
+        return language
     odds = _odds(speech)
     language = max(odds, key=odds.__getitem__)
+    if language in ("yue", "zh"):
+        return "yue" if _CANTONESE_ONLY.search(speech) else "zh"
     return _TAGS.get(language, language)
 
 

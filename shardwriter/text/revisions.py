@@ -36,4 +36,4 @@ def same_convention(recorded: str, language: str) -> bool:
 
 def reads_differently(text: str) -> bool:
     """Whether an English text has tags or IPA, which the first rules read aloud as words and as names of letters."""
-    return len(split_tags(text)) > 1 or ipa.is_ipa(text, True) or ipa.has_ipa_only(text)
+    return len(split_tags(text)) > 1 or ipa.is_ipa(text, "en") or ipa.has_ipa_word(text, "en")

@@ -4,18 +4,19 @@ import re
 import unicodedata
 from functools import lru_cache
 
-_UNSPOKEN = re.compile(r"[*_~/\\|^<>#`]|[=+@]{2,}|(?<!\S)['‘’](?!\S)")
+_UNSPOKEN = re.compile(r"[*_~/\\|^<>#`]|(?!(?<=\w)\+\+(?!\+))[=+@]{2,}|(?<!\S)['‘’](?!\S)")
 _APOSTROPHE = re.compile(r"ʼ|(?<=\w)[`´](?=\w)")
 _NUMBER_SIGN = re.compile(r"#(?=\d)")
 _SHARP = re.compile(r"(?<=\b[A-G])[#♯]")
+_FLAT = re.compile(r"(?<=\b[A-G])♭")
 _SPOKEN = "°℃℉№§‰٪％＆＠′″"
 _SILENT = "´～｜＾\ufe0e\ufe0f\u20e3"
 
 
 def without_signs(clause: str, language: str) -> str:
     """Signs that are read aloud, such as "&", "%" and "$", stay."""
-    if language == "en" and ("#" in clause or "♯" in clause):
-        clause = _NUMBER_SIGN.sub(" number ", _SHARP.sub(" sharp ", clause))
+    if language == "en" and ("#" in clause or not clause.isascii()):
+        clause = _NUMBER_SIGN.sub(" number ", _SHARP.sub(" sharp ", _FLAT.sub(" flat ", clause)))
     clause = _UNSPOKEN.sub(" ", _APOSTROPHE.sub("'", clause))
     return clause if clause.isascii() else "".join(_replacement(sign, language) for sign in clause)
 

@@ -56,7 +56,7 @@ _TAG = re.compile(
     | \[\[(?P<doubled>[^\[\]]*)\]\]
     | \[(?P<square>[^\[\]]+)\]
     | \{+(?P<curly>[^{}]+)\}+
-    | \+\+(?P<plus>[^\s+]+)\+\+
+    | (?<!\b[CcGg])\+\+(?P<plus>[^\s+]+)\+\+
     | (?<!\w)(?:&=|!(?=SIL\b))(?P<led>[\w:]+)
     | \(\((?P<empty>\s*)\)\)
     | (?:\(\(|[(（【]|\*+|__)(?P<aside>[^()（）【】*_]+)(?:\)\)|[)）】]|\*+|__)
@@ -67,6 +67,13 @@ _TAG = re.compile(
 _TAG_START = re.compile(r"[<\[{+&!(（【*_%#]")
 _WORD = re.compile(r"[^\W_]+")
 _ARPABET = re.compile(r"\s*(?=.*[012])(?:[A-Z]{1,2}[012]?\s+)+[A-Z]{1,2}[012]?\s*")
+_VOWEL = "(?:A[AEHOWXY]|E[HRY]|I[HXY]|O[WY]|U[HW])"
+_CONSONANT = "(?:[CDHJSTZ]H|NG|[BDFGKLMNPRSTVWYZ])"
+_PHONE = f"(?:{_VOWEL}[012]?|{_CONSONANT})"
+_STRESSED_PAIR = re.compile(rf"\b(?:{_PHONE} +{_VOWEL}[012]|{_VOWEL}[012] +{_PHONE})\b")
+_ONLY_PHONES = re.compile(rf"\W*(?:{_PHONE}\b[\W_]*)+")
+# Any other phone could be a spelt letter, or a filler such as "UH".
+_SURE_PHONE = re.compile(rf"\b(?:{_VOWEL}[012]|[DHJ]H|AE|I[HY]|UW|{_CONSONANT} +(?:A[OWY]|EY|O[WY]))\b")
 
 
 def split_tags(text: str, is_english: bool = True) -> list[str]:
@@ -84,8 +91,14 @@ def without_tags(text: str) -> str:
     return " ".join(split_tags(text)[::2])
 
 
-def has_arpabet(text: str) -> bool:
-    """Whether words are given as phones in braces, as in Tacotron's transcripts. Those were said."""
+def has_arpabet(text: str, may_be_pinyin: bool = False) -> bool:
+    """Whether words are given as phones: bare, or in braces as in Tacotron's transcripts. Those were said."""
+    speech = without_tags(text).upper()
+    is_bare = _STRESSED_PAIR.search(text) or (
+        len(speech.split()) > 1 and _ONLY_PHONES.fullmatch(speech) and _SURE_PHONE.search(speech)
+    )
+    if is_bare and not may_be_pinyin:
+        return True
     return "{" in text and any(_ARPABET.fullmatch(match["curly"] or "") for match in _TAG.finditer(text))
 
 

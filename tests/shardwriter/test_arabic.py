@@ -153,10 +153,3 @@ def test_add_makes_a_column_with_word_ends(tmp_path):
     batches = loader(out, CodecLM(phonemes_column="msa"))
     assert [TOKENS[id] for id in next(iter(batches))["x"][0]] == tokens("ha*aA baAbN")
     assert Phonemizer.choose("espeak").word_ends("a", words, tokens("ha*aA baAbN"), "ar-msa") == [(0.8, 4), (1.5, 10)]
-
-
-def test_ready_phonemes_become_tokens_only_in_arabic():
-    ready = Phonemizer.choose(None).ready
-    assert ready(["b", "AA", "bb", "u0"], "ar-MSA") == ["b", "aa", "b", "_dbl_", "u", "_+_", "_eos_"]
-    assert ready(["b", "AA"], "en-us") == ["b", "AA"]
-    assert ready(["b", "aː"], "ar-msa") == ["b", "aː"]

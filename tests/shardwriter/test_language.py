@@ -34,6 +34,13 @@ ENGLISH = [
     "<vocnoise>",
     "ðə dˈɔːɹ wʌz ˈoʊpən ɔːl nˈaɪt.",
     "ðə dɔɹ wəz oʊpən",
+    "ðæt mæn sæt",
+    "b æ d | k æ t",
+    "K A R L",
+    "J. O. H. N.",
+    "S IH1 T D AW1 N",
+    "A4",
+    "set1 set2 set3",
     "π",
     "two π r",
     "12 34 56",
@@ -90,6 +97,28 @@ def test_single_words_are_told_together(words, language):
     assert {foreign_language(word) for word in words.split()} == {None}
     assert main_foreign_language(words.split() * 20) == language
     assert main_foreign_language(words.split() * 5 + PLAIN) == language
+
+
+@pytest.mark.parametrize(
+    ("text", "language"),
+    [
+        ("she4 hui4 you3 ren2", "zh"),
+        ("Zao3shang4 hao3!", "zh"),
+        ("ma3", "zh"),
+        ("ngo5 hai6 hok6 saang1", "yue"),
+        ("你好", "zh"),
+        ("佢哋喺度", "yue"),
+        ("við ræða það", "is"),
+        ("jeg er træt nu", "da"),
+        ("mən səni bilirəm", "az"),
+    ],
+)
+def test_short_texts_in_lower_case_or_in_characters(text, language):
+    assert foreign_language(text) == main_foreign_language([text]) == language
+
+
+def test_spelt_names_are_english():
+    assert main_foreign_language(["J O H N", "M A R Y", "K O V A C", "ENTER TWO", "Z O R A N"]) is None
 
 
 def test_only_an_assumed_language_is_doubted():

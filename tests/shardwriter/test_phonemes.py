@@ -192,6 +192,7 @@ def test_words_in_brackets_that_were_said_are_spoken(text):
         (">> go == now", "go now"),
         ("#1 in C#", "number 1 in C sharp"),
         ("donʼt", "don't"),
+        ("in E♭ minor", "in E flat minor"),
         ("5% & 6 + 7", "5 percent & 6 plus 7"),
         ("x < 5 and y > 3", "x 5 and y 3"),
     ],
@@ -245,6 +246,69 @@ def test_spelling_with_ipas_letters_is_not_ipa(text, voice):
 
 
 def test_the_first_rules_differ_on_tags_and_ipa_alone():
-    changed = ["GO <COMMA> NOW", "well [noise] yes", "(laughs) no", "ðə dˈɔːɹ", "We say /ʃˈuː/ here"]
+    changed = ["GO <COMMA> NOW", "well [noise] yes", "(laughs) no", "ðə dˈɔːɹ", "We say /ʃˈuː/ here", "ðæt mæn"]
     same = ["", "Go, now (if you can).", "then [Oswald] left", "an encyclopædia", "the angle θ", "A naïve façade"]
     assert [text for text in changed + same if reads_differently(text)] == changed
+
+
+@pytest.mark.parametrize(
+    ("voice", "texts"),
+    [
+        ("en-us", "Thanks|Bad cats ran|Who are you|We need three new maps|The little boy found a chair by the fire"),
+        ("es", "La uva es verde|Tengo un sueño|Cinco platos|Mi abuelo nada"),
+        ("fr-fr", "Je joue ici|Un peu|Il est seul|Où est la rue|Nous partons demain"),
+        ("it", "La sera è bella|Ogni cosa"),
+        ("de", "Ich sehe dich|Schöne Bäume"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("phone", "word"), [("", " "), (" ", " | "), (" ", "|"), (" ", " _ "), (" ", "  "), ("_", " ")]
+)
+def test_unstressed_ipa_keeps_its_phones_and_words_however_they_are_parted(voice, texts, phone, word):
+    for text in texts.split("|"):
+        words = [[one.rstrip("-") for one in phones] for phones in unstressed(espeak_says(text, voice))]
+        written = word.join(map(phone.join, words))
+        assert spoken(written, voice).replace(" ", "") == "_".join(map("".join, words)), written
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "symbols"),
+    [
+        ("hæpi", "en", "h æ p i"),
+        ("θri", "en", "θ r i"),
+        ("h æ p i", "en", "h æ p i"),
+        ("k ɔː t ʃ ɪ p", "en", "k ɔː t ʃ ɪ p"),
+        ("ˈ n oʊ , | [noise] s ɜː .", "en", "n oʊ , _ <noise> _ s ɜː ."),
+        ("ðə_mæn", "en", "ð ə _ m æ n"),
+        ("we say bæt here", "en", "w iː _ s eɪ _ b æ t _ h ɪɹ"),
+        ("una kaɲa alta", "es", "u n a _ k a ɲ a _ a l t a"),
+        ("m i | m e s a", "es", ""),
+    ],
+)
+def test_ipa_with_few_letters_of_its_own(text, language, symbols):
+    assert spoken(text, language) == symbols
+
+
+@pytest.mark.parametrize(
+    ("text", "voice"),
+    [
+        *((text, "en-us") for text in ("a dæmon", "the angle θ", "r θ z", "tanθ", "smørrebrød", "C++ or g++")),
+        ("un fœtus", "fr-fr"),
+        ("the β ray", "en-gb"),
+        ("ø i ø", "da"),
+    ],
+)
+def test_ligatures_symbols_and_loanwords_are_read_by_the_voice(text, voice):
+    expected = ["".join(word).replace("-", "") for word in unstressed(espeak_says(text, voice))]
+    assert spoken(text, voice).replace(" ", "") == "_".join(expected)
+
+
+def test_a_quoted_word_leaves_the_rest_as_spelling():
+    assert spoken("la palabra /kaɲa/ es larga", "es").startswith(spoken("la palabra", "es") + " _ k a ɲ a _ ")
+
+
+def test_bare_arpabet_is_unreadable_and_spelt_letters_are_not():
+    phones = ["G UH1 D", "DH AH | K AE T .", "s ih1 t", "N OW", "turn L EH1 F T here"]
+    spelt = ["B O B", "UH AH", "T UH D", "AY AY", "vitamin B12"]
+    assert [text for text in phones + spelt if not spoken(text)] == phones
+    assert spoken("er2 ao4", "zh") == "ɚ 2 _ au 4"

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwriter.jobs.phonemes import Phonemizer
-from shardwriter.text.symbols import ready_symbols
+from shardwriter.text.symbols import are_ipa_words, ready_symbols
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,13 @@ from shardwriter.text.symbols import ready_symbols
         (list("ɡɹeɪt eɪp"), "ɡ ɹ e ɪ t _ e ɪ p"),
         ([" ", "a", " ", "\u00a0", "b", " ", "_", " ", "c", "\n"], "a _ b _ c"),
         (iter(["ðə", "dɔːɹ"]), "ðə dɔːɹ"),
+        ("ˈaɪ?", "ˈ aɪ ?"),
+        ("ɡ_ˈoʊ ˈaɪ n_aʊ", "ɡ ˈ oʊ _ ˈ aɪ _ n aʊ"),
+        ("ɡoʊ_naʊ", "ɡ oʊ _ n aʊ"),
+        ("ɡoʊ naʊ | ɔɹ nɑt", "ɡ oʊ _ n aʊ _ | _ ɔ ɹ _ n ɑ t"),
+        ("sil ɡoʊ sp naʊ sil", "sil _ ɡ oʊ _ sp _ n aʊ _ sil"),
+        ("sil vu plɛ", "s i l _ v u _ p l ɛ"),
+        ("j ɛ s,|ɡ oʊ.", "j ɛ s , | ɡ oʊ ."),
         ("", ""),
     ],
 )
@@ -55,10 +62,27 @@ def test_words_get_phones_and_breaks(cell, symbols):
         "m i0 mm aa + q A d",
         "k o N n i ch i w a",
         "<unk> ə",
+        "sil ɡ oʊ sil",
+        "pau ɔj spn",
+        "aj ow ə",
+        "ɡ_B oʊ_E aɪ_S",
+        "t_h a",
+        "ts. ɑ5",
+        "ə ...",
     ],
 )
 def test_symbols_between_spaces_stay(cell):
     assert ready_symbols(cell) == cell.split()
+
+
+def test_a_column_settles_its_doubtful_rows_and_no_others():
+    assert are_ipa_words(["si", "el niɲo", None, ["a"]]) is True
+    assert are_ipa_words(["ɑŋ", "ʂ ɑŋ x ai", "t a"]) is False
+    assert are_ipa_words(["si", "ni3 hao3"]) is None
+    assert ready_symbols("si", True) == ["s", "i"]
+    assert ready_symbols("ɑŋ", False) == ["ɑŋ"]
+    assert ready_symbols("ð ə k æ t", True) == list("ðəkæt")
+    assert ready_symbols("ðə kæt sæt", False) == list("ðə_kæt_sæt")
 
 
 @given(st.text("ðəˈkæt a_.ː") | st.lists(st.sampled_from(["a", " ", "_", "ðə", "\t"])))

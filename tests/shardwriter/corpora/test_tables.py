@@ -166,6 +166,21 @@ def test_ready_phonemes_keep_their_word_breaks(cell, tmp_path):
         assert items(tmp_path / source)["a"].phonemes == ["ɐ", "n", "_", "a", "ɪ", "s"]
 
 
+@pytest.mark.parametrize("name", ["m.csv", "m.jsonl", "m.parquet", "m.txt"])
+@pytest.mark.parametrize(
+    ("cells", "first"), [(["no", "una kaɲa", "mi aβwelo"], ["n", "o"]), (["ɑŋ", "ʂ ɑŋ x ai", "t a m ən"], ["ɑŋ"])]
+)
+def test_a_doubtful_row_of_phonemes_is_read_as_its_column_is(name, cells, first, tmp_path):
+    records = [{"path": path, "phonemes": cell} for path, cell in zip(AUDIO, cells, strict=False)]
+    lines = "".join("{path},{phonemes}\n".format(**record) for record in records)
+    forms = {"m.csv": "path,phonemes\n" + lines, "m.jsonl": jsonl(*records), "m.txt": lines}
+    write(tmp_path, AUDIO | {name: forms.get(name, "")})
+    if name not in forms:
+        pq.write_table(pa.Table.from_pylist(records), tmp_path / name)
+    options = {"pattern": "(?P<filename>.*),(?P<phonemes>.*)"} if name == "m.txt" else {}
+    assert items(tmp_path, **options)["a"].phonemes == first
+
+
 def test_a_column_of_words_in_ipa(tmp_path):
     write(tmp_path, AUDIO | {"m.txt": "a.wav|ðə kæt sæt|0\n"})
     assert items(tmp_path, columns={"phonemes": "2"})["a"].phonemes == list("ðə_kæt_sæt")
