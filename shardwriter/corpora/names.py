@@ -128,9 +128,13 @@ def hub_split_of(path: str) -> str | None:
 
 def sub_corpus_name(folder: str) -> str:
     """Empty for a folder that is only a split or a piece of its corpus: train-clean-100, bucket2."""
-    if _PIECE.fullmatch(folder.lower()) or _SPLIT_FOLDER.fullmatch(folder.lower()):
+    return "" if _PIECE.fullmatch(folder.lower()) else less_split(folder)
+
+
+def less_split(name: str) -> str:
+    if _SPLIT_FOLDER.fullmatch(name.lower()):
         return ""
-    return re.sub(rf"(?i)(?:^|[._-])(?:{_SPLITS})(?:[._-](?:{_QUALIFIER}))*(?![^._-])", "", folder).strip("._-")
+    return re.sub(rf"(?i)(?:^|[._-])(?:{_SPLITS})(?:[._-](?:{_QUALIFIER}))*(?![^._-])", "", name).strip("._-")
 
 
 def libri_subset(chapter: str) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count, groupby
 from typing import Literal, NamedTuple
 
-from shardwriter.corpora.names import sub_corpus_name
+from shardwriter.corpora.names import less_split
 from shardwriter.corpora.speakers import is_made_up
 from shardwriter.errors import UsageError
 
@@ -66,7 +66,7 @@ def _settled_name(use: Use, earlier: list[tuple[Use, str]], choice: SharedNames 
 def _are_one_corpus(use: Use, other: Use) -> bool:
     """As train.csv and dev.csv, or shard-000.tar and shard-001.tar, side by side."""
     paths = [_SHARD_NUMBER.sub("", one.corpus or "").rstrip("/") for one in (use, other)]
-    return all(paths) and len({tuple(map(sub_corpus_name, path.split("/"))) for path in paths}) == 1
+    return all(paths) and len({tuple(map(less_split, path.split("/"))) for path in paths}) == 1
 
 
 def _is_one_person(use: Use, other: Use) -> bool:

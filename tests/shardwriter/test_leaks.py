@@ -259,9 +259,9 @@ def speakers(url):
 
 @pytest.mark.parametrize("name", ["0", "SPEAKER_00", "anna"])
 def test_a_name_in_two_sources_is_asked_about(name, tmp_path):
-    sources = [table(tmp_path / "one", [(1, name), (2, "ben")]), table(tmp_path / "two", [(3, name)])]
+    sources = [table(tmp_path / "part1", [(1, name), (2, "ben")]), table(tmp_path / "part2", [(3, name)])]
     corpora = [shardwriter.open_corpus(source) for source in sources]
-    with pytest.raises(UsageError, match=rf"'{name}' is in both .*one.* and .*two.*--shared-names"):
+    with pytest.raises(UsageError, match=rf"'{name}' is in both .*part1.* and .*part2.*--shared-names"):
         shardwriter.pack(corpora, tmp_path / "out", **PLAIN)
     for choice, second in (("same", name), ("apart", f"{name}#2")):
         shardwriter.pack(corpora, tmp_path / choice, shared_names=choice, **PLAIN)
