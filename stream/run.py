@@ -4,6 +4,7 @@ import shlex
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -87,6 +88,10 @@ class Run:
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process maps the node's tables for itself, rather than being sent copies."""
         return Run, self._arguments(self.limits)
+
+    def set_world_size(self, world_size: int) -> None:
+        """Nothing else here depends on it, so a loader can be built before its ranks are known."""
+        self.layout = replace(self.layout, world_size=world_size)
 
     def before_growth(self, limits: Sequence[int]) -> "Run":
         return Run(*self._arguments(limits))
