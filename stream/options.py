@@ -91,6 +91,8 @@ class Options:
     weight_by: Literal["samples", "hours"] = "samples"
     epoch_samples: int | None = None
     epoch_hours: float | None = None
+    max_left_out: float = 0.2
+    min_prompt_share: float = 0.05
 
     vocab: Pinned | None = None
     codec: Url | None = None
@@ -116,6 +118,8 @@ class Options:
         for name in ("max_seconds", "epoch_hours"):
             if getattr(self, name) is not None:
                 require_positive(name, getattr(self, name))
+        for name in ("max_left_out", "min_prompt_share"):
+            require_number(name, getattr(self, name), 0, 1)
         for name in ("shuffle", "largest_first", "keep_cache"):
             if not isinstance(getattr(self, name), bool):
                 raise UsageError(f"{name} must be true or false, not {getattr(self, name)!r}.")
@@ -133,10 +137,12 @@ class Options:
         _check_where(self.where)
         parse_size("cache_size", self.cache_size)
 
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.max_seconds or self.max_frames or self.batch_size or self.buckets)
+
     def budget(self, frame_rate: float, fixed_frames: int | None) -> Budget:
-        seconds = self.max_seconds
-        if not (seconds or self.max_frames or self.batch_size or self.buckets):
-            seconds = DEFAULT_MAX_SECONDS
+        seconds = self.max_seconds if self.has_budget else DEFAULT_MAX_SECONDS
         limits = [self.max_frames, None if seconds is None else int(seconds * frame_rate + 1e-9)]
         max_frames = min((limit for limit in limits if limit is not None), default=None)
         if self.quadratic_frames and max_frames is None:

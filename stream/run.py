@@ -16,7 +16,7 @@ from shardwriter.format.manifest import CodecInfo, Manifest, read_manifest
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, JSON, PHONEMES
 from shardwriter.storage.store import Store
 from stream.fetch.locator import Locator
-from stream.fetch.selection import Filters, Selection
+from stream.fetch.selection import Filters, Loss, Selection
 from stream.fetch.table import Arrays, Table
 from stream.options import Options, Source
 from stream.pairing import Paired, Pairing, pair_budget
@@ -29,9 +29,9 @@ from stream.plan.random import Random
 from stream.recipes.base import Context, Draws, Recipe
 from stream.recipes.codec_lm import CodecLM
 from stream.recipes.waveform import Waveform
+from stream.shortfall import OVER_BUDGET
 from stream.vocabulary import Vocabulary, fixed_table
 
-OVER_BUDGET = "over budget"
 _WAY_TO_PITCH = "`shardwriter add {url} --feature pitch`"
 _WAYS_TO_GET = {
     CODES: "`shardwriter add {url} --codec CODEC --name {name}`",
@@ -80,6 +80,8 @@ class Run:
         self._pairing = Pairing(self.selections, self.recipe) if isinstance(self.recipe, Paired) else None
         if self._pairing:
             self.selections = self._pairing.selections
+        # For each source, what the recipe and the budget leave out of what the filters keep.
+        self.losses = [selection.losses | self._over_budget(selection) for selection in self.selections]
         self.excluded = self._count_exclusions()
         self.quotas = self._quotas()
         pools = [Pool(s.rows, s.table.run_starts, quota) for s, quota in zip(self.selections, self.quotas, strict=True)]
@@ -135,8 +137,8 @@ class Run:
     def _count_exclusions(self) -> dict[str, int]:
         longest = self.layout.budget.longest
         total: Counter[str] = Counter()
-        for place, selection in enumerate(self.selections):
-            excluded = Counter(selection.excluded) + Counter({OVER_BUDGET: self._count_longer(selection, longest)})
+        for place, (selection, losses) in enumerate(zip(self.selections, self.losses, strict=True)):
+            excluded = Counter(selection.filtered_out | {reason: loss.samples for reason, loss in losses.items()})
             if excluded[OVER_BUDGET] == len(selection.rows):
                 way_out = "Raise the budget." if excluded[OVER_BUDGET] else "Widen the filters or the recipe's limits."
                 raise UsageError(
@@ -155,13 +157,19 @@ class Run:
             )
         return dict(total)
 
-    def _count_longer(self, selection: Selection, longest: int) -> int:
-        def build() -> Arrays:
-            pieces = (selection.rows[piece].astype(np.int64) for piece in slices(len(selection.rows)))
-            counts = [np.count_nonzero(self.recipe.frames(selection.table, rows) > longest) for rows in pieces]
-            return {"count": np.array([sum(counts)])}
+    def _over_budget(self, selection: Selection) -> dict[str, Loss]:
+        table, longest = selection.table, self.layout.budget.longest
 
-        return int(selection.table.derive(f"longer than {longest} {selection.rows_key}", build)["count"][0])
+        def build() -> Arrays:
+            totals = np.zeros(2, np.int64)
+            for piece in slices(len(selection.rows)):
+                rows = selection.rows[piece].astype(np.int64)
+                longer = rows[self.recipe.frames(table, rows) > longest]
+                totals += len(longer), table.microseconds(longer)
+            return {"totals": totals}
+
+        samples, microseconds = table.derive(f"longer than {longest} {selection.rows_key}", build)["totals"].tolist()
+        return {OVER_BUDGET: Loss(samples, microseconds / 1e6)} if samples else {}
 
     def _quotas(self) -> list[int]:
         """Of a pair, only the first source is drawn from."""

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,13 @@ Exclusions = Callable[[Table, Ints], Mapping[str, Mask]]
 _REASON = "excluded: "
 
 
+class Loss(NamedTuple):
+    """What one reason leaves out."""
+
+    samples: int
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Filters:
     """`limit` keeps to the first rows: the dataset as it was before it grew."""
@@ -31,7 +39,10 @@ class Filters:
 
 
 class Selection:
-    """`allowed` marks what the filters let through, prompts included. `rows` is what the recipe keeps of that."""
+    """`allowed` marks what the filters let through, prompts included. `rows` is what the recipe keeps of that.
+
+    `filtered_out` counts the rest by filter, and `losses` by the first of the recipe's reasons that applies.
+    """
 
     def __init__(self, table: Table, filters: Filters, recipe_key: str, exclusions: Exclusions) -> None:
         self.table, self._filters, self._exclusions = table, filters, exclusions
@@ -45,10 +56,12 @@ class Selection:
         self.rows = kept["rows"]
         self.seconds = int(kept["microseconds"][0]) / 1e6
         self.fingerprint = kept["fingerprint"].tobytes().hex()
-        self.excluded = {
-            name.removeprefix(_REASON): int(count[0])
-            for name, count in (filtered | kept).items()
-            if name.startswith(_REASON) and count[0]
+        self.filtered_out = {reason: numbers[0] for reason, numbers in _by_reason(filtered).items()}
+        # A sample that has neither audio nor the recipe's codes has no known length, and counts as an average one.
+        mean = self.seconds / max(len(self.rows), 1)
+        self.losses = {
+            reason: Loss(samples, microseconds / 1e6 + unmeasured * mean)
+            for reason, (samples, microseconds, unmeasured) in _by_reason(kept).items()
         }
 
     def narrowed(self, key: str, more: Exclusions) -> "Selection":
@@ -67,22 +80,23 @@ class Selection:
         return (rows[self.allowed[rows]] for rows in self.table.row_pieces())
 
     def _apply_recipe(self, exclusions: Exclusions, limit: int) -> Arrays:
-        counts: Counter[str] = Counter()
+        losses: Arrays = {}
         parts, microseconds = [], 0
         fingerprint = hashlib.sha256(np.packbits(self.allowed[:limit]).tobytes())
         for rows in self.allowed_pieces():
             kept = np.ones(len(rows), bool)
             for reason, ruled_out in exclusions(self.table, rows).items():
-                counts[reason] += int((kept & ruled_out).sum())
+                lost = rows[kept & ruled_out]
+                numbers = len(lost), self.table.microseconds(lost), np.count_nonzero(self.table.seconds(lost) == 0)
+                losses[_REASON + reason] = np.array(numbers) + losses.get(_REASON + reason, 0)
                 kept &= ~ruled_out
             parts.append(narrow(rows[kept]))
-            # Whole numbers add up alike on every machine.
-            microseconds += int(np.ceil(self.table.seconds(rows[kept]) * 1e6).astype(np.int64).sum())
+            microseconds += self.table.microseconds(rows[kept])
         return {
             "rows": np.concatenate(parts),
             "microseconds": np.array([microseconds]),
             "fingerprint": np.frombuffer(fingerprint.digest(), np.uint8),
-            **_as_arrays(counts),
+            **losses,
         }
 
 
@@ -117,8 +131,10 @@ def _apply_filters(table: Table, filters: Filters) -> Arrays:
             listed = among(table, field, names)
             keep(f"listed {field}", ~listed)
             found[f"any {field}"] = np.array([listed.any()])
-    return {"allowed": allowed, **found, **_as_arrays(counts)}
+    return {"allowed": allowed, **found, **{_REASON + why: np.array([count]) for why, count in counts.items()}}
 
 
-def _as_arrays(counts: Mapping[str, int]) -> Arrays:
-    return {_REASON + reason: np.array([count]) for reason, count in counts.items()}
+def _by_reason(arrays: Arrays) -> dict[str, list[int]]:
+    """The numbers of each reason that leaves out anything. The first counts its samples."""
+    named = ((name, numbers) for name, numbers in arrays.items() if name.startswith(_REASON))
+    return {name.removeprefix(_REASON): numbers.tolist() for name, numbers in named if numbers[0]}

@@ -25,7 +25,7 @@ Arrays = dict[str, NDArray[Any]]
 
 SHARED_FROM_SAMPLES = 500_000
 # Part of each stored array's name. Raise it when the meaning of one changes.
-_VERSION = 1
+_VERSION = 2
 
 
 def digest(*parts: Any) -> str:
@@ -108,6 +108,10 @@ class Table:
         if self.codec and not rates.all():
             return np.where(rates > 0, seconds, self.frames(rows) / self.codec.frame_rate)
         return seconds
+
+    def microseconds(self, rows: Ints) -> int:
+        """Of these rows together. Whole numbers add up alike on every machine."""
+        return int(np.ceil(self.seconds(rows) * 1e6).astype(np.int64).sum())
 
     @property
     def run_starts(self) -> Ints:
