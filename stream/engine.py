@@ -23,6 +23,7 @@ from stream.lifelines import end_with_parent, end_workers, stop_reading_from_the
 from stream.plan.position import Position
 from stream.recipes.base import timed
 from stream.run import Run
+from stream.starting import cause_of_death, start_workers
 from stream.state import identify
 from stream.worker import Builder, Built, load_run_codec
 
@@ -161,7 +162,7 @@ class Engine:
     def _built(self) -> Generator[Built]:
         # The thread that pins memory takes the current device, and would else open a context on GPU 0.
         with torch.cuda.device(self.device) if self._stream is not None else nullcontext():
-            results = iter(self._workers) if self._needs_torch else map(self._builder.__getitem__, self._jobs)
+            results = start_workers(self._workers) if self._needs_torch else map(self._builder.__getitem__, self._jobs)
         try:
             if self._workers.num_workers:
                 stop_reading_from_the_dead(results)
@@ -174,8 +175,8 @@ class Engine:
                 raise
             self._workers._iterator = None  # Persistent workers are started anew.
             raise WorkerError(
-                f"{first_line(error).strip('. ')}. If nobody killed it, memory ran out, or /dev/shm did: lower "
-                "num_workers or the budget. The loader's state is sound, and iterating again goes on from it."
+                f"{first_line(error).strip('. ')}. {cause_of_death(self._workers, results)} "
+                "The loader's state is sound, and iterating again goes on from it."
             ) from None
         finally:
             self._jobs.current = iter(())

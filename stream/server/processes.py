@@ -8,6 +8,7 @@ import os
 import pickle
 import signal
 import socket
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
@@ -23,17 +24,20 @@ from shardwriter.errors import SpeechShardsError, WorkerError
 from stream.jobs import Job
 from stream.server.refusals import log
 from stream.server.worker import Results, Worker
+from stream.starting import preload, require_main_guard
 
 _APART_FROM_BYTES = 1 << 16
+# A plain fork isn't safe beside threads and CUDA. With a fork server, the workers still share one import of torch.
+# A Mac's system libraries don't survive even that fork.
+_START_METHOD = "spawn" if sys.platform == "darwin" else "forkserver"
+_EXIT_SECONDS = 5
 
 _Message = list[memoryview]
 
 
 class _Process:
     def __init__(self, worker: bytes) -> None:
-        # A plain fork isn't safe beside threads and CUDA. This way, the workers still share one import of torch.
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__])
+        context: Any = multiprocessing.get_context(_START_METHOD)
         self.link, theirs = socket.socketpair()
         self.process = context.Process(target=_work, args=(worker, theirs), daemon=True)
         with theirs:
@@ -48,6 +52,11 @@ class _Process:
         try:
             answer = self.ask(_pickled(([], False)))
         except (OSError, EOFError):
+            self.process.join(_EXIT_SECONDS)
+            if (self.process.exitcode or 0) > 0:
+                raise WorkerError(
+                    "A worker failed at its start, and its own error is printed above. --workers 0 does without them."
+                ) from None
             raise WorkerError("A worker died at its start. If memory ran out, lower --workers.") from None
         for result in _results(answer):
             if isinstance(result, SpeechShardsError):
@@ -64,6 +73,8 @@ class Processes:
     """`make` blocks, and any thread may call it. `replaced` is told of each worker that dies."""
 
     def __init__(self, worker: Worker, count: int, replaced: Callable[[], None]) -> None:
+        require_main_guard(_START_METHOD)
+        preload(__name__)
         self._worker, self._replaced = pickle.dumps(worker), replaced
         self._lock, self._closed = threading.Lock(), False
         self._all = [_Process(self._worker) for _ in range(count)]
