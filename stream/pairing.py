@@ -18,8 +18,13 @@ from stream.plan.arrays import Ints, Mask
 from stream.plan.budget import Budget
 from stream.plan.order import Picks
 from stream.recipes.base import NO_ROW, Recipe
+from stream.recipes.unasked import Unasked
 
 _NO_PARTNER, _PARTNER_EXCLUDED, _TEXTS_DIFFER = _REASONS = "no partner", "partner excluded", "texts differ"
+_UNPAIRED = {
+    _NO_PARTNER: Unasked("The other source of the pair lacks their ids. Give both samples of a pair one id."),
+    _TEXTS_DIFFER: Unasked("Their partners have other lyrics or tags. Give both samples of a pair the same."),
+}
 _NAMED_IDS = 3
 
 
@@ -27,6 +32,9 @@ class Paired(Recipe):
     """A recipe whose batches alternate between two datasets. It must pad to `fixed_frames`."""
 
     group_size: ClassVar[int] = 2
+
+    def unasked(self) -> dict[str, Unasked]:
+        return super().unasked() | _UNPAIRED
 
     @abstractmethod
     def text_digests(self, table: Table) -> NDArray[Any]:

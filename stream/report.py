@@ -8,6 +8,7 @@ from shardwriter.counts import describe_counts
 from stream.jobs import leg_windows
 from stream.plan.position import Position
 from stream.run import Run
+from stream.shortfall import shortfalls
 
 # Byte ranges are looked up for this many samples, and the rest is scaled from them.
 _MEASURED_SAMPLES = 200_000
@@ -54,6 +55,8 @@ def plan_report(run: Run, epoch: int) -> dict[str, Any]:
             "frames": int(padded[rank, step]),
         },
         "excluded": run.excluded,
+        "excluded_hours": sum(loss.seconds for losses in run.losses for loss in losses.values()) / 3600,
+        "refusals": shortfalls(run),
         "bytes_to_read": measured_bytes * samples // measured,
         "bytes_are_estimated": measured < samples,
         # One round in use, and the next on its way.
@@ -69,6 +72,7 @@ def format_report(report: dict[str, Any]) -> str:
         "samples": "{samples:,}, {hours:,.3f} hours with prompts, {repeated:,} repeated".format(**report),
         "by source": ", ".join(f"{count:,}" for count in report["samples_by_source"]),
         "excluded": describe_counts(report["excluded"]),
+        "hours lost": f"{report['excluded_hours']:,.3f} to the recipe and the budget",
         "batch size": f"{report['mean_batch_size']:,.1f} on average",
         "padding": f"{report['padding']:.1%}",
         "budget filled": f"{report['fill']:.1%}",
@@ -77,4 +81,6 @@ def format_report(report: dict[str, Any]) -> str:
         "to read": f"{about}{report['bytes_to_read'] / 1e6:,.1f} MB over all ranks",
         "cache needed": f"{about}{report['cache_bytes'] / 1e6:,.1f} MB a rank, if the data is remote",
     }
-    return "\n".join(f"{label:<14} {value}" for label, value in lines.items())
+    table = [f"{label:<14} {value}" for label, value in lines.items()]
+    refusals = ["", "A loader refuses this run.", *report["refusals"]] if report["refusals"] else []
+    return "\n".join(table + refusals)

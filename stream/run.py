@@ -29,7 +29,7 @@ from stream.plan.random import Random
 from stream.recipes.base import Context, Draws, Recipe
 from stream.recipes.codec_lm import CodecLM
 from stream.recipes.waveform import Waveform
-from stream.shortfall import OVER_BUDGET
+from stream.shortfall import OVER_BUDGET, shortfalls, unasked
 from stream.vocabulary import Vocabulary, fixed_table
 
 _WAY_TO_PITCH = "`shardwriter add {url} --feature pitch`"
@@ -43,7 +43,10 @@ _WAYS_TO_GET = {
 
 
 class Run:
-    """`manifests` pins the datasets as they were when first opened. `limits` keeps each to its first rows."""
+    """`manifests` pins the datasets as they were when first opened. `limits` keeps each to its first rows.
+
+    A run with a shortfall is refused, unless it is `lenient`: one that is only to be explained, or was checked before.
+    """
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class Run:
         world_size: int,
         manifests: Sequence[Manifest] | None = None,
         limits: Sequence[int] | None = None,
+        lenient: bool = False,
     ) -> None:
         if recipe is not None and not isinstance(recipe, Recipe):
             raise UsageError(f"The recipe must be one such as stream.CodecLM() or stream.Waveform(), not {recipe!r}.")
@@ -83,20 +87,26 @@ class Run:
         # For each source, what the recipe and the budget leave out of what the filters keep.
         self.losses = [selection.losses | self._over_budget(selection) for selection in self.selections]
         self.excluded = self._count_exclusions()
+        if not lenient and (faults := shortfalls(self)):
+            raise UsageError("\n".join(faults))
+        self._warn_of_over_budget()
         self.quotas = self._quotas()
         pools = [Pool(s.rows, s.table.run_starts, quota) for s, quota in zip(self.selections, self.quotas, strict=True)]
         self.planner = Planner(pools, self._measure, options.seed, options.shuffle)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process maps the node's tables for itself, rather than being sent copies."""
-        return Run, self._arguments(self.limits)
+        return Run, self._arguments(self.recipe, self.limits)
 
     def set_world_size(self, world_size: int) -> None:
         """Nothing else here depends on it, so a loader can be built before its ranks are known."""
         self.layout = replace(self.layout, world_size=world_size)
 
     def before_growth(self, limits: Sequence[int]) -> "Run":
-        return Run(*self._arguments(limits))
+        return Run(*self._arguments(self.recipe, limits))
+
+    def with_recipe(self, recipe: Recipe) -> "Run":
+        return Run(*self._arguments(recipe, self.limits))
 
     def batch_rows(self, picks: Picks, repeated: Mask) -> tuple[Picks, Mask]:
         """The rows that planned items stand for: each item itself, and then its partner if it has one."""
@@ -116,9 +126,9 @@ class Run:
         frames: Ints = self.draw(self._pairing.with_partners(picks), longest // 2)["frames"]
         return frames[::2] + frames[1::2]
 
-    def _arguments(self, limits: Sequence[int]) -> tuple[Any, ...]:
+    def _arguments(self, recipe: Recipe, limits: Sequence[int]) -> tuple[Any, ...]:
         manifests = [table.manifest for table in self.tables]
-        return self.sources, self.recipe, self.options, self.layout.world_size, manifests, limits
+        return self.sources, recipe, self.options, self.layout.world_size, manifests, limits, True
 
     def _select(self, source: Source, table: Table, limit: int) -> Selection:
         options = self.options
@@ -135,27 +145,29 @@ class Run:
         return Selection(table, filters, key, self.recipe.exclusions)
 
     def _count_exclusions(self) -> dict[str, int]:
-        longest = self.layout.budget.longest
         total: Counter[str] = Counter()
         for place, (selection, losses) in enumerate(zip(self.selections, self.losses, strict=True)):
             excluded = Counter(selection.filtered_out | {reason: loss.samples for reason, loss in losses.items()})
             if excluded[OVER_BUDGET] == len(selection.rows):
                 way_out = "Raise the budget." if excluded[OVER_BUDGET] else "Widen the filters or the recipe's limits."
+                causes = dict.fromkeys(why.cause for reason, why in unasked(self).items() if excluded[reason])
                 raise UsageError(
                     f"No sample of source {place}, {selection.table.store}, is usable. "
-                    f"Excluded: {describe_counts(excluded)}. {way_out}"
+                    f"Excluded: {describe_counts(excluded)}. {' '.join([way_out, *causes])}"
                 )
             total += excluded
         for field, names in (("id", self.options.exclude_ids), ("speaker", self.options.exclude_speakers)):
             if names and not any(selection.lists_any(field) for selection in self.selections):
                 warnings.warn(f"exclude_{field}s matches nothing in the data. Check its spelling.", stacklevel=1)
-        if total[OVER_BUDGET]:
+        return dict(total)
+
+    def _warn_of_over_budget(self) -> None:
+        if count := self.excluded.get(OVER_BUDGET):
             warnings.warn(
-                f"{total[OVER_BUDGET]:,} samples are longer than the {longest:,} frames that the budget allows "
+                f"{count:,} samples are longer than the {self.layout.budget.longest:,} frames that the budget allows "
                 "one item, and are left out. Raise the budget, or lower the recipe's seconds.",
                 stacklevel=1,
             )
-        return dict(total)
 
     def _over_budget(self, selection: Selection) -> dict[str, Loss]:
         table, longest = selection.table, self.layout.budget.longest

@@ -1,6 +1,7 @@
 """The samples of a dataset that a source stands for."""
 
 import hashlib
+import math
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from shardwriter.errors import UsageError
 from stream.fetch.table import Arrays, Table, digest, narrow
 from stream.fetch.where import among, matching
 from stream.plan.arrays import Ints, Mask
+from stream.plan.random import scattered
 
 # For some rows, which of them each reason rules out.
 Exclusions = Callable[[Table, Ints], Mapping[str, Mask]]
@@ -78,6 +80,12 @@ class Selection:
 
     def allowed_pieces(self) -> Iterator[Ints]:
         return (rows[self.allowed[rows]] for rows in self.table.row_pieces())
+
+    def some_allowed(self, count: int) -> Ints:
+        """About `count` of the allowed rows, spread over them all, and the same each time."""
+        share = count / np.count_nonzero(self.allowed)
+        pieces = self.allowed_pieces()
+        return np.concatenate([rows[scattered(len(rows), math.ceil(share * len(rows)))] for rows in pieces])
 
     def _apply_recipe(self, exclusions: Exclusions, limit: int) -> Arrays:
         losses: Arrays = {}

@@ -36,6 +36,12 @@ def permutation(count: int, *parts: int | str) -> Ints:
     return np.argsort(keys_for(np.arange(count), key_of(*parts)))
 
 
+def scattered(count: int, most: int) -> Ints:
+    """All places below `count`, or `most` of them at random. Even steps could fall in with a pattern in the data."""
+    places = np.arange(min(count, most))
+    return places if count <= most else (keys_for(places, key_of("scattered")) % np.uint64(count)).astype(np.int64)
+
+
 @dataclass(frozen=True)
 class Random:
     """A generator for each of some samples. The same name gives the same draw again."""

@@ -3,6 +3,14 @@
 from shardwriter.errors import UsageError
 
 
+def spelled(recipe: object, name: str) -> str:
+    """An argument as one would pass it, such as "seconds=(1, None)"."""
+    value = getattr(recipe, name)
+    if isinstance(value, tuple):
+        value = f"({', '.join('None' if bound == float('inf') else f'{bound:g}' for bound in value)})"
+    return f"{name}={value}"
+
+
 def require_flags(recipe: object, *names: str) -> None:
     for name in names:
         if not isinstance(getattr(recipe, name), bool):

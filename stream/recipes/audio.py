@@ -18,9 +18,10 @@ from stream.fetch.summaries import has_member
 from stream.fetch.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
-from stream.recipes.base import Context, Draws, Recipe, Work, checked_range, timed
+from stream.recipes.base import Context, Draws, Recipe, Work, checked_range, default_seconds, timed
 from stream.recipes.items import Item, collate
 from stream.recipes.speed import check_stretch, draw_speeds, load_wave, samples_at
+from stream.recipes.unasked import Unasked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +56,9 @@ class AudioRecipe(Recipe):
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
         lacking = {f"no {name}": ~has_member(table, rows, name) for _, name in self.columns}
         return lacking | self._outside_limits(self.span(table, rows)[1])
+
+    def unasked(self) -> dict[str, Unasked]:
+        return super().unasked() | default_seconds(self, self.seconds)
 
     def frames(self, table: Table, rows: Ints) -> Ints:
         return self.span(table, rows)[1] // self.hop_length

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from numpy.typing import NDArray
 
@@ -19,6 +19,7 @@ from stream.fetch.summaries import has_member
 from stream.fetch.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
+from stream.recipes.unasked import Unasked, default_limit, missing_column
 from stream.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -35,6 +36,15 @@ class Read(NamedTuple):
 
     column: str
     rows: Ints
+
+
+class Probe(NamedTuple):
+    """Some usable samples that stand for a source, with what `draw` takes. `least` is `min_prompt_share`."""
+
+    rows: Ints
+    random: Random
+    longest: int
+    least: float
 
 
 @dataclass
@@ -97,6 +107,21 @@ class Recipe(ABC):
     # Whether `finish` only makes tensors larger, so that a worker had better send them as they are.
     finish_only_widens: ClassVar[bool] = False
 
+    def __new__(cls, *_: Any, **arguments: Any) -> Self:
+        """Notes which arguments were passed. That is no field, so equality and a loader's state don't see it."""
+        recipe = super().__new__(cls)
+        defaults = {own.name: own.default for own in fields(cls) if own.init} if is_dataclass(cls) else {}
+        passed = list(arguments)
+        if len(defaults) > 1 and arguments.keys() == defaults.keys():
+            # `dataclasses.replace` passes them all, and for one that nobody set, the default's very object.
+            passed = [name for name in passed if arguments[name] is not defaults[name]]
+        object.__setattr__(recipe, "_passed", passed)
+        return recipe
+
+    def was_set(self, name: str) -> bool:
+        """Whether the user gave this argument, even if at its default value."""
+        return name in vars(self)["_passed"] or getattr(self, name) != getattr(type(self), name, None)
+
     @property
     @abstractmethod
     def columns(self) -> Sequence[tuple[str, str]]:
@@ -110,6 +135,15 @@ class Recipe(ABC):
         """For each reason, the rows that it rules out. By default, those that lack a column or have no frames."""
         lacking = {f"no {name}": ~has_member(table, rows, name) for _, name in self.columns}
         return lacking | {"too short": self.frames(table, rows) < 1}
+
+    def unasked(self) -> dict[str, Unasked]:
+        """The reasons in `exclusions` that the user didn't choose. A run that loses much to them is refused."""
+        own = dict(self.columns)
+        return {f"no {name}": missing_column(name, kind if own[kind] == name else None) for kind, name in self.columns}
+
+    def prompt_shortage(self, selection: Selection, probe: Probe) -> str | None:
+        """If prompts are asked for and too few of the probe's samples can get one: why, and the way out."""
+        return None
 
     @abstractmethod
     def frames(self, table: Table, rows: Ints) -> Ints:
@@ -140,6 +174,14 @@ class Recipe(ABC):
         return ""
 
     @property
+    def predecessor(self) -> "Recipe | None":
+        """What the call that made this recipe gave in an earlier release, if it drew otherwise for the same samples.
+
+        A state of that recipe is accepted, and its epoch is finished with those draws.
+        """
+        return None
+
+    @property
     def encodes(self) -> bool:
         """Whether `build` may leave waves for the codec."""
         return False
@@ -165,7 +207,15 @@ def checked_range(name: str, value: Any) -> tuple[float, float]:
         low, high = 1, 0
     if isinstance(value, str) or not 0 <= low <= high:
         raise UsageError(f"{name} must be a pair (least, most) with 0 <= least <= most, not {value!r}.")
-    return low, high
+    # A pair that is right already stays the same object, by which `Recipe.__new__` knows a default.
+    return value if type(value) is tuple and set(map(type, value)) == {float} else (low, high)
+
+
+def default_seconds(recipe: Recipe, seconds: tuple[float, float]) -> dict[str, Unasked]:
+    """The reasons of `outside_seconds`, unless the user set the recipe's `seconds`."""
+    limits = {"too short": seconds[0] > 0, "too long": seconds[1] < float("inf")}
+    reasons = [reason for reason, limited in limits.items() if limited and not recipe.was_set("seconds")]
+    return dict.fromkeys(reasons, default_limit(recipe, "seconds"))
 
 
 def outside_seconds(table: Table, rows: Ints, seconds: tuple[float, float]) -> dict[str, Mask]:

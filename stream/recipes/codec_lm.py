@@ -1,40 +1,47 @@
 """Batches for codec language models, such as VALL-E, VoiceCraft and VoiceStar."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, combinations
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from shardwriter.audio.stretch import check_method
 from shardwriter.codecs import Precision, check_precision
-from shardwriter.errors import UsageError, require_integer, require_number
+from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from shardwriter.format.members import AUDIO, CODES, PHONEMES, codes_dtype, decode_codes
 from stream.fetch.selection import Selection
 from stream.fetch.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
+from stream.recipes.arguments import spelled
 from stream.recipes.base import (
     NO_ROW,
     Context,
     Draws,
+    Probe,
     Read,
     Recipe,
     ToEncode,
     Work,
     checked_range,
+    default_seconds,
     outside_seconds,
     padding_mask,
 )
-from stream.recipes.lengths import coded_lengths
-from stream.recipes.prompts import PromptChooser, PromptRules, Prompts, Targets
+from stream.recipes.lengths import coded_lengths, has_word_ends
+from stream.recipes.prompt_rules import PromptRules, Targets
+from stream.recipes.prompts import PromptChooser, Prompts
 from stream.recipes.speed import check_stretch, draw_speeds, load_wave
+from stream.recipes.unasked import Unasked, missing_column
 
 _TEXT_SPECIALS = ("text_pad", "text_bos", "text_sep", "text_eos", "text_unknown")
 # Stand-ins within a text, which are not UTF-8 and so can be no phoneme.
 _MARKS = {"text_bos": b"\xf8", "text_sep": b"\xf9", "text_eos": b"\xfa"}
 _UNLIMITED = 2**40
+# VoiceStar caps only a prompt that it cuts at a word's end. A whole utterance just has to fit beside the target.
+_VOICESTAR_PROMPTS = {"prompt_seconds": (0.5, float("inf")), "prefix_seconds": 10}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +65,7 @@ class CodecLM(Recipe):
 
     prompt_prob: float = 0.0
     prompt_seconds: tuple[float, float] = (0.5, 10.0)
+    prefix_seconds: float | None = None
     prompt_scope: Literal["nearby", "speaker"] = "nearby"
     prompt_distance: float | None = None
     prompt_stretch_prob: float = 0.0
@@ -83,6 +91,8 @@ class CodecLM(Recipe):
         require_number("prompt_prob", self.prompt_prob, 0, 1)
         if self.prompt_scope not in ("nearby", "speaker"):
             raise UsageError(f"prompt_scope must be 'nearby' or 'speaker', not {self.prompt_scope!r}.")
+        if self.prefix_seconds is not None:
+            require_positive("prefix_seconds", self.prefix_seconds)
         if self.prompt_distance is not None:
             require_number("prompt_distance", self.prompt_distance, 0, float("inf"))
         for name in ("max_phonemes", "codebooks", "pad_text_to", "pad_audio_to"):
@@ -96,11 +106,16 @@ class CodecLM(Recipe):
 
     @classmethod
     def voicestar(cls, **changes: Any) -> "CodecLM":
-        """The settings and special ids that VoiceStar trains with."""
-        preset = cls(
-            codebooks=4, prompt_prob=0.5, prompt_distance=60, audio_pad=2050, audio_sep=2052, text_pad=500, text_sep=498
-        )
-        return replace(preset, **changes)
+        """The settings and special ids that VoiceStar trains with. A `prompt_seconds` replaces both its caps."""
+        ids = {"audio_pad": 2050, "audio_sep": 2052, "text_pad": 500, "text_sep": 498}
+        preset: dict[str, Any] = {"codebooks": 4, "prompt_prob": 0.5, "prompt_distance": 60, **ids}
+        return cls(**(preset | ({} if "prompt_seconds" in changes else _VOICESTAR_PROMPTS) | changes))
+
+    @property
+    def predecessor(self) -> "CodecLM | None":
+        if all(getattr(self, name) == value for name, value in _VOICESTAR_PROMPTS.items()):
+            return replace(self, prompt_seconds=CodecLM.prompt_seconds, prefix_seconds=None)
+        return None
 
     @property
     def columns(self) -> Sequence[tuple[str, str]]:
@@ -149,14 +164,8 @@ class CodecLM(Recipe):
                 context.vocabulary.require_unused(name, value)
         if self.text_unknown is None:
             context.vocabulary.require_complete("Add them to it, or map them to one id with text_unknown=.")
-        for selection in selections:
-            table = selection.table
-            if self.encodes:
-                _require_audio(selection)
-            by_speaker = table.has("speaker") and (self.prompt_distance is None or table.has("recording"))
-            if self.prompt_prob and not (by_speaker or table.has("neighbors")):
-                lacking = "recordings for prompt_distance" if table.has("speaker") else "speakers"
-                warnings.warn(f"{table.store} names no {lacking}, so none of its samples gets a prompt.", stacklevel=1)
+        for selection in selections if self.encodes else ():
+            _require_audio(selection)
 
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
         phonemes, frames = table.phoneme_counts(rows), table.frames(rows)
@@ -168,6 +177,35 @@ class CodecLM(Recipe):
             "too many phonemes": phonemes > min(self.max_phonemes or _UNLIMITED, self._text_room),
             "longer than pad_audio_to": frames > (self.pad_audio_to or _UNLIMITED),
         }
+
+    def unasked(self) -> dict[str, Unasked]:
+        lacking = {f"no {kind}": missing_column(name, kind) for kind, name in self.columns}
+        return lacking | default_seconds(self, self.seconds)
+
+    def prompt_shortage(self, selection: Selection, probe: Probe) -> str | None:
+        if not self.prompt_prob or (share := self._prompt_share(selection, probe)) >= probe.least:
+            return None
+        lengths = np.percentile(selection.table.seconds(probe.rows), [5, 95])
+        facts = f"Only {share:.1%} of its samples can have a prompt, or be one. Most last from "
+        facts += "{:.1f} to {:.1f} s.".format(*lengths)
+        any_length = {"prompt_seconds": (0, None), "prefix_seconds": None}
+        any_room = {"seconds": (0, None), "pad_audio_to": None, "pad_text_to": None}
+        near = "is too tight" if selection.table.has("recording") else "needs recordings, and the data names none"
+        fixes: list[tuple[dict[str, Any], str]] = [
+            (any_length, f"Widen {self._shown(any_length)}, or add alignments so that prompts can be cut."),
+            ({"prompt_distance": None}, f"{self._shown(['prompt_distance'])} {near}. Pass prompt_distance=None."),
+            (any_room, f"Prompt and target together must fit {self._shown(any_room)} and the budget. Widen those."),
+        ]
+        # The fewest changes that would do.
+        for chosen in chain.from_iterable(combinations(fixes, count) for count in (1, 2, 3)):
+            changes = {name: value for own, _ in chosen for name, value in own.items()}
+            roomy = probe._replace(longest=_UNLIMITED) if "seconds" in changes else probe
+            if replace(self, **changes)._prompt_share(selection, roomy) >= probe.least:
+                return " ".join([facts, *(fix for _, fix in chosen)])
+        return (
+            "Next to none of its samples have another utterance of their speaker, or a list of neighbours. "
+            "Pack it with speakers, or set prompt_prob=0."
+        )
 
     def frames(self, table: Table, rows: Ints) -> Ints:
         return table.frames(rows)
@@ -193,7 +231,8 @@ class CodecLM(Recipe):
                 room - frames[asking],
                 self._text_room - (self.text_sep is not None) - table.phoneme_counts(rows[asking]),
             )
-            rules = PromptRules(self.prompt_seconds, self.prompt_distance, self.prompt_scope == "nearby")
+            nearby, spread = self.prompt_scope == "nearby", self.prompt_stretch
+            rules = PromptRules(self.prompt_seconds, self.prefix_seconds, spread, self.prompt_distance, nearby)
             prompts.fill(asking, PromptChooser(selection, rules)(targets))
         starts = prompts.frames + (prompts.rows != NO_ROW) * (self.audio_sep is not None)
         return {
@@ -239,6 +278,22 @@ class CodecLM(Recipe):
     @property
     def _text_room(self) -> int:
         return (self.pad_text_to or _UNLIMITED) - (self.text_bos is not None) - (self.text_eos is not None)
+
+    def _prompt_share(self, selection: Selection, probe: Probe) -> float:
+        """Of the samples that can get a prompt, or of those that can be one if they are fewer."""
+        table = selection.table
+        draws = replace(self, prompt_prob=1).draw(selection, probe.rows, probe.random, probe.longest)
+        share = float(np.mean(draws["prompt"] != NO_ROW))
+        if table.has("neighbors"):  # Lists may name a few clips on purpose.
+            return share
+        # Else a handful of odd clips could be the prompts of all the others.
+        rows = selection.some_allowed(len(probe.rows))
+        spread, seconds = self.prompt_stretch * bool(self.prompt_stretch_prob), table.seconds(rows)
+        whole = (seconds >= self.prompt_seconds[0] * (1 - spread)) & (seconds <= self.prompt_seconds[1] * (1 + spread))
+        return min(share, float(np.mean(whole | has_word_ends(table, rows))))
+
+    def _shown(self, names: Iterable[str]) -> str:
+        return ", ".join(spelled(self, name) for name in names if getattr(self, name) is not None)
 
     def _build_text(self, work: Work, context: Context, ids: dict[str, int]) -> dict[str, Any]:
         marks = tuple((mark, ids[name]) for name, mark in _MARKS.items() if name in ids)

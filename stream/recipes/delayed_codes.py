@@ -19,6 +19,7 @@ from stream.plan.random import Random
 from stream.recipes.arguments import require_flags
 from stream.recipes.base import NO_ROW, Context, Draws, Read, Recipe, Work
 from stream.recipes.song_text import Crop, SongText, SongTextRules
+from stream.recipes.unasked import Unasked, default_limit, missing_column
 
 _BYTES = 256
 # Two encoders may pad one clip a little differently.
@@ -120,6 +121,16 @@ class DelayedCodes(SongTextRules, Recipe):
             "codes differ in length": np.ptp(lengths, axis=0) > _FRAME_SLACK,
             "too long": (lengths.min(axis=0) > self._room(table)) & (not self.crop),
         }
+
+    def unasked(self) -> dict[str, Unasked]:
+        names = [name for _, name in self.columns]
+        reasons = super().unasked() | {
+            "no codes": missing_column(" or ".join(names), None if self.semantic_column else CODES),
+            "codes differ in length": Unasked(f"Make their {' and '.join(names)} from the same audio to keep them."),
+        }
+        if not self.was_set("block_size"):
+            reasons["too long"] = default_limit(self, "block_size", "Raise it or pass crop=True")
+        return reasons
 
     def frames(self, table: Table, rows: Ints) -> Ints:
         frames: Ints = np.minimum(self._stored_lengths(table, rows).min(axis=0), self._room(table))

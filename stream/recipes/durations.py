@@ -22,6 +22,7 @@ from stream.recipes.items import pad_stack
 from stream.recipes.mels import MelRecipe
 from stream.recipes.phones import FIXED_TOKENS, PAUSES, tokenize
 from stream.recipes.pitch import pitch_hertz
+from stream.recipes.unasked import Unasked, default_limit
 from stream.vocabulary import Vocabulary
 
 MEASURES = ("pitch", "energy", "snr", "srmr")
@@ -81,6 +82,11 @@ class Durations(MelRecipe):
         lacking = {reason: reasons[reason] for reason in ("no audio", f"no {self.alignment_column}")}
         too_many = tokens > (self.max_phones or np.inf)
         return lacking | {"empty alignment": tokens == 0} | reasons | {"too many phones": too_many}
+
+    def unasked(self) -> dict[str, Unasked]:
+        empty = Unasked(f"Their {self.alignment_column} has no phones. Add alignments with a tier of phones.")
+        too_many = {} if self.was_set("max_phones") else {"too many phones": default_limit(self, "max_phones")}
+        return super().unasked() | {"empty alignment": empty} | too_many
 
     def check(self, selections: Sequence[Selection], context: Context) -> None:
         super().check(selections, context)

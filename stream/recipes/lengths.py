@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow.compute as pc
 
+from shardwriter.audio.stretch import stretched_lengths
+from shardwriter.format.manifest import CodecInfo
 from stream.fetch.table import Arrays, Table, narrow
 from stream.plan.arrays import Floats, Ints, Mask
 from stream.recipes.speed import samples_at
@@ -24,9 +26,15 @@ def coded_lengths(table: Table, rows: Ints, speeds: Floats, prefixes: Ints | Non
     if (changed := np.flatnonzero(speeds != 1)).size:
         rate, hop = codec.sample_rate or 0, codec.hop_length or 0
         limits = None if prefixes is None else frames[changed] * hop
-        samples = samples_at(table, rows[changed], rate, speeds[changed], limits)
-        frames[changed], seconds[changed] = -(-samples // hop), samples / rate
+        samples = samples_at(table, rows[changed], rate, np.ones(len(changed)), limits)
+        frames[changed], seconds[changed] = stretched_frames(codec, samples, speeds[changed])
     return frames, seconds
+
+
+def stretched_frames(codec: CodecInfo, samples: Ints, speeds: Floats) -> tuple[Ints, Floats]:
+    """The frames and seconds that so many samples at the codec's rate become."""
+    stretched = stretched_lengths(samples, speeds)
+    return -(-stretched // (codec.hop_length or 0)), stretched / (codec.sample_rate or 0)
 
 
 def word_ends(table: Table) -> Arrays | None:
@@ -46,6 +54,11 @@ def word_ends(table: Table) -> Arrays | None:
         return {"offsets": offsets, "frames": np.concatenate(frames), "phonemes": np.concatenate(phonemes)}
 
     return table.derive(field, build)
+
+
+def has_word_ends(table: Table, rows: Ints) -> Mask:
+    ends = word_ends(table)
+    return ends["offsets"][rows + 1] > ends["offsets"][rows] if ends else np.zeros(len(rows), bool)
 
 
 def first_true(starts: Ints, stops: Ints, test: Callable[[Ints, Ints], Mask]) -> Ints:

@@ -1,6 +1,5 @@
 """Batches of text tokens with their audio, for Tortoise and XTTS."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,10 +22,11 @@ from stream.fetch.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.arguments import refuse_without, require_flags
-from stream.recipes.base import NO_ROW, Context, Draws, Read, Recipe, Work, timed
+from stream.recipes.base import NO_ROW, Context, Draws, Probe, Read, Recipe, Work, timed
 from stream.recipes.conditioning import choose_clips
 from stream.recipes.ctc import ctc_runs, stretch_ctc
 from stream.recipes.speed import check_stretch, draw_speeds, resampled_part, samples_at
+from stream.recipes.unasked import Unasked
 from stream.recipes.voice_text import VoiceText
 
 _UNLIMITED = 2**40
@@ -103,11 +103,6 @@ class PairedVoice(Recipe):
                     f"{table.store} has no CTC ids. Pack a Tortoise TSV that has them as its third column, or give "
                     f"each utterance metadata={{{_CTC_CODES!r}: [...]}}."
                 )
-            if self.conditioning and not (table.has("speaker") or table.has("neighbors")):
-                warnings.warn(
-                    f"{table.store} names no speakers or similar clips, so each clip is its own conditioning.",
-                    stacklevel=1,
-                )
             if self.clean and known[:, 3].any():
                 number_speller()  # Now, or each epoch's forked workers would spend seconds on importing it.
         stored = (selection.table.numbers(f"metadata.{_CTC_RATE}")[selection.rows] for selection in selections)
@@ -131,6 +126,24 @@ class PairedVoice(Recipe):
             "too long": samples > (self.max_wav_length or _UNLIMITED),
             "text too long": tokens.astype(np.int64) > (self.max_text_length or _UNLIMITED),
         }
+
+    def unasked(self) -> dict[str, Unasked]:
+        return super().unasked() | {
+            "no text": Unasked("They have no text, or none that gives a token. Pack them with it to keep them."),
+            "unknown tokens": Unasked("Their text gives [UNK] or [STOP]. Choose a tokenizer that knows its letters."),
+            "no CTC ids": Unasked(f"They lack the metadata {_CTC_CODES}, which aligned_codes and ctc_metadata need."),
+        }
+
+    def prompt_shortage(self, selection: Selection, probe: Probe) -> str | None:
+        if not self.conditioning:
+            return None
+        share = np.mean(choose_clips(selection, probe.rows, probe.random, 1, nearby=True) != NO_ROW)
+        if share >= probe.least:
+            return None
+        return (
+            f"Only {share:.1%} of its samples have another clip of their speaker or a list of similar ones, so the "
+            "rest would be their own conditioning. Pack it with speakers, or leave out conditioning=True."
+        )
 
     def frames(self, table: Table, rows: Ints) -> Ints:
         return samples_at(table, rows, self.sample_rate, np.ones(len(rows)))

@@ -7,38 +7,16 @@ import numpy as np
 
 from stream.fetch.selection import Selection
 from stream.fetch.table import Arrays
-from stream.plan.arrays import Floats, Ints, Mask
-from stream.plan.random import Random
+from stream.plan.arrays import Floats, Ints, Mask, expand_ranges
 from stream.recipes.base import NO_ROW
-from stream.recipes.candidates import NONE, SortedRows, choose
-from stream.recipes.lengths import coded_lengths, first_true, word_ends
+from stream.recipes.candidates import NONE, Search, SortedRows, bounded_groups, choose, search_all
+from stream.recipes.lengths import coded_lengths, first_true, has_word_ends, word_ends
 from stream.recipes.neighbors import start_times, stored_neighbors
+from stream.recipes.prompt_rules import PromptRules, Targets
+from stream.recipes.prompt_search import PromptSearch
 
 # Spans that merely touch can seem to overlap once they are rounded to samples.
 _TOUCHING_SECONDS = 0.001
-
-
-@dataclass(frozen=True)
-class PromptRules:
-    seconds: tuple[float, float]
-    distance: float | None
-    nearby: bool
-
-
-@dataclass(frozen=True)
-class Targets:
-    """Samples that want a prompt, each with the prompt's speed and the room that is left for it."""
-
-    rows: Ints
-    random: Random
-    speeds: Floats
-    frames: Ints
-    phonemes: Ints
-
-    def __getitem__(self, chosen: Ints) -> "Targets":
-        return Targets(
-            self.rows[chosen], self.random[chosen], self.speeds[chosen], self.frames[chosen], self.phonemes[chosen]
-        )
 
 
 @dataclass(frozen=True)
@@ -100,8 +78,9 @@ class PromptChooser:
         # A sample that the filters leave out may have no audio to stretch.
         speeds = np.where(self._selection.allowed[rows], targets.speeds, 1)
         frames, seconds = coded_lengths(self._table, rows, speeds, prefixes.astype(np.int64))
-        too_short = (seconds < self._rules.seconds[0]) | (frames == 0) | (phonemes == 0)
-        return too_short, (seconds > self._rules.seconds[1]) | (frames > targets.frames) | (phonemes > targets.phonemes)
+        too_long = self._rules.too_long(seconds, has_word_ends(self._table, rows))
+        too_long |= (frames > targets.frames) | (phonemes > targets.phonemes)
+        return self._rules.too_short(frames, seconds) | (phonemes == 0), too_long
 
     def _rows(self, targets: Targets) -> Ints:
         """Each target's prompt, or NO_ROW if no candidate fits."""
@@ -152,7 +131,31 @@ class PromptChooser:
         # A little wide, since stored frames only approximate the audio's length. `_fits` decides.
         low = (0 if word_ends(self._table) else self._rules.seconds[0]) * rate * targets.speeds * 0.97 - 3
         high = np.minimum(self._rules.seconds[1] * rate, targets.frames) * targets.speeds * 1.03 + 3
-        return self._from_sorted(targets, index, index.between(self._table.labels("speaker", targets.rows), low, high))
+        starts, stops = index.between(self._table.labels("speaker", targets.rows), low, high)
+
+        def quick(samples: Ints, draws: Floats) -> Ints:
+            search, places = PromptSearch(self._selection, self._rules, index), np.empty_like(samples)
+            for group, barred in self._barred(targets.rows[samples]):
+                own = samples[group]
+                places[group] = search(targets[own], (starts[own], stops[own]), barred, draws[group])
+            return places
+
+        return self._from_sorted(targets, index, (starts, stops), quick)
+
+    def _barred(self, rows: Ints) -> Iterator[tuple[Ints, tuple[Ints, Ints]]]:
+        """Groups of the rows, with pairs of one in the group and a row that is that one itself or overlaps it."""
+        table = self._table
+        if not table.has("start"):
+            yield np.arange(len(rows)), (np.arange(len(rows)), rows)
+            return
+        index, times = self._by_time(), table.numbers("start")
+        starts, stops = self._around(rows, 0, self._longest_seconds())
+        counts = (stops - starts) * ((table.labels("recording", rows) > 0) & ~np.isnan(times[rows]))
+        for group in bounded_groups(counts):
+            own = np.arange(len(group))
+            owners, others = own.repeat(counts[group]), index.rows(expand_ranges(starts[group], counts[group]))
+            overlap = self._overlap(rows[group][owners], others)
+            yield group, (np.append(own, owners[overlap]), np.append(rows[group], others[overlap]))
 
     def _shortest_prompts(self, rows: Ints) -> Ints:
         ends = word_ends(self._table)
@@ -161,13 +164,33 @@ class PromptChooser:
     def _from_recording(self, targets: Targets) -> Ints:
         table, distance = self._table, self._rules.distance
         assert distance is not None
-        times = start_times(table)
-        index = self._sorted("recording", lambda rows: np.nan_to_num(times[rows]).astype(np.int64))
+        index = self._by_time()
         # The gap is measured to a candidate's end, and a long one can give a short prefix.
         longest = self._longest_seconds() if word_ends(table) else self._rules.seconds[1] * targets.speeds
-        low = times[targets.rows] - distance - longest - 1
-        high = times[targets.rows] + table.seconds(targets.rows) + distance + 1
-        return self._from_sorted(targets, index, index.between(table.labels("recording", targets.rows), low, high))
+        starts, stops = self._around(targets.rows, distance, longest)
+
+        def quick(samples: Ints, draws: Floats) -> Ints:
+            """With no cap on a prompt, a range goes back to the recording's start. No clip reaches that far."""
+            near = np.maximum(
+                starts[samples], self._around(targets.rows[samples], distance, self._longest_seconds())[0]
+            )
+
+            def fits(own: Ints, places: Ints) -> Mask:
+                return self._fits_speaker(targets[samples[own]], index.rows(places))
+
+            return search_all(near, stops[samples], fits, draws)
+
+        return self._from_sorted(targets, index, (starts, stops), quick)
+
+    def _by_time(self) -> SortedRows:
+        return self._sorted("recording", lambda rows: np.nan_to_num(start_times(self._table)[rows]).astype(np.int64))
+
+    def _around(self, rows: Ints, distance: float, longest: Floats | float) -> tuple[Ints, Ints]:
+        """Ranges of `_by_time` that hold all clips of up to `longest` seconds within `distance` of each row."""
+        table = self._table
+        times = np.nan_to_num(start_times(table)[rows])
+        low, high = times - distance - longest - 1, times + table.seconds(rows) + distance + 1
+        return self._by_time().between(table.labels("recording", rows), low, high)
 
     def _longest_seconds(self) -> float:
         table = self._table
@@ -176,11 +199,11 @@ class PromptChooser:
         )
         return float(longest["of pieces"].max())
 
-    def _from_sorted(self, targets: Targets, index: SortedRows, ranges: tuple[Ints, Ints]) -> Ints:
+    def _from_sorted(self, targets: Targets, index: SortedRows, ranges: tuple[Ints, Ints], quick: Search) -> Ints:
         def fits(asking: Targets, places: Ints) -> Mask:
             return self._fits_speaker(asking, index.rows(places))
 
-        return _search(targets, ranges, index.rows, fits, "prompt")
+        return _search(targets, ranges, index.rows, fits, "prompt", quick)
 
     def _sorted(self, group: str, values: Callable[[Ints], Ints]) -> SortedRows:
         table, selection = self._table, self._selection
@@ -214,8 +237,11 @@ class PromptChooser:
         if table.has("split"):
             good &= table.labels("split", rows) == table.labels("split", targets.rows)
         if table.has("start"):
-            good &= ~(self._gaps(table.numbers("start"), targets.rows, rows) < -_TOUCHING_SECONDS)
+            good &= ~self._overlap(targets.rows, rows)
         return np.asarray(good, bool)
+
+    def _overlap(self, ones: Ints, others: Ints) -> Mask:
+        return self._gaps(self._table.numbers("start"), ones, others) < -_TOUCHING_SECONDS
 
     def _gaps(self, starts: Floats, ones: Ints, others: Ints) -> Floats:
         """Seconds between two utterances, below 0 if they overlap, and NaN unless they share a recording."""
@@ -232,8 +258,9 @@ def _search(
     rows_at: Callable[[Ints], Ints],
     fits: Callable[[Targets, Ints], Mask],
     name: str,
+    quick: Search | None = None,
 ) -> Ints:
-    places = choose(*ranges, lambda asking, places: fits(targets[asking], places), targets.random, name)
+    places = choose(*ranges, lambda asking, places: fits(targets[asking], places), targets.random, name, quick)
     prompts = np.full(len(places), NO_ROW)
     prompts[places != NONE] = rows_at(places[places != NONE])
     return prompts

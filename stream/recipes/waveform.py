@@ -14,8 +14,9 @@ from stream.fetch.selection import Selection
 from stream.fetch.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
-from stream.recipes.base import Context, Draws, Read, Recipe, Work, checked_range, outside_seconds
+from stream.recipes.base import Context, Draws, Read, Recipe, Work, checked_range, default_seconds, outside_seconds
 from stream.recipes.speed import check_stretch, draw_speeds, load_wave, samples_at
+from stream.recipes.unasked import Unasked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +61,9 @@ class Waveform(Recipe):
             **{f"no {name}": table.counts(f"{name}.length", rows) == 0 for name in self.features},
             **outside_seconds(table, rows, self.seconds),
         }
+
+    def unasked(self) -> dict[str, Unasked]:
+        return super().unasked() | default_seconds(self, self.seconds)
 
     def frames(self, table: Table, rows: Ints) -> Ints:
         return self._cropped(samples_at(table, rows, self.sample_rate, np.ones(len(rows))))

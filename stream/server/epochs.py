@@ -77,7 +77,7 @@ class Epochs:
             raise UsageError(f"The state is from epoch {origin.epoch}, which comes after epoch {epoch}.")
         if origin.epoch < epoch:
             run, origin = self._run, Position(epoch)
-        key = (tuple(run.limits), origin, world_size)
+        key = (repr(run.recipe), tuple(run.limits), origin, world_size)
         return await _shared(self._epochs, key, lambda: Epoch(run, origin, world_size, self._rounds))
 
     def close(self) -> None:

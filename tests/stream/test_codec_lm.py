@@ -123,7 +123,8 @@ def is_candidate(target, prompt, recipe, max_frames, left_out):
 )
 def test_prompts_obey_their_rules_and_are_missing_only_if_none_fits(tangled, recipe, max_frames, left_out, seed):
     url, corpus = tangled
-    batches = list(loader(url, recipe, max_frames=max_frames, split="train", exclude_ids=left_out, seed=seed))
+    options = {"max_frames": max_frames, "split": "train", "exclude_ids": left_out, "seed": seed}
+    batches = list(loader(url, recipe, min_prompt_share=0, **options))
     assert all(batch["y"].shape[0] * batch["y"].shape[2] <= max_frames for batch in batches)
     assert all(batch["x"].shape[1] == (recipe.pad_text_to or batch["x_lens"].max()) for batch in batches)
     assert all(batch["y"].shape[2] == (recipe.pad_audio_to or batch["y_lens"].max()) for batch in batches)
@@ -149,14 +150,16 @@ def test_utterances_with_only_a_position_lie_end_to_end(tmp_path):
 
 def test_the_voicestar_preset():
     special = {"audio_pad": 2050, "audio_sep": 2052, "text_pad": 500, "text_sep": 498}
-    assert CodecLM.voicestar() == CodecLM(codebooks=4, prompt_prob=0.5, prompt_distance=60, **special)
+    preset = {"codebooks": 4, "prompt_prob": 0.5, "prompt_distance": 60, **special}
+    assert CodecLM.voicestar() == CodecLM(prompt_seconds=(0.5, None), prefix_seconds=10, **preset)
+    assert CodecLM.voicestar(prompt_seconds=(1, 15)) == CodecLM(prompt_seconds=(1, 15), **preset)
 
 
 def test_prompts_that_cant_be_had_are_reported(tmp_path, small):
     pack_coded([coded("a", 2, neighbors=["b", "gone"]), coded("b", 2)], tmp_path)
     with pytest.warns(UserWarning, match="1 listed neighbours"):
         assert prompts_of(loader(tmp_path, CodecLM(prompt_prob=1))) == {"a": "b", "b": None}
-    with pytest.warns(UserWarning, match="no recordings"):
+    with pytest.raises(UsageError, match="prompt_distance=60 needs recordings"):
         loader(small, CodecLM.voicestar(codebooks=2))
 
 
@@ -217,8 +220,9 @@ def test_a_stretch_needs_audio_and_the_datasets_own_weights(small, spoken_datase
 def test_limits_exclude_samples_and_count_them(tmp_path):
     corpus = [coded("short", 0.5), coded("long", 31), coded("wordy", 20), coded("terse", 1), coded("fine", 5)]
     corpus += [coded("wide", 12), shardwriter.Utterance("mute", codes=np.ones((2, 99), int))]
+    recipe = CodecLM(seconds=(1, 30), min_phonemes=4, max_phonemes=50)
     with pytest.warns(UserWarning, match="1 samples are longer than the 800 frames"):
-        batches = loader(pack_coded(corpus, tmp_path), CodecLM(min_phonemes=4, max_phonemes=50), max_frames=800)
+        batches = loader(pack_coded(corpus, tmp_path), recipe, max_frames=800)
     assert ids(batches) == ["fine"]
     reasons = ("too_short", "too_long", "too_many_phonemes", "too_few_phonemes", "over_budget", "no_phonemes")
     assert {key: n for key, n in batches.stats().items() if "skipped/" in key} == {f"skipped/{r}": 1 for r in reasons}

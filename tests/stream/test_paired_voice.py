@@ -220,7 +220,7 @@ def test_what_cannot_work_is_refused(tmp_path, small):
         loader(out, PairedVoice(tokenizer=train_tokenizer(tmp_path / "other.json", ["a"], ["[UNK]"])))
     with pytest.raises(UsageError, match="num_conditioning has no effect without conditioning=True"):
         PairedVoice(num_conditioning=2)
-    with pytest.warns(UserWarning, match="each clip is its own conditioning"):
+    with pytest.raises(UsageError, match="would be their own conditioning"):
         loader(out, PairedVoice(conditioning=True))
     rated = [
         Utterance(str(rate), audio_bytes(tone(1)), "a", metadata={"ctc_codes": [1], "ctc_frame_rate": rate})
