@@ -1,33 +1,66 @@
 """The folder of a rank's downloads, which its workers share."""
 
 import fcntl
+import hashlib
 import os
 import shutil
+import socket
 import tempfile
+import time
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 # `cache_dir` may be a folder of the user's, with a `blocks` of its own.
 _PREFIX = "speechshards-"
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_FORSAKEN_SECONDS = 24 * 3600
 
 
 class CacheFolder:
-    """Locked while its process lives, so that what a killed one leaves can be told apart and deleted."""
+    """Locked while its process lives, so that what a killed one leaves can be told apart and deleted.
+
+    On NFS, a folder's lock is seen only on its own node. So a folder's name says whose locks speak for it, and any
+    other is deleted only once nothing has touched it for a day.
+    """
 
     def __init__(self, root: Path) -> None:
         parent = root / "blocks"
         parent.mkdir(exist_ok=True)
         # Held meanwhile, or another process could take this folder for a leftover before it is locked.
-        guard = _lock(parent, fcntl.LOCK_EX)
-        try:
+        with _guarded(parent) as can_lock:
+            prefix = f"{_PREFIX}{_node() if can_lock else 'unlocked'}-"
             for other in parent.glob(f"{_PREFIX}*"):
                 with suppress(OSError):
-                    os.close(_lock(other, fcntl.LOCK_EX | fcntl.LOCK_NB))
-                    shutil.rmtree(other)
-            self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
-            weakref.finalize(self, _remove, self.path, _lock(self.path, fcntl.LOCK_EX), os.getpid())
-        finally:
+                    if can_lock:
+                        os.close(_lock(other, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                    is_of_this_node = can_lock and other.name.startswith(prefix)
+                    if is_of_this_node or time.time() - other.stat().st_mtime > _FORSAKEN_SECONDS:
+                        shutil.rmtree(other)
+            self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+            lock = _lock(self.path, fcntl.LOCK_EX) if can_lock else None
+            weakref.finalize(self, _remove, self.path, lock, os.getpid())
+
+
+def _node() -> str:
+    """The same for all that share a kernel, and so its locks. Containers have host names of their own."""
+    name = socket.gethostname()
+    with suppress(OSError):  # Only Linux has it.
+        name = _BOOT_ID.read_text()
+    return hashlib.sha256(name.encode()).hexdigest()[:12]
+
+
+@contextmanager
+def _guarded(folder: Path) -> Iterator[bool]:
+    """Gives whether its file system locks folders at all."""
+    guard = None
+    with suppress(OSError):
+        guard = _lock(folder, fcntl.LOCK_EX)
+    try:
+        yield guard is not None
+    finally:
+        if guard is not None:
             fcntl.flock(guard, fcntl.LOCK_UN)
             os.close(guard)
 
@@ -42,7 +75,8 @@ def _lock(folder: Path, mode: int) -> int:
     return descriptor
 
 
-def _remove(folder: Path, descriptor: int, owner: int) -> None:
+def _remove(folder: Path, lock: int | None, owner: int) -> None:
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)
-    os.close(descriptor)
+    if lock is not None:
+        os.close(lock)

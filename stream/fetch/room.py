@@ -1,5 +1,6 @@
 """The bytes that a cache folder may still take."""
 
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ class Room:
         held, free = 0, 0
         with suppress(OSError):  # A sweeper of temporary files may have taken the folder.
             folder.mkdir(parents=True, exist_ok=True)
+            os.utime(folder)  # Other nodes see by its time that it is in use, even if nothing more is downloaded.
             held, free = kept.kept_bytes(folder), shutil.disk_usage(folder).free
         self._capacity = min(capacity, (held + free) // 2)
         self._free, self._free_to_keep = self._capacity - held, int(self._capacity * _KEPT_SHARE) - held

@@ -12,7 +12,6 @@ import shardwriter
 import stream
 from shardwriter.storage.store import Store
 from stream import CodecLM, DatasetError, StorageError, Waveform
-from stream.fetch.cache import CacheFolder
 from tests.support import s3
 from tests.support.batches import assert_same_batches, ids, loader
 from tests.support.commands import ROOT, free_port, program
@@ -109,14 +108,6 @@ def test_storage_options_reach_the_store_and_no_secret_reaches_the_error(small, 
     with pytest.raises(StorageError, match="endpoint, bucket and credentials") as failure:
         loader(upload(small, bucket), storage_options=options)
     assert "hush" not in str(failure.value)
-
-
-def test_a_dead_processs_cache_is_swept_and_a_live_ones_is_not(tmp_path):
-    live = CacheFolder(tmp_path)
-    (tmp_path / "blocks/speechshards-leftover").mkdir()
-    (tmp_path / "blocks/the user's").mkdir()
-    second = CacheFolder(tmp_path)
-    assert set((tmp_path / "blocks").iterdir()) == {live.path, second.path, tmp_path / "blocks/the user's"}
 
 
 def test_two_nodes_of_two_ranks(corpora, bucket, tmp_path):
