@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from shardwriter import cli_options as o
+from shardwriter.cli_storage import StorageOptionTexts, parse_storage_options
 from shardwriter.command import FAILED, new_app, run
 from shardwriter.counts import describe_counts
 from shardwriter.errors import UsageError
@@ -57,6 +58,7 @@ def pack(
     append: o.Append = False,
     part: o.Part = None,
     dask: o.Dask = None,
+    storage_options: StorageOptionTexts = None,
     dry_run: o.DryRun = False,
 ) -> None:
     """Pack a corpus's audio, phonemes and codec codes into a dataset."""
@@ -84,6 +86,7 @@ def index(
     append: o.Append = False,
     part: o.Part = None,
     dask: o.Dask = None,
+    storage_options: StorageOptionTexts = None,
     dry_run: o.DryRun = False,
 ) -> None:
     """Adopt WebDataset tars where they lie. Only the index, phonemes and codes are written."""
@@ -96,9 +99,11 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
     from shardwriter.jobs import pack
     from shardwriter.jobs.options import PackOptions
     from shardwriter.jobs.sources import each_input
+    from shardwriter.storage.store import Store
 
     if out is None and not dry_run:
         raise UsageError("Say where to write with --out URL, or look first with --dry-run.")
+    storage_options = parse_storage_options(options.pop("storage_options"))
     given = {name: value for name, value in options.items() if value is not None and value is not False}
     if "columns" in given:
         given["columns"] = dict(o.pairs("--column", given["columns"]))
@@ -106,8 +111,12 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
         if not (shape := re.fullmatch(r"(\d+)[,x] ?(\d+)", given["array_shape"])):
             raise UsageError(f"--array-shape takes FRAMES,CODEBOOKS, not {given['array_shape']!r}.")
         given["array_shape"] = int(shape[1]), int(shape[2])
-    reading = ReadOptions(**{name: given.pop(name) for name in ReadOptions.__dataclass_fields__ if name in given})
-    PackOptions(**given)  # So that a dry run checks them too.
+    for_reading = {name: given.pop(name) for name in ReadOptions.__dataclass_fields__ if name in given}
+    reading = ReadOptions(storage_options=storage_options, **for_reading)
+    # Now, so that a dry run checks them too, and no large corpus is listed in vain.
+    PackOptions(**given)
+    if out is not None:
+        Store(out, storage_options).require_writable()
     corpora = [open_corpus(source, layout, reading) for source in sources]
     for corpus in corpora:
         rows = list(islice(each_input([corpus], given.get("speaker")), _DRY_RUN_ROWS)) if dry_run else []
@@ -115,7 +124,7 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
         print("\n  ".join(lines), flush=True)
     if out is not None and not dry_run:
         shown = [len(corpus.notes) for corpus in corpora]
-        summary = getattr(pack, job)(corpora, out, progress=True, **given)
+        summary = getattr(pack, job)(corpora, out, storage_options=storage_options, progress=True, **given)
         later_notes = [note for corpus, count in zip(corpora, shown, strict=True) for note in corpus.notes[count:]]
         print(*later_notes, summary, sep="\n")
 
@@ -135,9 +144,10 @@ def add(
     device: o.Device = "auto",
     part: o.Part = None,
     dask: o.Dask = None,
+    storage_options: StorageOptionTexts = None,
 ) -> None:
     """Add a column to a dataset, without rewriting it."""
-    arguments = locals().copy()
+    arguments = locals() | {"storage_options": parse_storage_options(storage_options)}
     from shardwriter.jobs.add import add
 
     print(add(progress=True, **arguments))
@@ -150,28 +160,34 @@ def commit(
     jobs: o.Jobs = None,
     device: o.Device = "auto",
     dask: o.Dask = None,
+    storage_options: StorageOptionTexts = None,
 ) -> None:
     """Finish a job that was run in parts, or name the parts that stand in the way."""
-    arguments = locals().copy()
+    arguments = locals() | {"storage_options": parse_storage_options(storage_options)}
     from shardwriter.jobs.commit import commit
 
     print(commit(progress=True, **arguments) or "Nothing to commit: the dataset has no unfinished parts")
 
 
 @app.command()
-def discard(url: o.DatasetUrl) -> None:
+def discard(url: o.DatasetUrl, storage_options: StorageOptionTexts = None) -> None:
     """Delete the work of an unfinished job. A finished dataset stays as it is."""
     from shardwriter.jobs.commit import discard
 
-    print("Deleted the unfinished work" if discard(url) else "Nothing to discard: there is no unfinished job")
+    found = discard(url, storage_options=parse_storage_options(storage_options))
+    print("Deleted the unfinished work" if found else "Nothing to discard: there is no unfinished job")
 
 
 @app.command()
-def verify(url: o.DatasetUrl, jobs: Annotated[int | None, Option(help="Files to read at once: 8.")] = None) -> None:
+def verify(
+    url: o.DatasetUrl,
+    jobs: Annotated[int | None, Option(help="Files to read at once: 8.")] = None,
+    storage_options: StorageOptionTexts = None,
+) -> None:
     """Check every file and sample against the manifest, and name what is damaged or missing."""
     from shardwriter.jobs.verify import verify
 
-    print(found := verify(url, jobs=jobs, progress=True))
+    print(found := verify(url, jobs=jobs, storage_options=parse_storage_options(storage_options), progress=True))
     if not found.ok:
         raise Exit(FAILED)
 
@@ -186,6 +202,7 @@ def split(
     within: Annotated[list[str] | None, Option(help="The split to take them from.")] = None,
     rest: Annotated[str | None, Option(help="The name for what is left: as it was, or train.")] = None,
     seed: Annotated[int, Option(help="Decides the draws.")] = 0,
+    storage_options: StorageOptionTexts = None,
 ) -> None:
     """Take named, reproducible splits out of a dataset. Each option may be repeated."""
     from shardwriter.jobs.split import split
@@ -203,7 +220,14 @@ def split(
         held_out[name].append(person)
     shares = dict(o.pairs("--fraction", fraction))
     sizes = split(
-        url, speakers=held_out, last=counts("--last", last), fractions=shares, within=within, rest=rest, seed=seed
+        url,
+        speakers=held_out,
+        last=counts("--last", last),
+        fractions=shares,
+        within=within,
+        rest=rest,
+        seed=seed,
+        storage_options=parse_storage_options(storage_options),
     )
     print(f"Splits: {_list_counts(sizes)}", *sizes.notes, sep="\n")
 
@@ -213,35 +237,40 @@ def export(
     url: o.DatasetUrl,
     out: Annotated[str, Option(metavar="DIR", help="A new folder on this machine.")],
     layout: Annotated[str, Option(help="mfa, for the Montreal Forced Aligner.")] = "mfa",
+    storage_options: StorageOptionTexts = None,
 ) -> None:
     """Write a dataset's audio and texts as an aligner's input."""
     from shardwriter.jobs.export import export
 
-    counts = export(url, out, layout=layout, progress=True)
+    counts = export(url, out, layout=layout, storage_options=parse_storage_options(storage_options), progress=True)
     print(f"Exported {counts.pop('exported'):,} samples to {out}. Left out: {describe_counts(counts)}")
 
 
 @app.command("list")
-def list_command(url: o.DatasetUrl) -> None:
+def list_command(url: o.DatasetUrl, storage_options: StorageOptionTexts = None) -> None:
     """Print a JSON line for each sample, in stored order."""
     from shardwriter.format.listing import list_samples
     from shardwriter.format.manifest import read_manifest
     from shardwriter.storage.store import Store
 
-    store = Store(url)
+    store = Store(url, parse_storage_options(storage_options))
     for record in list_samples(store, read_manifest(store)):
         line = json.dumps(record, ensure_ascii=False)
         sys.stdout.buffer.write(line.translate(_LINE_BREAKS).encode() + b"\n")
 
 
 @app.command()
-def info(url: o.DatasetUrl, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+def info(
+    url: o.DatasetUrl,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    storage_options: StorageOptionTexts = None,
+) -> None:
     """Describe a dataset."""
     from shardwriter.format.listing import describe_dataset
     from shardwriter.format.manifest import read_manifest
     from shardwriter.storage.store import Store
 
-    manifest = read_manifest(Store(url))
+    manifest = read_manifest(Store(url, parse_storage_options(storage_options)))
     facts = describe_dataset(manifest)
     if as_json:
         print(json.dumps(facts, indent=2))

@@ -3,11 +3,13 @@
 import json
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from shardwriter.cli_storage import StorageOptionTexts, merged, parse_storage_options
 from shardwriter.command import new_app, run
 from shardwriter.extras import require_extra
 from stream.remote.tokens import read_token
@@ -31,11 +33,12 @@ def plan(
     epoch: Epoch = 0,
     split: Split = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    storage_options: StorageOptionTexts = None,
 ) -> None:
     """Report an epoch's steps, padding, exclusions and bytes, without reading any sample."""
     from stream.report import format_report, plan_report
 
-    report = plan_report(_open(run_file, world_size, split)[0], epoch)
+    report = plan_report(_open(run_file, world_size, split, storage_options)[0], epoch)
     print(json.dumps(report, indent=2) if as_json else format_report(report))
 
 
@@ -52,14 +55,15 @@ def peek(
     plot: Annotated[Path | None, Option(metavar="FILE.png", help="Draw the first batch here.")] = None,
     item: Annotated[int, Option(min=0, help="Which item of the first batch --wav writes.")] = 0,
     device: Annotated[str | None, Option(help="Where the codec runs: the file's device, or auto.")] = None,
+    storage_options: StorageOptionTexts = None,
 ) -> None:
     """Print a few batches, exactly as that rank gets them."""
     from shardwriter.codecs.device import resolve_device
     from stream.peek import describe_batch, rebuild, write_wavs
-    from stream.ranks import find_rank
+    from stream.ranks import Ranks
 
-    opened, arguments = _open(run_file, world_size, split)
-    rank, _ = find_rank((opened.options.rank or 0) if rank is None else rank, opened.layout.world_size)
+    opened, arguments = _open(run_file, world_size, split, storage_options)
+    rank = Ranks((opened.options.rank or 0) if rank is None else rank, opened.layout.world_size).place.rank
     steps = range(step or 0, (step or 0) + (batches or (3 if step is None else 1)))
     for batch, picks in rebuild(opened, rank, epoch, steps, resolve_device(device or arguments.get("device"))):
         print(describe_batch(batch, rank), flush=True)
@@ -83,12 +87,15 @@ def bench(
     split: Split = None,
     device: Annotated[str | None, Option(help="Where batches go: the file's device, or auto.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    storage_options: StorageOptionTexts = None,
 ) -> None:
     """Measure one rank's throughput and stages, and say what limits it."""
     from stream.bench import bench_report, format_bench
 
     changes = {"num_workers": workers, "world_size": world_size, "device": device}
-    arguments = _arguments(run_file, split) | {name: value for name, value in changes.items() if value is not None}
+    arguments = _arguments(run_file, split, storage_options) | {
+        name: value for name, value in changes.items() if value is not None
+    }
     report = bench_report(arguments, seconds, step_ms / 1000)
     print(json.dumps(report, indent=2) if as_json else format_bench(report))
 
@@ -105,6 +112,7 @@ def serve(
     max_streams: Annotated[int, Option(min=1, help="Beyond this many, the answer is 503.")] = Settings.max_streams,
     max_world_size: Annotated[int, Option(min=1, help="The most ranks of one job.")] = Settings.max_world_size,
     split: Split = None,
+    storage_options: StorageOptionTexts = None,
 ) -> None:
     """Serve ready batches and the dataset's files over HTTP, with a page to see and hear the data."""
     require_extra("server", "shardstream serve", "fastapi", "uvicorn", "prometheus_client")
@@ -121,23 +129,33 @@ def serve(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # While it starts. A container's first process has no default.
     from stream.server.serving import serve_until_stopped
 
-    serve_until_stopped(_open(run_file, None, split)[0], settings)
+    serve_until_stopped(_open(run_file, None, split, storage_options)[0], settings)
 
 
-def _arguments(run_file: str, split: str | None) -> dict[str, Any]:
+def _arguments(run_file: str, split: str | None, storage_options: list[str] | None) -> dict[str, Any]:
+    from stream.options import as_sources
     from stream.run_file import read_run_file
 
     is_file = run_file.lower().endswith(".toml") or Path(run_file).is_file()
     arguments: dict[str, Any] = read_run_file(run_file) if is_file else {"data": run_file}
+    if given := parse_storage_options(storage_options):
+        arguments["storage_options"] = merged(arguments.get("storage_options") or {}, given)
+        # A source that has options of its own doesn't get the loader's.
+        arguments["data"] = [
+            replace(source, storage_options=merged(own, given)) if (own := source.storage_options) else source
+            for source in as_sources(arguments["data"])
+        ]
     return arguments | ({"split": split} if split else {})
 
 
-def _open(run_file: str, world_size: int | None, split: str | None) -> "tuple[Run, dict[str, Any]]":
+def _open(
+    run_file: str, world_size: int | None, split: str | None, storage_options: list[str] | None
+) -> "tuple[Run, dict[str, Any]]":
     from stream.options import Options, as_sources
     from stream.run import Run
     from stream.run_file import LOADER_ARGUMENTS
 
-    arguments = _arguments(run_file, split)
+    arguments = _arguments(run_file, split, storage_options)
     options = Options(**{k: v for k, v in arguments.items() if k not in ("data", "recipe", *LOADER_ARGUMENTS)})
     size = world_size or options.world_size or 1
     return Run(as_sources(arguments["data"]), arguments.get("recipe"), options, size), arguments

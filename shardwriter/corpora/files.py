@@ -4,7 +4,7 @@ import gzip
 import io
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,8 +17,9 @@ from shardwriter.limits import MAX_LINE_BYTES
 from shardwriter.storage.clients import remote_for
 from shardwriter.storage.failures import storage_errors
 from shardwriter.storage.remote import Part, Remote
+from shardwriter.storage.scopes import scoped
 from shardwriter.storage.seekable import open_remote
-from shardwriter.storage.urls import StorageOptions, is_remote, redact
+from shardwriter.storage.urls import StorageOptions, Url, is_remote, redact
 from shardwriter.text.files import decode_lines, decode_text
 
 # Of a file and its converted copies, the later of these wins.
@@ -51,10 +52,11 @@ class Listing:
 
 
 class Files:
-    """Lists each folder at most once."""
+    """Lists each folder at most once. `named` are the URLs that the user gave the options for."""
 
-    def __init__(self, options: StorageOptions | None = None) -> None:
-        self._options = options
+    def __init__(self, options: StorageOptions | None = None, named: Iterable[Url] = ()) -> None:
+        self.options = scoped(options, named)
+        self._denied: dict[str, PermissionError] = {}
         self._listings: dict[str, Listing] = {}
         self._crawled: list[str] = []
 
@@ -63,6 +65,12 @@ class Files:
         if folder not in self._listings:
             self._listings[folder] = Listing() if self._is_crawled(folder) else self._list(folder)
         return self._listings[folder]
+
+    def require_listable(self, folder: str) -> None:
+        """For a folder that seems to lack something: raises if the store refused to list it."""
+        if folder in self._denied:
+            with storage_errors("list", folder):
+                raise self._denied[folder]
 
     def textgrids(self, folder: str) -> dict[str, str]:
         """By stem. A remote folder counts only if it was listed anyway."""
@@ -177,7 +185,7 @@ class Files:
 
     def _remote(self, url: str) -> Remote:
         with storage_errors("open", url):
-            return remote_for(url, self._options)
+            return remote_for(url, self.options)
 
     def _is_crawled(self, path: str) -> bool:
         return any(path == root or path.startswith(root + "/") for root in self._crawled)
@@ -195,7 +203,10 @@ class Files:
         with storage_errors("list", folder):
             try:
                 entries = remote.request("ls", folder, detail=True)
-            except (FileNotFoundError, NotADirectoryError, PermissionError):
+            except (FileNotFoundError, NotADirectoryError):
+                return []
+            except PermissionError as error:
+                self._denied[folder] = error
                 return []
         own = remote.client._strip_protocol(folder).rstrip("/")
         return [

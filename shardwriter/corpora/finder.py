@@ -111,6 +111,7 @@ class AudioFinder:
                 yield from held
                 held.clear()
         if self._first_missing and not self._settled:
+            self._files.require_listable(self._root or parent_of(self._manifest))
             tried = some([redact(base) for base in self._bases], 8)
             raise CorpusError(
                 f"Found none of the audio that {redact(self._manifest)} lists, such as {self._first_missing}. "

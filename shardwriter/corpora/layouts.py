@@ -29,6 +29,7 @@ class Corpus:
 
     Attributes:
         notes: What was found, chosen or left out, a short line for each. Reading may add more.
+        places: The source and the audio root, as the user gave them.
         ready_codes: The usual frame rate and codebook size, if the layout holds codes.
         vocabulary: The corpus's own table of phonemes, in its order, if it has one.
     """
@@ -36,6 +37,7 @@ class Corpus:
     def __init__(self, source: Source, layout: str, paths: list[str]) -> None:
         self.source, self.layout, self.notes = source.name, layout, source.notes
         self.ready_codes: tuple[float, int] | None = getattr(LAYOUTS[layout], "READY_CODES", None)
+        self.places = source.places
         self._source, self._paths = source, paths
         self._align = Aligner(source, cuts=layout == "folder", read=self._unaligned)
         # Starting now makes the notes, and raises a manifest's faults before any work is done.
@@ -104,4 +106,5 @@ def _check_options(source: Source, layout: str) -> None:
             )
     root = source.options.audio_root
     if root is not None and not source.files.is_folder(absolute(root)):
+        source.files.require_listable(absolute(root))
         raise UsageError(f"--audio-root {redact(absolute(root))} is not a folder. Check its path.")

@@ -70,7 +70,7 @@ def read(source: Source, paths: list[str]) -> Items:
                 f"--column can only leave one out, as in --column split=. Choose from {', '.join(_DROPPABLE)}."
             )
     for path in paths:
-        yield from _Dataset(source, Store(parent_of(path), source.options.storage_options)).utterances()
+        yield from _Dataset(source, Store(parent_of(path), source.files.options, named=())).utterances()
 
 
 class _Dataset:

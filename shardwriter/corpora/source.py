@@ -43,13 +43,17 @@ _MOST_MANIFESTS = 100
 
 
 class Source:
-    """`named` lists the files that were given. If a folder was, it is empty, and `root` is that folder."""
+    """`named` lists the files that were given. If a folder was, it is empty, and `root` is that folder.
+
+    `places` are the user's own words for where the corpus lies, so credentials may go there.
+    """
 
     def __init__(self, url: Url, options: ReadOptions) -> None:
         text = os.fspath(url)
         self.name = redact(text)
         self.options = options
-        self.files = Files(options.storage_options)
+        self.places = [os.fspath(place) for place in (text, options.audio_root) if place is not None]
+        self.files = Files(options.storage_options, self.places)
         self.notes: list[str] = []
         self.vocabulary: list[str] | None = None
         self._heads: dict[str, list[tuple[int, str]]] = {}
@@ -73,10 +77,10 @@ class Source:
             return []
         if paths == [path] or self.files.is_folder(path):
             return []
-        missing = [
-            redact(one) for one in paths if key_of(name_of(one)) not in self.files.listing(parent_of(one)).file_names
-        ]
+        missing = [one for one in paths if key_of(name_of(one)) not in self.files.listing(parent_of(one)).file_names]
         if missing:
+            self.files.require_listable(parent_of(missing[0]))
+            missing = list(map(redact, missing))
             raise UsageError(f"{self.name} names files that don't exist: {some(missing, 3)}. Check the range.")
         return paths
 

@@ -167,7 +167,7 @@ class AlignmentFolder:
     """The TextGrids at any depth of a folder."""
 
     def __init__(self, folder: Url, storage_options: StorageOptions | None = None) -> None:
-        self._files, root = Files(storage_options), absolute(folder)
+        self._files, root = Files(storage_options, [folder]), absolute(folder)
         self._by_path: dict[str, str] = {}
         self._by_stem: dict[str, str | None] = {}
         for inner, names in self._files.walk(root) if self._files.is_folder(root) else ():
@@ -177,6 +177,7 @@ class AlignmentFolder:
                     self._by_path[key_of(split_ending(path.removeprefix(root).lstrip("/"))[0])] = path
                     self._by_stem[stem] = None if stem in self._by_stem else path
         if not self._by_path:
+            self._files.require_listable(root)
             raise UsageError(f"There are no TextGrids under {redact(root)}. Give the aligner's output as --alignments.")
         self._folders = {path.rpartition("/")[0] for path in self._by_path} - {""}
         self._root = root

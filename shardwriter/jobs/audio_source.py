@@ -31,12 +31,15 @@ _ORIGIN_PIECES, _ORIGIN_PIECE_BYTES = 16, 4096
 
 @dataclass(frozen=True)
 class AudioSource:
-    """With `adopts`, any file that the loader can decode stays as it is, and not only a compressed one."""
+    """With `adopts`, any file that the loader can decode stays as it is, and not only a compressed one.
+
+    `storage_options` must have been `scoped`.
+    """
 
     settings: AudioSettings
     max_seconds: float
     adopts: bool
-    storage_options: StorageOptions | None
+    storage_options: StorageOptions
     scratch: Path
 
     def read(self, item: Item) -> StoredAudio:
@@ -120,7 +123,7 @@ class AudioSource:
     def _fetch(self, audio: str | TarMember) -> bytes:
         """A failing store stops the job, since it says nothing about the utterance."""
         url = audio.tar if isinstance(audio, TarMember) else audio
-        store, name = Store(self.scratch, self.storage_options).resolve(url)
+        store, name = Store(self.scratch, self.storage_options, named=()).resolve(url)
         try:
             if isinstance(audio, str):
                 return store.read(name)

@@ -45,7 +45,7 @@ from shardwriter.jobs.runner import Encoder, Workers, make_shards
 from shardwriter.jobs.scratch import scratch_folder
 from shardwriter.jobs.settle import base_of, open_dataset, recover
 from shardwriter.jobs.shard import PackWork
-from shardwriter.jobs.sources import datasets_of, each_input, ready_codes_of
+from shardwriter.jobs.sources import datasets_of, each_input, places_of, ready_codes_of
 from shardwriter.jobs.spool import Spool
 from shardwriter.jobs.stamps import phonemizer_identity
 from shardwriter.jobs.summary import Summary
@@ -110,10 +110,11 @@ class _Job:
         parts: Any = [given] if isinstance(given, Corpus | Utterance) else given
         choice = self._choose_codec(ready_codes_of(parts))
         share = parse_share("--max-rejected", options.max_rejected)
+        named = [self._store.url, *places_of(parts)]
         with (
             scratch_folder() as scratch,
             closing(Rejects(scratch / "rejects", rejected_path(earlier), share)) as rejects,
-            closing(Spool(scratch, self._adopts, options.storage_options)) as spool,
+            closing(Spool(scratch, self._adopts, options.storage_options, named)) as spool,
         ):
             if earlier:
                 spool.note_stored(append.stored_checksums(self._store, earlier))
@@ -139,7 +140,7 @@ class _Job:
         if self._replaces and not options.overwrite:
             raise self._occupied()
         encoder = Encoder(codec, choice.by_name) if codec and spool.needs_encoder else None
-        audio = AudioSource(self._settings.audio, options.max_seconds, self._adopts, options.storage_options, scratch)
+        audio = AudioSource(self._settings.audio, options.max_seconds, self._adopts, spool.storage_options, scratch)
         preparer = Preparer(audio, self._phonemizer, self._settings, info, encoder is not None, choice.fixes_codebooks)
         workspace = Workspace(self._store, job, self._part or WHOLE)
         with workspace.claimed(take_over=options.overwrite):

@@ -43,6 +43,7 @@ def open_dataset(store: Store) -> tuple[Manifest, str | None]:
 
 def recover(store: Store) -> Outcome | None:
     """What every job does first. Gives the outcome of one that was committed but didn't reach its end."""
+    store.require_writable()
     require_no_linked_folders(store)
     if decision := read_record(store, DECISION, Decision):
         carry_out(store, decision)

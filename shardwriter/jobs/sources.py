@@ -36,5 +36,10 @@ def datasets_of(parts: Iterable[Any]) -> list[Corpus]:
     return [corpus for corpus in _corpora(parts) if corpus.layout == "dataset"]
 
 
+def places_of(parts: Iterable[Any]) -> list[str]:
+    """Where the user said that the corpora lie."""
+    return [place for corpus in _corpora(parts) for place in corpus.places]
+
+
 def _corpora(parts: Iterable[Any]) -> list[Corpus]:
     return [part for part in parts if isinstance(part, Corpus)] if isinstance(parts, list | tuple) else []

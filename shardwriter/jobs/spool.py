@@ -17,7 +17,8 @@ from shardwriter.errors import CorpusError
 from shardwriter.jobs.metadata import MetadataTypes
 from shardwriter.jobs.placement import PlacedRun, runs_as_they_lie, shuffled_runs
 from shardwriter.jobs.speakers import SharedNames, Use, new_names
-from shardwriter.jobs.stamps import audio_name, described, local_version, remote_versions
+from shardwriter.jobs.stamps import audio_name, described, listed_versions, local_version, remote_versions
+from shardwriter.storage.scopes import scope_of, scoped
 from shardwriter.storage.store import StorageOptions, is_remote
 from shardwriter.utterance import TarMember, Utterance
 
@@ -39,7 +40,7 @@ _SCHEMA = """
     CREATE TABLE stored (id TEXT PRIMARY KEY, speaker TEXT, checksums TEXT) WITHOUT ROWID;
     CREATE TABLE placed (shard INTEGER, first INTEGER, members BLOB);
     CREATE INDEX shards ON placed (shard);
-    CREATE TABLE remote (folder TEXT, name TEXT, version TEXT, PRIMARY KEY (folder, name)) WITHOUT ROWID;
+    CREATE TABLE remote (url TEXT PRIMARY KEY, version TEXT) WITHOUT ROWID;
 """
 _USES = """
     SELECT speaker, NULL, min(id), NULL, 0 AS first FROM stored WHERE speaker IS NOT NULL GROUP BY speaker
@@ -112,13 +113,17 @@ class Spool:
     """SQLite sorts and finds repeated ids on disk, so memory stays flat however many inputs there are.
 
     With `adopts`, a tar's path goes into the dataset, and so counts towards the `fingerprint`.
+    `named` are the URLs that the user gave the options for.
     """
 
-    def __init__(self, scratch: Path, adopts: bool = False, storage_options: StorageOptions | None = None) -> None:
+    def __init__(
+        self, scratch: Path, adopts: bool = False, options: StorageOptions | None = None, named: Iterable[str] = ()
+    ) -> None:
         self.needs_encoder = False
         self.given_codebooks: int | None = None
         self.metadata = MetadataTypes()
-        self._scratch, self._adopts, self._storage_options = scratch, adopts, storage_options
+        self._scratch, self._adopts, self._options = scratch, adopts, options
+        self._named = {str(scratch), *named}
         self._hash = hashlib.sha256()
         self._counts: dict[int, int] = {}
         self._has_stored = False
@@ -138,6 +143,11 @@ class Spool:
         """Of all inputs so far, in their order. Equal fingerprints give equal plans, on any machine."""
         return self._hash.hexdigest()
 
+    @property
+    def storage_options(self) -> StorageOptions:
+        """For reading the audio of all inputs so far."""
+        return scoped(self._options, sorted(self._named))
+
     def add(self, utterance: Utterance, on_new: Callable[[Utterance], None]) -> bool:
         """False if exactly this utterance has come before. `on_new` is told of it unless the dataset has its id."""
         u, key = self._with_recording(self._with_audio_on_disk(utterance))
@@ -146,6 +156,9 @@ class Spool:
         tar = u.audio.tar if isinstance(u.audio, TarMember) else None
         path = tar or (u.audio if isinstance(u.audio, str) else None)
         url = path if path and is_remote(path) else None
+        # The caller named the corpus, but not what its files name. Without one, the caller's own code names the audio.
+        if url and is_remote(named := u.corpus or url):
+            self._named.add(scope_of(named))
         on_disk = local_version(path) if path and not url else (0, 0)
         size = _estimate_size(u, on_disk[0])
         self._hash.update(described(u, size, on_disk[0], key, ascii(u.audio) if self._adopts else None))
@@ -225,14 +238,11 @@ class Spool:
         return (self._spooled(row, shard) for id in ids for (row,) in self._database.execute(query, (id,)).fetchall())
 
     def stamp(self, shard: int) -> str:
-        """Changes with the path, size or time of any of the shard's audio files."""
-        stamp = hashlib.sha256()
-        for row, _, _ in self._rows(shard):
-            version, url = self._database.execute(
-                "SELECT version, url FROM utterances WHERE rowid = ?", (row,)
-            ).fetchone()
-            stamp.update(version + (self._remote_version(url).encode() if url else b""))
-        return stamp.hexdigest()
+        """Changes with the path, size, time or tag of any of the shard's audio files."""
+        query = "SELECT version, url FROM utterances WHERE rowid = ?"
+        inputs = [self._database.execute(query, (row,)).fetchone() for row, _, _ in self._rows(shard)]
+        remote = self._remote_versions({url for _, url in inputs if url})
+        return hashlib.sha256(b"".join(version + remote.get(url, b"") for version, url in inputs)).hexdigest()
 
     def parcel(self, shard: int) -> Parcel:
         tasks, held = list(self.tasks(shard)), self._scratch / "audio"
@@ -265,16 +275,23 @@ class Spool:
         ).fetchone()
         return Spooled(pickled, size, row, *place)
 
-    def _remote_version(self, url: str) -> str:
-        """A folder is listed once, which costs less than asking after each file."""
-        database, (folder, _, name) = self._database, url.rpartition("/")
-        if database.execute("INSERT OR IGNORE INTO remote VALUES (?, '', '')", (folder,)).rowcount:
-            listed = ((folder, *entry) for entry in remote_versions(folder, self._storage_options))
-            database.executemany("INSERT OR IGNORE INTO remote VALUES (?, ?, ?)", listed)
+    def _remote_versions(self, urls: set[str]) -> dict[str, bytes]:
+        """Each is found once. A folder is listed if it can be, which costs less than asking after each file."""
+        options = self.storage_options
+        folders = {url.rpartition("/")[0] + "/" for url in urls}
+        for folder in (folder for folder in folders if self._noted_version(folder) is None):
+            self._note_versions([(folder, ""), *listed_versions(folder, options)])
+        self._note_versions(remote_versions([url for url in urls if self._noted_version(url) is None], options))
+        return {url: os.fsencode(self._noted_version(url) or "") for url in urls}
+
+    def _noted_version(self, url: str) -> str | None:
+        found = self._database.execute("SELECT version FROM remote WHERE url = ?", (url,)).fetchone()
+        return str(found[0]) if found else None
+
+    def _note_versions(self, versions: list[tuple[str, str]]) -> None:
+        self._database.executemany("INSERT OR IGNORE INTO remote VALUES (?, ?)", versions)
         # At once, since a write would keep the workers from reading their spans.
-        database.commit()
-        found = database.execute("SELECT version FROM remote WHERE folder = ? AND name = ?", (folder, name)).fetchone()
-        return str(found[0]) if found else ""
+        self._database.commit()
 
     def _with_audio_on_disk(self, utterance: Utterance) -> Utterance:
         if not isinstance(utterance.audio, bytes):

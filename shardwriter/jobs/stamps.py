@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -15,11 +15,14 @@ import numpy as np
 from shardwriter.errors import StorageError
 from shardwriter.jobs.phonemes import Phonemizer
 from shardwriter.jobs.records import digest
-from shardwriter.storage.store import StorageOptions, Store, Url, filesystem, is_remote, redact, storage_errors
+from shardwriter.storage.abandon import RequestPool
+from shardwriter.storage.clients import remote_for
+from shardwriter.storage.remote import CONCURRENT_REQUESTS, version_of
+from shardwriter.storage.store import StorageOptions, Store, Url, is_remote, redact, storage_errors
+from shardwriter.storage.urls import is_web
 from shardwriter.text.espeak import espeak_version
 from shardwriter.utterance import TarMember, Utterance
 
-_VERSION_KEYS = ("size", "ETag", "etag", "md5Hash", "blob_id", "LastModified", "last_modified", "mtime")
 _FIELDS = [name for name in Utterance.__dataclass_fields__ if name not in ("audio", "codes", "source", "corpus")]
 # The parameters by which S3, Google Cloud, CloudFront and Azure sign a URL.
 _SIGNATURE = re.compile(r"(x-amz-|x-goog-)?signature=|sig=", re.I)
@@ -59,13 +62,25 @@ def local_version(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def remote_versions(folder: str, options: StorageOptions | None) -> Iterator[tuple[str, str]]:
-    """Each file's name, with its size and tag. A web server can't be listed, and a store may not allow it."""
-    if folder.startswith(("http://", "https://")):
+def listed_versions(folder: str, options: StorageOptions) -> Iterator[tuple[str, str]]:
+    """Each file's URL, with its size and tag. A web server can't be listed, and a store may not allow it."""
+    if is_web(folder):
         return
     with suppress(StorageError, FileNotFoundError), storage_errors("list", folder):
-        for entry in filesystem(folder, options).ls(folder, detail=True):
-            yield entry["name"].rpartition("/")[2], " ".join(str(entry[key]) for key in _VERSION_KEYS if key in entry)
+        for entry in remote_for(folder, options).request("ls", folder.removesuffix("/"), detail=True):
+            yield folder + entry["name"].rpartition("/")[2], version_of(entry)
+
+
+def remote_versions(urls: Sequence[str], options: StorageOptions) -> list[tuple[str, str]]:
+    """Like `listed_versions`, at a request for each file. One that is missing has an empty version."""
+
+    def ask(url: str) -> tuple[str, str]:
+        with suppress(FileNotFoundError), storage_errors("read", url):
+            return url, remote_for(url, options).version(url)
+        return url, ""
+
+    with RequestPool(CONCURRENT_REQUESTS) as pool:
+        return list(pool.map(ask, urls))
 
 
 def phonemizer_identity(phonemizer: Phonemizer) -> dict[str, str]:

@@ -5,12 +5,9 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import wait
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
-
-from fsspec.asyn import get_loop
 
 from shardwriter.storage.abandon import stop_if_abandoned
 from shardwriter.storage.failures import answer_of, storage_errors
@@ -19,7 +16,6 @@ from shardwriter.storage.retries import Patience
 from shardwriter.storage.urls import origin
 
 _CHUNK = 1 << 20
-_HEEDS_EVERY_SECONDS = 0.2
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
 _log = logging.getLogger("speechshards")
 
@@ -62,15 +58,23 @@ class Downloading(Remote, ABC):
         results: list[bytes] = self.wait(self._read_all(parts))
         return results
 
-    def wait(self, work: Any) -> Any:
-        """Run a coroutine on fsspec's loop, which is made anew after a fork."""
-        future = asyncio.run_coroutine_threadsafe(work, get_loop())
+    def version(self, url: str) -> str:
+        return " ".join(map(str, self.glance(url)))
+
+    def glance(self, url: str) -> tuple[int | None, str | None]:
+        """A file's size and version, as far as they are told. By a GET, since a signed URL is for one method only."""
+
+        async def ask() -> tuple[int | None, str | None]:
+            with closing(await self.get(url, "bytes=0-0")) as answer:
+                return answer.extent()[2], answer.version
+
         try:
-            while not wait([future], _HEEDS_EVERY_SECONDS).done:
-                stop_if_abandoned()
-            return future.result()
-        finally:
-            future.cancel()  # If it was abandoned, or after Ctrl-C.
+            found: tuple[int | None, str | None] = self.wait(self.patience.call_async(ask, url))
+        except Exception as error:
+            if answer_of(error)[0] != 416:
+                raise
+            return 0, None
+        return found
 
     async def _read_all(self, parts: Sequence[Part]) -> list[bytes]:
         results, waiting = [b""] * len(parts), enumerate(parts)

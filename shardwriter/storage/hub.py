@@ -17,8 +17,11 @@ class Hub(Remote):
     """HfFileSystem would ask the hub's API about each file, and that has the tightest rate limit."""
 
     def __init__(self, options: StorageOptions, patience: Patience) -> None:
+        options = dict(options)
+        if options.pop("anon", None):
+            options["token"] = False
         if isinstance(token := options.get("token"), str):
-            options = {**options, "token": token.strip()}  # httpx would refuse a file's line end, and quote the token.
+            options["token"] = token.strip()  # httpx would refuse a file's line end, and quote the token.
         super().__init__(HfFileSystem(**options), patience)
         self._web = Web({"headers": build_hf_headers(token=self.client.token)}, patience)
 
@@ -28,6 +31,9 @@ class Hub(Remote):
 
     def size(self, url: str) -> int:
         return self._web.size(self._address(url))
+
+    def version(self, url: str) -> str:
+        return self._web.version(self._address(url))
 
     def _address(self, url: str) -> str:
         with storage_errors("read", url):

@@ -1,15 +1,28 @@
 """Any fsspec store, with retries. Subclasses know more of their protocol."""
 
-from collections.abc import Sequence
+import asyncio
+import difflib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shardwriter.storage.abandon import RequestPool
-from shardwriter.storage.failures import storage_errors
+from fsspec.asyn import get_loop
+
+from shardwriter.errors import UsageError
+from shardwriter.storage.abandon import RequestPool, stop_if_abandoned
+from shardwriter.storage.failures import answer_of, storage_errors
 from shardwriter.storage.retries import Patience
+from shardwriter.storage.scopes import PATIENCE, how_to_scope, scope_of
+from shardwriter.storage.urls import StorageOptions, redact
 
 CONCURRENT_REQUESTS = 32
+
+_HEEDS_EVERY_SECONDS = 0.2
+_VERSION_KEYS = ("size", "ETag", "etag", "md5Hash", "blob_id", "LastModified", "last_modified", "mtime")
+_FSSPEC_OPTIONS = ("use_listings_cache", "listings_expiry_time", "max_paths", "skip_instance_cache", "batch_size")
 
 
 class Part(NamedTuple):
@@ -20,9 +33,28 @@ class Part(NamedTuple):
     size: int | None = None
 
 
+def version_of(info: Mapping[str, Any]) -> str:
+    """From what fsspec knows of a file."""
+    return " ".join(str(info[key]) for key in _VERSION_KEYS if key in info)
+
+
 class Remote:
+    # The functions whose parameters are all of the options that it takes. None are given if it takes any.
+    OPTIONS_OF: Sequence[Callable[..., Any]] = ()
+
     def __init__(self, client: Any, patience: Patience) -> None:
         self.client, self.patience = client, patience
+
+    @classmethod
+    def check_options(cls, url: str, options: StorageOptions) -> None:
+        parameters = [name for function in cls.OPTIONS_OF for name in inspect.signature(function).parameters]
+        known = ["anon", *PATIENCE, *_FSSPEC_OPTIONS, *parameters]
+        for name in options if parameters else ():
+            if name not in known:
+                close = difflib.get_close_matches(str(name), known, 1, 0.8)
+                elsewhere = f"If it is for another store, name that one, as in {how_to_scope('s3://bucket', name)}."
+                way_out = f"Did you mean {close[0]}?" if close else elsewhere
+                raise UsageError(f"{scope_of(redact(url))} takes no storage option {name!r}. {way_out}")
 
     def read(self, parts: Sequence[Part]) -> list[bytes]:
         """A part that reaches past its file's end comes back short."""
@@ -35,6 +67,10 @@ class Remote:
             raise FileNotFoundError(url)
         return int(info["size"])
 
+    def version(self, url: str) -> str:
+        """It changes when the file does."""
+        return version_of(self.request("info", url))
+
     def write(self, url: str, data: bytes) -> None:
         self.request("pipe_file", url, data)
 
@@ -45,18 +81,35 @@ class Remote:
         """Exclusive only as far as the store's library makes it so."""
         if self.request("exists", url):
             return False
+        failures = self.patience.failures
         try:
             self.request("pipe_file", url, data, mode="create")
         except FileExistsError:
-            return False
+            # An earlier try may have got through, with only its answer lost.
+            return self.patience.failures > failures and self.read([Part(url)]) == [data]
         return True
 
     def request(self, method: str, url: str, *arguments: Any, **options: Any) -> Any:
         """Call a method of the fsspec client."""
         return self.patience.call(partial(getattr(self.client, method), url, *arguments, **options), url)
 
+    def wait(self, work: Any) -> Any:
+        """Run a coroutine on fsspec's loop, which is made anew after a fork."""
+        future = asyncio.run_coroutine_threadsafe(work, get_loop())
+        try:
+            while not wait([future], _HEEDS_EVERY_SECONDS).done:
+                stop_if_abandoned()
+            return future.result()
+        finally:
+            future.cancel()  # If it was abandoned, or after Ctrl-C.
+
     def _read_one(self, part: Part) -> bytes:
         url, offset, size = part
         with storage_errors("read", url):
             end = None if size is None else offset + size
-            return b"" if size == 0 else bytes(self.request("cat_file", url, start=offset, end=end))
+            try:
+                return b"" if size == 0 else bytes(self.request("cat_file", url, start=offset, end=end))
+            except Exception as error:
+                if answer_of(error)[0] != 416:
+                    raise
+                return b""  # The range starts at or past the file's end, as any does in an empty file.

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from shardwriter.errors import require_integer, require_positive
 from shardwriter.storage.abandon import stop_if_abandoned
-from shardwriter.storage.failures import explain, is_passing, is_unreachable
+from shardwriter.storage.failures import GIVEN_UP, explain, is_passing, may_be_a_mistake
 from shardwriter.storage.urls import redact
 
 Result = TypeVar("Result")
@@ -25,11 +25,12 @@ _jitter = random.SystemRandom()
 
 @dataclass
 class Patience:
-    """One store's settings. `answered` is whether it has ever been reached."""
+    """One store's settings. `answered` is whether it has ever been reached, and `failures` counts retries."""
 
     stall_seconds: float = 30
     max_attempts: int = 20
     answered: bool = False
+    failures: int = 0
 
     def __post_init__(self) -> None:
         require_positive("stall_seconds", self.stall_seconds)
@@ -40,10 +41,11 @@ class Patience:
         if not is_passing(error):
             raise error
         # An address that never answered is more likely mistyped than down. A worker's has answered its parent.
-        mistyped = is_unreachable(error) and not self.answered and multiprocessing.parent_process() is None
+        mistyped = may_be_a_mistake(error) and not self.answered and multiprocessing.parent_process() is None
         if failures >= min(self.max_attempts, _TRIES_OF_A_NEW_ADDRESS if mistyped else self.max_attempts):
-            error.add_note(f"tried {failures} times")
+            error.add_note(GIVEN_UP.format(failures))
             raise error
+        self.failures += 1
         if failures >= _QUIET_TRIES:
             _log.warning("%s: %s. Trying again (%d of %d).", redact(url), explain(error), failures, self.max_attempts)
         asked = min(getattr(error, "retry_after", 0.0), _LONGEST_ASKED_PAUSE)

@@ -2,16 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from shardwriter.errors import StorageError, UsageError
 from shardwriter.storage import disk
-from shardwriter.storage.clients import filesystem, remote_for
+from shardwriter.storage.clients import remote_for
 from shardwriter.storage.failures import storage_errors
 from shardwriter.storage.remote import Part, Remote
+from shardwriter.storage.scopes import scoped
 from shardwriter.storage.urls import (
     StorageOptions,
     Url,
@@ -20,8 +21,8 @@ from shardwriter.storage.urls import (
     folder_and_name,
     is_outside,
     is_remote,
+    is_web,
     local_path,
-    origin,
     redact,
 )
 
@@ -31,7 +32,6 @@ __all__ = [
     "Store",
     "Url",
     "absolute",
-    "filesystem",
     "is_outside",
     "is_remote",
     "local_path",
@@ -39,9 +39,6 @@ __all__ = [
     "redact",
     "storage_errors",
 ]
-
-# Their URLs name a bucket or a repository, and not the host that gets the credentials.
-_ONE_SERVICE = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hf")
 
 
 class Range(NamedTuple):
@@ -51,19 +48,20 @@ class Range(NamedTuple):
 
 
 class Store:
-    """Reads and writes files by their path relative to a URL. It can be pickled and forked."""
+    """Reads and writes files by their path relative to a URL. It can be pickled and forked.
 
-    def __init__(self, url: Url, options: StorageOptions | None = None) -> None:
+    `named` are the URLs that the user gave the options for, if that is not the store's own.
+    """
+
+    def __init__(self, url: Url, options: StorageOptions | None = None, named: Iterable[Url] | None = None) -> None:
         if not isinstance(url, str | os.PathLike):
             raise UsageError(f"A store is named by a path or a URL, not by {url!r}.")
-        if not isinstance(options, Mapping | None):
-            raise UsageError(f"storage_options must be a mapping, not a {type(options).__name__}.")
         text = os.fspath(url)
         if not text:
             raise UsageError("The dataset's URL is empty. Give a folder or a URL such as s3://bucket/name.")
         self.remote = is_remote(text)
         self.url = absolute(text)
-        self.options = dict(options or {})
+        self.options = scoped(options, [self.url] if named is None else named)
 
     def __str__(self) -> str:
         return redact(self.url)
@@ -79,11 +77,7 @@ class Store:
         if not is_outside(path):
             return self, path
         folder, name = folder_and_name(path)
-        # Options are for one kind of store, and a token for one host. A local dataset's are for its adopted tars.
-        protocol = path.partition("://")[0]
-        same_service = protocol in _ONE_SERVICE and self.url.startswith(f"{protocol}://")
-        trusted = not self.remote or same_service or origin(path) == origin(self.url)
-        return Store(folder, self.options if trusted else None), name
+        return Store(folder, self.options, named=()), name
 
     def size(self, path: str) -> int:
         store, name = self.resolve(path)
@@ -132,6 +126,15 @@ class Store:
             found = self._remote.request("find", url, detail=True)
             return {name[len(root) + 1 :]: int(info["size"]) for name, info in sorted(found.items())}
         return {}
+
+    def require_writable(self) -> None:
+        if is_web(self.url):
+            raise UsageError(f"Can't write {self}: a web address is only read. Write to a folder or to s3://.")
+        if self.url.startswith("hf://"):
+            raise UsageError(
+                f"Won't write {self}: the hub makes a commit of each file, and stops a job at its limit on commits. "
+                "Write to a folder, then run `hf upload USER/NAME FOLDER . --repo-type dataset`."
+            )
 
     def write(self, path: str, data: bytes) -> None:
         """Write a file so that it appears whole or not at all."""
@@ -190,6 +193,7 @@ class Store:
         return [found[place] for place in range(len(ranges))]
 
     def _require_inside(self, action: str, path: str) -> None:
+        self.require_writable()
         if is_outside(path) or ".." in path.split("/"):
             raise StorageError(
                 f"Won't {action} {redact(path)}, which lies outside {self}. Check where the name is from."

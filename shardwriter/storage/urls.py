@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+from shardwriter.storage.secrets import without_secrets
+
 Url = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any]
 
@@ -34,7 +36,7 @@ def redact(url: str) -> str:
 
 
 def redact_text(text: str) -> str:
-    return _ANY_URL.sub(lambda found: redact(found[0]), text)
+    return without_secrets(_ANY_URL.sub(lambda found: redact(found[0]), text))
 
 
 def origin(url: str) -> str:

@@ -3,28 +3,69 @@
 import errno
 import re
 from collections.abc import Mapping
-from contextlib import closing
-from pathlib import Path
 from typing import Any
 from urllib.request import getproxies
 
 import aiohttp
 import yarl
+from aiohttp.client import _RequestContextManager
 from fsspec.implementations.http import HTTPFileSystem
 
-from shardwriter.errors import UsageError
 from shardwriter.storage.download import Answer, Downloading
-from shardwriter.storage.failures import Refused, answer_of
+from shardwriter.storage.failures import Refused
 from shardwriter.storage.remote import Part
 from shardwriter.storage.retries import Patience
-from shardwriter.storage.urls import StorageOptions, origin, redact
+from shardwriter.storage.scopes import WEB_CREDENTIALS
+from shardwriter.storage.urls import StorageOptions, origin
 
 _KEPT_REDIRECTS, _MOST_REDIRECTS = 10_000, 10
 _REDIRECTS = (301, 302, 303, 307, 308)
-_CREDENTIALS = ("headers", "auth", "cookies")
+
+
+class _Session:
+    """Follows redirects itself. aiohttp would take a header such as X-Api-Key from one host to any other."""
+
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
+
+    def get(self, url: yarl.URL, **options: Any) -> Any:
+        """What fsspec calls for a listing. It awaits the result, or enters it."""
+        return _RequestContextManager(self.follow(url, url, options, {}))
+
+    head = get
+
+    async def follow(
+        self, target: yarl.URL, home: yarl.URL, given: Mapping[str, Any], headers: Mapping[str, str]
+    ) -> Any:
+        """The credentials among `given` are for the host of `home`, and `headers` are for any."""
+        for _ in range(_MOST_REDIRECTS):
+            options = {**given, "allow_redirects": False}
+            if target != home:
+                options.pop("params", None)
+            if target.origin() not in (home.origin(), home.origin().with_scheme("https")):
+                options = {name: value for name, value in options.items() if name not in WEB_CREDENTIALS}
+            elif home.user and not target.user:
+                target = target.with_user(home.user).with_password(home.password)
+            options["headers"] = {**options.get("headers", {}), **headers}
+            response = await self._session.get(target, **options)
+            if response.status not in _REDIRECTS or not (location := response.headers.get("Location")):
+                return response
+            response.release()
+            # Quoting it anew could break its signature.
+            target = response.url.join(yarl.URL(location, encoded=location.isascii() and " " not in location))
+        raise Refused(response.status, f"with more than {_MOST_REDIRECTS} redirects in a row")
+
+
+class _Client(HTTPFileSystem):  # type: ignore[misc]
+    cachable = False
+
+    async def set_session(self) -> _Session:
+        return _Session(await super().set_session())
 
 
 class Web(Downloading):
+    OPTIONS_OF = HTTPFileSystem.__init__, aiohttp.ClientSession._request
+
     def __init__(self, options: StorageOptions, patience: Patience) -> None:
         stall = patience.stall_seconds
         session = {
@@ -33,22 +74,24 @@ class Web(Downloading):
             **(options.get("client_kwargs") or {}),
         }
         # A session would send its own to every host.
-        own = {name: session.pop(name) for name in _CREDENTIALS if name in session}
+        own = {name: session.pop(name) for name in WEB_CREDENTIALS if name in session}
         headers = {**(own.get("headers") or {}), **(options.get("headers") or {})}
-        options = {**own, **options, "headers": headers, "client_kwargs": session}
-        super().__init__(HTTPFileSystem(**options, skip_instance_cache=True), patience)
+        settings = {**own, **options, "headers": headers, "client_kwargs": session}
+        settings.pop("anon", None)  # A web server gets no credentials but those that are given.
+        super().__init__(_Client(**settings), patience)
         # A hub counts requests against a rate limit, and its CDN, where they are redirected, doesn't.
         self._redirects: dict[str, yarl.URL] = {}
 
     async def get(self, url: str, byte_range: str | None) -> Answer:
         # A compressed body's ranges wouldn't be the file's.
         headers = {"Accept-Encoding": "identity"} | ({"Range": byte_range} if byte_range else {})
+        session, home = await self.client.set_session(), self.client.encode_url(url)
         if target := self._redirects.get(url):
             try:
-                return _answer(await self._follow(target, url, headers))
+                return _answer(await session.follow(target, home, self.client.kwargs, headers))
             except (Refused, FileNotFoundError, aiohttp.ClientError, TimeoutError):
                 self._redirects.pop(url, None)  # Its signature may have expired.
-        response = await self._follow(self.client.encode_url(url), url, headers)
+        response = await session.follow(home, home, self.client.kwargs, headers)
         # Only ranges, since the one file that changes, the manifest, is read whole.
         if response.status == 206 and origin(str(response.url)) != origin(url):
             if len(self._redirects) >= _KEPT_REDIRECTS:
@@ -56,52 +99,13 @@ class Web(Downloading):
             self._redirects[url] = response.url
         return _answer(response)
 
-    async def _follow(self, target: yarl.URL, url: str, headers: Mapping[str, str]) -> Any:
-        """aiohttp's own redirects would take a header such as X-Api-Key from `url`'s host to any other."""
-        session, home = await self.client.set_session(), self.client.encode_url(url)
-        for _ in range(_MOST_REDIRECTS):
-            options = self.client.kwargs | {"allow_redirects": False}
-            if target != home:
-                options.pop("params", None)
-            if target.origin() not in (home.origin(), home.origin().with_scheme("https")):
-                options = {name: value for name, value in options.items() if name not in _CREDENTIALS}
-            elif home.user and not target.user:
-                target = target.with_user(home.user).with_password(home.password)
-            response = await session.get(target, **options | {"headers": {**options.get("headers", {}), **headers}})
-            if response.status not in _REDIRECTS or not (location := response.headers.get("Location")):
-                return response
-            response.release()
-            # Quoting it anew could break its signature.
-            target = response.url.join(yarl.URL(location, encoded=location.isascii() and " " not in location))
-        raise Refused(response.status, f"with more than {_MOST_REDIRECTS} redirects in a row")
-
     def size(self, url: str) -> int:
-        """By a GET, since a signed URL is good for one method only."""
-
-        async def ask() -> int | None:
-            with closing(await self.get(url, "bytes=0-0")) as answer:
-                return answer.extent()[2]
-
-        try:
-            total: int | None = self.wait(self.patience.call_async(ask, url))
-        except Refused as error:
-            if answer_of(error)[0] != 416:
-                raise
-            return 0
+        total, _ = self.glance(url)
         return len(self.read([Part(url)])[0]) if total is None else total
 
-    def write(self, url: str, data: bytes) -> None:
-        raise _read_only(url)
-
-    def upload(self, local: Path, url: str) -> None:
-        raise _read_only(url)
-
-    def create(self, url: str, data: bytes) -> bool:
-        raise _read_only(url)
-
-
-def _read_only(url: str) -> UsageError:
-    return UsageError(f"Can't write {redact(url)}: a web address is only read. Write to a folder or to s3://.")
+    def version(self, url: str) -> str:
+        self._redirects.pop(url, None)  # A changed file may lie elsewhere.
+        return super().version(url)
 
 
 def _answer(response: Any) -> Answer:

@@ -9,6 +9,7 @@ import pytest
 
 import shardwriter
 from shardwriter.errors import StorageError, UsageError
+from shardwriter.storage.scopes import options_for
 from shardwriter.storage.store import Range, Store
 from shardwriter.storage.urls import redact_text
 from tests.support import s3
@@ -44,6 +45,18 @@ def test_a_read_survives_each_fault_and_goes_on_from_where_it_broke(proxied):
             assert int(proxy.log[-1][2].removeprefix("bytes=").partition("-")[0]) > 50_000
     proxy.script = ["cut", "503", "cut"]
     assert store.read("a b#.bin") == DATA
+
+
+def test_busy_servers_and_cloudflares_failures_are_waited_out(proxied):
+    store, proxy = proxied
+    for status in (429, 500, 503, 520, 521, 522, 523, 524):
+        proxy.script = [status, None, status]
+        assert (store.read("a b#.bin"), store.size("a b#.bin")) == (DATA, len(DATA)), status
+        assert not proxy.script
+    proxy.script = [525, 525]
+    with pytest.raises(StorageError, match="525"):
+        store.read("a b#.bin")
+    assert proxy.script == [525]
 
 
 def test_ends_sizes_and_missing_files(proxied):
@@ -235,9 +248,9 @@ def test_a_signature_goes_with_each_file_and_a_token_to_its_own_host_only(tmp_pa
         store = Store(f"{home}/?key=a/b", {"headers": {"Authorization": "Bearer hush"}})
         assert store.read_ranges([Range("a", 0, 1), Range(f"{away}/a", 0, 1)]) == [b"a", b"a"]
         for mark in "?#":
-            assert not store.resolve(f"{away}{mark}@{home.removeprefix('http://')}/a.tar")[0].options
-    assert not Store("ftp://home/set", {"password": "hush"}).resolve("ftp://away/a.tar")[0].options
-    assert Store("s3://home/set", {"secret": "hush"}).resolve("s3://away/a.tar")[0].options
+            assert not options_for(f"{away}{mark}@{home.removeprefix('http://')}/a.tar", store.options)
+    assert not options_for("ftp://away/a.tar", Store("ftp://home/set", {"password": "hush"}).options)
+    assert options_for("s3://away/a.tar", Store("s3://home/set", {"secret": "hush"}).options) == {"secret": "hush"}
     assert [(path, headers["Authorization"]) for path, headers in own] == [("/a?key=a/b", "Bearer hush")]
     assert "hush" not in str(other)
 
@@ -271,12 +284,13 @@ def test_a_hub_dataset_is_read_with_its_token_and_from_its_cdn(tmp_path):
     assert "hf_dummy" not in str(at_cdn)
 
 
-def test_any_fsspec_store_works_and_a_missing_client_is_named():
+def test_any_fsspec_store_works_and_a_missing_client_is_named(monkeypatch):
     store = Store(pack_coded(coded_corpus(10, 2), "memory://speech"))
     assert json.loads(store.read("dataset.json"))["samples"] == 10
     assert store.read_ranges([Range("tokens/000000.tar", 257, 5)]) == [b"ustar"]
+    monkeypatch.setitem(sys.modules, "gcsfs", None)
     with pytest.raises(shardwriter.UsageError, match=r"pip install '\.\[gcs\]'"):
-        Store("gs://speech").read("dataset.json")
+        Store("gs://speech", {"token": "anon", "endpoint_url": f"http://127.0.0.1:{free_port()}"}).read("dataset.json")
 
 
 def test_nothing_is_written_or_deleted_outside_the_folder(tmp_path):

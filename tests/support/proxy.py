@@ -37,15 +37,16 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
 
-    def send_file(self, data, ranges=True):
+    def send_file(self, data, ranges=True, headers=()):
         asked = self.headers["Range"] if ranges else None
         if not asked:
-            return self.answer(200, body=data)
+            return self.answer(200, headers, data)
         first, last = asked.removeprefix("bytes=").split("-")
         first, last = int(first), min(int(last or len(data)), len(data) - 1)
         if first > last:
             return self.answer(416)
-        return self.answer(206, [("Content-Range", f"bytes {first}-{last}/{len(data)}")], data[first : last + 1])
+        headers = [*headers, ("Content-Range", f"bytes {first}-{last}/{len(data)}")]
+        return self.answer(206, headers, data[first : last + 1])
 
 
 @contextmanager
@@ -59,11 +60,13 @@ def serving(handler):
             server.shutdown()
 
 
-def file_server(folder, ranges=True, seen=None):
+def file_server(folder, ranges=True, seen=None, token=None):
     class Files(Handler):
         def do_GET(self):
             if seen is not None:
                 seen.append((self.path, dict(self.headers)))
+            if token and self.headers["Authorization"] != f"Bearer {token}":
+                return self.answer(401)
             path = Path(folder, unquote(self.path.partition("?")[0]).lstrip("/"))
             return self.send_file(path.read_bytes(), ranges) if path.is_file() else self.answer(404)
 
@@ -71,11 +74,15 @@ def file_server(folder, ranges=True, seen=None):
 
 
 class Proxy:
-    """`log` has the method, path, Range and bytes sent of each request. `script` names the next requests' faults."""
+    """`log` has the method, path, Range and bytes sent of each request.
+
+    `script` names the next requests' faults, or gives their statuses. Requests signed with a key in `expired` are
+    refused as S3 refuses them.
+    """
 
     def __init__(self, upstream, fault_share=0.0, delay=0.0, stall=1.0, seed=0):
         self.upstream, self.fault_share, self.delay, self.stall = upstream, fault_share, delay, stall
-        self.log, self.faults, self.script = [], Counter(), []
+        self.log, self.faults, self.script, self.expired = [], Counter(), [], []
         self._random, self._lock = random.Random(seed), threading.Lock()
 
     def __enter__(self):
@@ -103,6 +110,10 @@ class _Relay(Handler):
         time.sleep(proxy.stall if fault == "stall" else proxy.delay)
         if fault in ("drop", "stall"):
             return self.hang_up()
+        if any(f"Credential={key}/" in self.headers.get("Authorization", "") for key in proxy.expired):
+            return self.answer(400, body=b"<Error><Code>ExpiredToken</Code><Message>It has expired.</Message></Error>")
+        if isinstance(fault, int):
+            return self.answer(fault, body=b"Try again.")
         if fault == "503":
             return self.answer(503, body=b"<Error><Code>SlowDown</Code><Message>Slow down.</Message></Error>")
         self.upstream = self.upstream or http.client.HTTPConnection(proxy.upstream.removeprefix("http://"))

@@ -1,5 +1,6 @@
 """A real S3 server on loopback: MinIO where it is installed, and else moto."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -14,11 +15,12 @@ from botocore.exceptions import BotoCoreError, ClientError
 from tests.support.commands import free_port, program
 
 KEY, SECRET = "testkey", "testsecret123"
+_CLIENTS_SETTINGS = ("AWS_", "AZURE_", "FSSPEC_", "GCE_", "GCSFS_", "GOOGLE_", "STORAGE_EMULATOR_")
 
 
 def confine_to_loopback():
     """No client in this process or its children can then find real keys or a real endpoint."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+    for name in [name for name in os.environ if name.startswith(_CLIENTS_SETTINGS)]:
         del os.environ[name]
     os.environ.update(
         AWS_ACCESS_KEY_ID=KEY,
@@ -28,12 +30,14 @@ def confine_to_loopback():
         AWS_EC2_METADATA_DISABLED="true",
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        NO_GCE_CHECK="true",
+        GCSFS_NO_TELEMETRY="true",
     )
 
 
-def client():
+def client(service="s3"):
     return boto3.client(
-        "s3",
+        service,
         endpoint_url=os.environ["AWS_ENDPOINT_URL"],
         aws_access_key_id=KEY,
         aws_secret_access_key=SECRET,
@@ -45,6 +49,19 @@ def new_bucket():
     name = f"speech-{uuid.uuid4().hex[:12]}"
     client().create_bucket(Bucket=name)
     return f"s3://{name}"
+
+
+def policy(bucket, actions, **more):
+    resources = [f"arn:aws:s3:::{bucket.removeprefix('s3://')}/*"]
+    statement = {"Effect": "Allow", "Action": actions, "Resource": resources, **more}
+    return json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+
+
+def temporary_keys(**limits):
+    """As storage options."""
+    role = {"RoleArn": "arn:aws:iam::123456789012:role/test", "RoleSessionName": "test"}
+    keys = client("sts").assume_role(**role, **limits)["Credentials"]
+    return {"key": keys["AccessKeyId"], "secret": keys["SecretAccessKey"], "token": keys["SessionToken"]}
 
 
 @contextmanager
