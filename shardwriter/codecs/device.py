@@ -72,7 +72,12 @@ class _Switches:
 
     def _set(self, allow_tf32: bool) -> None:
         backends: Any = torch.backends
-        switches = (backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.rnn, backends.cudnn.conv)
+        if hasattr(backends.cudnn, "conv"):
+            switches = [backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.rnn, backends.cudnn.conv]
+        else:  # Before torch 2.9, cuDNN has one switch, and matrix products have only the older one.
+            switches = []
+            self._restore.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+            backends.cudnn.allow_tf32 = allow_tf32
         for switch in switches:
             self._restore.callback(_restore_precision, switch, switch.fp32_precision)
         # torch has an older switch too, and complains when the two disagree.

@@ -29,6 +29,7 @@ from tests.support.commands import error_line, run
 from tests.support.speech import AUDIOCRAFT_CONFIG, library_encodec
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+HAS_A_SWITCH_FOR_EACH_OPERATION = torch.__version__ >= "2.9"
 
 
 class Case:
@@ -149,7 +150,10 @@ def test_the_trainers_precision_and_random_state_are_left_alone(encodec_path, sp
     try:
         with full_precision():
             assert not torch.backends.cuda.matmul.allow_tf32
-            assert torch.backends.cudnn.rnn.fp32_precision == "ieee"
+            if HAS_A_SWITCH_FOR_EACH_OPERATION:
+                assert torch.backends.cudnn.rnn.fp32_precision == "ieee"
+            else:
+                assert not torch.backends.cudnn.allow_tf32
         with torch.autocast("cpu", torch.bfloat16):
             assert torch.equal(codec.encode(waves)[0], expected)
         assert torch.get_float32_matmul_precision() == "medium"
@@ -158,6 +162,7 @@ def test_the_trainers_precision_and_random_state_are_left_alone(encodec_path, sp
         torch.set_float32_matmul_precision("highest")
 
 
+@pytest.mark.skipif(not HAS_A_SWITCH_FOR_EACH_OPERATION, reason="torch has no main switch before 2.9")
 def test_switches_that_follow_torchs_main_one_go_on_following_it():
     script = """
 import torch
