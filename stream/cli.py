@@ -38,7 +38,7 @@ def plan(
     """Report an epoch's steps, padding, exclusions and bytes, without reading any sample."""
     from stream.report import format_report, plan_report
 
-    report = plan_report(_open(run_file, world_size, split, storage_options)[0], epoch)
+    report = plan_report(_open(run_file, world_size, split, storage_options, lenient=True)[0], epoch)
     print(json.dumps(report, indent=2) if as_json else format_report(report))
 
 
@@ -62,7 +62,7 @@ def peek(
     from stream.peek import describe_batch, rebuild, write_wavs
     from stream.ranks import Ranks
 
-    opened, arguments = _open(run_file, world_size, split, storage_options)
+    opened, arguments = _open(run_file, world_size, split, storage_options, lenient=True)
     rank = Ranks((opened.options.rank or 0) if rank is None else rank, opened.layout.world_size).place.rank
     steps = range(step or 0, (step or 0) + (batches or (3 if step is None else 1)))
     for batch, picks in rebuild(opened, rank, epoch, steps, resolve_device(device or arguments.get("device"))):
@@ -149,7 +149,7 @@ def _arguments(run_file: str, split: str | None, storage_options: list[str] | No
 
 
 def _open(
-    run_file: str, world_size: int | None, split: str | None, storage_options: list[str] | None
+    run_file: str, world_size: int | None, split: str | None, storage_options: list[str] | None, lenient: bool = False
 ) -> "tuple[Run, dict[str, Any]]":
     from stream.options import Options, as_sources
     from stream.run import Run
@@ -158,7 +158,7 @@ def _open(
     arguments = _arguments(run_file, split, storage_options)
     options = Options(**{k: v for k, v in arguments.items() if k not in ("data", "recipe", *LOADER_ARGUMENTS)})
     size = world_size or options.world_size or 1
-    return Run(as_sources(arguments["data"]), arguments.get("recipe"), options, size), arguments
+    return Run(as_sources(arguments["data"]), arguments.get("recipe"), options, size, lenient=lenient), arguments
 
 
 def main() -> None:
