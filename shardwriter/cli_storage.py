@@ -13,6 +13,7 @@ from shardwriter.storage.secrets import is_secret
 _FORM = re.compile(r"(?:(?P<scope>\w+://[^,=\s]*),)?\s*(?P<key>[A-Za-z_][\w-]*(?:\.[\w-]+)*)\s*=(?P<value>.*)", re.S)
 # A profile or an account may be all digits.
 _NAMING = re.compile(r"(profile|project|name|_id|user)$")
+_ANOTHER = re.compile(r"[,\s][a-z_]{3,}=")
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?")
 
@@ -52,6 +53,8 @@ def _typed(key: str, text: str) -> Any:
         except (ValueError, RecursionError):
             if not is_text:
                 raise UsageError(f"--storage-option {key} starts as JSON, but isn't. Check its quotes.") from None
+    if _ANOTHER.search(word) and "headers." not in key:
+        raise UsageError(f"--storage-option {key} seems to hold several options. Repeat --storage-option for each.")
     if word.lower() in _WORDS and "headers." not in key:
         return _WORDS[word.lower()]
     return json.loads(word) if _NUMBER.fullmatch(word) and not is_text else word

@@ -225,7 +225,8 @@ class _Job:
         shards = (
             spool.as_they_lie(*start) if self._adopts else spool.arrange(parse_size("", options.shard_size), *start)
         )
-        numbers, work = workspace.part.share(shards), PackWork(preparer, types, store)
+        with_inputs = Store(store.url, spool.storage_options, named=())  # It is asked for adopted tars' sizes.
+        numbers, work = workspace.part.share(shards), PackWork(preparer, types, with_inputs)
         kept = make_shards(workspace, numbers, spool, work, encoder, self._workers, scratch, "Packing", on_rejects)
         plan = PackPlan(
             settings=self._settings,

@@ -81,12 +81,11 @@ class Remote:
         """Exclusive only as far as the store's library makes it so."""
         if self.request("exists", url):
             return False
-        failures = self.patience.failures
         try:
             self.request("pipe_file", url, data, mode="create")
         except FileExistsError:
-            # An earlier try may have got through, with only its answer lost.
-            return self.patience.failures > failures and self.read([Part(url)]) == [data]
+            # An earlier try may have got through, with only its answer lost. A rival with equal bytes is no rival.
+            return self.read([Part(url)]) == [data]
         return True
 
     def request(self, method: str, url: str, *arguments: Any, **options: Any) -> Any:

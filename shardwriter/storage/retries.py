@@ -25,12 +25,11 @@ _jitter = random.SystemRandom()
 
 @dataclass
 class Patience:
-    """One store's settings. `answered` is whether it has ever been reached, and `failures` counts retries."""
+    """One store's settings. `answered` is whether it has ever been reached."""
 
     stall_seconds: float = 30
     max_attempts: int = 20
     answered: bool = False
-    failures: int = 0
 
     def __post_init__(self) -> None:
         require_positive("stall_seconds", self.stall_seconds)
@@ -45,7 +44,6 @@ class Patience:
         if failures >= min(self.max_attempts, _TRIES_OF_A_NEW_ADDRESS if mistyped else self.max_attempts):
             error.add_note(GIVEN_UP.format(failures))
             raise error
-        self.failures += 1
         if failures >= _QUIET_TRIES:
             _log.warning("%s: %s. Trying again (%d of %d).", redact(url), explain(error), failures, self.max_attempts)
         asked = min(getattr(error, "retry_after", 0.0), _LONGEST_ASKED_PAUSE)

@@ -146,7 +146,7 @@ class Store:
                     partial.write_bytes(data)
 
     def create(self, path: str, data: bytes) -> bool:
-        """Like `write`, unless the file exists. Of several callers at once, exactly one gets True."""
+        """Like `write`, unless the file exists. Of several callers with different data, exactly one gets True."""
         with self._writing(path) as url:
             return self._remote.create(url, data) if self.remote else disk.create(url, data)
 

@@ -12,6 +12,7 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from email.utils import formatdate
 from functools import partial
 from itertools import count
 
@@ -34,6 +35,7 @@ from tests.support.jobs import (
     stop_after_shards,
     write_corpus,
 )
+from tests.support.proxy import Handler, serving
 from tests.support.sound import assert_same_sound, delivered
 from tests.support.speech import audio_bytes, tone
 
@@ -213,6 +215,29 @@ def test_only_shards_with_changed_audio_or_lost_files_are_made_again(corpus, pac
     assert ids_in(done, out) - set(spelling.take()) == ids_in({"000000", "000003"}, out)
     pack(corpus, tmp_path / "after")
     assert contents(out) == contents(tmp_path / "after") != contents(tmp_path / "before")
+    assert_same_sound({victim: delivered(out)[victim]}, {victim: tone(0.2, 999)})
+
+
+@pytest.mark.parametrize("header", ["ETag", "Last-Modified"])
+def test_a_changed_file_on_a_web_server_is_noticed(header, corpus, pack, spelling, tmp_path):
+    files = {f"/{utterance.audio.name}": (utterance.audio.read_bytes(), 1) for utterance in corpus}
+
+    class Dated(Handler):
+        def do_GET(self):
+            data, day = files[self.path]
+            self.send_file(data, headers=[(header, f'"{day}"' if header == "ETag" else formatdate(day * 86400))])
+
+    with serving(Dated) as url:
+        corpus, out = [replace(one, audio=f"{url}/{one.audio.name}") for one in corpus], tmp_path / "out"
+        pack = partial(pack, shard_size="620kB")
+        stop_after_shards(4, lambda: pack(corpus, out))
+        pack(corpus, tmp_path / "before")
+        victim = min(ids_in({"000001"}, tmp_path / "before"))
+        changed = audio_bytes(tone(0.2, 999))
+        assert len(changed) == len(files[f"/{victim}.wav"][0])
+        files[f"/{victim}.wav"] = changed, 2
+        with pytest.warns(UserWarning, match="audio has changed are made again: 1"):
+            assert "Shards kept from an earlier run: 3" in str(pack(corpus, out))
     assert_same_sound({victim: delivered(out)[victim]}, {victim: tone(0.2, 999)})
 
 

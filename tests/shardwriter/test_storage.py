@@ -13,8 +13,9 @@ from shardwriter.storage.scopes import options_for
 from shardwriter.storage.store import Range, Store
 from shardwriter.storage.urls import redact_text
 from tests.support import s3
+from tests.support.command_lines import exit_status
 from tests.support.commands import free_port
-from tests.support.datasets import coded_corpus, pack_coded
+from tests.support.datasets import coded_corpus, energy, pack_coded
 from tests.support.proxy import FAULTS, Handler, Proxy, file_server, serving
 
 DATA = random.Random(0).randbytes(300_000)
@@ -282,6 +283,24 @@ def test_a_hub_dataset_is_read_with_its_token_and_from_its_cdn(tmp_path):
             assert not store.exists("b.tar")
     assert sum(path.endswith("a.tar") for path in asked) == 1
     assert "hf_dummy" not in str(at_cdn)
+
+
+def test_writing_to_the_hub_is_refused_before_any_request(tmp_path, capsys):
+    seen, url = [], "hf://datasets/lab/speech"
+    with file_server(tmp_path, seen=seen) as hub:
+        options = {"endpoint": hub, "token": "hf_dummy"}
+        for job in (
+            lambda: pack_coded(coded_corpus(4, 2), url, storage_options=options),
+            lambda: shardwriter.add(url, feature=energy, frame_rate=100, storage_options=options),
+            lambda: shardwriter.split(url, speakers={"test": ["s0"]}, storage_options=options),
+            lambda: Store(url, options).write("a", b""),
+        ):
+            with pytest.raises(UsageError, match=r"limit on commits.*`hf upload "):
+                job()
+        words = ["shardwriter", "pack", "no/such/corpus", "--out", url, f"--storage-option=endpoint={hub}"]
+        assert exit_status([*words, "--storage-option=token=hf_dummy", "--dry-run"]) == 2
+        assert "`hf upload " in capsys.readouterr().err
+    assert not seen
 
 
 def test_any_fsspec_store_works_and_a_missing_client_is_named(monkeypatch):
