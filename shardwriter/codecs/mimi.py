@@ -100,8 +100,19 @@ class Mimi(BatchedCodec):
     @cached_property
     def _library_model(self) -> Any:
         from transformers import MimiConfig, MimiModel
+        from transformers.models.mimi import modeling_mimi
 
-        return library_model(MimiModel, MimiConfig.from_dict(self._stated_config), self._weights)
+        model = library_model(MimiModel, MimiConfig.from_dict(self._stated_config), self._weights)
+        if hasattr(modeling_mimi, "create_causal_mask"):  # Later releases have a mask with a window in its place.
+            model.decoder_transformer.register_forward_pre_hook(_with_window, with_kwargs=True)
+        return model
+
+
+def _with_window(transformer: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """transformers 4.57 attends beyond the window that Mimi was trained with, which changes all sound after 10 s."""
+    frames = args[0].shape[1]
+    seen = args[0].new_ones(1, 1, frames, frames, dtype=torch.bool).tril_().triu_(1 - transformer.config.sliding_window)
+    return args, kwargs | {"attention_mask": torch.where(seen, 0.0, -torch.inf)}
 
 
 def _codebook(weights: Weights, stack: str, layer: int) -> torch.Tensor:

@@ -24,6 +24,7 @@ from tests.support.codes import (
     assert_stored_codes_are_encodecs,
     encodec_parts,
     mimi_parts,
+    with_mimis_window,
 )
 from tests.support.commands import error_line, run
 from tests.support.speech import AUDIOCRAFT_CONFIG, library_encodec
@@ -52,7 +53,8 @@ def case(request, speech, encodec_path):
     if request.param == "mimi":
         model = MimiModel.from_pretrained("kyutai/mimi")
         encode, stacks = mimi_parts(model)
-        return Case("mimi", encode, lambda codes: model.decode(codes[None]).audio_values[0, 0], speech, stacks)
+        decode = with_mimis_window(lambda codes: model.decode(codes[None]).audio_values[0, 0])
+        return Case("mimi", encode, decode, speech, stacks)
     if request.param == "audiocraft":
         encodec_path, model = request.getfixturevalue("audiocraft")
     else:
@@ -88,9 +90,9 @@ def test_a_code_that_is_no_tie_fails_the_comparison(case):
 @pytest.mark.parametrize("device", DEVICES)
 def test_decoding_equals_the_librarys(case, device):
     codec = shardwriter.load_codec(case.name, device=device)
-    codes = case.codes[-1][:, :30]
+    codes = case.codes[-1][:, :160]  # Mimi's attention window ends after 125.
     wave = codec.decode(codes)
-    assert wave.shape == (30 * codec.hop_length,)
+    assert wave.shape == (160 * codec.hop_length,)
     torch.testing.assert_close(wave.cpu(), case.decode(codes).detach(), atol=1e-3, rtol=0)
     assert [len(wave) for wave in codec.decode([codes[:1, :2], codes[:, :0]])] == [2 * codec.hop_length, 0]
     with pytest.raises(shardwriter.UsageError, match="padding"):

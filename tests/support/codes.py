@@ -6,6 +6,7 @@ and passes a few wrong ones. Here every code that differs is searched for again,
 """
 
 import io
+from unittest import mock
 
 import numpy as np
 import torch
@@ -60,13 +61,21 @@ def encodec_parts(model):
     return lambda wave: model.encode(wave)[0][0][0], stacks
 
 
+def with_mimis_window(call):
+    """transformers 4.57 leaves out Mimi's window of 10 s. For this call alone, it gets the mask of later releases."""
+    from transformers.masking_utils import create_sliding_window_causal_mask
+
+    name = "transformers.models.mimi.modeling_mimi.create_causal_mask"
+    return mock.patch(name, create_sliding_window_causal_mask, create=True)(call)
+
+
 def mimi_parts(model):
     quantizer = model.quantizer
     stacks = [
         (stack.input_proj, [layer.codebook.embed for layer in stack.layers])
         for stack in (quantizer.semantic_residual_vector_quantizer, quantizer.acoustic_residual_vector_quantizer)
     ]
-    return lambda wave: model.encode(wave, num_quantizers=8).audio_codes[0], stacks
+    return with_mimis_window(lambda wave: model.encode(wave, num_quantizers=8).audio_codes[0]), stacks
 
 
 def assert_stored_codes_are_encodecs(dataset, paths, model):
