@@ -114,7 +114,7 @@ class PromptSearch:
         return {name: values[kept] for name, values in found.items()}
 
     def _possible_prompts(self, rows: Ints) -> tuple[Ints, Ints, Ints, Mask]:
-        """Each clip up to each word's end, or else whole: which clip, its frames and phonemes, and whether it is cut."""
+        """Each clip up to each word's end, or else whole: which clip, its frames and phonemes, and if it is cut."""
         ends = word_ends(self._table)
         words = ends["offsets"][rows + 1] - ends["offsets"][rows] if ends else np.zeros_like(rows)
         owners = np.arange(len(rows)).repeat(np.maximum(words, 1))

@@ -70,12 +70,12 @@ def tangled(tmp_path_factory):
             f"u{n}",
             random.uniform(0.3, 14),
             random.choice([None, f"lone{n}", "a", "b", "c"], p=[0.05, 0.05, 0.5, 0.3, 0.1]),
-            recording=f"r{random.integers(3)}",
+            recording=f"{split}{random.integers(3)}",  # The writer takes what overlaps a test span out of training.
             start=float(random.uniform(0, 200)),
-            split=str(random.choice(["train", "test"], p=[0.8, 0.2])),
+            split=split,
             neighbors={f"u{m}": random.uniform(0, 50) for m in random.choice(150, n % 4)} if n % 7 == 0 else None,
         )
-        for n in range(150)
+        for n, split in enumerate(random.choice(["train", "test"], 150, p=[0.8, 0.2]).tolist())
     ]
     return pack_coded(corpus, tmp_path_factory.mktemp("tangled")), {utterance.id: utterance for utterance in corpus}
 

@@ -180,7 +180,7 @@ def test_broken_pairs_are_reported_and_left_out(tmp_path):
     chosen.append(song("whole", tags=["a b"], score=1))
     data = [pack_songs(songs, tmp_path / name) for name, songs in (("rejected", rejected), ("chosen", chosen))]
     with pytest.warns(UserWarning, match="are left out") as caught:
-        batches = loader(data, PreferencePairs(**SHAPE))
+        batches = loader(data, PreferencePairs(**SHAPE), max_left_out=0.6)
     lone, differing, stray = (str(warning.message) for warning in caught)
     assert "'lone', have no partner" in lone
     assert "'stray', have no partner" in stray

@@ -180,7 +180,7 @@ def test_exclusions_are_counted_by_reason(tmp_path):
         clip("only words", Alignment(most.words)),
         clip("unaligned", None),
     ]
-    batches = loader(pack_sung(utterances, tmp_path / "out"), Durations())
+    batches = loader(pack_sung(utterances, tmp_path / "out"), Durations(), max_left_out=0.8)
     (row,) = rows(batches)
     assert (row["ids"], row["phone_lengths"], row["phone_durations"].sum()) == ("kept", 383, row["mel_lengths"])
     reasons = {key.removeprefix("skipped/"): n for key, n in batches.stats().items() if key.startswith("skipped/")}

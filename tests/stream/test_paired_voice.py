@@ -72,7 +72,7 @@ def test_loud_audio_is_clipped_and_odd_text_is_counted(tmp_path):
     square = audio_bytes(np.sign(tone(0.2)) * 0.999)
     texts = {"empty": "", "absent": None, "quotes": '" "', "signs": "###", "mixed": "a#b"}
     out = pack_audio([Utterance("loud", square, "x"), *(clip(id, text) for id, text in texts.items())], tmp_path)
-    batches = loader(out, PairedVoice(conditioning=False))
+    batches = loader(out, PairedVoice(conditioning=False), max_left_out=0.7)
     found = items(batches)
     assert found.keys() == {"loud", "mixed"}
     assert found["loud"]["wav"].abs().max() == 1
@@ -101,7 +101,7 @@ def test_token_counts_are_scanned_once_for_each_shard_and_tokenizer(tmp_path, mo
     monkeypatch.setattr("stream.fetch.table.SHARED_FROM_SAMPLES", 1)
 
     def opened():
-        return Loader.from_file(tmp_path / "run.toml", device="cpu")
+        return Loader.from_file(tmp_path / "run.toml", device="cpu", max_left_out=0.7)
 
     first = opened()
     expected = Tokenizer.from_file(str(path)).encode("the[SPACE](cat)[SPACE]sat").ids
