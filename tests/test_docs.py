@@ -35,6 +35,7 @@ UNRUN_BLOCKS = {
     ("docs/clusters.md", "shardwriter: error:"): "is output",
     ("docs/clusters.md", "dask scheduler"): "listens on every interface; test_clusters.py runs Dask on loopback",
     ("docs/packing.md", "s3://speech/libri/tokens"): "is output",
+    ("docs/recipes.md", "An epoch of"): "is output",
     ("docs/recipes.md", "x = [text_bos]"): "is a diagram",
     ("docs/recipes/delayed_codes.md", "stored "): "is a diagram",
     ("docs/recipes/delayed_codes.md", "{start;"): "is an example of a text",

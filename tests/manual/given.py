@@ -1,6 +1,7 @@
 """What the pages take for granted. Each starts in a folder with `corpus`, `dataset`, examples/ and docker/, and has
 the empty bucket s3://speech. A function here, named after its page, adds the rest."""
 
+import argparse
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import lhotse
 import numpy as np
 import soundfile
+import torch
 import webdataset
 
 import shardwriter
@@ -106,7 +108,11 @@ def migrating(reader):
     for one in stored:
         files[f"encodec_4cb/{one.id}.txt"] = "\n".join(" ".join(map(str, row)) for row in [*one.codes] * 2)
         files[f"phoneme/{one.id}.txt"] = " ".join(one.phonemes)
+        near = (other for other in stored if other.speaker == one.speaker and other is not one)
+        files[f"neighbors/{one.id}.txt"] = "".join(f"{other.id}.txt\t1.0\n" for other in near)
     write(Path("librilight"), files)
+    bundle = {"args": argparse.Namespace(n_codebooks=4), "phn2num": {symbol: n for n, symbol in enumerate("cadeb")}}
+    torch.save(bundle, "VoiceStar_840M_30s.pth")
 
 
 def extending(reader):
