@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 import torch
+from loky import cpu_count
 
 from shardwriter.storage.urls import is_remote
 from stream.loader import Loader
@@ -108,7 +109,7 @@ def diagnose(
         felt[unseen] = felt.get(unseen, 0) + rest
     slowest = max(felt, key=felt.__getitem__)
     kinds = {"read": "remote " * remote, "encode": "gpu " * on_gpu, "handover": "needless " * (making < wait)}
-    advice, cores = [_ADVICE[kinds.get(slowest, "") + slowest]], len(os.sched_getaffinity(0))
+    advice, cores = [_ADVICE[kinds.get(slowest, "") + slowest]], cpu_count()
     if slowest in shared and not workers and making < _HANDOVER_SECONDS:
         advice = [_NO_WORKERS]
     elif slowest in shared and workers < cores:

@@ -2,7 +2,7 @@
 
 import multiprocessing
 import os
-import select
+import selectors
 import threading
 import time
 import weakref
@@ -43,12 +43,13 @@ def stop_reading_from_the_dead(results: Any) -> None:
     Our batches go through its pipe, where they don't fit at once, so a worker that is ahead is usually in mid-write.
     """
     pipe = results._worker_result_queue._reader
-    events = select.poll()
+    # Apple's Python has no poll. The default selector would hold a descriptor until a collection.
+    events = getattr(selectors, "PollSelector", selectors.SelectSelector)()
     for descriptor in (pipe.fileno(), *(worker.sentinel for worker in results._workers)):
-        events.register(descriptor, select.POLLIN)
+        events.register(descriptor, selectors.EVENT_READ)
 
     def read(descriptor: int, size: int) -> bytes:
-        if descriptor in dict(events.poll()):
+        if any(key.fd == descriptor for key, _ in events.select()):
             return os.read(descriptor, size)
         time.sleep(_EXIT_SECONDS)
         return b""

@@ -113,8 +113,9 @@ def _map(
 
 def _widen_pipe(pool: Any) -> None:
     """All audio comes back through one pipe, and at the usual 64 kB that takes a tenth of a job without a codec."""
-    with suppress(AttributeError, OSError):  # Only speed depends on it, and on loky's private names.
-        fcntl.fcntl(pool._result_queue._reader.fileno(), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    if hasattr(fcntl, "F_SETPIPE_SZ"):  # Only Linux has it.
+        with suppress(AttributeError, OSError):  # Only speed depends on it, and on loky's private names.
+            fcntl.fcntl(pool._result_queue._reader.fileno(), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 def _do(

@@ -1,11 +1,11 @@
 """The workers and encoders that all streams share."""
 
 import asyncio
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from loky import cpu_count
 
 from shardwriter.codecs.device import resolve_device
 from shardwriter.errors import SpeechShardsError, UsageError
@@ -34,8 +34,7 @@ def resolve_devices(names: str | None) -> list[torch.device]:
 
 
 def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_DEFAULT_WORKERS)
+    return int(min(cpu_count(), _MOST_DEFAULT_WORKERS))
 
 
 class Pool:

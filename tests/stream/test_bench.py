@@ -40,7 +40,7 @@ def test_it_runs_on_through_short_epochs(small):
     ],
 )
 def test_the_bottleneck_and_the_way_out(stages, wait, workers, remote, on_gpu, bottleneck, advice, monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16))
+    monkeypatch.setattr("stream.bench.cpu_count", lambda: 16)
     found, changes = diagnose(IDLE | stages, wait, 0.1, workers, remote, on_gpu, 0)
     assert found == bottleneck
     assert advice in " ".join(changes)
