@@ -4,16 +4,23 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 # make runs a simple command without a shell, and then looks for it on the old PATH.
 SHELL := /usr/bin/env sh
 
-.PHONY: install demo test lint dist check-image check-install
+.PHONY: install install-base demo test lint dist check-image check-install
 
 install: $(VENV)/.installed
+install-base: $(VENV)/.installed-base
 
-$(VENV)/.installed: pyproject.toml
-	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --editable '.[dev]'
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed-base: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/python -m pip install --quiet --editable .
 	touch $@
 
-demo: install
+$(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/python -m pip install --quiet --editable '.[dev]'
+	touch $@ $@-base
+
+demo: install-base
 	python examples/speak_corpus.py demo/corpus
 	shardwriter pack demo/corpus --out demo/dataset --codec mimi --overwrite
 	shardwriter info demo/dataset

@@ -58,7 +58,7 @@ class Reader:
         for piece in ["\n".join(lines)] if _NEEDS_ONE_SHELL.search("\n".join(lines)) else lines:
             words = [] if _NEEDS_ONE_SHELL.search(piece) else shlex.split(piece, comments=True)
             if words == ["make", "demo"]:
-                make = ["make", "--dry-run", "--no-print-directory", "--old-file=install", "demo"]
+                make = ["make", "--dry-run", "--no-print-directory", "--old-file=install-base", "demo"]
                 self._shell(subprocess.check_output(make, cwd=ROOT, text=True), block)
             elif words and words[0] in APPS and not _SHELL_OPERATORS.intersection(words):
                 assert exit_status(words) == 0, f"{block}: {piece}"
