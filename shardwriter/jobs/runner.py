@@ -142,7 +142,7 @@ def make_shards(
 def _mended_shards(
     workspace: Workspace, numbers: Sequence[int], inputs: ShardInputs, work: ShardWork, jobs: int
 ) -> set[int]:
-    """No stamp shows that a file's rights were mended, a program installed, or a web server given the file."""
+    """No stamp shows that a file's rights were mended, or a program installed."""
 
     def tasks() -> Iterator[Any]:
         for number, receipt in zip(numbers, workspace.receipts(numbers), strict=True):
