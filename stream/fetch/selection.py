@@ -83,9 +83,13 @@ class Selection:
 
     def some_allowed(self, count: int) -> Ints:
         """About `count` of the allowed rows, spread over them all, and the same each time."""
-        share = count / np.count_nonzero(self.allowed)
-        pieces = self.allowed_pieces()
-        return np.concatenate([rows[scattered(len(rows), math.ceil(share * len(rows)))] for rows in pieces])
+
+        def build() -> Arrays:
+            share = count / np.count_nonzero(self.allowed)
+            parts = [rows[scattered(len(rows), math.ceil(share * len(rows)))] for rows in self.allowed_pieces()]
+            return {"rows": np.concatenate(parts)}
+
+        return self.table.derive(f"{count} of {self.key}", build)["rows"]
 
     def _apply_recipe(self, exclusions: Exclusions, limit: int) -> Arrays:
         losses: Arrays = {}
