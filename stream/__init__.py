@@ -6,6 +6,7 @@ from shardwriter.errors import CodecError, DatasetError, SpeechShardsError, Stor
 from shardwriter.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from stream import hf as hf
     from stream.dataset import Dataset
     from stream.fetch.selection import Selection
     from stream.fetch.table import Table
@@ -51,6 +52,7 @@ _HOMES = {
     "Waveform": "recipes.waveform",
     "Work": "recipes.base",
     "collate": "recipes.items",
+    "hf": "hf",
     "speaker_ids": "recipes.speakers",
 }
 

@@ -1,17 +1,22 @@
 """A loader's moving parts: its position, its workers, and its one live iteration."""
 
+import math
 import warnings
 import weakref
 from collections import Counter, deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, nullcontext
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
+from shardwriter.codecs.device import resolve_device
+from shardwriter.codecs.protocol import Codec
 from shardwriter.errors import SpeechShardsError, UsageError, WorkerError, first_line
-from shardwriter.format.manifest import MANIFEST
+from shardwriter.format.manifest import MANIFEST, CodecInfo
 from shardwriter.storage.store import is_remote
 from stream.delivery import Batch, deliver
 from stream.failures import FailureBudget
@@ -21,10 +26,13 @@ from stream.fetch.folders import cache_root
 from stream.jobs import Job
 from stream.lifelines import end_with_parent, end_workers, stop_reading_from_the_dead
 from stream.plan.position import Position
+from stream.ranks import Ranks
 from stream.recipes.base import timed
 from stream.run import Run
+from stream.shortfall import log_epoch
 from stream.starting import cause_of_death, start_workers
-from stream.state import identify
+from stream.state import identify, load_state
+from stream.stats import summarise
 from stream.worker import Builder, Built, load_run_codec
 
 
@@ -56,10 +64,11 @@ def cache_for(run: Run) -> CacheFolder | None:
 
 
 class Engine:
-    """`epoch_run` differs from `run` only while an epoch from before the data grew is being finished."""
+    """A `BatchSource`. `epoch_run` differs from `run` only while an epoch from before the data grew is finished."""
 
-    def __init__(self, run: Run, rank: int, device: torch.device, **worker_options: Any) -> None:
-        self.run, self.rank, self.device = run, rank, device
+    def __init__(self, run: Run, ranks: Ranks, device: str | torch.device | None, **worker_options: Any) -> None:
+        self.run, self._ranks, self._wanted_device = run, ranks, device
+        self._has_logged = False
         self.tally: Counter[str] = Counter()
         self.epoch_run, self.identity, self.position = run, identify(run), Position()
         self._steps: int | None = None
@@ -67,41 +76,79 @@ class Engine:
         self._live: weakref.ref[Generator[Any]] | None = None
         self._cache = cache_for(run)
         self._cache_path = self._cache.path if self._cache else None
-        codec = load_run_codec(run, device) if run.recipe.encodes else None
-        on_gpu = device.type == "cuda"
-        self._gpu_codec = codec if on_gpu else None
-        # The codec is a chain of small kernels, each of which would else queue behind the trainer's large ones.
-        self._stream = torch.cuda.Stream(device, priority=-1) if on_gpu else None
-        if self._stream is not None:
-            self._stream.wait_stream(torch.cuda.current_stream(device))  # For the codec's weights.
+        self._on_gpu = on_gpu = resolve_device(device).type == "cuda"
+        codec = load_run_codec(run, self.device) if run.recipe.encodes and not on_gpu else None
         self._jobs = _Jobs()
-        self._builder = Builder(run, self._cache_path, None if on_gpu else codec, bool(worker_options) and not on_gpu)
+        self._builder = Builder(run, self._cache_path, codec, bool(worker_options) and not on_gpu)
         # With nothing to pin and no workers, a DataLoader would only add to each batch's cost.
         self._needs_torch = on_gpu or bool(worker_options)
-        self._workers = DataLoader(
+        self._worker_options = worker_options
+
+    @cached_property
+    def _workers(self) -> DataLoader[Any]:
+        """Made late, since its generator can't be sent to a spawned rank."""
+        return DataLoader(
             self._builder,
             batch_size=None,
             sampler=self._jobs,
             collate_fn=_unchanged,
-            pin_memory=on_gpu,
+            pin_memory=self._on_gpu,
             worker_init_fn=end_with_parent,
             generator=torch.Generator(),  # Or each epoch would draw a seed from the trainer's random state.
-            **worker_options,
+            **self._worker_options,
         )
 
-    def move_to(self, position: Position, epoch_run: Run) -> None:
-        self.stop()
-        self._steps, self._failures = None, FailureBudget(self.run.options)
-        self._settle(position, epoch_run)
+    @cached_property
+    def device(self) -> torch.device:
+        """Which GPU is this rank's may not be known when the loader is built."""
+        return resolve_device(self._wanted_device)
+
+    @cached_property
+    def _gpu(self) -> "tuple[Codec | None, torch.cuda.Stream | None]":
+        if not self._on_gpu:
+            return None, None
+        codec = load_run_codec(self.run, self.device) if self.run.recipe.encodes else None
+        # The codec is a chain of small kernels, each of which would else queue behind the trainer's large ones.
+        stream = torch.cuda.Stream(self.device, priority=-1)
+        stream.wait_stream(torch.cuda.current_stream(self.device))  # For the codec's weights.
+        return codec, stream
+
+    @property
+    def vocab(self) -> Mapping[str, int]:
+        return self.run.context.vocabulary.ids
+
+    @property
+    def codec_info(self) -> CodecInfo | None:
+        return self.run.context.codec
+
+    def start_epoch(self, epoch: int) -> None:
+        self._move_to(self.run, Position(epoch))
+
+    def load(self, state: Mapping[str, Any], allow_new_data: bool) -> None:
+        self._move_to(*load_state(self.run, state, allow_new_data))
+
+    def replan(self, accumulation: int) -> None:
+        multiple = math.lcm(self.run.layout.steps_multiple, accumulation)
+        self.run.layout, self._steps = replace(self.run.layout, steps_multiple=multiple), None
+
+    def stats(self) -> dict[str, float]:
+        return summarise(self.tally, self.run)
 
     def epoch_steps(self) -> int:
         if self._steps is None:
-            self._steps = self.epoch_run.planner.epoch_steps(self.position, self.epoch_run.layout)
+            run = self._on_ranks(self.epoch_run)
+            self._steps = run.planner.epoch_steps(self.position, run.layout)
         return self._steps
 
+    def whole_epoch_steps(self, epoch: int) -> int:
+        run = self._on_ranks(self.run)
+        return run.planner.epoch_steps(Position(epoch), run.layout)
+
     def __call__(self) -> Iterator[Batch]:
-        """The rest of the epoch. The position moves as each batch is handed over, not as it is fetched."""
         self.stop()
+        if not (self._ranks.checked().rank or self._has_logged):
+            log_epoch(self.run)
+        self._has_logged = True
         if not self.run.options.shuffle:
             self.position, self._failures = Position(self.position.epoch), FailureBudget(self.run.options)
         batches = self._batches()
@@ -135,6 +182,16 @@ class Engine:
         self.stop()
         self._workers._iterator = None  # Persistent workers end with their iterator.
 
+    def _move_to(self, epoch_run: Run, position: Position) -> None:
+        self.stop()
+        self._steps, self._failures = None, FailureBudget(self.run.options)
+        self._settle(position, epoch_run)
+
+    def _on_ranks(self, run: Run) -> Run:
+        self.run.set_world_size(self._ranks.place.world_size)
+        run.layout = self.run.layout
+        return run
+
     def _settle(self, position: Position, epoch_run: Run) -> None:
         if position.epoch != self.position.epoch:
             self._steps = None
@@ -144,7 +201,8 @@ class Engine:
 
     def _batches(self) -> Generator[tuple[Batch | None, Position]]:
         in_flight = self._workers.num_workers * (self._workers.prefetch_factor or 0) + 1
-        feed = Feed(self.epoch_run, self.position, self.rank, self._cache_path, in_flight, self.tally)
+        run, rank, gpu = self._on_ranks(self.epoch_run), self._ranks.place.rank, self._gpu
+        feed = Feed(run, self.position, rank, self._cache_path, in_flight, self.tally)
         positions: deque[Position] = deque()
 
         def jobs() -> Iterator[Job]:
@@ -154,14 +212,14 @@ class Engine:
 
         self._jobs.current = jobs()
         with closing(feed), closing(self._built()) as built:
-            for batch, tally in deliver(built, self.run.recipe, self._gpu_codec, self._stream):
+            for batch, tally in deliver(built, self.run.recipe, *gpu):
                 self._failures.count(batch)
                 self.tally.update(tally)
                 yield batch, positions.popleft()
 
     def _built(self) -> Generator[Built]:
         # The thread that pins memory takes the current device, and would else open a context on GPU 0.
-        with torch.cuda.device(self.device) if self._stream is not None else nullcontext():
+        with torch.cuda.device(self.device) if self._on_gpu else nullcontext():
             results = start_workers(self._workers) if self._needs_torch else map(self._builder.__getitem__, self._jobs)
         try:
             if self._workers.num_workers:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from shardwriter.launchers import Place
 from stream.delivery import Batch
 from stream.loader import Loader
 
@@ -18,6 +19,9 @@ class LightningBatches:
         self._loader, self._trainer = loader, trainer
         self._steps: int | None = None
         trainer.reload_dataloaders_every_n_epochs = 1
+        # Under tensor parallelism, only some of the ranks share the data.
+        if sharing := trainer.distributed_sampler_kwargs:
+            loader._serve(Place(sharing["rank"], sharing["num_replicas"]), "Lightning")
 
     def __len__(self) -> int:
         if self._catch_up() or self._steps is None:

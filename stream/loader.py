@@ -1,32 +1,34 @@
 """`stream.Loader`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import torch
 import webdataset
+from torch.utils.data import get_worker_info
 
-from shardwriter.codecs.device import resolve_device
 from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.manifest import CodecInfo
+from shardwriter.launchers import Place
 from shardwriter.storage.store import Url
+from stream.batch_source import BatchSource
+from stream.consumers import refuse_unsafe_consumer
 from stream.engine import Engine
 from stream.options import Data, Options, as_sources
-from stream.plan.position import Position
-from stream.ranks import find_rank
+from stream.ranks import Group, Ranks
 from stream.recipes.base import Recipe
 from stream.run import Run
 from stream.run_file import LOADER_ARGUMENTS, read_run_file
-from stream.state import load_state, save_state
-from stream.stats import summarise
+from stream.stages import Stages
+from stream.state import save_state
 
 
 class Loader(webdataset.WebLoader):  # type: ignore[misc]
     """Length-bucketed batches for one rank. All ranks take the same number of steps, and see each sample once.
 
     `options` are the fields of `stream.options.Options`, such as `max_frames` and `seed`; see docs/training.md.
-    Stages chained on share this loader's position, so one that holds batches back, such as `.shuffle`, loses them
-    at a checkpoint.
+    Stages chained on share this loader's position, so there is no checkpoint while one of them, such as `.shuffle`,
+    holds batches back.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
         prefetch_factor: int = 2,
         persistent_workers: bool = False,
         multiprocessing_context: Any = None,
+        group: Group | None = None,
         **options: Any,
     ) -> None:
         require_integer("num_workers", num_workers, 0)
@@ -47,20 +50,17 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
             raise UsageError(
                 f"multiprocessing_context must be fork, spawn or forkserver, not {multiprocessing_context!r}."
             )
-        settings = Options.from_arguments(options, LOADER_ARGUMENTS)
-        self.device = resolve_device(device)
-        self.rank, self.world_size = find_rank(settings.rank, settings.world_size)
+        settings = Options.from_arguments(options, (*LOADER_ARGUMENTS, "group"))
+        ranks = Ranks(settings.rank, settings.world_size, group)
         workers = {
             "num_workers": num_workers,
             "prefetch_factor": prefetch_factor,
             "persistent_workers": persistent_workers,
             "multiprocessing_context": multiprocessing_context,
         }
-        run = Run(as_sources(data), recipe, settings, self.world_size)
+        run = Run(as_sources(data), recipe, settings, settings.world_size or 1)
         self.recipe = run.recipe
-        # All that changes lives in the engine, since chaining a stage makes a shallow copy of this object.
-        self._engine = Engine(run, self.rank, self.device, **(workers if num_workers else {}))
-        webdataset.DataPipeline.__init__(self, self._engine)
+        self._connect(Engine(run, ranks, device, **(workers if num_workers else {})), ranks)
 
     @classmethod
     def from_file(cls, path: Url, **changes: Any) -> Self:
@@ -75,6 +75,19 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
         return RemoteLoader(urls, **options)
 
     @property
+    def rank(self) -> int:
+        return self._ranks.place.rank
+
+    @property
+    def world_size(self) -> int:
+        """How many ranks share the data."""
+        return self._ranks.place.world_size
+
+    @property
+    def device(self) -> torch.device:
+        return self._engine.device
+
+    @property
     def epoch(self) -> int:
         """The epoch of the next batch."""
         return self._engine.position.epoch
@@ -87,16 +100,41 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
     @property
     def vocab(self) -> dict[str, int]:
         """Each phoneme symbol's id."""
-        return dict(self._engine.run.context.vocabulary.ids)
+        return dict(self._engine.vocab)
 
     @property
     def codec_info(self) -> CodecInfo | None:
         """The `codebooks`, `codebook_size` and `frame_rate` of the stored codes, if the recipe reads any."""
-        return self._engine.run.context.codec
+        return self._engine.codec_info
 
     def __len__(self) -> int:
         """The current epoch's steps, those already taken included."""
+        refuse_unsafe_consumer(for_length=True)
         return self._engine.epoch_steps()
+
+    def total_steps(self, epochs: int) -> int:
+        """The steps of the first `epochs` epochs together, to size a schedule. It plans each of them."""
+        require_integer("epochs", epochs, 0)
+        return sum(self._engine.whole_epoch_steps(epoch) for epoch in range(epochs))
+
+    def __iter__(self) -> Iterator[Any]:
+        if get_worker_info() is not None:
+            raise UsageError(
+                "Each worker of a DataLoader would give all of this stream.Loader's batches, and lose its position. "
+                "Iterate the loader itself, which takes num_workers=, or put a stream.Dataset in your DataLoader."
+            )
+        refuse_unsafe_consumer()
+        batches: Iterator[Any] = super().__iter__()
+        return batches
+
+    def iterator1(self) -> Iterable[Any]:
+        """webdataset calls this for each epoch."""
+        if (holder := self._stages.holder) and self._engine.identity.shuffle:
+            raise UsageError(
+                f"The last iteration was left while the stage `{holder}` held batches back, and going on would lose "
+                "them. Keep one iterator for the whole epoch, or start from set_epoch or load_state_dict."
+            )
+        return self._stages.run(self._engine(), self.pipeline[1:], self.invoke)
 
     def __bool__(self) -> bool:
         return True  # Python would otherwise plan the whole epoch to find out.
@@ -104,11 +142,20 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
     def set_epoch(self, epoch: int) -> None:
         """Start `epoch`, unless it is the current one."""
         require_integer("epoch", epoch, 0)
+        refuse_unsafe_consumer()
         if epoch != self.epoch:
-            self._engine.move_to(Position(int(epoch)), self._engine.run)
+            self._engine.start_epoch(int(epoch))
+        if not self.step:
+            self._stages.forget()
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed over: JSON values, equal on all ranks."""
+        if holder := self._stages.holder:
+            raise UsageError(
+                f"The stage `{holder}` holds back batches that the loader has counted, so a checkpoint here would "
+                "lose them. Save between epochs, or do without that stage: the loader already shuffles and batches, "
+                "and stages such as .map and .select hold nothing back."
+            )
         return save_state(self._engine.identity, self._engine.position)
 
     def load_state_dict(self, state: Mapping[str, Any], *, allow_new_data: bool = False) -> None:
@@ -117,13 +164,26 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
         With `allow_new_data`, the datasets, filters and mix may differ too. After an append, the interrupted epoch
         is finished on the old samples. After any other change, it starts again.
         """
-        epoch_run, position = load_state(self._engine.run, state, allow_new_data)
-        self._engine.move_to(position, epoch_run)
+        self._engine.load(state, allow_new_data)
+        self._stages.forget()
 
     def stats(self) -> dict[str, float]:
         """Flat numbers about the batches that this rank has been handed so far."""
-        return summarise(self._engine.tally, self._engine.run)
+        return self._engine.stats()
 
     def close(self) -> None:
         """End the workers and downloads. The position stays, and iterating starts them again."""
         self._engine.close()
+
+    def _connect(self, engine: BatchSource, ranks: Ranks) -> None:
+        self._engine, self._ranks, self._stages = engine, ranks, Stages()
+        webdataset.DataPipeline.__init__(self, engine)
+
+    def _serve(self, place: Place, trainer: str, accumulation: int = 1) -> None:
+        """Fit in with a trainer, which knows the ranks that share the data and the steps in an update."""
+        self._ranks.follow(place, trainer)
+        self._engine.replan(accumulation)
+
+    def _restart(self, epoch: int) -> None:
+        self._engine.start_epoch(epoch)
+        self._stages.forget()

@@ -18,10 +18,8 @@ from stream.fetch.table import digest
 from stream.plan.position import Attempt, Position
 from stream.run import Run
 
-VERSION = 1
-# Beyond this, which takes some ten changes of layout within one round, the attempts are compressed.
-_PLAIN_ATTEMPTS_BYTES = 1500
-_MOST_ATTEMPTS_BYTES = 1 << 20
+VERSION = 2
+_MOST_PACKED_BYTES = 1 << 20
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -42,6 +40,12 @@ class Identity(msgspec.Struct, frozen=True):
 
 
 class _State(msgspec.Struct):
+    """torch.distributed.checkpoint loads only the keys that a fresh loader's state has, and drops others unseen.
+
+    So the parts whose keys vary, the attempts and the recipe's arguments, are packed into the one string `attempts`.
+    In version 1, that holds the attempts alone, packed or not.
+    """
+
     version: int
     epoch: Count
     step: Count
@@ -71,9 +75,8 @@ def identify(run: Run) -> Identity:
 
 
 def save_state(identity: Identity, position: Position) -> dict[str, Any]:
-    plain = msgspec.json.encode(position.attempts)
-    packed = base64.b64encode(zlib.compress(plain, 9)).decode() if len(plain) > _PLAIN_ATTEMPTS_BYTES else None
-    state = _State(VERSION, position.epoch, position.step, position.round_start, packed or position.attempts, identity)
+    packed = base64.b64encode(zlib.compress(msgspec.json.encode([position.attempts, identity.recipe]))).decode()
+    state = _State(VERSION, position.epoch, position.step, position.round_start, packed, identity)
     saved: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(state))
     return saved
 
@@ -88,6 +91,8 @@ def load_state(run: Run, given: Mapping[str, Any], allow_new_data: bool) -> tupl
 
 def resume(run: Run, saved: Identity, position: Position, allow_new_data: bool) -> tuple[Run, Position]:
     """`load_state` for a parsed state, without its warning."""
+    if (predecessor := run.recipe.predecessor) and saved.recipe == _recipe_arguments(predecessor):
+        run = run.with_recipe(predecessor)
     now = identify(run)
     faults = _setting_differences(saved, now)
     symbols = _symbols(run)
@@ -130,16 +135,22 @@ def parse_state(given: Mapping[str, Any]) -> tuple[Identity, Position]:
         )
     try:
         state = msgspec.convert(given, _State)
-        attempts = state.attempts
-        if isinstance(attempts, str):
-            plain = zlib.decompressobj().decompress(base64.b64decode(attempts), _MOST_ATTEMPTS_BYTES)
-            attempts = msgspec.json.decode(plain, type=tuple[Attempt, ...])
+        attempts, recipe = _unpack(state)
         position = Position(state.epoch, state.step, state.round_start, attempts)
         if state.version < 1 or not position.is_possible():
             raise ValueError("it holds an impossible number")
     except (msgspec.MsgspecError, ValueError, zlib.error) as error:
         raise UsageError(f"This is not a loader's state: {error}. Pass what state_dict() returned.") from None
-    return state.run, position
+    return msgspec.structs.replace(state.run, recipe=recipe), position
+
+
+def _unpack(state: _State) -> tuple[tuple[Attempt, ...], dict[str, str]]:
+    if not isinstance(state.attempts, str):
+        return state.attempts, state.run.recipe
+    plain = zlib.decompressobj().decompress(base64.b64decode(state.attempts), _MOST_PACKED_BYTES)
+    if state.version == 1:
+        return msgspec.json.decode(plain, type=tuple[Attempt, ...]), state.run.recipe
+    return msgspec.json.decode(plain, type=tuple[tuple[Attempt, ...], dict[str, str]])
 
 
 def _setting_differences(saved: Identity, now: Identity) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from shardwriter.errors import UsageError
+from shardwriter.launchers import local_rank
 
 
 def resolve_device(device: str | torch.device | None) -> torch.device:
@@ -30,7 +31,7 @@ def resolve_device(device: str | torch.device | None) -> torch.device:
     if chosen.index is not None:
         return chosen
     # A script that has chosen no GPU yet is on number 0 in every rank.
-    return torch.device("cuda", torch.cuda.current_device() or int(os.environ.get("LOCAL_RANK", 0)) % count)
+    return torch.device("cuda", torch.cuda.current_device() or local_rank() % count)
 
 
 def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

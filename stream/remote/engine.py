@@ -4,20 +4,26 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import cached_property
 from typing import Any, cast
 
 import torch
 
+from shardwriter.codecs.device import resolve_device
 from shardwriter.errors import UsageError
+from shardwriter.format.manifest import CodecInfo
 from stream.delivery import Batch, deliver
 from stream.failures import FailureBudget
 from stream.options import Options
 from stream.plan.position import Position
+from stream.ranks import Ranks
 from stream.recipes.base import Recipe, timed
 from stream.remote import wire
 from stream.remote.receiver import Receiver
 from stream.remote.replicas import Failover, Replica, shared_description
-from stream.state import parse_state, save_state, warn_of_restart
+from stream.run import Run
+from stream.state import Identity, parse_state, save_state, warn_of_restart
+from stream.stats import summarise
 
 
 class _Widening:
@@ -29,45 +35,75 @@ class _Widening:
 
 
 class RemoteEngine:
-    """Requests name the state that the epoch was entered with and a step, so a server plans once for all ranks."""
+    """A `BatchSource`. Requests name the state that began the epoch, so a server plans once for all ranks."""
 
     def __init__(
-        self, replicas: Sequence[Replica], rank: int, world_size: int, device: torch.device, patience: float, ahead: int
+        self, replicas: Sequence[Replica], ranks: Ranks, device: str | torch.device | None, patience: float, ahead: int
     ) -> None:
-        self._replicas, self._rank, self._world_size = replicas, rank, world_size
-        self._device, self._patience, self._ahead = device, patience, ahead
+        self._replicas, self._ranks, self._patience, self._ahead = replicas, ranks, patience, ahead
+        self._wanted_device, self._on_gpu = device, resolve_device(device).type == "cuda"
         self.run = shared_description(replicas, patience)
         self.tally: Counter[str] = Counter()
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._live: Receiver | None = None
         self._steps: int | None = None
         self._query: dict[str, str] = {}
-        self.state: dict[str, Any] = {}
         self.start_epoch(0)
 
+    @cached_property
+    def device(self) -> torch.device:
+        return resolve_device(self._wanted_device)
+
+    @cached_property
+    def _stream(self) -> "torch.cuda.Stream | None":
+        return torch.cuda.Stream(self.device) if self._on_gpu else None
+
+    @property
+    def vocab(self) -> Mapping[str, int]:
+        return self.run.vocab
+
+    @property
+    def codec_info(self) -> CodecInfo | None:
+        return self.run.codec
+
     def start_epoch(self, epoch: int) -> None:
-        self._enter(save_state(self.run.identity, Position(epoch)), {})
+        self._enter(self.run.identity, Position(epoch), {})
 
     def load(self, given: Mapping[str, Any], allow_new_data: bool) -> None:
         identity, position = parse_state(given)
         query = _state_query(save_state(identity, position), allow_new_data)
-        state = self._ask("/state", query | {"run": self.run.fingerprint})
-        warn_of_restart(position, parse_state(state)[1])
-        self._enter(state, _state_query(state, allow_new_data) if state["step"] else {})
+        state = self._ask("/state", query, 0)  # The rank may not be known yet.
+        identity, resumed = parse_state(state)
+        warn_of_restart(position, resumed)
+        self._enter(identity, resumed, _state_query(state, allow_new_data) if resumed.step else {})
 
     def epoch_steps(self) -> int:
         if self._steps is None:
-            self._steps = int(self._ask(f"/epochs/{self._world_size}/{self.state['epoch']}", self._query)["steps"])
+            self._steps = self._count_steps(self.position.epoch, self._query)
         return self._steps
 
+    def whole_epoch_steps(self, epoch: int) -> int:
+        return self._count_steps(epoch, {})
+
+    def replan(self, accumulation: int) -> None:
+        self._steps = None
+        if self.run.layout.steps_multiple % accumulation:
+            raise UsageError(
+                f"Gradients are accumulated over {accumulation} steps, but the servers' steps_multiple is "
+                f"{self.run.layout.steps_multiple}. Put steps_multiple = {accumulation} in their run file."
+            )
+
+    def stats(self) -> dict[str, float]:
+        """The stages' seconds are the servers'. `failovers` counts the times that a replica was given up on."""
+        return summarise(self.tally, cast(Run, self.run)) | {"failovers": self.tally["failovers"]}
+
     def __call__(self) -> Iterator[Batch]:
-        """The rest of the epoch. The position moves as each batch is handed over, not as it arrives."""
         self.close()
-        epoch = self.state["epoch"]
+        (rank, world_size), epoch = self._ranks.checked(), self.position.epoch
         if not self.run.identity.shuffle:
             self.start_epoch(epoch)
-        path, query = f"/batches/{self._world_size}/{epoch}/{self._rank}.tar", self._query | {"narrow": "true"}
-        self._live = receiver = Receiver(self._failover(), path, query, self.state["step"], self._ahead)
+        path = f"/batches/{world_size}/{epoch}/{rank}.tar"
+        query = self._query | {"run": self.run.fingerprint, "narrow": "true"}
+        self._live = receiver = Receiver(self._failover(rank), path, query, self.position.step, self._ahead)
         batches = deliver(receiver, cast(Recipe, _Widening()), None, self._stream)
         with closing(receiver):
             while self._live is receiver:
@@ -78,8 +114,8 @@ class RemoteEngine:
                     return
                 self._failures.count(batch)
                 self.tally.update(tally)
-                self.state, self._steps = batch.pop(wire.STATE), batch.pop(wire.STEPS)
-                if self.state["epoch"] != epoch:
+                (self.identity, self.position), self._steps = parse_state(batch.pop(wire.STATE)), batch.pop(wire.STEPS)
+                if self.position.epoch != epoch:
                     self.start_epoch(epoch + 1)
                     yield batch
                     return
@@ -91,18 +127,22 @@ class RemoteEngine:
             self._live.close()
         self._live = None
 
-    def _enter(self, state: dict[str, Any], query: dict[str, str]) -> None:
+    def _enter(self, identity: Identity, position: Position, query: dict[str, str]) -> None:
         self.close()
-        self.state, self._query, self._steps = state, query | {"run": self.run.fingerprint}, None
+        self.identity, self.position, self._query, self._steps = identity, position, query, None
         # A server counts only within one stream, and an epoch can take several.
         self._failures = FailureBudget(Options(max_failures=self.run.max_failures))
 
-    def _failover(self) -> Failover:
-        """Each starts at the rank's own replica, so one that comes back gets its ranks again."""
-        return Failover(self._replicas, self._rank, self._patience)
+    def _count_steps(self, epoch: int, query: dict[str, str]) -> int:
+        rank, world_size = self._ranks.place
+        return int(self._ask(f"/epochs/{world_size}/{epoch}", query, rank)["steps"])
 
-    def _ask(self, path: str, query: Mapping[str, str]) -> Any:
-        return self._failover().ask(lambda replica: replica.get_json(path, query))
+    def _failover(self, rank: int) -> Failover:
+        """Each starts at the rank's own replica, so one that comes back gets its ranks again."""
+        return Failover(self._replicas, rank, self._patience)
+
+    def _ask(self, path: str, query: dict[str, str], rank: int) -> Any:
+        return self._failover(rank).ask(lambda replica: replica.get_json(path, query | {"run": self.run.fingerprint}))
 
 
 def _state_query(state: Mapping[str, Any], allow_new_data: bool) -> dict[str, str]:

@@ -1,23 +1,17 @@
 """`stream.Loader.remote`."""
 
-import copy
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any
 
 import torch
-import webdataset
 
-from shardwriter.codecs.device import resolve_device
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
-from shardwriter.format.manifest import CodecInfo
 from stream.loader import Loader
-from stream.ranks import find_rank
+from stream.ranks import Group, Ranks
 from stream.remote.engine import RemoteEngine
 from stream.remote.replicas import Replica
 from stream.remote.tokens import checked_token, read_token
-from stream.run import Run
-from stream.stats import summarise
 
 
 class RemoteLoader(Loader):
@@ -31,6 +25,7 @@ class RemoteLoader(Loader):
         token_file: str | os.PathLike[str] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        group: Group | None = None,
         device: str | torch.device | None = None,
         prefetch: int = 2,
         timeout: float = 120,
@@ -48,48 +43,8 @@ class RemoteLoader(Loader):
         require_number("retry_seconds", retry_seconds, 0, float("inf"))
         headers = _authorization(token, token_file)
         replicas = [Replica(url, timeout, headers) for url in _addresses(urls)]
-        self.device = resolve_device(device)
-        self.rank, self.world_size = find_rank(rank, world_size)
-        self._remote = RemoteEngine(replicas, self.rank, self.world_size, self.device, retry_seconds, prefetch)
-        webdataset.DataPipeline.__init__(self, self._remote)
-
-    @property
-    def epoch(self) -> int:
-        return int(self._remote.state["epoch"])
-
-    @property
-    def step(self) -> int:
-        return int(self._remote.state["step"])
-
-    @property
-    def vocab(self) -> dict[str, int]:
-        return dict(self._remote.run.vocab)
-
-    @property
-    def codec_info(self) -> CodecInfo | None:
-        return self._remote.run.codec
-
-    def __len__(self) -> int:
-        return self._remote.epoch_steps()
-
-    def set_epoch(self, epoch: int) -> None:
-        require_integer("epoch", epoch, 0)
-        if epoch != self.epoch:
-            self._remote.start_epoch(int(epoch))
-
-    def state_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(self._remote.state)
-
-    def load_state_dict(self, state: Mapping[str, Any], *, allow_new_data: bool = False) -> None:
-        self._remote.load(state, allow_new_data)
-
-    def stats(self) -> dict[str, float]:
-        """The stages' seconds are the servers'. `failovers` counts the times that a replica was given up on."""
-        tally = self._remote.tally
-        return summarise(tally, cast(Run, self._remote.run)) | {"failovers": tally["failovers"]}
-
-    def close(self) -> None:
-        self._remote.close()
+        ranks = Ranks(rank, world_size, group)
+        self._connect(RemoteEngine(replicas, ranks, device, retry_seconds, prefetch), ranks)
 
 
 def _addresses(urls: object) -> list[str]:
