@@ -1,9 +1,11 @@
 """Azure Blob Storage, through adlfs, with its SDK's retries replaced by ours."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from adlfs import AzureBlobFileSystem
+from azure.core.exceptions import ResourceNotFoundError
 
 from shardwriter.storage.remote import Remote
 from shardwriter.storage.retries import Patience
@@ -14,6 +16,12 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 
 class _Client(AzureBlobFileSystem):  # type: ignore[misc]
     cachable = False
+
+    async def _rm_file(self, path: str, **options: Any) -> None:
+        """adlfs lacked this until after 2025.8."""
+        async with self.service_client.get_blob_client(*self.split_path(path)[:2]) as blob:
+            with suppress(ResourceNotFoundError):
+                await blob.delete_blob()
 
     async def _cp_file(self, source: str, target: str, **options: Any) -> None:
         """adlfs only starts a copy, and a rename then deletes its source."""

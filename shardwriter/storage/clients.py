@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 import fsspec
+from fsspec.asyn import reset_lock
 from fsspec.utils import tokenize
 
 from shardwriter.errors import UsageError, first_line
@@ -28,6 +29,8 @@ _EXTRAS = {"gs": "gcs", "az": "azure"}
 # A client inherited through a fork must be neither used nor collected: closing it would close the parent's
 # connections. So clients are kept for good, under the process that made them.
 _remotes: dict[tuple[int, str], Remote] = {}
+# Older releases of fsspec would leave a forked process waiting on an event loop whose thread it doesn't have.
+os.register_at_fork(after_in_child=reset_lock)
 
 
 def remote_for(url: str, options: StorageOptions) -> Remote:

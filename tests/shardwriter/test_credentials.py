@@ -233,7 +233,7 @@ def test_a_loader_and_its_worker_outlive_their_keys(s3_server, bucket, keys_file
 
 
 def test_a_botocore_without_conditional_writes_is_refused(bucket, monkeypatch):
-    """Releases before 1.35.21 lack IfNoneMatch in their model of PutObject, and s3fs drops what the model lacks."""
+    """Old releases lack IfNoneMatch in their model of PutObject, and s3fs drops what the model lacks."""
     known = ParamKwargsHelper._get_valid_keys
     monkeypatch.setattr(ParamKwargsHelper, "_get_valid_keys", lambda *given: set(known(*given)) - {"IfNoneMatch"})
     with pytest.raises(UsageError, match=r"conditional write.*pip install --upgrade"):
