@@ -43,6 +43,12 @@ class LightningBatches:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._loader.load_state_dict(state["loader"])
         self._steps = state["steps"]
+        # Lightning has already capped this epoch at an unbroken one's length. On other ranks, it may be longer.
+        combined, share = self._trainer.fit_loop._combined_loader, self._trainer.limit_train_batches
+        if self._loader.step and combined is not None and self in combined.flattened:
+            steps = len(self._loader)
+            limit = min(steps, share) if isinstance(share, int) else int(steps * share)
+            combined.limits[combined.flattened.index(self)] = limit
 
     def _catch_up(self) -> bool:
         """False if the loader has already finished the trainer's epoch."""

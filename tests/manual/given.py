@@ -10,13 +10,14 @@ import lhotse
 import numpy as np
 import soundfile
 import torch
+import transformers
 import webdataset
 
 import shardwriter
 import stream
 from shardwriter.storage.store import Store
 from tests.shardwriter.corpora.corpus import textgrid, write
-from tests.support.datasets import coded_corpus, pack_coded
+from tests.support.datasets import CODEBOOK_SIZE, coded_corpus, pack_coded
 from tests.support.speech import load_waves
 
 
@@ -91,6 +92,13 @@ def training(reader):
     pack_coded(coded_corpus(40, 4, split="train"), "s3://speech/libri")
     pack_coded(coded_corpus(20, 2, prefix="s", metadata={"mos": 4.5, "dnsmos": 3.5}, language="en"), "studio")
     reader.names |= {"data": "dataset", "recipe": stream.CodecLM()}
+
+
+def trainers(reader):
+    samples = coded_corpus(20, 2, split="train") + coded_corpus(4, 1, prefix="v", split="valid")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=CODEBOOK_SIZE + 2, **sizes))
+    reader.names |= {"data": pack_coded(samples, "coded"), "recipe": stream.CodecLM(), "language_model": model}
 
 
 def migrating(reader):

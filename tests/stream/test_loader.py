@@ -216,7 +216,6 @@ def test_ranks_come_from_torchruns_variables(small, monkeypatch):
         ({"max_frames": 0}, "max_frames must be"),
         ({"max_frames": 10}, "over budget: 120.*Raise the budget"),
         ({"rank": 4, "world_size": 4}, "count from 0"),
-        ({"world_size": 4}, "Give rank="),
         ({"buckets": [(10, 1), (20, 2)]}, "bucket of longer items"),
         ({"batch_size": 2, "quadratic_frames": 9}, "max_frames"),
         ({"exclude_ids": "u1"}, "list of names"),

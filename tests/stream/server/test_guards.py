@@ -110,13 +110,13 @@ def test_a_state_that_would_cost_too_much_is_refused_unplanned(url, small):
     local = loader(small)
     next(iter(local))
     state = local.state_dict()
-    (attempt,) = state["attempts"]
-
-    def with_layout(**changes):
-        return {"attempts": [attempt | {"layout": attempt["layout"] | changes}]}
+    (attempt,), recipe = json.loads(zlib.decompress(base64.b64decode(state["attempts"])))
 
     def packed(text):
         return base64.b64encode(zlib.compress(text.encode())).decode()
+
+    def with_layout(**changes):
+        return {"attempts": packed(json.dumps([[attempt | {"layout": attempt["layout"] | changes}], recipe]))}
 
     cases = [
         (with_layout(world_size=10**9), "impossible number"),
@@ -128,7 +128,7 @@ def test_a_state_that_would_cost_too_much_is_refused_unplanned(url, small):
         (with_layout(budget={"buckets": [[5, -1]]}), "impossible number"),
         ({"step": 0}, "impossible number"),
         ({"round_start": 10**30}, "impossible number"),
-        ({"step": 500, "attempts": packed(json.dumps([attempt] * 500))}, "too long to replay"),
+        ({"step": 500, "attempts": packed(json.dumps([[attempt] * 500, recipe]))}, "too long to replay"),
         ({"attempts": packed("[" + " " * 9_000_000 + "]")}, "not a loader's state"),
         ({"epoch": 3}, "comes after epoch 0"),
         ({"run": state["run"] | {"seed": 5}}, "seed (5 then, 0 now)"),

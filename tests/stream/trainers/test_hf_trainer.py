@@ -14,6 +14,7 @@ from tests.stream.trainers.models import Model, arguments
 from tests.support.batches import ids, loader, ranks
 from tests.support.datasets import coded_corpus, pack_coded
 from tests.support.launch import on_ranks
+from tests.support.servers import remote, serving
 
 PROMPTED = stream.CodecLM(prompt_prob=0.5)
 BUDGET = {"max_frames": 5000}
@@ -296,6 +297,47 @@ def test_a_library_model_learns_and_its_evaluation_loss_is_the_mean_over_samples
         assert epochs == (0, 1, 2)
         assert losses[0] == pytest.approx(language_model()(tokens, labels=tokens).loss.item(), rel=1e-5)
         assert losses[0] > losses[1] > losses[2]
+
+
+def train_remotely(url, out):
+    def trainer(**changes):
+        settings = arguments(out, remove_unused_columns=False, save_strategy="steps", save_steps=2, **changes)
+        return Mixed(Model(), settings, train_dataset=remote(url))
+
+    with pytest.raises(UsageError, match="steps_multiple = 3 in their run file"):
+        trainer(gradient_accumulation_steps=3).train()
+    whole, resumed = (trainer(gradient_accumulation_steps=2) for _ in range(2))
+    whole.train()
+    resumed.train(str(out / "checkpoint-2"))
+    assert resumed.steps == whole.steps[4:]
+    return {"steps": whole.steps}
+
+
+def test_it_trains_and_resumes_on_a_remote_loader(small, tmp_path):
+    with serving(small, PROMPTED, steps_multiple=2, **BUDGET) as server:
+        assert seen(on_ranks(2, train_remotely, server.url, tmp_path)) == THREE_EPOCHS
+
+
+class Parallel(stream.hf.Trainer):
+    """accelerate shards no tensors on CPUs, so both ranks hold the whole model. Their losses are the same."""
+
+    def get_tp_size(self):
+        return 2
+
+
+def train_in_parallel(data, out):
+    training, validation = (loader(data, batch_size=1, shuffle=shuffle).map(as_tokens) for shuffle in (True, False))
+    settings = arguments(out, num_train_epochs=1)
+    trainer = Parallel(language_model(), settings, train_dataset=training, eval_dataset=validation)
+    loss = trainer.evaluate()["eval_loss"]
+    return loss, len(trainer.predict(validation).label_ids), trainer.train().global_step, training.world_size
+
+
+def test_tensor_parallel_ranks_get_the_same_batches_and_count_them_once(tmp_path):
+    corpus = coded_corpus(7, 2)
+    tokens = torch.stack([torch.from_numpy(utterance.codes[0, :40] % 64) for utterance in corpus])
+    results = on_ranks(2, train_in_parallel, pack_coded(corpus, tmp_path / "data"), tmp_path)
+    assert results == [(pytest.approx(language_model()(tokens, labels=tokens).loss.item(), rel=1e-5), 7, 7, 1)] * 2
 
 
 def test_it_has_the_signature_of_the_stock_trainer():

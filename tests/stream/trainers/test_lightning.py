@@ -65,7 +65,12 @@ def elastic(rank, size):
 
 
 def slurm(rank, size):
-    return srun(rank, size) | {"SLURM_NODEID": 0, "SLURM_JOB_NAME": "train", "SLURM_NODELIST": "127.0.0.1"}
+    return srun(rank, size) | {
+        "SLURM_NTASKS_PER_NODE": size,
+        "SLURM_NODEID": 0,
+        "SLURM_JOB_NAME": "train",
+        "SLURM_NODELIST": "127.0.0.1",
+    }
 
 
 def fit(data, folder, devices, checkpoint=None):
