@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import venv
 from pathlib import Path
 
 from tests.support.commands import ROOT, run
@@ -45,8 +44,8 @@ def build(folder):
 
 
 class Environment:
-    def __init__(self, folder, with_pip):
-        venv.create(folder / "venv", with_pip=with_pip, symlinks=True)
+    def __init__(self, folder, with_pip, python="python"):
+        run(python, "-m", "venv", *([] if with_pip else ["--without-pip"]), folder / "venv")
         self.folder, self.bin = folder, folder / "venv/bin"
         self.packages = next(folder.glob("venv/lib/python*/site-packages"))
         self._options = {"cwd": folder, "env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}}
