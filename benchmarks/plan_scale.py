@@ -27,6 +27,7 @@ from shardwriter.format.index import read_parquet
 from shardwriter.format.manifest import read_manifest, write_manifest
 from shardwriter.storage.store import Store
 from stream import CodecLM, Loader
+from stream.engine import Engine
 from stream.state import save_state
 
 SHARD_SAMPLES = 4000
@@ -86,6 +87,7 @@ def first_batch(folder: Path, world_size: int, state: dict[str, Any] | None) -> 
 
 def late_state(folder: Path, world_size: int) -> dict[str, Any]:
     engine = open_loader(folder, world_size)._engine
+    assert isinstance(engine, Engine)
     legs = engine.run.planner.legs(engine.position, engine.run.layout)
     positions = [leg.position_after(step) for leg in legs for step in range(leg.round.steps)]
     return save_state(engine.identity, positions[int(0.99 * len(positions)) - 1])

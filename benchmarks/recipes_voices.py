@@ -28,6 +28,7 @@ from benchmarks.plain_turns import BATCH_SIZE, corpora, times_as_fast
 from benchmarks.plain_voices import BLOCK_SIZE, CODEBOOK_SIZE, T_TEXT, Item, PlainSongs, PlainVoices
 from benchmarks.turns import show
 from shardwriter.text.english import clean_english
+from stream.engine import Engine
 from stream.jobs import Job, windows
 from stream.plan.position import Position
 from stream.plan.random import Random
@@ -146,6 +147,7 @@ def _measure_songs(folder: Path, count: int) -> dict[str, float]:
 def _ratio(data: Any, recipe: Any, plain: PlainVoices | PlainSongs, indices: Callable[[Job, Item], list[Any]]) -> float:
     with tempfile.TemporaryDirectory() as cache:
         ours = stream.Loader(data, recipe, batch_size=BATCH_SIZE, device="cpu", cache_dir=cache)
+    assert isinstance(ours._engine, Engine)
     jobs = (one.job(n) for one in windows(ours._engine.run, Position(), 0) for n in range(len(one.steps)))
     order = []
     for job, batch in zip(jobs, ours, strict=True):

@@ -27,7 +27,7 @@ class Task(NamedTuple):
 
     launcher: str
     evidence: str
-    count: int
+    world_size: int
     local_rank: int | None
 
 
@@ -60,7 +60,7 @@ def local_rank() -> int:
     place = distributed_place()
     for task in launched_tasks():
         # A task that has spawned several ranks gives them all its own number.
-        if task.local_rank is not None and (place is None or task.count == place.world_size):
+        if task.local_rank is not None and (place is None or task.world_size == place.world_size):
             return task.local_rank
     return place.rank if place else 0
 

@@ -47,6 +47,8 @@ class RemoteEngine:
         self._live: Receiver | None = None
         self._steps: int | None = None
         self._query: dict[str, str] = {}
+        self.identity, self.position = self.run.identity, Position()
+        self._failures: FailureBudget
         self.start_epoch(0)
 
     @cached_property
