@@ -147,7 +147,7 @@ def add(
     storage_options: StorageOptionTexts = None,
 ) -> None:
     """Add a column to a dataset, without rewriting it."""
-    arguments = locals() | {"storage_options": parse_storage_options(storage_options)}
+    arguments: dict[str, Any] = locals() | {"storage_options": parse_storage_options(storage_options)}
     from shardwriter.jobs.add import add
 
     print(add(progress=True, **arguments))
@@ -163,7 +163,7 @@ def commit(
     storage_options: StorageOptionTexts = None,
 ) -> None:
     """Finish a job that was run in parts, or name the parts that stand in the way."""
-    arguments = locals() | {"storage_options": parse_storage_options(storage_options)}
+    arguments: dict[str, Any] = locals() | {"storage_options": parse_storage_options(storage_options)}
     from shardwriter.jobs.commit import commit
 
     print(commit(progress=True, **arguments) or "Nothing to commit: the dataset has no unfinished parts")

@@ -42,7 +42,7 @@ def scoped(options: StorageOptions | None, named: Iterable[Url]) -> dict[str, An
     everywhere = {name: given.pop(name) for name in PATIENCE if name in given}
     explicit = {key: given.pop(key) for key in list(given) if "://" in str(key)}
     scopes: dict[str, dict[str, Any]] = defaultdict(dict)
-    for url in map(os.fspath, named):
+    for url in (os.fspath(one) for one in named):
         if is_remote(url):
             service = f"{protocol_of(url)}://"
             scopes[scope_of(url) if service not in _SERVICES or _names_account(url) else service] |= given
