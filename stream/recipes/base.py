@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import Field, dataclass, field, fields, is_dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from numpy.typing import NDArray
@@ -110,7 +110,8 @@ class Recipe(ABC):
     def __new__(cls, *_: Any, **arguments: Any) -> Self:
         """Notes which arguments were passed. That is no field, so equality and a loader's state don't see it."""
         recipe = super().__new__(cls)
-        defaults = {own.name: own.default for own in fields(cls) if own.init} if is_dataclass(cls) else {}
+        declared: Sequence[Field[Any]] = fields(cls) if is_dataclass(cls) else ()
+        defaults = {own.name: own.default for own in declared if own.init}
         passed = list(arguments)
         if len(defaults) > 1 and arguments.keys() == defaults.keys():
             # `dataclasses.replace` passes them all, and for one that nobody set, the default's very object.

@@ -41,7 +41,7 @@ _TEXT_SPECIALS = ("text_pad", "text_bos", "text_sep", "text_eos", "text_unknown"
 _MARKS = {"text_bos": b"\xf8", "text_sep": b"\xf9", "text_eos": b"\xfa"}
 _UNLIMITED = 2**40
 # VoiceStar caps only a prompt that it cuts at a word's end. A whole utterance just has to fit beside the target.
-_VOICESTAR_PROMPTS = {"prompt_seconds": (0.5, float("inf")), "prefix_seconds": 10}
+_VOICESTAR_PROMPTS: dict[str, Any] = {"prompt_seconds": (0.5, float("inf")), "prefix_seconds": 10}
 
 
 @dataclass(frozen=True, kw_only=True)

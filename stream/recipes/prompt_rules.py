@@ -19,7 +19,8 @@ class PromptRules:
     nearby: bool
 
     def too_short(self, frames: Ints, seconds: Floats) -> Mask:
-        return (seconds < self.seconds[0]) | (frames == 0)
+        too_short: Mask = (seconds < self.seconds[0]) | (frames == 0)
+        return too_short
 
     def too_long(self, seconds: Floats, cut: Mask | bool) -> Mask:
         too_long: Mask = (seconds > self.seconds[1]) | (cut & (seconds > (self.prefix_seconds or np.inf)))

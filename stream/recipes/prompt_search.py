@@ -82,9 +82,8 @@ class PromptSearch:
         def fits(target: int, span: slice) -> Mask:
             own = samples[span]
             good: Mask = (own < cut_limit[target]) | ((own < whole_limit[target]) & (cut[span] == 0))
-            return (
-                good & (before[span] < least[target]) & (own >= least[target]) & (phonemes[span] <= text_room[target])
-            )
+            good &= (before[span] < least[target]) & (own >= least[target]) & (phonemes[span] <= text_room[target])
+            return good
 
         return _scan(firsts, stops, listed.holes(*barred, firsts, stops), draws, fits)
 

@@ -169,7 +169,7 @@ def test_a_prompt_is_a_prefix_that_fits_and_is_missing_only_if_none_does(with_en
     recipe = CodecLM(
         prompt_prob=1, prompt_seconds=(low, low + width), prompt_scope=scope, prompt_distance=distance, seconds=(1, 26)
     )
-    batches = loader(url, recipe, seed=seed)
+    batches = loader(url, recipe, seed=seed, min_prompt_share=0)
 
     def options(target):
         for other in corpus.values():

@@ -132,7 +132,7 @@ def test_a_dataset_has_the_tables_ids_and_keeps_them_as_it_grows(tmp_path):
     texts = {"script": "مِمَّا قَدْ", "buckwalter": "mim~aA qado", "phonemes": "m i0 mm aa + q A d"}
     lines = [line(id, text) for id, text in (texts | {"bare": "ذهب الولد إلى البيت", "digits": "عَامَ ٢٠"}).items()]
     arabic = pack_coded(lines, tmp_path / "arabic", language="ar-msa")
-    batches = loader(arabic, CodecLM())
+    batches = loader(arabic, CodecLM(), max_left_out=0.4)
     assert batches.vocab == {token: id for id, token in enumerate(TOKENS)}
     assert next(iter(batches))["x"].tolist() == [[28, 36, 28, 3, 37, 4, 25, 34, 12, 4, 1]] * 3
     assert batches.stats()["skipped/no_phonemes"] == 2
@@ -140,16 +140,16 @@ def test_a_dataset_has_the_tables_ids_and_keeps_them_as_it_grows(tmp_path):
     english = pack_coded([line("e", "Hello there")], tmp_path / "english")
     alone = loader(english, CodecLM()).vocab
     assert min(alone.values()) == 8
-    assert loader([english, arabic], CodecLM()).vocab.items() > alone.items()
-    assert loader([arabic, english], CodecLM()).vocab.items() > batches.vocab.items()
+    assert loader([english, arabic], CodecLM(), max_left_out=0.4).vocab.items() > alone.items()
+    assert loader([arabic, english], CodecLM(), max_left_out=0.4).vocab.items() > batches.vocab.items()
     pack_coded([line("e", "Hello there", language="en-us")], arabic, append=True)
-    assert loader(arabic, CodecLM()).vocab.items() > batches.vocab.items()
+    assert loader(arabic, CodecLM(), max_left_out=0.4).vocab.items() > batches.vocab.items()
 
 
 def test_add_makes_a_column_with_word_ends(tmp_path):
     words = Alignment([Interval(0, 0.8, "ha*aA"), Interval(0.8, 1.5, "baAbN")])
     out = pack_coded([line("a", "ha*aA baAbN", alignment=words), line("b", None)], tmp_path)
     shardwriter.add(out, phonemizer="espeak", language="ar-msa", name="msa", jobs=1)
-    batches = loader(out, CodecLM(phonemes_column="msa"))
+    batches = loader(out, CodecLM(phonemes_column="msa"), where="phonemes > 0")
     assert [TOKENS[id] for id in next(iter(batches))["x"][0]] == tokens("ha*aA baAbN")
     assert Phonemizer.choose("espeak").word_ends("a", words, tokens("ha*aA baAbN"), "ar-msa") == [(0.8, 4), (1.5, 10)]
