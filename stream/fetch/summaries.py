@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from zipfile import BadZipFile
 
 import msgspec
@@ -101,5 +101,6 @@ def _summarised(table: Table, shard: Shard, column: str, summarise: Summarise, p
     if faults:
         warnings.warn(f"{faults[0]} Members of that shard with such a fault: {len(faults):,}.", stacklevel=1)
     else:
-        np.savez(path, allow_pickle=False, **arrays)  # A file that is cut short isn't a zip, so it is made again.
+        # A file that is cut short isn't a zip, so it is made again. Before numpy 2.2, savez has no allow_pickle.
+        np.savez(path, **cast("dict[str, Any]", arrays))
     return arrays
