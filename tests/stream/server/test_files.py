@@ -79,7 +79,8 @@ def test_only_what_the_manifest_names_is_served_and_each_dataset_of_a_mix(small,
 
 def test_adopted_tars_are_served_from_where_they_lie(spoken_dataset, tmp_path):
     tar = shutil.copy(spoken_dataset / "shards/000000.tar", tmp_path / "elsewhere.tar")
-    shardwriter.index(tar, tmp_path / "out", codec=None, jobs=1)
+    corpus = shardwriter.open_corpus(tar, None, shardwriter.ReadOptions(columns={"split": ""}))
+    shardwriter.index(corpus, tmp_path / "out", codec=None, jobs=1)
     with serving(tmp_path / "out", Waveform(), token=TOKEN) as server:
         served = loader(f"{server.url}/data", Waveform(), storage_options=WITH_TOKEN)
         assert_same_batches(served, loader(tmp_path / "out", Waveform()))
