@@ -25,7 +25,7 @@ def _loader(dataset: Path, workers: int) -> Loader:
 def _megabytes() -> float:
     """Without the pages of files, such as torch's libraries, which the system can drop."""
     memory = psutil.Process().memory_info()
-    return float(memory.rss - memory.shared) / 1e6
+    return float(memory.rss - memory.shared) / 1e6  # type: ignore[attr-defined]  # Linux only.
 
 
 def _peak(dataset: Path) -> tuple[float, float]:

@@ -70,7 +70,8 @@ def first_batch(folder: Path, world_size: int, state: dict[str, Any] | None) -> 
     def watch() -> None:
         while True:
             memory = process.memory_info()
-            samples.append(memory.rss - memory.shared)  # Mapped tables are the node's, not the rank's.
+            # Mapped tables are the node's, not the rank's.
+            samples.append(memory.rss - memory.shared)  # type: ignore[attr-defined]  # Linux only.
             time.sleep(0.005)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -207,7 +207,7 @@ def crowd(setup: Setup) -> dict[str, float]:
 
 def megabytes(server: psutil.Process) -> float:
     """With its workers, and with pages that they share counted once."""
-    return sum(process.memory_full_info().pss for process in [server, *server.children(recursive=True)]) / 1e6
+    return sum(process.memory_full_info().pss for process in [server, *server.children(recursive=True)]) / 1e6  # type: ignore[attr-defined]  # Linux only.
 
 
 def page(setup: Setup) -> dict[str, float]:
