@@ -26,7 +26,12 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PYTHONS = sorted((line.split()[-1] for line in PROJECT["classifiers"] if "Python :: 3." in line), key=Version)
 EXTRAS = sorted(PROJECT["optional-dependencies"].keys() - {"all", "bench", "dev"})
 # An install can work and still give wrong codes or batches.
-TESTS = ["tests/shardwriter/test_codecs.py", "tests/stream/test_loader.py", "tests/stream/test_starting.py"]
+TESTS = [
+    "tests/shardwriter/test_codecs.py",
+    "tests/stream/test_contract.py::test_each_sample_comes_once",
+    "tests/stream/test_loader.py",
+    "tests/stream/test_starting.py",
+]
 TEST_TOOLS = ["boto3", "encodec", "hypothesis", "omegaconf", "psutil", "pytest", "pytest-timeout"]
 
 
