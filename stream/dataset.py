@@ -11,7 +11,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from shardwriter.errors import UsageError, require_integer
 from stream.bookmark import Bookmark, load_bookmark, save_bookmark
-from stream.consumers import refuse_unsafe_consumer
+from stream.consumers import check_consumer
 from stream.delivery import Batch, finish
 from stream.engine import cache_for
 from stream.failures import FailureBudget
@@ -50,10 +50,10 @@ class Dataset(IterableDataset[Batch]):
         self._epoch, self._is_with_workers, self._has_logged = torch.zeros(3, dtype=torch.int64).share_memory_()
         self._steps: dict[int, int] = {}
         self._bookmark: Bookmark | None = None
-        self._resumes = False
+        self._resumes = self._is_epoch_set = False
 
     def __getstate__(self) -> dict[str, Any]:
-        refuse_unsafe_consumer()  # A worker that isn't forked can't see who started it.
+        check_consumer(has_position=False)  # A worker that isn't forked can't see who started it.
         return vars(self)
 
     @property
@@ -75,14 +75,15 @@ class Dataset(IterableDataset[Batch]):
     def set_epoch(self, epoch: int) -> None:
         """After `load_state_dict`, the state's own epoch keeps its place."""
         require_integer("epoch", epoch, 0)
-        refuse_unsafe_consumer()
+        check_consumer(has_position=False)
         if epoch != self.epoch:
             self._bookmark, self._resumes = None, False
             self._is_with_workers.zero_()
         self._epoch.fill_(epoch)
+        self._is_epoch_set = True
 
     def __len__(self) -> int:
-        refuse_unsafe_consumer(for_length=True)
+        check_consumer(for_length=True, has_position=False)
         if (epoch := self.epoch) not in self._steps:
             self._steps = {epoch: self._count_steps(epoch)}
         return self._steps[epoch]
@@ -103,20 +104,21 @@ class Dataset(IterableDataset[Batch]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next iteration goes on from the state."""
         bookmark = load_bookmark(state, self._run())
-        if bookmark.epoch >= self.epoch:
+        is_later = bookmark.epoch > self.epoch
+        if bookmark.epoch == self.epoch or (is_later and not self._is_epoch_set):
             self._epoch.fill_(bookmark.epoch)
             self._bookmark, self._resumes = bookmark, True
-        elif bookmark.has_batches_left(self._run()):
+        elif is_later or bookmark.has_batches_left(self._run()):
             raise UsageError(
-                f"This state is from the middle of epoch {bookmark.epoch}, but the dataset is set to epoch "
-                f"{self.epoch}. Call set_epoch({bookmark.epoch}) to finish that epoch, or load no state."
+                f"This state is from epoch {bookmark.epoch}, but the dataset is set to epoch {self.epoch}. "
+                f"Call set_epoch({bookmark.epoch}) to finish that epoch. Save the epoch's number beside the state."
             )
         if get_worker_info() is None:
             self._is_with_workers.zero_()
 
     def __iter__(self) -> Iterator[Batch]:
         """No generator, since a StatefulDataLoader asks for the state before the first batch, or takes none."""
-        refuse_unsafe_consumer()
+        check_consumer(has_position=False)
         self._ranks.checked()
         start = self._epoch_start()
         if self._resumes and self._bookmark and self._bookmark.epoch == start.epoch:
@@ -132,6 +134,7 @@ class Dataset(IterableDataset[Batch]):
         return self._batches(start)
 
     def _batches(self, start: Bookmark) -> Iterator[Batch]:
+        check_consumer(has_position=False)  # Another function may have made this iterator.
         if start.is_over:
             return
         info = get_worker_info()

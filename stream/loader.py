@@ -12,7 +12,7 @@ from shardwriter.format.manifest import CodecInfo
 from shardwriter.launchers import Place
 from shardwriter.storage.store import Url
 from stream.batch_source import BatchSource
-from stream.consumers import refuse_unsafe_consumer
+from stream.consumers import check_consumer, lightning_place
 from stream.engine import Engine
 from stream.options import Data, Options, as_sources
 from stream.ranks import Group, Ranks
@@ -109,7 +109,7 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
 
     def __len__(self) -> int:
         """The current epoch's steps, those already taken included."""
-        refuse_unsafe_consumer(for_length=True)
+        self._check_consumer(for_length=True)
         return self._engine.epoch_steps()
 
     def total_steps(self, epochs: int) -> int:
@@ -123,12 +123,15 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
                 "Each worker of a DataLoader would give all of this stream.Loader's batches, and lose its position. "
                 "Iterate the loader itself, which takes num_workers=, or put a stream.Dataset in your DataLoader."
             )
-        refuse_unsafe_consumer()
+        self._check_consumer()
         batches: Iterator[Any] = super().__iter__()
         return batches
 
     def iterator1(self) -> Iterable[Any]:
         """webdataset calls this for each epoch."""
+        # Lightning leaves a validation early, as for its sanity check, and expects the next to be whole.
+        if self._check_consumer() and self.step:
+            self._restart(self.epoch)
         if (holder := self._stages.holder) and self._engine.identity.shuffle:
             raise UsageError(
                 f"The last iteration was left while the stage `{holder}` held batches back, and going on would lose "
@@ -140,12 +143,12 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
         return True  # Python would otherwise plan the whole epoch to find out.
 
     def set_epoch(self, epoch: int) -> None:
-        """Start `epoch`, unless it is the current one."""
+        """Start `epoch`. If it is the current one, it goes on, unless a stage holds some of its batches back."""
         require_integer("epoch", epoch, 0)
-        refuse_unsafe_consumer()
-        if epoch != self.epoch:
-            self._engine.start_epoch(int(epoch))
-        if not self.step:
+        check_consumer()
+        if epoch != self.epoch or self._stages.holder:
+            self._restart(int(epoch))
+        elif not self.step:
             self._stages.forget()
 
     def state_dict(self) -> dict[str, Any]:
@@ -153,8 +156,8 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
         if holder := self._stages.holder:
             raise UsageError(
                 f"The stage `{holder}` holds back batches that the loader has counted, so a checkpoint here would "
-                "lose them. Save between epochs, or do without that stage: the loader already shuffles and batches, "
-                "and stages such as .map and .select hold nothing back."
+                "lose them. Save between epochs, or do without that stage, since the loader shuffles and batches. "
+                "If it only drops or changes batches, write it with .select or .map, which are known to hold none."
             )
         return save_state(self._engine.identity, self._engine.position)
 
@@ -178,6 +181,13 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
     def _connect(self, engine: BatchSource, ranks: Ranks) -> None:
         self._engine, self._ranks, self._stages = engine, ranks, Stages()
         webdataset.DataPipeline.__init__(self, engine)
+
+    def _check_consumer(self, for_length: bool = False) -> bool:
+        """True if Lightning is validating on this loader, which then follows its ranks."""
+        trainer = check_consumer(for_length=for_length)
+        if trainer and not self._ranks.is_given and (place := lightning_place(trainer)):
+            self._serve(place, "Lightning")
+        return trainer is not None
 
     def _serve(self, place: Place, trainer: str, accumulation: int = 1) -> None:
         """Fit in with a trainer, which knows the ranks that share the data and the steps in an update."""

@@ -31,6 +31,10 @@ class Ranks:
         return vars(self) | {"_joined": distributed_place() or self._joined}
 
     @property
+    def is_given(self) -> bool:
+        return self._grouped or (self._rank, self._world_size) != (None, None)
+
+    @property
     def place(self) -> Place:
         if self._settled is None:
             self._settled = self._find()

@@ -56,6 +56,7 @@ class Stages:
 
     def __init__(self) -> None:
         self._watches: list[_Watch] = []
+        self.has_run = False  # Since the loader was built, or was last given a position.
 
     @property
     def holder(self) -> str | None:
@@ -63,10 +64,10 @@ class Stages:
         return next((watch.name for watch in self._watches if watch.holds), None)
 
     def forget(self) -> None:
-        self._watches = []
+        self._watches, self.has_run = [], False
 
     def run(self, batches: Iterable[Any], stages: Iterable[Any], invoke: Callable[[Any, Any], Any]) -> Iterable[Any]:
-        self.forget()
+        self._watches, self.has_run = [], True
         for stage in stages:
             if isinstance(stage, filters.FilterFunction) and stage.f in _ONE_AT_A_TIME:
                 batches = invoke(stage, batches)

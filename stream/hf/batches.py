@@ -37,7 +37,7 @@ class Batches:
 
     def steps(self) -> Iterator[Step]:
         """The rest of the epoch."""
-        before, left = self.loader.stats(), len(self.loader) - self.loader.step
+        before, left = self.loader.stats(), self.loader._engine.epoch_steps() - self.loader.step
         for batch in self.loader:
             after = self.loader.stats()
             if after["batches"] != before["batches"] + 1:

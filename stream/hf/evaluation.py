@@ -21,9 +21,10 @@ class EvaluationBatches(Batches, DataLoaderStateMixin):  # type: ignore[misc]
         self._accelerator = trainer.accelerator
         self.gradient_state = self._accelerator.gradient_state
         self.batch_samples = self.counted_samples = 0
+        self.is_counting = False  # One rank alone may look at a batch, and must then not wait for the others.
         self._counted_processes: list[int] = []
         loader._restart(0)
-        self._steps = len(loader)
+        self._steps = loader._engine.epoch_steps()
 
     def __len__(self) -> int:
         return self._steps
@@ -36,7 +37,8 @@ class EvaluationBatches(Batches, DataLoaderStateMixin):  # type: ignore[misc]
         try:
             for number, step in enumerate(self.steps(), 1):
                 self.batch_samples, self.end_of_dataloader = step.samples, number == self._steps
-                self._choose_processes(step.samples - step.repeated)
+                if self.is_counting:
+                    self._choose_processes(step.samples - step.repeated)
                 yield step.inputs
         finally:
             self.end()

@@ -77,6 +77,7 @@ class TrainerMixin(_Base):
             return super().evaluation_loop(dataloader, *args, **kwargs)
         changes: list[tuple[Any, str, Any]] = [
             (self, "_evaluates", dataloader),
+            (dataloader, "is_counting", True),
             (self, "gather_function", dataloader.gather),
             (self.args, "per_device_eval_batch_size", 1),  # Trainer repeats each loss this many times.
             (self.args, "average_tokens_across_devices", False),  # Or a repeat's tokens would count in every loss.

@@ -31,26 +31,30 @@ class TrainingBatches(Batches):
         super().__init__(loader, trainer, self._accumulation)
         self._first_epoch = self.epoch = loader.epoch
         self._steps: int | None = None
+        self._learned: dict[str, Any] | None = None
 
     def __len__(self) -> int:
         """The steps that were left when the trainer began this epoch."""
         if self._steps is None:
-            self._steps = len(self.loader) - self.loader.step
+            self._steps = self.loader._engine.epoch_steps() - self.loader.step
         return self._steps
 
     def __iter__(self) -> Iterator[Any]:
+        self._rewind()
         return (step.inputs for step in self.steps())
 
     def set_epoch(self, epoch: int) -> None:
         """The trainer counts from 0 at each resume."""
         self.epoch, self._steps = self._first_epoch + epoch, None
+        self._rewind()
         self.loader.set_epoch(self.epoch)
+        self._learned = self.loader.state_dict()
 
     def prepare(self, checkpoint: str | None, allow_new_data: bool) -> tuple[int, int, int]:
         """Find the place to start from. Gives the epochs still to begin, the updates in one, and the last update."""
         args, loader = self._args, self.loader
         updates = self._restore(checkpoint, allow_new_data) if checkpoint else self._start()
-        self._first_epoch, self._first_state, self._steps = loader.epoch, loader.state_dict(), None
+        self._first_epoch, self._learned, self._steps = loader.epoch, loader.state_dict(), None
         self._ignores_skip, args.ignore_data_skip = args.ignore_data_skip, True
         if args.max_steps > 0:
             return sys.maxsize if updates < args.max_steps else 0, _ENDLESS, args.max_steps
@@ -59,12 +63,23 @@ class TrainingBatches(Batches):
 
     def begin(self) -> None:
         self._args.ignore_data_skip = self._ignores_skip
-        if self.loader.state_dict() != self._first_state:  # Some versions read ahead, to count the tokens.
-            self.loader.load_state_dict(self._first_state, allow_new_data=True)
+        self._rewind()
+
+    def note(self, state: Any) -> None:
+        """Only after an update is the position exact. Until then, the trainer holds batches it hasn't learned from."""
+        loader = self.loader
+        self._learned = loader.state_dict()
+        state.stateful_callbacks[LoaderPosition.__name__] = {"loader": self._learned}
+        state.epoch = loader.epoch + (loader.step / loader._engine.epoch_steps() if loader.step else 0.0)
+
+    def _rewind(self) -> None:
+        """Batches that a callback looked at, or that were read to count their tokens, come again."""
+        if self._learned and self.loader.state_dict() != self._learned:
+            self.loader.load_state_dict(self._learned, allow_new_data=True)
 
     def _start(self) -> int:
         # Batches that were only looked at come again. A position that the user has set stands.
-        if self.loader.stats()["batches"]:
+        if self.loader._stages.has_run:
             self.loader._restart(0)
         return 0
 
@@ -85,7 +100,7 @@ class TrainingBatches(Batches):
         loader, updates = self.loader, 0
         for epoch in range(loader.epoch, math.ceil(end)):
             current = epoch == loader.epoch
-            steps = len(loader) if current else loader._engine.whole_epoch_steps(epoch)
+            steps = loader._engine.epoch_steps() if current else loader._engine.whole_epoch_steps(epoch)
             wanted = steps * min(end - epoch, 1) - (loader.step if current else 0)
             updates += max(math.ceil(round(wanted / self._accumulation, 6)), 0)
         return updates
@@ -97,14 +112,9 @@ class LoaderPosition(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         if isinstance(batches := parts["train_dataloader"], TrainingBatches):
             batches.begin()
-            self._note(batches.loader, state)
+            batches.note(state)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         if isinstance(batches := parts["train_dataloader"], TrainingBatches):
-            self._note(batches.loader, state)
+            batches.note(state)
             control.should_epoch_stop |= batches.loader.epoch != batches.epoch
-
-    def _note(self, loader: Loader, state: Any) -> None:
-        """Only now is it exact: between updates, the trainer holds batches that it hasn't learned from."""
-        state.stateful_callbacks[type(self).__name__] = {"loader": loader.state_dict()}
-        state.epoch = loader.epoch + (loader.step / len(loader) if loader.step else 0.0)

@@ -3,6 +3,9 @@ import transformers
 
 from tests.support.datasets import CODEBOOK_SIZE
 
+# On CPU ranks, transformers 4.57 loads an optimizer to "cpu:0", which torch doesn't know.
+torch.serialization.register_package(11, lambda _: None, lambda storage, place: storage if place == "cpu:0" else None)
+
 
 class Model(torch.nn.Module):
     """Predicts each code of the first codebook from the one before. Its loss is the mean of its samples' own."""

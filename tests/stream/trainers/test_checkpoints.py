@@ -121,10 +121,13 @@ def test_a_datasets_state_is_refused_where_it_would_not_be_exact(small):
     _, state = stopped(small, 2, 3)
     later = stateful(small, 2)
     later.dataset.set_epoch(2)
+    earlier = stateful(small, 2)
+    earlier.dataset.set_epoch(0)
     for resumed, words in [
         (stateful(small, 2, batch_size=5), r"another world size or budget.*stream\.Loader"),
         (stateful(small, 2, seed=1), "seed"),
-        (later, r"middle of epoch 1.*set_epoch\(1\)"),
+        (later, r"from epoch 1.*set to epoch 2.*set_epoch\(1\)"),
+        (earlier, r"from epoch 1.*set to epoch 0.*set_epoch\(1\)"),
     ]:
         resumed.load_state_dict(state)
         with pytest.raises(UsageError, match=words):
@@ -201,7 +204,7 @@ def test_a_checkpoint_behind_a_stage_that_holds_batches_is_refused_until_the_epo
     list(iterator)
     assert (chained.state_dict()["epoch"], chained.step) == (1, 0)
 
-    for go_on in (lambda: chained.load_state_dict(start), lambda: chained.set_epoch(2)):
+    for go_on in (lambda: chained.load_state_dict(start), lambda: chained.set_epoch(0), lambda: chained.set_epoch(2)):
         next(iter(chained))
         with pytest.raises(UsageError, match=f"left while the stage `{name}` held"):
             next(iter(chained))

@@ -21,8 +21,11 @@ class Wrapper(IterableDataset):
         self.batches = batches
 
     def __iter__(self):
-        for batch in self.batches:
+        for batch in self.start():
             yield {"y": batch["y"], "y_lens": batch["y_lens"]}
+
+    def start(self):
+        return iter(self.batches)
 
 
 def under_accelerate(data, dispatch):

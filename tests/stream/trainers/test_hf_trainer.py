@@ -179,9 +179,34 @@ def test_a_checkpoint_of_other_data_or_without_a_position_needs_the_users_word(t
     assert seen([restarted]) == Counter((epoch, id) for epoch in range(2) for id in old + new)
 
 
+class Looking(transformers.TrainerCallback):
+    def on_train_begin(self, *_, train_dataloader, **__):
+        next(iter(train_dataloader))
+
+    on_epoch_begin = on_epoch_end = on_train_begin
+
+    def on_evaluate(self, args, state, control, eval_dataloader, **_):
+        if state.is_world_process_zero:
+            next(iter(eval_dataloader))
+
+
+def watched(data, out):
+    settings = arguments(out, eval_strategy="epoch", remove_unused_columns=False)
+    training = loader(data, batch_size=10).with_length(3, silent=True)
+    validation = loader(data).map(with_labels)
+    trainer = Mixed(Model(), settings, train_dataset=training, eval_dataset=validation, callbacks=[Looking()])
+    trainer.train()
+    return {"steps": trainer.steps}
+
+
+def test_callbacks_may_look_at_batches(small, tmp_path):
+    assert seen(on_ranks(2, watched, small, tmp_path)) == THREE_EPOCHS
+
+
 def first_positions(data, out):
     looked_at, placed = loader(data, batch_size=10), loader(data, batch_size=10)
     next(iter(looked_at))
+    next(iter(placed))
     placed.set_epoch(1)
     trainers = [
         Mixed(Model(), arguments(out, num_train_epochs=2, remove_unused_columns=False), train_dataset=batches)
