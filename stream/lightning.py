@@ -50,6 +50,8 @@ class LightningBatches:
 
     def __iter__(self) -> Iterator[Batch]:
         loader, epoch = self._loader, self._trainer.current_epoch
+        if self._trainer.evaluating or self._trainer.sanity_checking or self._trainer.predicting:
+            raise UsageError("LightningBatches is for train_dataloader. Elsewhere, return the stream.Loader itself.")
         self._trainer.reload_dataloaders_every_n_epochs = 1
         if self._finished_epoch == epoch and self._counted.current.ready:
             raise UsageError(

@@ -259,6 +259,9 @@ def test_ways_that_would_cut_epochs_short_are_refused(small):
     ]:
         with pytest.raises(UsageError, match=words):
             new_trainer().fit(Both(batches))
+    trainer = new_trainer()
+    with pytest.raises(UsageError, match=r"return the stream\.Loader itself"):
+        trainer.validate(Validating(None), wrapped(trainer))
 
 
 def test_a_shuffling_stage_and_a_dataset_that_is_reloaded_give_whole_epochs(small):
