@@ -22,7 +22,14 @@ from tests.support.installs import Environment, build, git_url, ids_of, project_
 PACKAGES = ("shardwriter", "stream")
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 # Each comes with the dependency whose interface it is part of.
-BROUGHT_ALONG = {"llvmlite": "numba", "starlette": "fastapi", "triton": "torch", "yarl": "aiohttp"}
+BROUGHT_ALONG = {
+    "aiobotocore": "s3fs",
+    "azure": "adlfs",
+    "llvmlite": "numba",
+    "starlette": "fastapi",
+    "triton": "torch",
+    "yarl": "aiohttp",
+}
 
 
 @pytest.fixture(scope="module")
