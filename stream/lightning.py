@@ -22,6 +22,8 @@ class LightningBatches:
     def __init__(self, loader: Loader, trainer: Any) -> None:
         if not isinstance(loader, Loader):
             raise UsageError(f"LightningBatches takes a stream.Loader, not a {type(loader).__name__}.")
+        if not hasattr(trainer.fit_loop, "_combined_loader_states_to_load"):
+            raise UsageError("This Lightning keeps no loader's state in its checkpoints. Upgrade it to 2.2 or later.")
         self._loader, self._trainer = loader, trainer
         self._steps: int | None = None
         self._whole_steps: dict[int, int] = {}

@@ -262,6 +262,9 @@ def test_ways_that_would_cut_epochs_short_are_refused(small):
     trainer = new_trainer()
     with pytest.raises(UsageError, match=r"return the stream\.Loader itself"):
         trainer.validate(Validating(None), wrapped(trainer))
+    del trainer.fit_loop._combined_loader_states_to_load
+    with pytest.raises(UsageError, match=r"Upgrade it to 2\.2"):
+        wrapped(trainer)
 
 
 def test_a_shuffling_stage_and_a_dataset_that_is_reloaded_give_whole_epochs(small):
