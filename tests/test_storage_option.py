@@ -51,6 +51,8 @@ def test_every_command_takes_it(program):
     ("options", "words"),
     [
         (["--storage-option", "annon=true"], "Did you mean anon?"),
+        (["--storage-option", "region_name=hush"], "region_name within client_kwargs"),
+        (["--storage-option", "headers.A=hush"], "as in --storage-option gs://bucket,headers=VALUE"),
         (["--storage-option", "anon=maybe"], "must be true or false"),
         (["--storage-option", "secret", "hush"], "is not KEY=VALUE"),
         (["--storage-option", "max_attempts=many"], "max_attempts"),
@@ -61,6 +63,14 @@ def test_a_mistake_is_named(options, words, bucket, capsys):
     error = capsys.readouterr().err
     assert words in error
     assert "hush" not in error
+
+
+def test_a_web_servers_token_is_shown_its_place(tmp_path, capsys):
+    pack_coded(coded_corpus(2, 1), tmp_path)
+    with file_server(tmp_path, token="TOKEN") as host:
+        assert exit_status(["shardwriter", "info", host, "--storage-option", "token=TOKEN"]) == 2
+        way_out = capsys.readouterr().err.partition("--storage-option '")[2].partition("'")[0]
+        assert not exit_status(["shardwriter", "info", host, "--storage-option", way_out])
 
 
 @pytest.mark.skipif(not shutil.which("minio"), reason="needs minio, since moto checks no rights")

@@ -15,7 +15,7 @@ from shardwriter.errors import UsageError
 from shardwriter.storage.abandon import RequestPool, stop_if_abandoned
 from shardwriter.storage.failures import answer_of, storage_errors
 from shardwriter.storage.retries import Patience
-from shardwriter.storage.scopes import PATIENCE, how_to_scope, scope_of
+from shardwriter.storage.scopes import PATIENCE, how_to_scope, protocol_of, scope_of
 from shardwriter.storage.urls import StorageOptions, redact
 
 CONCURRENT_REQUESTS = 32
@@ -41,6 +41,8 @@ def version_of(info: Mapping[str, Any]) -> str:
 class Remote:
     # The functions whose parameters are all of the options that it takes. None are given if it takes any.
     OPTIONS_OF: Sequence[Callable[..., Any]] = ()
+    # Where the options belong that people most often give loose.
+    OPTIONS_HINT = ""
 
     def __init__(self, client: Any, patience: Patience) -> None:
         self.client, self.patience = client, patience
@@ -52,7 +54,8 @@ class Remote:
         for name in options if parameters else ():
             if name not in known:
                 close = difflib.get_close_matches(str(name), known, 1, 0.8)
-                elsewhere = f"If it is for another store, name that one, as in {how_to_scope('s3://bucket', name)}."
+                other = how_to_scope("gs://bucket" if protocol_of(url) == "s3" else "s3://bucket", name)
+                elsewhere = f"{cls.OPTIONS_HINT} If it is for another store, name that one, as in {other}."
                 way_out = f"Did you mean {close[0]}?" if close else elsewhere
                 raise UsageError(f"{scope_of(redact(url))} takes no storage option {name!r}. {way_out}")
 

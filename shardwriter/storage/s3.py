@@ -109,6 +109,7 @@ async def _keys_of(session: AioSession) -> Any:
 
 class S3(Downloading):
     OPTIONS_OF = S3FileSystem.__init__, AioSession.__init__, Session.__init__
+    OPTIONS_HINT = "Keys are key, secret and token, and a region is region_name within client_kwargs."
 
     def __init__(self, options: StorageOptions, patience: Patience) -> None:
         config = {

@@ -65,6 +65,7 @@ class _Client(HTTPFileSystem):  # type: ignore[misc]
 
 class Web(Downloading):
     OPTIONS_OF = HTTPFileSystem.__init__, aiohttp.ClientSession._request
+    OPTIONS_HINT = "A token goes within headers, as in --storage-option 'headers.Authorization=Bearer TOKEN'."
 
     def __init__(self, options: StorageOptions, patience: Patience) -> None:
         stall = patience.stall_seconds
