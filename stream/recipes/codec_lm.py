@@ -190,7 +190,7 @@ class CodecLM(Recipe):
         facts += "{:.1f} to {:.1f} s.".format(*lengths)
         any_length = {"prompt_seconds": (0, None), "prefix_seconds": None}
         any_room = {"seconds": (0, None), "pad_audio_to": None, "pad_text_to": None}
-        near = "is too tight" if selection.table.has("recording") else "needs recordings, and the data names none"
+        near = _why_none_is_near(selection.table)
         fixes: list[tuple[dict[str, Any], str]] = [
             (any_length, f"Widen {self._shown(any_length)}, or add alignments so that prompts can be cut."),
             ({"prompt_distance": None}, f"{self._shown(['prompt_distance'])} {near}. Pass prompt_distance=None."),
@@ -342,6 +342,14 @@ class CodecLM(Recipe):
             prompted = np.flatnonzero(draws["target_start"])
             y[prompted, :, draws["target_start"][prompted] - 1] = ids["audio_sep"]
         return y
+
+
+def _why_none_is_near(table: Table) -> str:
+    if not (table.has("recording") or table.has("neighbors")):
+        return "needs recordings, and the data names none"
+    if not any(map(table.has, ("start", "position", "neighbors"))):
+        return "needs each sample's start or position in its recording, and the data has neither"
+    return "is too tight"
 
 
 def _require_audio(selection: Selection) -> None:

@@ -177,6 +177,13 @@ def test_long_clips_that_can_be_cut_give_prompts(tmp_path):
     [
         (clips([6] * 9), {"seconds": (1, 10)}, r"together must fit seconds=\(1, 10\)", {"seconds": (1, 13)}),
         (clips([6] * 9), {"prompt_distance": 60}, "prompt_distance=60 needs recordings", {}),
+        (clips([6] * 9, recording="r"), {"prompt_distance": 60}, "needs each sample's start or position", {}),
+        (
+            [coded(id, 2, neighbors={other: 90.0}) for id, other in ("ab", "ba")],
+            {"prompt_distance": 60},
+            "prompt_distance=60 is too tight",
+            {"prompt_distance": 100},
+        ),
         (
             [coded(f"u{n}", 2, "s", recording="r", start=100.0 * n) for n in range(9)],
             {"prompt_distance": 60},
