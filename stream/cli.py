@@ -128,8 +128,11 @@ def serve(
     )
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # While it starts. A container's first process has no default.
     from stream.server.serving import serve_until_stopped
+    from stream.shortfall import log_epoch
 
-    serve_until_stopped(_open(run_file, None, split, storage_options)[0], settings)
+    opened, _ = _open(run_file, None, split, storage_options)
+    log_epoch(opened)  # Its clients don't plan, so no rank of theirs logs it.
+    serve_until_stopped(opened, settings)
 
 
 def _arguments(run_file: str, split: str | None, storage_options: list[str] | None) -> dict[str, Any]:

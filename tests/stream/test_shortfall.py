@@ -4,6 +4,7 @@ import json
 import logging
 import pickle
 import re
+import socket
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -242,6 +243,13 @@ def test_rank_0_logs_one_line_on_the_epoch(lectures, caplog):
         f"An epoch of {lectures} holds 18 samples, 0.15 hours. The recipe and the budget leave out 2 (too long: 2), "
         "0.11 hours. The filters leave out 2 (listed id: 2)."
     )
+
+
+def test_a_server_logs_the_line_for_its_clients(tmp_path):
+    pack_coded(clips([2, 2, 2, 0.4]), tmp_path / "set")
+    with socket.create_server(("127.0.0.1", 0)) as taken:  # So that it ends after it has opened the run.
+        ended = run("shardstream", "serve", tmp_path / "set", "--port", taken.getsockname()[1], status=2)
+    assert "holds 3 samples, 6.0 seconds. The recipe and the budget leave out 1 (too short: 1)" in ended.stderr
 
 
 def test_the_line_follows_the_epochs_size_and_is_quiet_if_nothing_is_left_out(audiobook, caplog):
