@@ -34,7 +34,7 @@ from stream.recipes.lengths import coded_lengths, has_word_ends
 from stream.recipes.prompt_rules import PromptRules, Targets
 from stream.recipes.prompts import PromptChooser, Prompts
 from stream.recipes.speed import check_stretch, draw_speeds, load_wave
-from stream.recipes.unasked import Unasked, missing_column
+from stream.recipes.unasked import Unasked, missing_column, way_to_more_clips
 
 _TEXT_SPECIALS = ("text_pad", "text_bos", "text_sep", "text_eos", "text_unknown")
 # Stand-ins within a text, which are not UTF-8 and so can be no phoneme.
@@ -204,7 +204,7 @@ class CodecLM(Recipe):
                 return " ".join([facts, *(fix for _, fix in chosen)])
         return (
             "Next to none of its samples have another utterance of their speaker, or a list of neighbours. "
-            "Pack it with speakers, or set prompt_prob=0."
+            f"{way_to_more_clips(selection.table)}, or set prompt_prob=0."
         )
 
     def frames(self, table: Table, rows: Ints) -> Ints:

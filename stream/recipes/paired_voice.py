@@ -26,7 +26,7 @@ from stream.recipes.base import NO_ROW, Context, Draws, Probe, Read, Recipe, Wor
 from stream.recipes.conditioning import choose_clips
 from stream.recipes.ctc import ctc_runs, stretch_ctc
 from stream.recipes.speed import check_stretch, draw_speeds, resampled_part, samples_at
-from stream.recipes.unasked import Unasked
+from stream.recipes.unasked import Unasked, way_to_more_clips
 from stream.recipes.voice_text import VoiceText
 
 _UNLIMITED = 2**40
@@ -142,7 +142,8 @@ class PairedVoice(Recipe):
             return None
         return (
             f"Only {share:.1%} of its samples have another clip of their speaker or a list of similar ones, so the "
-            "rest would be their own conditioning. Pack it with speakers, or leave out conditioning=True."
+            f"rest would be their own conditioning. {way_to_more_clips(selection.table)}, "
+            "or leave out conditioning=True."
         )
 
     def frames(self, table: Table, rows: Ints) -> Ints:

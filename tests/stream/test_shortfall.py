@@ -217,6 +217,15 @@ def test_prompts_and_conditioning_need_speakers(tmp_path):
     assert batch["conditioning_contains_self"].all()
 
 
+@pytest.mark.parametrize("recipe", [CodecLM(prompt_prob=0.5), PairedVoice(conditioning=True)])
+def test_a_split_with_one_sample_of_each_speaker_is_not_blamed_on_packing(tmp_path, recipe):
+    corpus = clips([1] * 3, "ann", "a") + clips([1] * 3, "bob", "b")
+    pack_coded([replace(one, audio=audio_bytes(tone(1, 200 + n)), text="a") for n, one in enumerate(corpus)], tmp_path)
+    shardwriter.split(tmp_path, last={"valid": 1})
+    with pytest.raises(UsageError, match="Only those in the same split"):
+        loader(tmp_path, recipe, split="valid")
+
+
 @pytest.mark.parametrize("name", ["max_left_out", "min_prompt_share"])
 @pytest.mark.parametrize("value", [20, -0.1, "0.2", None])
 def test_a_share_is_a_number_from_0_to_1(small, name, value):
