@@ -52,7 +52,6 @@ _HOMES = {
     "Waveform": "recipes.waveform",
     "Work": "recipes.base",
     "collate": "recipes.items",
-    "hf": "hf",
     "speaker_ids": "recipes.speakers",
 }
 
@@ -91,4 +90,5 @@ __all__ = [
     "speaker_ids",
 ]
 
-__getattr__ = lazy_exports(__name__, _HOMES)
+# `hf` needs an extra, so `import *` leaves it out.
+__getattr__ = lazy_exports(__name__, _HOMES | {"hf": "hf"})

@@ -180,7 +180,13 @@ class Engine:
 
     def close(self) -> None:
         self.stop()
-        self._workers._iterator = None  # Persistent workers end with their iterator.
+        self._end_persistent_workers()
+
+    def _end_persistent_workers(self) -> None:
+        """The next iteration starts new ones."""
+        results, self._workers._iterator = self._workers._iterator, None
+        if results is not None:
+            end_workers(results)
 
     def _move_to(self, epoch_run: Run, position: Position) -> None:
         self.stop()
@@ -231,9 +237,10 @@ class Engine:
         except RuntimeError as error:
             if not str(error).startswith("DataLoader worker (pid"):
                 raise
-            self._workers._iterator = None  # Persistent workers are started anew.
+            cause = cause_of_death(self._workers, results)
+            self._end_persistent_workers()
             raise WorkerError(
-                f"{first_line(error).strip('. ')}. {cause_of_death(self._workers, results)} "
+                f"{first_line(error).strip('. ')}. {cause} "
                 "The loader's state is sound, and iterating again goes on from it."
             ) from None
         finally:

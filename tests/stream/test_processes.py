@@ -92,7 +92,7 @@ def test_a_killed_worker_is_reported_and_the_state_resumes(small, persistent):
     assert_same_batches(seen + rest, loader(small, batch_size=4))
     assert_same_batches(training, rest)
     training.close()
-    assert eventually(lambda: all(map(is_gone, children() - before)))
+    assert not survivors(children() - before)
 
 
 @pytest.mark.timeout(120)
@@ -112,6 +112,15 @@ def test_a_worker_killed_with_its_batch_half_sent_hangs_nothing(small):
             list(batches)
     finally:
         signal.signal(signal.SIGCHLD, handler)
+
+
+def test_closing_ends_persistent_workers_whoever_holds_their_iterator(small):
+    before = children()
+    training = loader(small, num_workers=2, persistent_workers=True)
+    list(training)
+    workers, held = children() - before, training._engine._workers._iterator  # As a traceback may hold it.
+    training.close()
+    assert (len(workers), survivors(workers), held is not None) == (2, [], True)
 
 
 def test_leaving_the_loop_ends_the_workers(small):
