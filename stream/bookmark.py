@@ -38,7 +38,7 @@ class Bookmark:
         return self.position.epoch != self.epoch
 
     def has_batches_left(self, run: Run) -> bool:
-        return not self.is_over and run.planner.epoch_steps(self.position, run.layout) > self.position.step + self.skip
+        return not self.is_over and run.epoch_steps(self.position) > self.position.step + self.skip
 
 
 def save_bookmark(bookmark: Bookmark, run: Run, identity: Identity) -> dict[str, Any]:

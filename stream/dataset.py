@@ -85,13 +85,13 @@ class Dataset(IterableDataset[Batch]):
     def __len__(self) -> int:
         check_consumer(for_length=True, has_position=False)
         if (epoch := self.epoch) not in self._steps:
-            self._steps = {epoch: self._count_steps(epoch)}
+            self._steps = {epoch: self._run().epoch_steps(Position(epoch))}
         return self._steps[epoch]
 
     def total_steps(self, epochs: int) -> int:
         """The steps of the first `epochs` epochs together."""
         require_integer("epochs", epochs, 0)
-        return sum(map(self._count_steps, range(epochs)))
+        return sum(self._run().epoch_steps(Position(epoch)) for epoch in range(epochs))
 
     def state_dict(self) -> dict[str, Any]:
         if self._is_with_workers and get_worker_info() is None:
@@ -158,10 +158,6 @@ class Dataset(IterableDataset[Batch]):
     def _epoch_start(self) -> Bookmark:
         info, epoch = get_worker_info(), self.epoch
         return Bookmark(epoch, Position(epoch), *((info.id, info.num_workers) if info else (0, 0)))
-
-    def _count_steps(self, epoch: int) -> int:
-        run = self._run()
-        return run.planner.epoch_steps(Position(epoch), run.layout)
 
     def _run(self) -> Run:
         run = self._builder.run()

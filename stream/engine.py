@@ -136,13 +136,11 @@ class Engine:
 
     def epoch_steps(self) -> int:
         if self._steps is None:
-            run = self._on_ranks(self.epoch_run)
-            self._steps = run.planner.epoch_steps(self.position, run.layout)
+            self._steps = self._on_ranks(self.epoch_run).epoch_steps(self.position)
         return self._steps
 
     def whole_epoch_steps(self, epoch: int) -> int:
-        run = self._on_ranks(self.run)
-        return run.planner.epoch_steps(Position(epoch), run.layout)
+        return self._on_ranks(self.run).epoch_steps(Position(epoch))
 
     def __call__(self) -> Iterator[Batch]:
         self.stop()

@@ -24,7 +24,7 @@ from stream.plan.arrays import Ints, Mask, slices
 from stream.plan.mix import quotas
 from stream.plan.order import Picks, Pool
 from stream.plan.planner import Planner
-from stream.plan.position import Layout
+from stream.plan.position import Layout, Position
 from stream.plan.random import Random
 from stream.recipes.base import Context, Draws, Recipe
 from stream.recipes.codec_lm import CodecLM
@@ -101,6 +101,9 @@ class Run:
     def set_world_size(self, world_size: int) -> None:
         """Nothing else here depends on it, so a loader can be built before its ranks are known."""
         self.layout = replace(self.layout, world_size=world_size)
+
+    def epoch_steps(self, position: Position) -> int:
+        return self.planner.epoch_steps(position, self.layout)
 
     def before_growth(self, limits: Sequence[int]) -> "Run":
         return Run(*self._arguments(self.recipe, limits))
