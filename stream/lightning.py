@@ -27,7 +27,6 @@ class LightningBatches:
         self._loader, self._trainer = loader, trainer
         self._steps: int | None = None
         self._whole_steps: dict[int, int] = {}
-        self._is_served = False
         self._finished_epoch: int | None = None
         self._before_batch: dict[str, Any] | None = None
         # `estimated_stepping_batches` asks for a loader before a checkpoint is restored, and that one gets no state.
@@ -114,9 +113,8 @@ class LightningBatches:
 
     def _follow_ranks(self) -> None:
         """Not when this is built, since Lightning may have yet to spawn them."""
-        if not self._is_served and (place := lightning_place(self._trainer)):
+        if place := lightning_place(self._trainer):
             self._loader._serve(place, "Lightning")
-        self._is_served = True
 
     def _must_restart(self, starts_epoch: bool) -> bool:
         """Batches that went elsewhere, as to a look at the data or a search for the learning rate, come again."""

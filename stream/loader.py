@@ -191,8 +191,8 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
 
     def _serve(self, place: Place, trainer: str, accumulation: int = 1) -> None:
         """Fit in with a trainer, which knows the ranks that share the data and the steps in an update."""
-        self._ranks.follow(place, trainer)
-        self._engine.replan(accumulation)
+        if self._ranks.follow(place, trainer) or accumulation > 1:
+            self._engine.replan(accumulation)
 
     def _restart(self, epoch: int) -> None:
         self._engine.start_epoch(epoch)

@@ -40,10 +40,10 @@ class Ranks:
             self._settled = self._find()
         return self._settled
 
-    def follow(self, place: Place, trainer: str) -> None:
-        """Take a trainer's word on who shares the data, unless the user has named a group."""
+    def follow(self, place: Place, trainer: str) -> bool:
+        """Take a trainer's word on who shares the data, unless the user has named a group. True if that is news."""
         if self._grouped or (place.world_size == 1 and distributed_place() is None):
-            return
+            return False
         if self._rank not in (None, place.rank) or self._world_size not in (None, place.world_size):
             raise UsageError(
                 f"This loader was given rank={self._rank} and world_size={self._world_size}, but {trainer} makes this "
@@ -54,7 +54,9 @@ class Ranks:
                 f"This loader was first used as {self._settled}, but {trainer} makes this process {place}. Don't ask "
                 "for its length, rank or batches before the trainer has started its processes."
             )
+        has_changed = place != self._settled
         self._settled, self._followed = place, True
+        return has_changed
 
     def checked(self) -> Place:
         """The place, for an iteration that is about to start."""
