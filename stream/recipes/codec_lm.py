@@ -1,8 +1,7 @@
 """Batches for codec language models, such as VALL-E, VoiceCraft and VoiceStar."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, combinations
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -15,7 +14,6 @@ from stream.fetch.selection import Selection
 from stream.fetch.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
-from stream.recipes.arguments import spelled
 from stream.recipes.base import (
     NO_ROW,
     Context,
@@ -30,11 +28,12 @@ from stream.recipes.base import (
     outside_seconds,
     padding_mask,
 )
-from stream.recipes.lengths import coded_lengths, has_word_ends
+from stream.recipes.lengths import coded_lengths
 from stream.recipes.prompt_rules import PromptRules, Targets
+from stream.recipes.prompt_shortage import explain_shortage
 from stream.recipes.prompts import PromptChooser, Prompts
 from stream.recipes.speed import check_stretch, draw_speeds, load_wave
-from stream.recipes.unasked import Unasked, missing_column, way_to_more_clips
+from stream.recipes.unasked import Unasked, missing_column
 
 _TEXT_SPECIALS = ("text_pad", "text_bos", "text_sep", "text_eos", "text_unknown")
 # Stand-ins within a text, which are not UTF-8 and so can be no phoneme.
@@ -183,29 +182,7 @@ class CodecLM(Recipe):
         return lacking | default_seconds(self, self.seconds)
 
     def prompt_shortage(self, selection: Selection, probe: Probe) -> str | None:
-        if not self.prompt_prob or (share := self._prompt_share(selection, probe)) >= probe.least:
-            return None
-        lengths = np.percentile(selection.table.seconds(probe.rows), [5, 95])
-        facts = f"Only {share:.1%} of its samples can have a prompt, or be one. Most last from "
-        facts += "{:.1f} to {:.1f} s.".format(*lengths)
-        any_length = {"prompt_seconds": (0, None), "prefix_seconds": None}
-        any_room = {"seconds": (0, None), "pad_audio_to": None, "pad_text_to": None}
-        near = _why_none_is_near(selection.table)
-        fixes: list[tuple[dict[str, Any], str]] = [
-            (any_length, f"Widen {self._shown(any_length)}, or add alignments so that prompts can be cut."),
-            ({"prompt_distance": None}, f"{self._shown(['prompt_distance'])} {near}. Pass prompt_distance=None."),
-            (any_room, f"Prompt and target together must fit {self._shown(any_room)} and the budget. Widen those."),
-        ]
-        # The fewest changes that would do.
-        for chosen in chain.from_iterable(combinations(fixes, count) for count in (1, 2, 3)):
-            changes = {name: value for own, _ in chosen for name, value in own.items()}
-            roomy = probe._replace(longest=_UNLIMITED) if "seconds" in changes else probe
-            if replace(self, **changes)._prompt_share(selection, roomy) >= probe.least:
-                return " ".join([facts, *(fix for _, fix in chosen)])
-        return (
-            "Next to none of its samples have another utterance of their speaker, or a list of neighbours. "
-            f"{way_to_more_clips(selection.table)}, or set prompt_prob=0."
-        )
+        return explain_shortage(self, selection, probe)
 
     def frames(self, table: Table, rows: Ints) -> Ints:
         return table.frames(rows)
@@ -279,22 +256,6 @@ class CodecLM(Recipe):
     def _text_room(self) -> int:
         return (self.pad_text_to or _UNLIMITED) - (self.text_bos is not None) - (self.text_eos is not None)
 
-    def _prompt_share(self, selection: Selection, probe: Probe) -> float:
-        """Of the samples that can get a prompt, or of those that can be one if they are fewer."""
-        table = selection.table
-        draws = replace(self, prompt_prob=1).draw(selection, probe.rows, probe.random, probe.longest)
-        share = float(np.mean(draws["prompt"] != NO_ROW))
-        if table.has("neighbors"):  # Lists may name a few clips on purpose.
-            return share
-        # Else a handful of odd clips could be the prompts of all the others.
-        rows = selection.some_allowed(len(probe.rows))
-        spread, seconds = self.prompt_stretch * bool(self.prompt_stretch_prob), table.seconds(rows)
-        whole = (seconds >= self.prompt_seconds[0] * (1 - spread)) & (seconds <= self.prompt_seconds[1] * (1 + spread))
-        return min(share, float(np.mean(whole | has_word_ends(table, rows))))
-
-    def _shown(self, names: Iterable[str]) -> str:
-        return ", ".join(spelled(self, name) for name in names if getattr(self, name) is not None)
-
     def _build_text(self, work: Work, context: Context, ids: dict[str, int]) -> dict[str, Any]:
         marks = tuple((mark, ids[name]) for name, mark in _MARKS.items() if name in ids)
         bos, sep, eos = ([mark] if name in ids else [] for name, mark in _MARKS.items())
@@ -342,14 +303,6 @@ class CodecLM(Recipe):
             prompted = np.flatnonzero(draws["target_start"])
             y[prompted, :, draws["target_start"][prompted] - 1] = ids["audio_sep"]
         return y
-
-
-def _why_none_is_near(table: Table) -> str:
-    if not (table.has("recording") or table.has("neighbors")):
-        return "needs recordings, and the data names none"
-    if not any(map(table.has, ("start", "position", "neighbors"))):
-        return "needs each sample's start or position in its recording, and the data has neither"
-    return "is too tight"
 
 
 def _require_audio(selection: Selection) -> None:
