@@ -20,11 +20,8 @@ class Training(lightning.LightningModule):
         self.run_file = run_file
 
     def setup(self, stage: str) -> None:
-        # Here, and not in __init__, since only now are the ranks and devices known.
-        trainer = self.trainer
-        self.loader = stream.Loader.from_file(
-            self.run_file, rank=trainer.global_rank, world_size=trainer.world_size, device=trainer.strategy.root_device
-        )
+        # Here, and not in __init__, since only now is the device known.
+        self.loader = stream.Loader.from_file(self.run_file, device=self.trainer.strategy.root_device)
         torch.manual_seed(0)
         self.model = TinyCodecLM(self.loader)
 
