@@ -27,8 +27,8 @@ from shardwriter.format.index import read_parquet
 from shardwriter.format.manifest import read_manifest, write_manifest
 from shardwriter.storage.store import Store
 from stream import CodecLM, Loader
-from stream.engine import Engine
-from stream.state import save_state
+from stream.pipeline.local_source import Engine
+from stream.run.state import save_state
 
 SHARD_SAMPLES = 4000
 

@@ -16,7 +16,7 @@ import numpy as np
 import shardwriter
 from benchmarks.turns import show
 from stream import CodecLM, Loader
-from stream.recipes.candidates import WIDE_RANGE
+from stream.recipes.prompting.candidates import WIDE_RANGE
 
 FRAME_RATE, TURNS = 75, 3
 # From how many candidates on the shortlist is used.
@@ -35,7 +35,7 @@ def write_dataset(folder: Path, samples: int) -> None:
 def plan(folder: Path, wide_range: int) -> tuple[float, int]:
     """The CPU seconds that counting the steps takes, and their number."""
     loader = Loader(folder, CodecLM(prompt_prob=0.5), max_frames=20_000, min_prompt_share=0, device="cpu")
-    with patch("stream.recipes.candidates.WIDE_RANGE", wide_range):
+    with patch("stream.recipes.prompting.candidates.WIDE_RANGE", wide_range):
         began = time.process_time()
         steps = len(loader)
         return time.process_time() - began, steps

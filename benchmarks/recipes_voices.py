@@ -28,8 +28,8 @@ from benchmarks.plain_turns import BATCH_SIZE, corpora, times_as_fast
 from benchmarks.plain_voices import BLOCK_SIZE, CODEBOOK_SIZE, T_TEXT, Item, PlainSongs, PlainVoices
 from benchmarks.turns import show
 from shardwriter.text.english import clean_english
-from stream.engine import Engine
-from stream.jobs import Job, windows
+from stream.pipeline.local_source import Engine
+from stream.pipeline.steps import Job, windows
 from stream.plan.position import Position
 from stream.plan.random import Random
 from stream.recipes.delayed_codes import DelayedCodes

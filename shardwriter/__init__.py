@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from shardwriter.common.lazy import lazy_exports
 from shardwriter.errors import (
     AudioError,
     CodecError,
@@ -11,14 +12,13 @@ from shardwriter.errors import (
     StorageError,
     UsageError,
 )
-from shardwriter.lazy import lazy_exports
 from shardwriter.utterance import Alignment, Command, Interval, Rejected, TarMember, Utterance
 
 if TYPE_CHECKING:
     from shardwriter.audio.stretch import time_stretch
     from shardwriter.codecs.load import load_codec
     from shardwriter.codecs.protocol import Codec
-    from shardwriter.corpora.layouts import open_corpus, read_corpus
+    from shardwriter.corpora.corpus import open_corpus, read_corpus
     from shardwriter.corpora.options import ReadOptions
     from shardwriter.jobs.add import add
     from shardwriter.jobs.commit import commit, discard
@@ -40,10 +40,10 @@ _HOMES = {
     "export": "jobs.export",
     "index": "jobs.pack",
     "load_codec": "codecs.load",
-    "open_corpus": "corpora.layouts",
+    "open_corpus": "corpora.corpus",
     "pack": "jobs.pack",
     "phonemize": "text.espeak",
-    "read_corpus": "corpora.layouts",
+    "read_corpus": "corpora.corpus",
     "split": "jobs.split",
     "time_stretch": "audio.stretch",
     "verify": "jobs.verify",

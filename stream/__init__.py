@@ -2,17 +2,16 @@
 
 from typing import TYPE_CHECKING
 
+from shardwriter.common.lazy import lazy_exports
 from shardwriter.errors import CodecError, DatasetError, SpeechShardsError, StorageError, UsageError, WorkerError
-from shardwriter.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from stream import hf as hf
+    from stream.catalog.selection import Selection
+    from stream.catalog.table import Table
     from stream.dataset import Dataset
-    from stream.fetch.selection import Selection
-    from stream.fetch.table import Table
     from stream.lightning import LightningBatches
     from stream.loader import Loader
-    from stream.options import Source
     from stream.plan.random import Random
     from stream.recipes.audio import AudioItem, SimpleRecipe
     from stream.recipes.base import NO_ROW, Context, Draws, Read, Recipe, Work
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from stream.recipes.speakers import speaker_ids
     from stream.recipes.tacotron import FastPitch, Tacotron
     from stream.recipes.waveform import Waveform
+    from stream.run.options import Source
 
 _HOMES = {
     "AudioItem": "recipes.audio",
@@ -44,10 +44,10 @@ _HOMES = {
     "Random": "plan.random",
     "Read": "recipes.base",
     "Recipe": "recipes.base",
-    "Selection": "fetch.selection",
+    "Selection": "catalog.selection",
     "SimpleRecipe": "recipes.audio",
-    "Source": "options",
-    "Table": "fetch.table",
+    "Source": "run.options",
+    "Table": "catalog.table",
     "Tacotron": "recipes.tacotron",
     "Waveform": "recipes.waveform",
     "Work": "recipes.base",

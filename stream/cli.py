@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from shardwriter.cli_storage import StorageOptionTexts, merged, parse_storage_options
-from shardwriter.command import new_app, run
-from shardwriter.extras import require_extra
+from shardwriter.cli.storage_option import StorageOptionTexts, merged, parse_storage_options
+from shardwriter.common.command import new_app, run
+from shardwriter.common.extras import require_extra
 from stream.remote.tokens import read_token
 from stream.server.settings import Settings
 
 if TYPE_CHECKING:
-    from stream.run import Run
+    from stream.run.run import Run
 
 app = new_app("Look at the batches that a run will train on, or serve them.")
 
@@ -36,7 +36,7 @@ def plan(
     storage_options: StorageOptionTexts = None,
 ) -> None:
     """Report an epoch's steps, padding, exclusions and bytes, without reading any sample."""
-    from stream.report import format_report, plan_report
+    from stream.tools.plan_report import format_report, plan_report
 
     report = plan_report(_open(run_file, world_size, split, storage_options, lenient=True)[0], epoch)
     print(json.dumps(report, indent=2) if as_json else format_report(report))
@@ -59,8 +59,8 @@ def peek(
 ) -> None:
     """Print a few batches, exactly as that rank gets them."""
     from shardwriter.codecs.device import resolve_device
-    from stream.peek import describe_batch, rebuild, write_wavs
-    from stream.ranks import Ranks
+    from stream.run.ranks import Ranks
+    from stream.tools.peek import describe_batch, rebuild, write_wavs
 
     opened, arguments = _open(run_file, world_size, split, storage_options, lenient=True)
     rank = Ranks((opened.options.rank or 0) if rank is None else rank, opened.layout.world_size).place.rank
@@ -71,7 +71,7 @@ def peek(
             for path in write_wavs(opened, batch, picks, item, wav):
                 print(f"  wrote {path}")
         if plot and batch["step"] == steps.start:
-            from stream.plot import plot_batch
+            from stream.tools.plot import plot_batch
 
             plot_batch(opened, batch, plot)
             print(f"  wrote {plot}")
@@ -90,7 +90,7 @@ def bench(
     storage_options: StorageOptionTexts = None,
 ) -> None:
     """Measure one rank's throughput and stages, and say what limits it."""
-    from stream.bench import bench_report, format_bench
+    from stream.tools.bench import bench_report, format_bench
 
     changes = {"num_workers": workers, "world_size": world_size, "device": device}
     arguments = _arguments(run_file, split, storage_options) | {
@@ -127,8 +127,8 @@ def serve(
         max_world_size=max_world_size,
     )
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # While it starts. A container's first process has no default.
+    from stream.run.shortfall import log_epoch
     from stream.server.serving import serve_until_stopped
-    from stream.shortfall import log_epoch
 
     opened, _ = _open(run_file, None, split, storage_options)
     log_epoch(opened)  # Its clients don't plan, so no rank of theirs logs it.
@@ -136,8 +136,8 @@ def serve(
 
 
 def _arguments(run_file: str, split: str | None, storage_options: list[str] | None) -> dict[str, Any]:
-    from stream.options import as_sources
-    from stream.run_file import read_run_file
+    from stream.run.file import read_run_file
+    from stream.run.options import as_sources
 
     is_file = run_file.lower().endswith(".toml") or Path(run_file).is_file()
     arguments: dict[str, Any] = read_run_file(run_file) if is_file else {"data": run_file}
@@ -154,9 +154,9 @@ def _arguments(run_file: str, split: str | None, storage_options: list[str] | No
 def _open(
     run_file: str, world_size: int | None, split: str | None, storage_options: list[str] | None, lenient: bool = False
 ) -> "tuple[Run, dict[str, Any]]":
-    from stream.options import Options, as_sources
-    from stream.run import Run
-    from stream.run_file import LOADER_ARGUMENTS
+    from stream.run.file import LOADER_ARGUMENTS
+    from stream.run.options import Options, as_sources
+    from stream.run.run import Run
 
     arguments = _arguments(run_file, split, storage_options)
     options = Options(**{k: v for k, v in arguments.items() if k not in ("data", "recipe", *LOADER_ARGUMENTS)})

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from shardwriter.common.launchers import Place
 from shardwriter.errors import UsageError
-from shardwriter.launchers import Place
 
 _HF_WAY = (
     "Give a stream.Loader as train_dataset or eval_dataset to stream.hf.Trainer, or to a trainer with "

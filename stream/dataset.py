@@ -10,21 +10,21 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from shardwriter.errors import UsageError, require_integer
-from stream.bookmark import Bookmark, load_bookmark, save_bookmark
 from stream.consumers import check_consumer
-from stream.delivery import Batch, finish
-from stream.engine import cache_for
-from stream.failures import FailureBudget
-from stream.feed import Feed
-from stream.lifelines import end_with_parent
-from stream.options import Data, Options, as_sources
+from stream.pipeline.builder import Builder, load_run_codec
+from stream.pipeline.delivery import Batch, finish
+from stream.pipeline.failures import FailureBudget
+from stream.pipeline.feed import Feed
+from stream.pipeline.local_source import cache_for
+from stream.pipeline.worker_exit import end_with_parent
 from stream.plan.position import Position
-from stream.ranks import Group, Ranks
 from stream.recipes.base import Recipe
-from stream.run import Run
-from stream.shortfall import log_epoch
-from stream.state import identify
-from stream.worker import Builder, load_run_codec
+from stream.run.bookmark import Bookmark, load_bookmark, save_bookmark
+from stream.run.options import Data, Options, as_sources
+from stream.run.ranks import Group, Ranks
+from stream.run.run import Run
+from stream.run.shortfall import log_epoch
+from stream.run.state import identify
 
 _CPU = torch.device("cpu")
 # How many steps, for each worker, the first worker may be ahead of the others.

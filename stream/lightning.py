@@ -5,8 +5,8 @@ from typing import Any
 
 from shardwriter.errors import UsageError
 from stream.consumers import lightning_place
-from stream.delivery import Batch
 from stream.loader import Loader
+from stream.pipeline.delivery import Batch
 
 # For `reload_dataloaders_every_n_epochs`: whenever Lightning considers it, even twice in one epoch.
 _ALWAYS = -1

@@ -7,26 +7,26 @@ import torch
 import webdataset
 from torch.utils.data import get_worker_info
 
+from shardwriter.common.launchers import Place
 from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.manifest import CodecInfo
-from shardwriter.launchers import Place
 from shardwriter.storage.store import Url
-from stream.batch_source import BatchSource
 from stream.consumers import check_consumer, lightning_place
-from stream.engine import Engine
-from stream.options import Data, Options, as_sources
-from stream.ranks import Group, Ranks
+from stream.pipeline.local_source import Engine
+from stream.pipeline.source import BatchSource
+from stream.pipeline.stages import Stages
 from stream.recipes.base import Recipe
-from stream.run import Run
-from stream.run_file import LOADER_ARGUMENTS, read_run_file
-from stream.stages import Stages
-from stream.state import save_state
+from stream.run.file import LOADER_ARGUMENTS, read_run_file
+from stream.run.options import Data, Options, as_sources
+from stream.run.ranks import Group, Ranks
+from stream.run.run import Run
+from stream.run.state import save_state
 
 
 class Loader(webdataset.WebLoader):  # type: ignore[misc]
     """Length-bucketed batches for one rank. All ranks take the same number of steps, and see each sample once.
 
-    `options` are the fields of `stream.options.Options`, such as `max_frames` and `seed`; see docs/training.md.
+    `options` are the fields of `stream.run.options.Options`, such as `max_frames` and `seed`; see docs/training.md.
     Stages chained on share this loader's position, so there is no checkpoint while one of them, such as `.shuffle`,
     holds batches back.
     """

@@ -8,9 +8,9 @@ import subprocess
 import pytest
 import yaml
 
-from shardwriter.jobs.part import parse_part
-from stream.options import Options
-from stream.run_file import read_run_file
+from shardwriter.jobs.transaction.part import parse_part
+from stream.run.file import read_run_file
+from stream.run.options import Options
 from tests.support.command_lines import exit_status, parse
 from tests.support.commands import ROOT, run
 from tests.support.datasets import digests

@@ -17,11 +17,11 @@ import yarl
 
 import stream
 from shardwriter import CorpusError, Rejected, read_corpus
+from shardwriter.common.limits import MAX_JSON_DEPTH, MAX_LINE_BYTES, MAX_MEMBER_BYTES
+from shardwriter.common.units import parse_share, parse_size
 from shardwriter.errors import SpeechShardsError
-from shardwriter.limits import MAX_JSON_DEPTH, MAX_LINE_BYTES, MAX_MEMBER_BYTES
 from shardwriter.storage.store import Range, Store
 from shardwriter.storage.urls import origin, redact
-from shardwriter.units import parse_share, parse_size
 from tests.shardwriter.corpora.corpus import jsonl, sound, tar_bytes, textgrid, write
 from tests.shardwriter.corpora.test_published import GIGA, mls
 from tests.shardwriter.corpora.test_ready_codes import CODES, METADATA, VOICESTAR

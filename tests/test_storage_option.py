@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from shardwriter import UsageError
-from shardwriter.cli_storage import parse_storage_options
+from shardwriter.cli.storage_option import parse_storage_options
 from shardwriter.storage.store import Store
 from tests.support import s3
 from tests.support.command_lines import APPS, exit_status, subcommands

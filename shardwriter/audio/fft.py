@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.simd import Code, Value, compiled, traced
+from shardwriter.simd.vectors import Code, Value, compiled, traced
 
 LANES = 8
 POINT = 2 * LANES

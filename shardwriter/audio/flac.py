@@ -11,7 +11,7 @@ import numpy as np
 from numba import types, uint64
 from numpy.typing import NDArray
 
-from shardwriter.simd import INT32, INT64, Code, Value, Variable, as_intrinsic, compiled, traced, transpose
+from shardwriter.simd.vectors import INT32, INT64, Code, Value, Variable, as_intrinsic, compiled, traced, transpose
 
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int32]

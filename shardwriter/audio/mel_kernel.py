@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from shardwriter.audio.decode import Wave
 from shardwriter.audio.fft import LANES, Complex, load_point, plan_transform, transform
-from shardwriter.simd import Code, Value, Variable, aligned_empty, compiled, traced, transpose
+from shardwriter.simd.vectors import Code, Value, Variable, aligned_empty, compiled, traced, transpose
 
 Floats = NDArray[np.float32]
 

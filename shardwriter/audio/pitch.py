@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from shardwriter.audio.decode import Wave
 from shardwriter.audio.resample import resample
-from shardwriter.extras import require_extra
+from shardwriter.common.extras import require_extra
 
 Floats = NDArray[np.float64]
 

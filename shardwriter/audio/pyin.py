@@ -4,7 +4,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.kernel_cache import cached
+from shardwriter.simd.cache import cached
 
 Floats = NDArray[np.float64]
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from shardwriter.audio.decode import Wave
 from shardwriter.audio.fft import LANES, POINT, Complex, Plan, load_point, plan_transform, store_point, transform
-from shardwriter.simd import Code, Value, aligned_empty, compiled, copy, traced, transpose
+from shardwriter.simd.vectors import Code, Value, aligned_empty, compiled, copy, traced, transpose
 
 # How far soxr's filter reaches each way, and the least size of a block, in samples at the lower rate.
 _REACH = 104

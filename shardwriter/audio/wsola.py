@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from shardwriter.audio.decode import Wave
-from shardwriter.simd import Code, Value, Variable, compiled, traced
+from shardwriter.simd.vectors import Code, Value, Variable, compiled, traced
 
 _HOP_SECONDS = 0.016
 # Both ways, so that the search spans a whole period of any voice above 50 Hz.

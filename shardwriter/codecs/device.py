@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from shardwriter.common.launchers import local_rank
 from shardwriter.errors import UsageError
-from shardwriter.launchers import local_rank
 
 
 def resolve_device(device: str | torch.device | None) -> torch.device:

@@ -1,1 +1,1 @@
-"""One reader for each corpus layout."""
+"""Reading corpora as utterances."""

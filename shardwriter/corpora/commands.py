@@ -1,13 +1,13 @@
 """Manifests' shell commands, which run only when the user allows it."""
 
 from shardwriter.corpora.names import name_of, parent_of
-from shardwriter.corpora.source import Source
+from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError
 from shardwriter.storage.store import absolute, is_remote, redact
 from shardwriter.utterance import Command
 
 
-def command(source: Source, line: str, manifest: str, number: int) -> Command:
+def command(source: CorpusSource, line: str, manifest: str, number: int) -> Command:
     if not source.options.allow_commands:
         raise CorpusError(
             f"{redact(manifest)}:{number} is a shell command, not a file. Nothing was run. "

@@ -1,16 +1,11 @@
 """Telling which layout a source has."""
 
-from collections.abc import Sequence
-from typing import Protocol
-
-from shardwriter.corpora import (
-    arrays,
+from shardwriter.corpora.layouts import (
+    LAYOUTS,
     commonvoice,
     folder,
     gigaspeech,
-    kaldi,
     lhotse,
-    librispeech,
     libritts,
     ljspeech,
     mls,
@@ -18,53 +13,18 @@ from shardwriter.corpora import (
     pattern,
     table,
     tarred,
-    timit,
     tortoise,
-    vctk,
     voicestar,
     webdataset,
 )
 from shardwriter.corpora.names import is_audio, join, name_of, parent_of
-from shardwriter.corpora.source import Items, Source
+from shardwriter.corpora.transcripts import count_untranscribed
+from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.corpora.unread import refuse_long_lines, refuse_unknown_manifests, refuse_unreadable
 from shardwriter.errors import UsageError
 
 
-class Layout(Protocol):
-    """A module of this package. `find` gives the paths that show the layout, if any do, and `read` reads them."""
-
-    EXPECTS: str
-
-    @property
-    def OPTIONS(self) -> Sequence[str]: ...
-    def find(self, source: Source, /) -> list[str]: ...
-    def read(self, source: Source, paths: list[str], /) -> Items: ...
-
-
-LAYOUTS: dict[str, Layout] = {
-    "dataset": packed,
-    "folder": folder,
-    "librispeech": librispeech,
-    "libritts": libritts,
-    "ljspeech": ljspeech,
-    "vctk": vctk,
-    "commonvoice": commonvoice,
-    "mls": mls,
-    "gigaspeech": gigaspeech,
-    "timit": timit,
-    "kaldi": kaldi,
-    "table": table,
-    "pattern": pattern,
-    "lhotse": lhotse,
-    "webdataset": webdataset,
-    "tarred": tarred,
-    "tortoise": tortoise,
-    "voicestar": voicestar,
-    "arrays": arrays,
-}
-
-
-def detect(source: Source, given: str | None = None) -> tuple[str, list[str]]:
+def detect(source: CorpusSource, given: str | None = None) -> tuple[str, list[str]]:
     """The layout's name, and what its `find` gives. Tars are read through their manifests, whatever is given."""
     if given is not None and given != "webdataset":
         return given, LAYOUTS[given].find(source)
@@ -83,7 +43,7 @@ def detect(source: Source, given: str | None = None) -> tuple[str, list[str]]:
     return _choose(source, beside | ({"webdataset": other_tars} if other_tars else {}))
 
 
-def _detect_unseen(source: Source) -> tuple[str, list[str]] | None:
+def _detect_unseen(source: CorpusSource) -> tuple[str, list[str]] | None:
     """The layouts that are told with no look at every file, of which they may have millions."""
     if source.options.pattern is not None:
         return "pattern", pattern.find(source)
@@ -95,7 +55,7 @@ def _detect_unseen(source: Source) -> tuple[str, list[str]] | None:
     return None
 
 
-def _choose(source: Source, in_tars: dict[str, list[str]]) -> tuple[str, list[str]]:
+def _choose(source: CorpusSource, in_tars: dict[str, list[str]]) -> tuple[str, list[str]]:
     refuse_unreadable(source, source.manifests if source.named else ())
     refuse_long_lines(source)
     # Any corpus is also a folder of audio, and many manifests are also tables, so those readings come last.
@@ -140,7 +100,7 @@ def _choose(source: Source, in_tars: dict[str, list[str]]) -> tuple[str, list[st
     return "folder", folder.find(source)
 
 
-def _is_all(source: Source, paths: list[str]) -> bool:
+def _is_all(source: CorpusSource, paths: list[str]) -> bool:
     """Whether the source holds no other corpus beside theirs."""
     homes = [parent_of(path) + "/" for path in paths]
     if source.named or any(f"{source.root}/".startswith(home) for home in homes):
@@ -149,13 +109,13 @@ def _is_all(source: Source, paths: list[str]) -> bool:
     return all(name in tops or name.startswith((".", "mls_lm_")) for name in source.files.listing(source.root).folders)
 
 
-def _beside_tars(source: Source) -> dict[str, list[str]]:
+def _beside_tars(source: CorpusSource) -> dict[str, list[str]]:
     """The manifests that hold the texts of tars. Read alone, such tars would have none."""
     found = {"lhotse": lhotse.find_shar(source), "tarred": tarred.find_nemo(source)}
     return {name: paths for name, paths in found.items() if paths}
 
 
-def _drop_lesser_readings(source: Source, found: dict[str, list[str]]) -> None:
+def _drop_lesser_readings(source: CorpusSource, found: dict[str, list[str]]) -> None:
     # A manifest that somebody has made for TIMIT says more than its folders do.
     if "timit" in found and found.keys() - {"timit", "webdataset"}:
         del found["timit"]
@@ -170,7 +130,7 @@ def _drop_lesser_readings(source: Source, found: dict[str, list[str]]) -> None:
         found.pop("webdataset", None)
 
 
-def _add_tables(source: Source, found: dict[str, list[str]]) -> None:
+def _add_tables(source: CorpusSource, found: dict[str, list[str]]) -> None:
     if "columns" in source.options.given() and not found.keys() & {"webdataset", "arrays"}:
         # Only a table has columns to name.
         for name in ("commonvoice", "ljspeech", "tortoise"):
@@ -184,7 +144,7 @@ def _add_tables(source: Source, found: dict[str, list[str]]) -> None:
     if not tables or (source.named and found):
         return
     if not source.named and not table.has_text(source, tables):
-        bare, total = folder.count_untranscribed(source)
+        bare, total = count_untranscribed(source)
         if found or bare < total:
             source.note_files("not read, having no text", tables)
             return

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from shardwriter.corpora.names import is_audio, parent_of
-from shardwriter.corpora.probe import probe
-from shardwriter.corpora.source import Items, Source
+from shardwriter.corpora.tree.probe import probe
+from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.utterance import Utterance
 
 # Below this, a number is taken for seconds unseen.
@@ -38,7 +38,7 @@ def agree(seconds: float, other: float) -> bool:
     return math.isclose(seconds, other, rel_tol=0.02, abs_tol=0.1)
 
 
-def in_seconds(source: Source, items: Items) -> Items:
+def in_seconds(source: CorpusSource, items: Items) -> Items:
     """A bare `duration` may be in another unit, or be a whole recording's. A manifest's first audio shows which."""
     manifest, meaning = None, _Meaning(source)
     for item in items:
@@ -52,7 +52,7 @@ def in_seconds(source: Source, items: Items) -> Items:
 
 
 class _Meaning:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: CorpusSource) -> None:
         self._files, self._probes = source.files, 0
         self._per_second: int | None = None
         self._is_recordings = False

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from shardwriter.corpora.names import common_folder, join, parent_of, sub_corpus_name
-from shardwriter.corpora.source import Items, Source
+from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.storage.store import redact
 from shardwriter.utterance import Utterance
 
@@ -27,7 +27,7 @@ def is_made_up(name: str) -> bool:
     return bool(_MADE_UP.fullmatch(name))
 
 
-def with_own_speakers(source: Source, folders: list[str], items: Items) -> Items:
+def with_own_speakers(source: CorpusSource, folders: list[str], items: Items) -> Items:
     """A name belongs to its corpus, and a made-up one to its sub-corpus. The writer asks if another has it too.
 
     `folders` are those of the source's manifests or tars.

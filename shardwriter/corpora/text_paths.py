@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import lru_cache, partial
 
-from shardwriter.corpora.finder import AudioFinder, plain_path
-from shardwriter.corpora.folder import read_transcript
 from shardwriter.corpora.names import OTHER_TRANSCRIPTS, TRANSCRIPTS, ending_of
-from shardwriter.corpora.source import Items, Source
+from shardwriter.corpora.transcripts import read_transcript
+from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
+from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError
 from shardwriter.utterance import Rejected, Utterance
 
@@ -17,7 +17,7 @@ def is_text_path(cell: object) -> bool:
     return isinstance(cell, str) and ending_of(cell.strip()) in _ENDINGS
 
 
-def with_texts_read(source: Source, items: Items) -> Items:
+def with_texts_read(source: CorpusSource, items: Items) -> Items:
     """They are looked for as audio is."""
     finder_of = lru_cache(maxsize=1)(partial(AudioFinder, source))
     for item in items:
@@ -26,7 +26,7 @@ def with_texts_read(source: Source, items: Items) -> Items:
         yield item
 
 
-def _read(source: Source, item: Utterance, written: str, path: str | None) -> Utterance | Rejected:
+def _read(source: CorpusSource, item: Utterance, written: str, path: str | None) -> Utterance | Rejected:
     place = item.source or ""
     if path is None:
         # Somebody may well say "open notes.txt".

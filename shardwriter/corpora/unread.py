@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
-from shardwriter.corpora import folder
+from shardwriter.common.limits import MAX_LINE_BYTES
 from shardwriter.corpora.names import (
     AUDIO_NAME,
     OTHER_TRANSCRIPTS,
@@ -20,9 +20,9 @@ from shardwriter.corpora.names import (
     split_ending,
     stem_of,
 )
-from shardwriter.corpora.source import Source
+from shardwriter.corpora.transcripts import count_untranscribed, transcripts
+from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError, UsageError
-from shardwriter.limits import MAX_LINE_BYTES
 from shardwriter.storage.store import redact
 from shardwriter.utterance import TarMember, Utterance
 
@@ -42,7 +42,7 @@ _FORMS = {
 _MOST_SEARCHED = 100
 
 
-def refuse_unreadable(source: Source, paths: Iterable[str], way_out: str = "") -> None:
+def refuse_unreadable(source: CorpusSource, paths: Iterable[str], way_out: str = "") -> None:
     """Of a file that no layout could read, say why."""
     for path in paths:
         if form := _FORMS.get(source.form_of(path) or ""):
@@ -52,18 +52,18 @@ def refuse_unreadable(source: Source, paths: Iterable[str], way_out: str = "") -
                 pass  # The strict reading raises, and names the line.
 
 
-def refuse_long_lines(source: Source) -> None:
+def refuse_long_lines(source: CorpusSource) -> None:
     """Such a manifest looks like no layout's, and would be passed over beside others that do."""
     long = (path for path in source.manifests if _has_long_line(source, path))
     refuse_unreadable(source, (path for path in long if any(AUDIO_NAME.search(line) for _, line in source.head(path))))
 
 
-def _has_long_line(source: Source, path: str) -> bool:
+def _has_long_line(source: CorpusSource, path: str) -> bool:
     # A character takes up to four bytes.
     return any(len(line) * 4 > MAX_LINE_BYTES for _, line in source.head(path)[-1:])
 
 
-def candidates(source: Source) -> list[str]:
+def candidates(source: CorpusSource) -> list[str]:
     """The files that could list transcripts, in whatever form."""
     loose = (join(inner, name) for inner, names in source.tree for name in names if _may_be_list(name))
     return list(dict.fromkeys([*source.manifests, *islice(loose, _MOST_SEARCHED)]))
@@ -73,14 +73,14 @@ def _may_be_list(name: str) -> bool:
     return ending_of(name.removesuffix(".gz")) in (*_OTHER_LISTS, *_DOCUMENTS) and not is_notice(name)
 
 
-def refuse_unknown_manifests(source: Source) -> None:
+def refuse_unknown_manifests(source: CorpusSource) -> None:
     """Read as `folder`, a corpus with such a file would lose its transcripts."""
     advice = "Give --layout table with --column FIELD=NAME, or describe its lines with --pattern"
     if source.named:
         if source.manifests:
             raise UsageError(f"Can't tell the layout of {redact(source.manifests[0])}. {advice}.")
         return
-    bare, total = folder.count_untranscribed(source)
+    bare, total = count_untranscribed(source)
     if not total:
         refuse_unreadable(source, candidates(source))
     if bare * 2 <= total or source.options.alignments is not None:
@@ -110,7 +110,7 @@ def refuse_unknown_manifests(source: Source) -> None:
             raise UsageError(f"{redact(join(inner, name))} may be a transcript, but {fault}.{way_out}")
 
 
-def _lists(source: Source, path: str, stems: set[str]) -> bool:
+def _lists(source: CorpusSource, path: str, stems: set[str]) -> bool:
     """Whether it names audio that is here, and is more than a list of paths or of checksums."""
     head = [line.strip() for _, line in source.head(path)]
     if all(re.fullmatch(r"([0-9a-f]{32,} +)?[^\s|;,]+", line) and not _PROSE.search(line) for line in head):
@@ -126,12 +126,12 @@ def _stems_in(line: str) -> list[str]:
     return [less_audio_ending(key_of(word)) for word in _WORD.findall(line)]
 
 
-def refuse_texts_beside(source: Source, paths: list[str], item: Utterance) -> None:
+def refuse_texts_beside(source: CorpusSource, paths: list[str], item: Utterance) -> None:
     """For a corpus's first utterance, which has no text: is there one in a file that the layout doesn't read?"""
     audio = item.audio.name if isinstance(item.audio, TarMember) else item.audio
     name = less_audio_ending(key_of(name_of(audio))) if isinstance(audio, str) else None
     way_out = "To pack the audio without transcripts, give --column text=."
-    text = folder.transcripts(source, parent_of(item.audio)).get(name or "") if isinstance(item.audio, str) else None
+    text = transcripts(source, parent_of(item.audio)).get(name or "") if isinstance(item.audio, str) else None
     if text and ending_of(text) != ".json":
         raise CorpusError(
             f"{item.source} gives no text, but {text} lies beside its audio. "
@@ -154,7 +154,7 @@ def refuse_texts_beside(source: Source, paths: list[str], item: Utterance) -> No
             )
 
 
-def _line_about(source: Source, path: str, stems: set[str]) -> int | None:
+def _line_about(source: CorpusSource, path: str, stems: set[str]) -> int | None:
     """The first line that has a sentence, and one of these as a name and not as a word of it."""
     if not source.files.is_file(path) or source.form_of(path) or is_notice(name_of(path)):
         return None

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from shardwriter.common.limits import MAX_MEMBER_BYTES
 from shardwriter.errors import DatasetError
 from shardwriter.format.manifest import File, Shard
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
 from shardwriter.format.parquet import open_parquet, require_bounded
 from shardwriter.format.tar import Extent
-from shardwriter.limits import MAX_MEMBER_BYTES
 from shardwriter.storage.store import Store
 
 METADATA_PREFIX = "metadata."

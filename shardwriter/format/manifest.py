@@ -8,9 +8,9 @@ from typing import Literal
 
 import msgspec
 
+from shardwriter.common.limits import MAX_JSON_DEPTH, MAX_MANIFEST_BYTES, nests_too_deep
 from shardwriter.errors import DatasetError
 from shardwriter.format.members import CODES
-from shardwriter.limits import MAX_JSON_DEPTH, MAX_MANIFEST_BYTES, nests_too_deep
 from shardwriter.storage.store import Store
 
 MANIFEST = "dataset.json"

@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwriter.common.limits import MAX_JSON_DEPTH, nests_too_deep
 from shardwriter.errors import DatasetError
-from shardwriter.limits import MAX_JSON_DEPTH, nests_too_deep
 from shardwriter.utterance import Alignment
 
 Codes = NDArray[np.integer[Any]]

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardwriter.common.limits import MAX_TABLE_BYTES
 from shardwriter.errors import DatasetError, first_line
 from shardwriter.format.manifest import File, read_file
-from shardwriter.limits import MAX_TABLE_BYTES
 from shardwriter.storage.store import Store
 
 

@@ -14,7 +14,7 @@ from shardwriter.storage.store import Range, Store
 _MAX_GAP = 64 * 1024
 
 
-class Place(NamedTuple):
+class Extent(NamedTuple):
     path: str
     offset: int
     size: int
@@ -26,7 +26,7 @@ class StoredSample:
     """A row of the index, and where its members lie. `places` lacks the columns that the sample lacks."""
 
     facts: dict[str, Any]
-    places: dict[str, Place]
+    places: dict[str, Extent]
 
 
 def stored_samples(store: Store, shard: Shard, columns: Sequence[str]) -> Iterator[StoredSample]:
@@ -34,7 +34,7 @@ def stored_samples(store: Store, shard: Shard, columns: Sequence[str]) -> Iterat
     for batch in read_index(store, shard, columns, facts).to_batches(4096):
         for row in batch.to_pylist():
             places = {
-                column: Place(
+                column: Extent(
                     shard.files[tar_role(shard, column, row["audio.copied"])].path,
                     *(row[field] for field in extent_fields(column)),
                 )
@@ -47,7 +47,7 @@ def stored_samples(store: Store, shard: Shard, columns: Sequence[str]) -> Iterat
 def read_members(store: Store, samples: Sequence[StoredSample], column: str) -> list[bytes | None]:
     """A column's member for each of some samples of one shard, checked."""
     members: list[bytes | None] = [None] * len(samples)
-    groups: list[list[tuple[int, Place]]] = []
+    groups: list[list[tuple[int, Extent]]] = []
     for number, sample in enumerate(samples):
         if place := sample.places.get(column):
             last = groups[-1][-1][1] if groups else None

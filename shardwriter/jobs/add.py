@@ -10,29 +10,36 @@ import msgspec
 
 from shardwriter.audio import pitch
 from shardwriter.codecs import Precision
-from shardwriter.corpora.textgrid import AlignmentFolder
+from shardwriter.corpora.textgrids.tiers import AlignmentFolder
 from shardwriter.errors import SpeechShardsError, StorageError, UsageError, require_positive
 from shardwriter.format.catalog import catalog_values
 from shardwriter.format.index import BASE_COLUMNS
 from shardwriter.format.manifest import Column, Manifest
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, PHONEMES
 from shardwriter.jobs.assemble import Totals, commit_column, progress_notes
-from shardwriter.jobs.codes import CodecChoice, codec_identity
-from shardwriter.jobs.column import ColumnInputs, ColumnWork, lacking_shards
-from shardwriter.jobs.conventions import Convention, difference
-from shardwriter.jobs.languages import require_english_dataset
-from shardwriter.jobs.makers import AlignmentMaker, CodesMaker, FeatureFunction, FeatureMaker, Maker, PhonemesMaker
-from shardwriter.jobs.part import WHOLE, Part, PartChoice, parse_part
-from shardwriter.jobs.phonemes import ESPEAK, Phonemizer, PhonemizerFunction, made_by_espeak
-from shardwriter.jobs.records import OUTCOME, ColumnPlan, FinishedPart, Job, digest
-from shardwriter.jobs.runner import Encoder, Workers, make_shards
-from shardwriter.jobs.scratch import scratch_folder
-from shardwriter.jobs.settle import open_dataset, recover
-from shardwriter.jobs.stamps import folder_version, function_version, phonemizer_identity
+from shardwriter.jobs.columns.codes import CodecChoice, codec_identity
+from shardwriter.jobs.columns.column import ColumnInputs, ColumnWork, lacking_shards
+from shardwriter.jobs.columns.conventions import Convention, difference
+from shardwriter.jobs.columns.languages import require_english_dataset
+from shardwriter.jobs.columns.makers import (
+    AlignmentMaker,
+    CodesMaker,
+    FeatureFunction,
+    FeatureMaker,
+    Maker,
+    PhonemesMaker,
+)
+from shardwriter.jobs.columns.phonemes import ESPEAK, Phonemizer, PhonemizerFunction, made_by_espeak
+from shardwriter.jobs.columns.vocabulary import espeak_table, with_table
+from shardwriter.jobs.columns.voiced import PITCH
+from shardwriter.jobs.execution.runner import Encoder, Workers, make_shards
+from shardwriter.jobs.execution.scratch import scratch_folder
 from shardwriter.jobs.summary import ColumnSummary, Summary
-from shardwriter.jobs.vocabulary import espeak_table, with_table
-from shardwriter.jobs.voiced import PITCH
-from shardwriter.jobs.workspace import RELEASE, Workspace
+from shardwriter.jobs.transaction.input_versions import folder_version, function_version, phonemizer_identity
+from shardwriter.jobs.transaction.part import WHOLE, Part, PartChoice, parse_part
+from shardwriter.jobs.transaction.records import OUTCOME, ColumnPlan, FinishedPart, JobRecord, digest
+from shardwriter.jobs.transaction.recovery import open_dataset, recover
+from shardwriter.jobs.transaction.workspace import RELEASE, Workspace
 from shardwriter.storage.store import StorageOptions, Store, Url
 from shardwriter.text.voices import require_voice
 
@@ -48,9 +55,9 @@ class _Plan:
     identity: dict[str, str] = field(default_factory=dict)
     encoder: Encoder | None = None
 
-    def job(self, base: str | None) -> Job:
+    def job(self, base: str | None) -> JobRecord:
         origin = msgspec.structs.replace(_origin(self.column), codec=None)
-        return Job(f"add {self.name}", RELEASE | {"settings": digest(origin)} | self.identity, base)
+        return JobRecord(f"add {self.name}", RELEASE | {"settings": digest(origin)} | self.identity, base)
 
 
 def add(

@@ -8,20 +8,20 @@ from pathlib import Path
 
 import msgspec
 
-from shardwriter.counts import describe_counts
+from shardwriter.common.counts import describe_counts
 from shardwriter.errors import CorpusError
 from shardwriter.format.manifest import File, Manifest, Shard
 from shardwriter.format.members import CODES, PHONEMES
-from shardwriter.jobs.column import column_facts, write_column_catalog
-from shardwriter.jobs.generations import NewShards, catalog_folder, changed_manifest, with_new_shards
-from shardwriter.jobs.membership import Membership
-from shardwriter.jobs.records import ColumnPlan, Outcome, PackPlan, Receipt
-from shardwriter.jobs.rejects import Rejects, rejected_path
-from shardwriter.jobs.settle import clear_up
+from shardwriter.jobs.columns.column import column_facts, write_column_catalog
+from shardwriter.jobs.columns.vocabulary import require_listed, with_symbols
+from shardwriter.jobs.columns.voiced import PITCH, voiced_statistics
+from shardwriter.jobs.splits.membership import Membership
 from shardwriter.jobs.summary import ColumnSummary, Summary
-from shardwriter.jobs.vocabulary import require_listed, with_symbols
-from shardwriter.jobs.voiced import PITCH, voiced_statistics
-from shardwriter.jobs.workspace import Workspace
+from shardwriter.jobs.transaction.next_manifest import NewShards, catalog_folder, changed_manifest, with_new_shards
+from shardwriter.jobs.transaction.records import ColumnPlan, Outcome, PackPlan, Receipt
+from shardwriter.jobs.transaction.recovery import clear_up
+from shardwriter.jobs.transaction.rejects import Rejects, rejected_path
+from shardwriter.jobs.transaction.workspace import Workspace
 
 
 @dataclass

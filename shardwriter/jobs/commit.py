@@ -8,29 +8,29 @@ from typing import Any
 
 import msgspec
 
+from shardwriter.common.units import parse_share
 from shardwriter.errors import DatasetError
 from shardwriter.format.manifest import MANIFEST, decode_manifest, manifest_bytes, no_dataset
 from shardwriter.jobs.add import end_packing
 from shardwriter.jobs.assemble import commit_column, commit_samples
-from shardwriter.jobs.part import Part
-from shardwriter.jobs.records import (
+from shardwriter.jobs.execution.runner import Workers
+from shardwriter.jobs.execution.scratch import scratch_folder
+from shardwriter.jobs.summary import ColumnSummary, Summary
+from shardwriter.jobs.transaction.part import Part
+from shardwriter.jobs.transaction.records import (
     CLAIMS,
     FOLDER,
     OUTCOME,
     ColumnPlan,
     FinishedPart,
-    Job,
+    JobRecord,
     for_each,
     read_record,
     record_paths,
 )
-from shardwriter.jobs.runner import Workers
-from shardwriter.jobs.scratch import scratch_folder
-from shardwriter.jobs.settle import base_of, clear_up, recover
-from shardwriter.jobs.summary import ColumnSummary, Summary
-from shardwriter.jobs.workspace import Workspace
+from shardwriter.jobs.transaction.recovery import base_of, clear_up, recover
+from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.storage.store import StorageOptions, Store, Url
-from shardwriter.units import parse_share
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def _has_parts(store: Store) -> bool:
 
 def _claimed_parts(store: Store) -> list[_Claimed]:
     def read(path: str) -> _Claimed | None:
-        name, job = re.search(r"/(\d{6,7})-of-(\d{6,7})\.json$", path), read_record(store, path, Job)
+        name, job = re.search(r"/(\d{6,7})-of-(\d{6,7})\.json$", path), read_record(store, path, JobRecord)
         if not name or not job:
             return None
         workspace = Workspace(store, job, Part(int(name[1]), int(name[2])))

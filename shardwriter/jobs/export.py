@@ -13,7 +13,7 @@ from shardwriter.errors import UsageError
 from shardwriter.format.manifest import read_manifest
 from shardwriter.format.members import AUDIO, JSON, decode_text
 from shardwriter.format.stored import read_members, stored_samples
-from shardwriter.jobs.progress import show_progress
+from shardwriter.jobs.execution.progress import show_progress
 from shardwriter.storage.store import StorageOptions, Store, Url, is_remote, local_path
 
 _SAMPLES_PER_READ = 32

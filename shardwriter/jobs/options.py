@@ -8,16 +8,16 @@ import msgspec
 
 from shardwriter.audio.encode import FORMATS
 from shardwriter.codecs import Precision, check_precision
+from shardwriter.common.limits import MAX_UTTERANCE_SECONDS
+from shardwriter.common.units import parse_share, parse_size
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from shardwriter.format.manifest import PackSettings
-from shardwriter.jobs.codes import AUTO
-from shardwriter.jobs.part import PartChoice, parse_part
-from shardwriter.jobs.phonemes import ESPEAK, PhonemizerFunction
-from shardwriter.jobs.speakers import SharedNames
-from shardwriter.limits import MAX_UTTERANCE_SECONDS
+from shardwriter.jobs.columns.codes import AUTO
+from shardwriter.jobs.columns.phonemes import ESPEAK, PhonemizerFunction
+from shardwriter.jobs.packing.speakers import SharedNames
+from shardwriter.jobs.transaction.part import PartChoice, parse_part
 from shardwriter.storage.store import StorageOptions, Url
 from shardwriter.text.voices import require_voice
-from shardwriter.units import parse_share, parse_size
 
 if TYPE_CHECKING:
     from shardwriter.codecs.protocol import Codec

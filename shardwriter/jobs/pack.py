@@ -9,7 +9,9 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from shardwriter.corpora.layouts import Corpus, open_corpus
+from shardwriter.common.signals import raise_if_stopped
+from shardwriter.common.units import parse_share, parse_size
+from shardwriter.corpora.corpus import Corpus, open_corpus
 from shardwriter.corpora.options import ReadOptions
 from shardwriter.errors import CorpusError, DatasetError, UsageError, refuse_unknown
 from shardwriter.format.manifest import (
@@ -24,37 +26,35 @@ from shardwriter.format.manifest import (
     read_manifest,
 )
 from shardwriter.format.members import CODES, PHONEMES
-from shardwriter.jobs import append
 from shardwriter.jobs.add import end_packing
 from shardwriter.jobs.assemble import Totals, commit_samples, progress_notes
-from shardwriter.jobs.audio_source import AudioSource
-from shardwriter.jobs.codes import AUTO, CodecChoice, codec_identity
-from shardwriter.jobs.held_out import require_held_out
-from shardwriter.jobs.intake import normalise
+from shardwriter.jobs.columns.codes import AUTO, CodecChoice, codec_identity
+from shardwriter.jobs.columns.phoneme_column import PhonemeSurvey
+from shardwriter.jobs.columns.phonemes import ESPEAK, Phonemizer
+from shardwriter.jobs.columns.vocabulary import read_vocab
+from shardwriter.jobs.execution.processes import choose_jobs
+from shardwriter.jobs.execution.progress import counted
+from shardwriter.jobs.execution.runner import Encoder, Workers, make_shards
+from shardwriter.jobs.execution.scratch import scratch_folder
 from shardwriter.jobs.options import PackOptions
-from shardwriter.jobs.own_files import require_outside
-from shardwriter.jobs.parallel import choose_jobs
-from shardwriter.jobs.part import WHOLE, parse_part
-from shardwriter.jobs.phoneme_column import PhonemeSurvey
-from shardwriter.jobs.phonemes import ESPEAK, Phonemizer
-from shardwriter.jobs.prepare import Preparer
-from shardwriter.jobs.progress import counted
-from shardwriter.jobs.records import FinishedPart, Job, PackPlan, digest
-from shardwriter.jobs.rejects import DUPLICATE, Rejects, rejected_path
-from shardwriter.jobs.runner import Encoder, Workers, make_shards
-from shardwriter.jobs.scratch import scratch_folder
-from shardwriter.jobs.settle import base_of, open_dataset, recover
-from shardwriter.jobs.shard import PackWork
-from shardwriter.jobs.sources import datasets_of, each_input, places_of, ready_codes_of
-from shardwriter.jobs.spool import Spool
-from shardwriter.jobs.stamps import phonemizer_identity
+from shardwriter.jobs.packing import append
+from shardwriter.jobs.packing.audio_source import AudioSource
+from shardwriter.jobs.packing.held_out import require_held_out
+from shardwriter.jobs.packing.prepare import Preparer
+from shardwriter.jobs.packing.shard import PackWork
+from shardwriter.jobs.packing.sources import datasets_of, each_input, places_of, ready_codes_of
+from shardwriter.jobs.packing.spool import Spool
+from shardwriter.jobs.packing.validate import normalise
 from shardwriter.jobs.summary import Summary
-from shardwriter.jobs.vocabulary import read_vocab
-from shardwriter.jobs.workspace import RELEASE, Workspace
-from shardwriter.stopping import raise_if_stopped
+from shardwriter.jobs.transaction.input_versions import phonemizer_identity
+from shardwriter.jobs.transaction.part import WHOLE, parse_part
+from shardwriter.jobs.transaction.records import FinishedPart, JobRecord, PackPlan, digest
+from shardwriter.jobs.transaction.recovery import base_of, open_dataset, recover
+from shardwriter.jobs.transaction.rejects import DUPLICATE, Rejects, rejected_path
+from shardwriter.jobs.transaction.safe_paths import require_outside
+from shardwriter.jobs.transaction.workspace import RELEASE, Workspace
 from shardwriter.storage.store import Store, Url, redact
 from shardwriter.text.voices import require_voice
-from shardwriter.units import parse_share, parse_size
 from shardwriter.utterance import Rejected, TarMember, Utterance
 
 Inputs = Iterable[Utterance | Rejected]
@@ -192,13 +192,13 @@ class _Job:
         if spool.given_codebooks and (self._settings.audio.trim_silence or self._settings.audio.loudness is not None):
             raise UsageError("Ready codes wouldn't match audio that is trimmed or levelled. Leave those options out.")
 
-    def _describe(self, spool: Spool, codec: CodecInfo | None) -> Job:
+    def _describe(self, spool: Spool, codec: CodecInfo | None) -> JobRecord:
         options = self._options
         settings = self._settings, parse_size("", options.shard_size), float(options.max_seconds), self._vocab
         identity = RELEASE | {"input": spool.fingerprint, "settings": digest(settings)}
         identity |= codec_identity(codec) | phonemizer_identity(self._phonemizer)
         title = ("index" if self._adopts else "pack") + (" --append" if options.append else "")
-        return Job(title, identity, self._base, self._replaces)
+        return JobRecord(title, identity, self._base, self._replaces)
 
     def _write(
         self,

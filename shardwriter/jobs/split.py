@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardwriter.common.units import parse_share
 from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.catalog import catalog_values, read_catalog, write_catalog
 from shardwriter.format.manifest import Manifest
-from shardwriter.jobs.generations import catalog_folder, changed_manifest, next_generation
-from shardwriter.jobs.membership import NONE, Membership, Rows
-from shardwriter.jobs.records import Job
-from shardwriter.jobs.scratch import scratch_folder
-from shardwriter.jobs.settle import open_dataset, recover
-from shardwriter.jobs.shared_speech import Numbers, connected
-from shardwriter.jobs.workspace import Workspace
+from shardwriter.jobs.execution.scratch import scratch_folder
+from shardwriter.jobs.splits.membership import NONE, Membership, Rows
+from shardwriter.jobs.splits.shared_speech import Numbers, connected
+from shardwriter.jobs.transaction.next_manifest import catalog_folder, changed_manifest, next_generation
+from shardwriter.jobs.transaction.records import JobRecord
+from shardwriter.jobs.transaction.recovery import open_dataset, recover
+from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.storage.store import StorageOptions, Store, Url
-from shardwriter.units import parse_share
 
 _ROWS_PER_TABLE = 1 << 18
 
@@ -71,7 +71,7 @@ def split(
     sizes.notes = members.notes()
     starts = range(0, manifest.samples, _ROWS_PER_TABLE)
     tables = (pa.table({"split": members.split_names(start, _ROWS_PER_TABLE)}) for start in starts)
-    workspace = Workspace(store, Job("split", {"splits": members.fingerprint()}, base))
+    workspace = Workspace(store, JobRecord("split", {"splits": members.fingerprint()}, base))
     with scratch_folder() as scratch, workspace.claimed():
         workspace.give_way()  # It has no work worth keeping, should it be killed.
         workspace.announce("catalog", [catalog_folder(manifest)])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from shardwriter.counts import describe_counts
+from shardwriter.common.counts import describe_counts
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from shardwriter.format.manifest import MANIFEST, Column, File, Manifest, Shard,
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, JSON, PHONEMES
 from shardwriter.format.stored import StoredSample, stored_samples
 from shardwriter.format.tar import BLOCK, padded
-from shardwriter.jobs.progress import show_progress
+from shardwriter.jobs.execution.progress import show_progress
 from shardwriter.storage.store import StorageOptions, Store, Url
 
 _FILES_AT_ONCE = 8

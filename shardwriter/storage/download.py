@@ -11,7 +11,7 @@ from typing import Any
 
 from shardwriter.storage.abandon import stop_if_abandoned
 from shardwriter.storage.failures import answer_of, storage_errors
-from shardwriter.storage.remote import CONCURRENT_REQUESTS, Part, Remote
+from shardwriter.storage.remote import CONCURRENT_REQUESTS, ByteRange, Remote
 from shardwriter.storage.retries import Patience
 from shardwriter.storage.urls import origin
 
@@ -53,7 +53,7 @@ class Downloading(Remote, ABC):
     async def get(self, url: str, byte_range: str | None) -> Answer:
         """One request, with no retry. The library must time out when nothing arrives for `stall_seconds`."""
 
-    def read(self, parts: Sequence[Part]) -> list[bytes]:
+    def read(self, parts: Sequence[ByteRange]) -> list[bytes]:
         stop_if_abandoned()
         results: list[bytes] = self.wait(self._read_all(parts))
         return results
@@ -76,7 +76,7 @@ class Downloading(Remote, ABC):
             return 0, None
         return found
 
-    async def _read_all(self, parts: Sequence[Part]) -> list[bytes]:
+    async def _read_all(self, parts: Sequence[ByteRange]) -> list[bytes]:
         results, waiting = [b""] * len(parts), enumerate(parts)
 
         async def work() -> None:
@@ -92,7 +92,7 @@ class Downloading(Remote, ABC):
                 worker.cancel()
         return results
 
-    async def _download(self, part: Part) -> bytes:
+    async def _download(self, part: ByteRange) -> bytes:
         progress, furthest, failures = _Progress(part.offset), part.offset, 0
         while True:
             try:
@@ -105,7 +105,7 @@ class Downloading(Remote, ABC):
                 furthest = max(furthest, progress.reached)
                 await asyncio.sleep(self.patience.pause(error, failures, part.url))
 
-    async def _continue(self, part: Part, progress: _Progress) -> bool:
+    async def _continue(self, part: ByteRange, progress: _Progress) -> bool:
         """Read on, and say whether the part is whole. A server may send less than it was asked for."""
         end = None if part.size is None else part.offset + part.size
         before = progress.reached

@@ -7,7 +7,7 @@ from huggingface_hub import HfFileSystem, hf_hub_url
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from shardwriter.storage.failures import storage_errors
-from shardwriter.storage.remote import Part, Remote
+from shardwriter.storage.remote import ByteRange, Remote
 from shardwriter.storage.retries import Patience
 from shardwriter.storage.urls import StorageOptions
 from shardwriter.storage.web import Web
@@ -25,7 +25,7 @@ class Hub(Remote):
         super().__init__(HfFileSystem(**options), patience)
         self._web = Web({"headers": build_hf_headers(token=self.client.token)}, patience)
 
-    def read(self, parts: Sequence[Part]) -> list[bytes]:
+    def read(self, parts: Sequence[ByteRange]) -> list[bytes]:
         addresses = {url: self._address(url) for url in {part.url for part in parts}}
         return self._web.read([part._replace(url=addresses[part.url]) for part in parts])
 

@@ -25,7 +25,7 @@ _VERSION_KEYS = ("size", "ETag", "etag", "md5Hash", "blob_id", "LastModified", "
 _FSSPEC_OPTIONS = ("use_listings_cache", "listings_expiry_time", "max_paths", "skip_instance_cache", "batch_size")
 
 
-class Part(NamedTuple):
+class ByteRange(NamedTuple):
     """Bytes of the file at a URL. With no `size`, all from `offset` on."""
 
     url: str
@@ -59,7 +59,7 @@ class Remote:
                 way_out = f"Did you mean {close[0]}?" if close else elsewhere
                 raise UsageError(f"{scope_of(redact(url))} takes no storage option {name!r}. {way_out}")
 
-    def read(self, parts: Sequence[Part]) -> list[bytes]:
+    def read(self, parts: Sequence[ByteRange]) -> list[bytes]:
         """A part that reaches past its file's end comes back short."""
         with RequestPool(CONCURRENT_REQUESTS if self.client.async_impl else 1) as pool:
             return list(pool.map(self._read_one, parts))
@@ -88,7 +88,7 @@ class Remote:
             self.request("pipe_file", url, data, mode="create")
         except FileExistsError:
             # An earlier try may have got through, with only its answer lost. A rival with equal bytes is no rival.
-            return self.read([Part(url)]) == [data]
+            return self.read([ByteRange(url)]) == [data]
         return True
 
     def request(self, method: str, url: str, *arguments: Any, **options: Any) -> Any:
@@ -105,7 +105,7 @@ class Remote:
         finally:
             future.cancel()  # If it was abandoned, or after Ctrl-C.
 
-    def _read_one(self, part: Part) -> bytes:
+    def _read_one(self, part: ByteRange) -> bytes:
         url, offset, size = part
         with storage_errors("read", url):
             end = None if size is None else offset + size

@@ -4,7 +4,7 @@ import io
 from typing import IO, Any
 
 from shardwriter.storage.failures import storage_errors
-from shardwriter.storage.remote import Part, Remote
+from shardwriter.storage.remote import ByteRange, Remote
 
 
 class _Ranges(io.RawIOBase):
@@ -32,7 +32,7 @@ class _Ranges(io.RawIOBase):
         return self._take(self._size)
 
     def _take(self, most: int) -> bytes:
-        (data,) = self._remote.read([Part(self._url, self._at, max(min(most, self._size - self._at), 0))])
+        (data,) = self._remote.read([ByteRange(self._url, self._at, max(min(most, self._size - self._at), 0))])
         self._at += len(data)
         return data
 

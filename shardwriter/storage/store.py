@@ -11,7 +11,7 @@ from shardwriter.errors import StorageError, UsageError
 from shardwriter.storage import disk
 from shardwriter.storage.clients import remote_for
 from shardwriter.storage.failures import storage_errors
-from shardwriter.storage.remote import Part, Remote
+from shardwriter.storage.remote import ByteRange, Remote
 from shardwriter.storage.scopes import scoped
 from shardwriter.storage.urls import (
     StorageOptions,
@@ -96,7 +96,7 @@ class Store:
         store, name = self.resolve(path)
         url = store.locate(name)
         if store.remote:
-            return store._remote.read([Part(url)])[0]
+            return store._remote.read([ByteRange(url)])[0]
         with storage_errors("read", url):
             return Path(url).read_bytes()
 
@@ -107,7 +107,7 @@ class Store:
         if any(is_outside(wanted.path) for wanted in ranges):
             return self._read_from_several(ranges)
         if self.remote:
-            return self._remote.read([Part(self.locate(path), offset, size) for path, offset, size in ranges])
+            return self._remote.read([ByteRange(self.locate(path), offset, size) for path, offset, size in ranges])
         return read_local_ranges(self.url, ranges)
 
     def chunks(self, path: str, size: int = 8 << 20) -> Iterator[bytes]:

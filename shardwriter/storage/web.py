@@ -13,7 +13,7 @@ from fsspec.implementations.http import HTTPFileSystem
 
 from shardwriter.storage.download import Answer, Downloading
 from shardwriter.storage.failures import Refused
-from shardwriter.storage.remote import Part
+from shardwriter.storage.remote import ByteRange
 from shardwriter.storage.retries import Patience
 from shardwriter.storage.scopes import WEB_CREDENTIALS
 from shardwriter.storage.urls import StorageOptions, origin
@@ -102,7 +102,7 @@ class Web(Downloading):
 
     def size(self, url: str) -> int:
         total, _ = self.glance(url)
-        return len(self.read([Part(url)])[0]) if total is None else total
+        return len(self.read([ByteRange(url)])[0]) if total is None else total
 
     def version(self, url: str) -> str:
         self._redirects.pop(url, None)  # A changed file may lie elsewhere.

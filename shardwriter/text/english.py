@@ -4,7 +4,7 @@ import re
 from functools import cache, lru_cache
 from typing import Any
 
-from shardwriter.extras import require_extra
+from shardwriter.common.extras import require_extra
 
 # "misess" is how these models have always been given it.
 _ABBREVIATIONS = {

@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
+from shardwriter.common.extras import require_extra
 from shardwriter.errors import UsageError, first_line
-from shardwriter.extras import require_extra
 from shardwriter.text.files import read_text
 
 _FILE = "tokenizer.json"

@@ -1,1 +1,1 @@
-"""Reading datasets: their tables, their byte ranges and their bytes."""
+"""Reading byte ranges of datasets, and the cache of them."""

@@ -12,8 +12,8 @@ from shardwriter.errors import SpeechShardsError
 from shardwriter.storage.abandon import RequestPool
 from shardwriter.storage.disk import replacing
 from shardwriter.storage.store import Range, Store, is_remote
-from stream.fetch import kept
-from stream.fetch.room import Room
+from stream.fetch import sparse_copy
+from stream.fetch.quota import Room
 from stream.fetch.spans import Span
 
 _log = logging.getLogger("speechshards")
@@ -71,7 +71,7 @@ class Downloader:
         for span in () if self._closed else self._claims:
             if span in self._downloads:
                 continue
-            offset, size = kept.lacking(self._folder, span) if room.keeps else (0, 0)
+            offset, size = sparse_copy.lacking(self._folder, span) if room.keeps else (0, 0)
             if room.keeps and room.keep(size):
                 self._downloads[span] = _Download(self._pool.submit(self._download, span, offset, size, True), 0)
             elif self._borrowed + span.size <= most and room.borrow(span.size):
@@ -95,7 +95,7 @@ class Downloader:
             return  # The step then reads its own ranges, and that read reports what is wrong.
         try:
             if keep:
-                kept.keep(self._folder, span, offset, data)
+                sparse_copy.keep(self._folder, span, offset, data)
             else:
                 with replacing(f"{self._folder}/{span.name}", durable=False) as partial:
                     partial.write_bytes(data)

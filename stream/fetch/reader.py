@@ -12,8 +12,8 @@ from zlib_ng.zlib_ng import crc32
 from shardwriter.errors import DatasetError
 from shardwriter.format.stored import check_member
 from shardwriter.storage.store import Range, Store, is_outside, is_remote
-from stream.fetch.kept import mend
 from stream.fetch.spans import Span, join_ranges
+from stream.fetch.sparse_copy import mend
 from stream.plan.arrays import Ints
 
 _OPEN_TARS = 64

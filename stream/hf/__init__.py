@@ -1,6 +1,6 @@
 """`transformers.Trainer` for a `stream.Loader`. docs/trainers.md shows how to use it."""
 
-from shardwriter.extras import require_extra
+from shardwriter.common.extras import require_extra
 
 require_extra("hf", "stream.hf", "accelerate")
 

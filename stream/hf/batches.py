@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from shardwriter.common.launchers import Place
 from shardwriter.errors import UsageError
-from shardwriter.launchers import Place
 from stream.loader import Loader
 
 

@@ -17,7 +17,7 @@ _MOST_BLOCKS = 1 << 21
 
 
 @dataclass(frozen=True)
-class Pool:
+class Supply:
     """What one source offers: its usable `rows`, ascending, of which an epoch takes `quota`."""
 
     rows: NDArray[np.integer[Any]]
@@ -61,7 +61,7 @@ class Picks:
 
 
 class EpochOrder:
-    def __init__(self, pools: Sequence[Pool], seed: int, epoch: int, shuffle: bool) -> None:
+    def __init__(self, pools: Sequence[Supply], seed: int, epoch: int, shuffle: bool) -> None:
         self._pools = pools
         blocks = [_blocks(pool, source, seed, epoch) for source, pool in enumerate(pools)]
         sources = np.repeat(np.arange(len(pools), dtype=np.int32), [block.shape[1] for block in blocks])
@@ -91,7 +91,7 @@ class EpochOrder:
         return Picks(sources, rows, keys_for(rows, np.repeat(self._keys[held], counts)))
 
 
-def _blocks(pool: Pool, source: int, seed: int, epoch: int) -> Ints:
+def _blocks(pool: Supply, source: int, seed: int, epoch: int) -> Ints:
     """[3, blocks]: start, count, and which lap over the source a block belongs to."""
     if not pool.quota:
         return np.zeros((3, 0), np.int64)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream.plan.arrays import Ints, slices
-from stream.plan.order import EpochOrder, Picks, Pool
-from stream.plan.position import Attempt, Layout, Position
+from stream.plan.order import EpochOrder, Picks, Supply
+from stream.plan.position import Attempt, Batching, Position
 from stream.plan.round import Round
 
 # Final lengths of samples after their draws, given the longest that the budget allows.
@@ -30,7 +30,7 @@ class Leg:
     round: Round
     first: int
     before: Position
-    layout: Layout
+    layout: Batching
     ends_epoch: bool
 
     def position_after(self, step: int) -> Position:
@@ -44,10 +44,10 @@ class Leg:
 
 
 class Planner:
-    def __init__(self, pools: Sequence[Pool], measure: Measure, seed: int, shuffle: bool) -> None:
+    def __init__(self, pools: Sequence[Supply], measure: Measure, seed: int, shuffle: bool) -> None:
         self._pools, self._measure, self._seed, self._shuffle = pools, measure, seed, shuffle
 
-    def legs(self, position: Position, layout: Layout) -> Iterator[Leg]:
+    def legs(self, position: Position, layout: Batching) -> Iterator[Leg]:
         """The rest of the position's epoch. Nothing before its round is computed."""
         epoch = position.epoch if self._shuffle else 0
         order = EpochOrder(self._pools, self._seed, epoch, self._shuffle)
@@ -61,11 +61,11 @@ class Planner:
                 yield Leg(round, first, before, layout, not self._any_fits(order, round.end, layout))
             before, first = Position(before.epoch, before.step + round.steps, round.end), 0
 
-    def epoch_steps(self, position: Position, layout: Layout) -> int:
+    def epoch_steps(self, position: Position, layout: Batching) -> int:
         """The steps taken in the position's epoch, and those still to come."""
         return position.step + sum(leg.round.steps - leg.first for leg in self.legs(position, layout))
 
-    def _replay(self, order: EpochOrder, epoch: int, before: Position, layout: Layout) -> Round:
+    def _replay(self, order: EpochOrder, epoch: int, before: Position, layout: Batching) -> Round:
         unseen, end = order.picks(0, 0), before.round_start
         for number, attempt in enumerate(before.attempts):
             round = self._round(order, epoch, unseen, end, attempt.layout, number)
@@ -73,7 +73,7 @@ class Planner:
             del round
         return self._round(order, epoch, unseen, end, layout, len(before.attempts))
 
-    def _round(self, order: EpochOrder, epoch: int, unseen: Picks, start: int, layout: Layout, attempt: int) -> Round:
+    def _round(self, order: EpochOrder, epoch: int, unseen: Picks, start: int, layout: Batching, attempt: int) -> Round:
         """A round of `unseen`, filled up from `start` on if that is little."""
         size, remaining = self._round_size(order, layout), len(order) - start + len(unseen)
         end = start
@@ -87,7 +87,7 @@ class Planner:
                 return planned
             end = min(end + planned.repeats, len(order))  # Samples still to come take the repeats' places.
 
-    def _round_size(self, order: EpochOrder, layout: Layout) -> int:
+    def _round_size(self, order: EpochOrder, layout: Batching) -> int:
         capacity = layout.budget.capacity(self._lengths(order.picks(0, min(len(order), _PROBE_SAMPLES)), layout))
         # The harmonic mean, in whole numbers so that every machine agrees.
         batch = len(capacity) * 2**30 // int((2**30 // np.maximum(capacity, 1) + 1).sum())
@@ -95,13 +95,13 @@ class Planner:
         share = max(min(share, _ROUND_SAMPLES // layout.world_size), 8 * batch * layout.steps_multiple, 1)
         return share * layout.world_size
 
-    def _lengths(self, picks: Picks, layout: Layout) -> Ints:
+    def _lengths(self, picks: Picks, layout: Batching) -> Ints:
         lengths = np.empty(len(picks), np.int64)
         for piece in slices(len(picks), 1 << 16):
             lengths[piece] = self._measure(picks[piece], layout.budget.longest)
         return lengths
 
-    def _any_fits(self, order: EpochOrder, start: int, layout: Layout) -> bool:
+    def _any_fits(self, order: EpochOrder, start: int, layout: Batching) -> bool:
         """Whether the epoch has another step from `start` on. The first few samples nearly always tell."""
         return any(
             (self._lengths(order.picks(low, min(low + 1024, len(order))), layout) <= layout.budget.longest).any()

@@ -10,7 +10,7 @@ MOST_PADDING, MOST_FRAMES = 10**9, 10**15
 
 
 @dataclass(frozen=True)
-class Layout:
+class Batching:
     """All that may change when a run resumes."""
 
     world_size: int
@@ -34,7 +34,7 @@ class Layout:
 class Attempt:
     """Some steps of a round, taken under one layout."""
 
-    layout: Layout
+    layout: Batching
     steps: int
 
 

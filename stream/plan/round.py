@@ -5,7 +5,7 @@ import numpy as np
 from stream.plan.arrays import Ints, Mask, expand_ranges
 from stream.plan.cut import Cut, cut_round
 from stream.plan.order import Picks
-from stream.plan.position import Layout
+from stream.plan.position import Batching
 from stream.plan.random import permutation
 
 
@@ -16,7 +16,7 @@ class Round:
     """
 
     def __init__(
-        self, picks: Picks, lengths: Ints, end: int, layout: Layout, shuffle_key: tuple[int, ...] | None
+        self, picks: Picks, lengths: Ints, end: int, layout: Batching, shuffle_key: tuple[int, ...] | None
     ) -> None:
         self.end, self._picks = end, picks
         fitting = np.flatnonzero(lengths <= layout.budget.longest)

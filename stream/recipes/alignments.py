@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from shardwriter.format.members import decode_alignment
-from stream.fetch.summaries import summaries
-from stream.fetch.table import Arrays, Table
+from stream.catalog.summaries import summaries
+from stream.catalog.table import Arrays, Table
 from stream.recipes.phones import tokenize
 
 # Raise it when `tokenize` would give other results.

@@ -13,14 +13,14 @@ from shardwriter.audio.stretch import check_method, stretched_lengths, time_stre
 from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, PHONEMES, decode_array
 from shardwriter.utterance import Alignment, Interval
-from stream.fetch.selection import Selection
-from stream.fetch.summaries import has_member
-from stream.fetch.table import Table
+from stream.catalog.selection import Selection
+from stream.catalog.summaries import has_member
+from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.base import Context, Draws, Recipe, Work, checked_range, default_seconds, timed
 from stream.recipes.items import Item, collate
-from stream.recipes.speed import check_stretch, draw_speeds, load_wave, samples_at
+from stream.recipes.transforms.speed import check_stretch, draw_speeds, load_wave, samples_at
 from stream.recipes.unasked import Unasked
 
 

@@ -14,13 +14,13 @@ from shardwriter.audio.decode import Wave
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import CodecInfo, Column
 from shardwriter.format.members import JSON
-from stream.fetch.selection import Selection
-from stream.fetch.summaries import has_member
-from stream.fetch.table import Table
+from stream.catalog.selection import Selection
+from stream.catalog.summaries import has_member
+from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.unasked import Unasked, default_limit, missing_column
-from stream.vocabulary import Vocabulary
+from stream.recipes.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import torch

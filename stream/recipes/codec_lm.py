@@ -10,8 +10,8 @@ from shardwriter.audio.stretch import check_method
 from shardwriter.codecs import Precision, check_precision
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from shardwriter.format.members import AUDIO, CODES, PHONEMES, codes_dtype, decode_codes
-from stream.fetch.selection import Selection
-from stream.fetch.table import Table
+from stream.catalog.selection import Selection
+from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.base import (
@@ -28,11 +28,11 @@ from stream.recipes.base import (
     outside_seconds,
     padding_mask,
 )
-from stream.recipes.lengths import coded_lengths
-from stream.recipes.prompt_rules import PromptRules, Targets
-from stream.recipes.prompt_shortage import explain_shortage
-from stream.recipes.prompts import PromptChooser, Prompts
-from stream.recipes.speed import check_stretch, draw_speeds, load_wave
+from stream.recipes.prompting.choice import PromptChooser, Prompts
+from stream.recipes.prompting.lengths import coded_lengths
+from stream.recipes.prompting.rules import PromptRules, Targets
+from stream.recipes.prompting.shortage import explain_shortage
+from stream.recipes.transforms.speed import check_stretch, draw_speeds, load_wave
 from stream.recipes.unasked import Unasked, missing_column
 
 _TEXT_SPECIALS = ("text_pad", "text_bos", "text_sep", "text_eos", "text_unknown")

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from stream.fetch.selection import Selection
-from stream.fetch.table import Arrays
+from stream.catalog.selection import Selection
+from stream.catalog.table import Arrays
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.base import NO_ROW
-from stream.recipes.candidates import NONE, SortedRows, choose
-from stream.recipes.neighbors import stored_neighbors
+from stream.recipes.prompting.candidates import NONE, SortedRows, choose
+from stream.recipes.prompting.neighbors import stored_neighbors
 
 # For some samples: which of them may use this search, their ranges of places, and the rows at such places.
 _Search = tuple[Mask, tuple[Ints, Ints], Callable[[Ints], Ints]]

@@ -12,8 +12,8 @@ from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.manifest import CodecInfo
 from shardwriter.format.members import CODES, JSON, Codes, codes_dtype, decode_codes
 from shardwriter.text.subwords import Subwords, load_subwords, tokenizer_name
-from stream.fetch.selection import Selection
-from stream.fetch.table import Table
+from stream.catalog.selection import Selection
+from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.arguments import require_flags

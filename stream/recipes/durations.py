@@ -12,8 +12,8 @@ from shardwriter.audio.decode import Wave
 from shardwriter.errors import UsageError, refuse_unknown, require_integer, require_number
 from shardwriter.format.members import ALIGNMENT, AUDIO, FEATURE
 from shardwriter.utterance import Alignment
-from stream.fetch.selection import Selection
-from stream.fetch.table import Table
+from stream.catalog.selection import Selection
+from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.recipes.alignments import alignment_facts
 from stream.recipes.audio import AudioItem, whole_samples
@@ -23,7 +23,7 @@ from stream.recipes.mels import MelRecipe
 from stream.recipes.phones import FIXED_TOKENS, PAUSES, tokenize
 from stream.recipes.pitch import pitch_hertz
 from stream.recipes.unasked import Unasked, default_limit
-from stream.vocabulary import Vocabulary
+from stream.recipes.vocabulary import Vocabulary
 
 MEASURES = ("pitch", "energy", "snr", "srmr")
 # Without the guards of `decode_alignment`, which each one has passed on its way into the plan.

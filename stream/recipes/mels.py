@@ -9,7 +9,7 @@ import torch
 
 from shardwriter.audio.mel import MelSettings, log_mel
 from shardwriter.errors import require_number
-from stream.fetch.selection import Selection
+from stream.catalog.selection import Selection
 from stream.recipes.audio import AudioItem, AudioRecipe
 from stream.recipes.base import Context
 from stream.recipes.speakers import NOBODY, Speakers, checked_speakers, speaker_table

@@ -16,16 +16,16 @@ from shardwriter.errors import UsageError, require_integer, require_positive
 from shardwriter.format.members import AUDIO, JSON
 from shardwriter.text.english import number_speller
 from shardwriter.text.subwords import tokenizer_name
-from stream.fetch.selection import Selection
-from stream.fetch.summaries import scan
-from stream.fetch.table import Table
+from stream.catalog.selection import Selection
+from stream.catalog.summaries import scan
+from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.arguments import refuse_without, require_flags
 from stream.recipes.base import NO_ROW, Context, Draws, Probe, Read, Recipe, Work, timed
 from stream.recipes.conditioning import choose_clips
 from stream.recipes.ctc import ctc_runs, stretch_ctc
-from stream.recipes.speed import check_stretch, draw_speeds, resampled_part, samples_at
+from stream.recipes.transforms.speed import check_stretch, draw_speeds, resampled_part, samples_at
 from stream.recipes.unasked import Unasked, way_to_more_clips
 from stream.recipes.voice_text import VoiceText
 

@@ -38,7 +38,7 @@ _WORD = re.compile(rf"([{_UNSPACED}]|[^\W_{_UNSPACED}]+)")
 _LEAST_GAP = 0.001
 
 
-class Tokens(NamedTuple):
+class TimedTokens(NamedTuple):
     """Each of `symbols` but the first begins at its entry of `starts`, in seconds, and lasts until the next."""
 
     symbols: list[str]
@@ -53,7 +53,7 @@ def phone_symbol(label: str) -> str:
     return NOISE if label.lower() == "spn" else _ARPABET.get(label.rstrip("012"), label)
 
 
-def tokenize(alignment: Alignment, text: str | None) -> Tokens:
+def tokenize(alignment: Alignment, text: str | None) -> TimedTokens:
     """A silence, then each word's phones and a pause. The text decides only what the pauses are called."""
     words = sorted(word for word in alignment.words if word.label.strip().lower() not in _SILENT_LABELS)
     pauses = _pauses([word.label for word in words], text or "")
@@ -75,7 +75,7 @@ def tokenize(alignment: Alignment, text: str | None) -> Tokens:
     if until is not None:
         symbols.append(SILENCE if owner is None else pauses[owner])
         starts.append(until)
-    return Tokens(symbols, starts)
+    return TimedTokens(symbols, starts)
 
 
 def _pauses(words: Sequence[str], text: str) -> list[str]:

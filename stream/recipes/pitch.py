@@ -7,8 +7,8 @@ import numpy as np
 from shardwriter.audio.decode import Wave
 from shardwriter.errors import UsageError
 from shardwriter.format.members import decode_array
-from stream.fetch.summaries import summaries
-from stream.fetch.table import Arrays, Table
+from stream.catalog.summaries import summaries
+from stream.catalog.table import Arrays, Table
 from stream.recipes.audio import AudioItem
 
 

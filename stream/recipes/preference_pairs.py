@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.errors import UsageError
-from stream.fetch.summaries import scan
-from stream.fetch.table import Table, digest
-from stream.pairing import Paired
+from stream.catalog.summaries import scan
+from stream.catalog.table import Table, digest
 from stream.recipes.delayed_codes import DelayedCodes
+from stream.run.pairing import Paired
 
 # Part of the key under which the texts' digests are cached. Raise it when the inference form changes.
 _VERSION = 2

@@ -8,8 +8,8 @@ from shardwriter.errors import UsageError
 from shardwriter.format.catalog import read_catalog
 from shardwriter.format.manifest import Manifest, read_manifest
 from shardwriter.storage.store import StorageOptions, Store
-from stream.fetch.selection import Selection
-from stream.options import Data, as_sources
+from stream.catalog.selection import Selection
+from stream.run.options import Data, as_sources
 
 Speakers = Mapping[str, int] | Sequence[str]
 

@@ -10,8 +10,8 @@ import torch
 
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from shardwriter.format.members import AUDIO, FEATURE, PHONEMES
-from stream.fetch.selection import Selection
-from stream.fetch.table import Table
+from stream.catalog.selection import Selection
+from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.recipes.arguments import refuse_without, require_flags
 from stream.recipes.audio import AudioItem

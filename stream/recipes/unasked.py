@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from shardwriter.format.members import AUDIO, CODES, PHONEMES
-from stream.fetch.table import Table
+from stream.catalog.table import Table
 from stream.recipes.arguments import spelled
 
 _FILTERS = {AUDIO: "sample_rate > 0", CODES: "frames > 0", PHONEMES: "phonemes > 0"}

@@ -10,12 +10,12 @@ import numpy as np
 from shardwriter.audio.stretch import check_method
 from shardwriter.errors import require_integer, require_positive
 from shardwriter.format.members import AUDIO, FEATURE, JSON, decode_array
-from stream.fetch.selection import Selection
-from stream.fetch.table import Table
+from stream.catalog.selection import Selection
+from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.base import Context, Draws, Read, Recipe, Work, checked_range, default_seconds, outside_seconds
-from stream.recipes.speed import check_stretch, draw_speeds, load_wave, samples_at
+from stream.recipes.transforms.speed import check_stretch, draw_speeds, load_wave, samples_at
 from stream.recipes.unasked import Unasked
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import msgspec
 
 from shardwriter.format.manifest import CodecInfo
-from stream.fetch.table import digest
-from stream.plan.position import Layout
-from stream.run import Run
-from stream.state import Identity, differences, identify
+from stream.catalog.table import digest
+from stream.plan.position import Batching
+from stream.run.run import Run
+from stream.run.state import Identity, differences, identify
 
 PROTOCOL = 1
 
@@ -19,7 +19,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     protocol: int
     fingerprint: str
     identity: Identity
-    layout: Layout
+    layout: Batching
     vocab: dict[str, int]
     codec: CodecInfo | None
     frame_rate: float

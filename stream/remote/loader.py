@@ -8,10 +8,10 @@ import torch
 
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from stream.loader import Loader
-from stream.ranks import Group, Ranks
-from stream.remote.engine import RemoteEngine
 from stream.remote.replicas import Replica
+from stream.remote.source import RemoteEngine
 from stream.remote.tokens import checked_token, read_token
+from stream.run.ranks import Group, Ranks
 
 
 class RemoteLoader(Loader):

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from shardwriter import errors
+from stream.pipeline.builder import Built
 from stream.remote import wire
 from stream.remote.replicas import Failover, Unavailable
-from stream.worker import Built
 
 # Faults of the data or the run, which every replica would report alike.
 _FINAL = {

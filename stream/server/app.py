@@ -15,6 +15,7 @@ from shardwriter.errors import SpeechShardsError, StorageError, UsageError
 from shardwriter.storage.urls import redact_text
 from stream.plan.position import Position
 from stream.remote.description import PROTOCOL
+from stream.run.state import Identity, identify, parse_state, save_state
 from stream.server import page
 from stream.server.browse.routes import browse_routes
 from stream.server.guard import HEALTH, Guard
@@ -24,7 +25,6 @@ from stream.server.refusals import RETRY_AFTER_SECONDS, Busy, report
 from stream.server.responses import LongResponse
 from stream.server.service import Service
 from stream.server.streams import BatchStream
-from stream.state import Identity, identify, parse_state, save_state
 
 State = Annotated[str | None, Query(max_length=MOST_STATE_CHARACTERS, description="A loader's state_dict(), as JSON.")]
 AllowNewData = Annotated[bool, Query(description="As in load_state_dict.")]

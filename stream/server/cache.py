@@ -3,10 +3,10 @@
 import weakref
 from pathlib import Path
 
-from shardwriter.units import parse_size
-from stream.engine import cache_for
-from stream.fetch.room import Room
-from stream.run import Run
+from shardwriter.common.units import parse_size
+from stream.fetch.quota import Room
+from stream.pipeline.local_source import cache_for
+from stream.run.run import Run
 from stream.server.refusals import Slots
 
 _FEWEST_THREADS = 4

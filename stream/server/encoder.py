@@ -11,7 +11,7 @@ import torch
 
 from shardwriter.codecs.device import to_device
 from shardwriter.codecs.protocol import Codec
-from stream.worker import Built
+from stream.pipeline.builder import Built
 
 # More fills a GPU no better, and keeps the first batch waiting.
 _MOST_SECONDS = 1200

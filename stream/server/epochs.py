@@ -8,11 +8,11 @@ from typing import TypeVar, cast
 
 from shardwriter.errors import UsageError
 from stream.plan.planner import Leg, Planner
-from stream.plan.position import Layout, Position
-from stream.run import Run
+from stream.plan.position import Batching, Position
+from stream.run.run import Run
+from stream.run.state import Identity, identify, resume
 from stream.server.limits import check_position
 from stream.server.memo import Memo
-from stream.state import Identity, identify, resume
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ _MOST_WAITING = 64
 class _RunView(Run):
     """A run that is already open, under another layout and planner."""
 
-    def __init__(self, run: Run, layout: Layout, planner: Planner) -> None:
+    def __init__(self, run: Run, layout: Batching, planner: Planner) -> None:
         vars(self).update(vars(run), layout=layout, planner=planner)
 
 
@@ -44,7 +44,7 @@ class Epoch:
             start, self.steps = leg.position_after(leg.round.steps - 1), leg.before.step + leg.round.steps
             del leg  # Or two rounds would be held while the next is planned.
 
-    def legs(self, position: Position, layout: Layout) -> Iterator[Leg]:
+    def legs(self, position: Position, layout: Batching) -> Iterator[Leg]:
         """Of the position, only the step counts."""
         first = bisect_right(self._starts, position.step, key=lambda start: start.step) - 1
         for start in self._starts[first:] if position.step < self.steps else ():

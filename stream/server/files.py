@@ -14,7 +14,7 @@ from shardwriter.errors import DatasetError
 from shardwriter.format.manifest import MANIFEST, File, Manifest, encode_manifest
 from shardwriter.format.stored import read_stored_ranges
 from shardwriter.storage.store import Range, Store
-from stream.fetch.table import digest
+from stream.catalog.table import digest
 from stream.server.refusals import report
 from stream.server.responses import LongResponse, Traffic
 
@@ -23,7 +23,7 @@ _KEPT_MANIFESTS = 4
 _TYPES = {"json": "application/json", "jsonl": "application/jsonl", "tar": "application/x-tar"}
 
 
-class Files:
+class DatasetFiles:
     """Adopted tars lie elsewhere. They are served under adopted/, and the manifest that is served says so."""
 
     def __init__(self, store: Store, manifest: Manifest) -> None:

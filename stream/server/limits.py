@@ -4,8 +4,8 @@ import numpy as np
 
 from shardwriter.errors import UsageError
 from stream.plan.planner import RANK_SAMPLES
-from stream.plan.position import Layout, Position
-from stream.run import Run
+from stream.plan.position import Batching, Position
+from stream.run.run import Run
 
 LAST_EPOCH = LAST_STEP = 10**12
 MOST_STATE_CHARACTERS = 16_384
@@ -32,7 +32,7 @@ def check_position(run: Run, position: Position, max_world_size: int) -> None:
         )
 
 
-def _is_affordable(run: Run, layouts: list[Layout]) -> bool:
+def _is_affordable(run: Run, layouts: list[Batching]) -> bool:
     """An estimate from above: every attempt is taken to carry on the largest round that any of them can start."""
     seconds = sum(selection.seconds for selection in run.selections) / sum(len(s.rows) for s in run.selections)
     typical = np.array([run.recipe.fixed_frames or int(seconds * run.frame_rate)])

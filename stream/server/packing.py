@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 
 from shardwriter.errors import UsageError, first_line
+from stream.pipeline.builder import Built
 from stream.recipes.base import Recipe, timed
 from stream.recipes.codec_lm import CodecLM
 from stream.remote import wire
-from stream.worker import Built
 
 
 @dataclass(frozen=True)

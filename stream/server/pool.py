@@ -10,14 +10,14 @@ from loky import cpu_count
 from shardwriter.codecs.device import resolve_device
 from shardwriter.errors import SpeechShardsError, UsageError
 from shardwriter.storage.abandon import RequestPool
-from stream.jobs import Job
-from stream.run import Run
+from stream.pipeline.builder import Builder, Built, load_run_codec
+from stream.pipeline.steps import Job
+from stream.run.run import Run
 from stream.server.encoder import Encoders
 from stream.server.metrics import Metrics
 from stream.server.packing import Packed, pack
 from stream.server.processes import Processes
 from stream.server.worker import Worker
-from stream.worker import Builder, Built, load_run_codec
 
 _MOST_DEFAULT_WORKERS = 16
 _THREADS = 2

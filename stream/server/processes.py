@@ -21,10 +21,10 @@ import numpy as np
 import torch
 
 from shardwriter.errors import SpeechShardsError, WorkerError
-from stream.jobs import Job
+from stream.pipeline.starting import preload, require_main_guard
+from stream.pipeline.steps import Job
 from stream.server.refusals import log
 from stream.server.worker import Results, Worker
-from stream.starting import preload, require_main_guard
 
 _APART_FROM_BYTES = 1 << 16
 # A plain fork isn't safe beside threads and CUDA. With a fork server, the workers still share one import of torch.

@@ -3,11 +3,11 @@
 import asyncio
 
 from stream.remote.description import describe
-from stream.run import Run
+from stream.run.run import Run
 from stream.server.browse.library import Library
 from stream.server.cache import SharedCache
 from stream.server.epochs import Epochs
-from stream.server.files import Files
+from stream.server.files import DatasetFiles
 from stream.server.metrics import Metrics
 from stream.server.pool import Pool, default_workers, resolve_devices
 from stream.server.refusals import Slots
@@ -32,7 +32,7 @@ class Service:
         self.metrics.streams.set_function(lambda: self.streams.slots.taken)
         self.metrics.max_streams.set(most)
         self.library = Library(run)
-        self.files = [Files(dataset.table.store, dataset.table.manifest) for dataset in self.library.datasets]
+        self.files = [DatasetFiles(dataset.table.store, dataset.table.manifest) for dataset in self.library.datasets]
         self.epochs = Epochs(run, settings.max_world_size)
         shared_encoders = self.devices[0].type == "cuda" or not self.workers
         cache = SharedCache(run, self.streams.slots)

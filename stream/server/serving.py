@@ -10,7 +10,7 @@ from types import FrameType
 import uvicorn
 
 from shardwriter.errors import UsageError
-from stream.run import Run
+from stream.run.run import Run
 from stream.server.app import build_app
 from stream.server.refusals import log
 from stream.server.service import Service

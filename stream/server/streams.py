@@ -12,17 +12,17 @@ import msgspec
 
 from shardwriter.errors import DatasetError
 from shardwriter.storage.abandon import RequestPool
-from stream.failures import FailureBudget
-from stream.feed import Feed
+from stream.pipeline.failures import FailureBudget
+from stream.pipeline.feed import Feed
 from stream.plan.position import Position
 from stream.remote import wire
+from stream.run.state import Identity, save_state
 from stream.server.cache import SharedCache
 from stream.server.epochs import Epoch
 from stream.server.metrics import Metrics
 from stream.server.packing import Packed
 from stream.server.pool import Pool
 from stream.server.refusals import Slots, report
-from stream.state import Identity, save_state
 
 # Cheap batches go to a worker several at a time, or the trip would cost more than the work.
 _TASK_BATCHES, _TASK_BYTES, _TASK_NANOSECONDS = 16, 2_000_000, 30_000_000

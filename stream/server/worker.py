@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardwriter.errors import SpeechShardsError, WorkerError
-from stream.jobs import Job
+from stream.pipeline.builder import Builder, Built
+from stream.pipeline.steps import Job
 from stream.recipes.base import Recipe
 from stream.server.packing import Packed, pack
-from stream.worker import Builder, Built
 
 # A batch that still has waves to encode is left as it was built. An error ends the list.
 Results = list[Packed | Built | SpeechShardsError]

@@ -27,10 +27,10 @@ PYTHONS = sorted((line.split()[-1] for line in PROJECT["classifiers"] if "Python
 EXTRAS = sorted(PROJECT["optional-dependencies"].keys() - {"all", "bench", "dev"})
 # An install can work and still give wrong codes or batches.
 TESTS = [
-    "tests/shardwriter/test_codecs.py",
-    "tests/stream/test_contract.py::test_each_sample_comes_once",
+    "tests/shardwriter/codecs/test_codecs.py",
+    "tests/stream/recipes/test_contract.py::test_each_sample_comes_once",
     "tests/stream/test_loader.py",
-    "tests/stream/test_starting.py",
+    "tests/stream/pipeline/test_starting.py",
 ]
 TEST_TOOLS = ["boto3", "encodec", "hypothesis", "omegaconf", "psutil", "pytest", "pytest-timeout"]
 

@@ -6,7 +6,7 @@ import soundfile
 
 import stream
 from stream import CodecLM, Source, UsageError
-from stream.run_file import read_run_file
+from stream.run.file import read_run_file
 from tests.support.batches import assert_same_batches, loader, ranks
 from tests.support.commands import error_line, run
 from tests.support.datasets import listing

@@ -11,10 +11,10 @@ import webdataset
 import stream
 from shardwriter.codecs.load import load_codec
 from stream import CodecLM, DatasetError, UsageError
-from stream.delivery import finish
-from stream.jobs import windows
+from stream.pipeline.builder import Builder
+from stream.pipeline.delivery import finish
+from stream.pipeline.steps import windows
 from stream.plan.position import Position
-from stream.worker import Builder
 from tests.support.batches import assert_same_batches, ids, loader, ranks
 from tests.support.datasets import coded, listing, pack_coded
 
@@ -176,9 +176,9 @@ def test_the_trainers_random_state_is_untouched(small):
 def test_large_datasets_share_their_tables_on_disk(small, tmp_path, monkeypatch):
     recipe = CodecLM(prompt_prob=1, prompt_scope="speaker")
     expected = list(loader(small, recipe, where="duration > 2"))
-    monkeypatch.setattr("stream.fetch.table.SHARED_FROM_SAMPLES", 1)
+    monkeypatch.setattr("stream.catalog.table.SHARED_FROM_SAMPLES", 1)
     assert_same_batches(loader(small, recipe, where="duration > 2", cache_dir=tmp_path), expected)
-    monkeypatch.setattr("stream.fetch.table.read_catalog", None)
+    monkeypatch.setattr("stream.catalog.table.read_catalog", None)
     assert_same_batches(loader(small, recipe, where="duration > 2", cache_dir=tmp_path), expected)
 
 

@@ -6,11 +6,11 @@ import warnings
 import pytest
 from typer.main import get_command
 
-import shardwriter.cli
+import shardwriter.cli.commands
 import stream.cli
-from shardwriter.command import run
+from shardwriter.common.command import run
 
-APPS = {"shardwriter": shardwriter.cli.app, "shardstream": stream.cli.app}
+APPS = {"shardwriter": shardwriter.cli.commands.app, "shardstream": stream.cli.app}
 
 
 def subcommands(name):

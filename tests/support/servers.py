@@ -16,8 +16,8 @@ import webdataset
 from prometheus_client.parser import text_string_to_metric_families
 
 import stream
-from stream.options import Options, as_sources
-from stream.run import Run
+from stream.run.options import Options, as_sources
+from stream.run.run import Run
 from stream.server.serving import Server
 from stream.server.settings import Settings
 from tests.support.commands import program

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardwriter.simd import FLOAT, INT32, Value
+from shardwriter.simd.vectors import FLOAT, INT32, Value
 
 _LN2 = float(np.log(2))
 # Adding this rounds to a whole number, and leaves that number's exponent bits at the bottom of the float.

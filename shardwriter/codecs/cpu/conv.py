@@ -11,7 +11,7 @@ from shardwriter.codecs.cpu.activations import elu
 from shardwriter.codecs.cpu.product import LANES, ROWS, Floats, multiply, pack, pack_bias, padded_width, require_width
 from shardwriter.codecs.cpu.threads import in_threads
 from shardwriter.codecs.ragged import Ragged
-from shardwriter.simd import Code, Value, aligned_empty, compiled, traced
+from shardwriter.simd.vectors import Code, Value, aligned_empty, compiled, traced
 
 _CONSTANT, _REFLECT, _REPLICATE = range(3)
 # Weights larger than this come from memory, and are then worth using on many rows at once.

@@ -9,7 +9,7 @@ from shardwriter.codecs.cpu.product import LANES, ROWS, Floats, empty, multiply,
 from shardwriter.codecs.cpu.threads import in_threads
 from shardwriter.codecs.lstm import Lstm, State
 from shardwriter.codecs.ragged import Ragged
-from shardwriter.simd import Code, Value, compiled, copy, traced
+from shardwriter.simd.vectors import Code, Value, compiled, copy, traced
 
 _ROWS_PER_CHUNK = 192
 _GATES = 4

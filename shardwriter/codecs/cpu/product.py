@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 
 from shardwriter.codecs.cpu.threads import in_threads, row_spans
-from shardwriter.simd import Code, Value, Variable, aligned_empty, compiled, traced, widest_lanes
+from shardwriter.simd.vectors import Code, Value, Variable, aligned_empty, compiled, traced, widest_lanes
 
 Floats = NDArray[np.float32]
 

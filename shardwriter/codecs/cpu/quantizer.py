@@ -8,7 +8,7 @@ from shardwriter.codecs.cpu.product import LANES, ROWS, Floats, empty, multiply,
 from shardwriter.codecs.cpu.threads import in_threads, row_spans
 from shardwriter.codecs.quantizer import ResidualQuantizer
 from shardwriter.codecs.ragged import Ragged
-from shardwriter.simd import INT32, Code, Value, Variable, compiled, traced
+from shardwriter.simd.vectors import INT32, Code, Value, Variable, compiled, traced
 
 _ROWS_PER_BLOCK = 8 * ROWS
 

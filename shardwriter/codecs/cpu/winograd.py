@@ -9,7 +9,7 @@ import torch
 
 from shardwriter.codecs.cpu.activations import elu
 from shardwriter.codecs.cpu.product import LANES, Floats, multiply
-from shardwriter.simd import Code, Value, compiled, traced
+from shardwriter.simd.vectors import Code, Value, compiled, traced
 
 POINTS = 6
 TAPS = (2, 3)

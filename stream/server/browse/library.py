@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwriter.storage.store import Url
-from stream.fetch.table import Table
+from stream.catalog.table import Table
 from stream.plan.arrays import Floats, Ints, Mask
-from stream.run import Run
+from stream.run.run import Run
 from stream.server.browse.overview import first_rejects, overview
 from stream.server.browse.samples import Samples
 from stream.server.browse.sounds import Sounds

@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardwriter.format.manifest import File
 from shardwriter.storage.store import Store
 from shardwriter.storage.urls import redact_text
-from stream.fetch.table import Table
+from stream.catalog.table import Table
 from stream.plan.arrays import Floats
 
 _LISTED_SPEAKERS = 12

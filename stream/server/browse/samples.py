@@ -10,8 +10,8 @@ from shardwriter.format.members import AUDIO, CODES, JSON, PHONEMES, decode_phon
 from shardwriter.format.stored import check_member, read_stored_ranges
 from shardwriter.storage.store import Range
 from shardwriter.storage.urls import redact_text
-from stream.fetch.locator import Locator
-from stream.fetch.table import Table
+from stream.catalog.locator import Locator
+from stream.catalog.table import Table
 
 
 class Samples:

@@ -13,8 +13,8 @@ from shardwriter.codecs.protocol import Codec
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import CodecInfo
 from shardwriter.format.members import decode_array
-from stream.run import Run
-from stream.worker import load_run_codec
+from stream.pipeline.builder import load_run_codec
+from stream.run.run import Run
 
 LONGEST_SECONDS = 60
 

@@ -15,9 +15,9 @@ from shardwriter.format.members import JSON, decode_text
 from shardwriter.format.stored import check_member, read_stored_ranges
 from shardwriter.storage.disk import replacing
 from shardwriter.storage.store import Range, Url
+from stream.catalog.table import Table, digest
 from stream.fetch.folders import cache_root
 from stream.fetch.spans import join_ranges
-from stream.fetch.table import Table, digest
 from stream.plan.arrays import Mask
 from stream.server.refusals import report
 

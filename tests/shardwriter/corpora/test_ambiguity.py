@@ -7,8 +7,8 @@ import pytest
 import soundfile
 
 from shardwriter import CorpusError, UsageError
-from shardwriter.corpora.layouts import open_corpus
-from shardwriter.corpora.textgrid import AlignmentFolder
+from shardwriter.corpora.corpus import open_corpus
+from shardwriter.corpora.textgrids.tiers import AlignmentFolder
 from tests.shardwriter.corpora.corpus import items, jsonl, read, tar_bytes, textgrid, write
 
 HI = textgrid(words=[(0, 1, "hi")])

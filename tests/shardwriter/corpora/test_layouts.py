@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from shardwriter import CorpusError, UsageError, read_corpus
-from shardwriter.corpora.layouts import open_corpus
+from shardwriter.corpora.corpus import open_corpus
 from shardwriter.corpora.options import ReadOptions
 from shardwriter.storage.store import Store
 from shardwriter.utterance import Command, Interval

@@ -5,8 +5,8 @@ import pytest
 
 import shardwriter
 from shardwriter import CorpusError, UsageError
-from shardwriter.corpora.layouts import open_corpus
-from shardwriter.corpora.voicestar import count_within
+from shardwriter.corpora.corpus import open_corpus
+from shardwriter.corpora.layouts.voicestar import count_within
 from stream import CodecLM
 from tests.shardwriter.corpora.corpus import items, jsonl, read, write
 from tests.support.batches import loader

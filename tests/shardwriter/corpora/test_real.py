@@ -13,7 +13,7 @@ from praatio import textgrid
 
 import shardwriter
 from shardwriter import CorpusError, UsageError
-from shardwriter.corpora.layouts import open_corpus
+from shardwriter.corpora.corpus import open_corpus
 from shardwriter.utterance import TarMember
 from tests.shardwriter.corpora.corpus import decoded, items, stored, write
 from tests.support.speech import expected_rows

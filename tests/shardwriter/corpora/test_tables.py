@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardwriter import CorpusError, UsageError
-from shardwriter.corpora.layouts import open_corpus
+from shardwriter.corpora.corpus import open_corpus
 from tests.shardwriter.corpora.corpus import assert_packs, items, jsonl, parquet_bytes, read, sound, tar_bytes, write
 
 AUDIO = dict.fromkeys(["a.wav", "b.wav", "c.wav", "d.wav"], "")

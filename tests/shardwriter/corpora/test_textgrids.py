@@ -1,7 +1,7 @@
 import pytest
 
 from shardwriter import CorpusError, UsageError, read_corpus
-from shardwriter.corpora.textgrid import AlignmentFolder
+from shardwriter.corpora.textgrids.tiers import AlignmentFolder
 from shardwriter.utterance import Interval
 from tests.shardwriter.corpora.corpus import items, read, textgrid, write
 

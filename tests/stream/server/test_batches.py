@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from stream import CodecLM, Tacotron, UsageError
+from stream.pipeline.builder import Built, load_run_codec
 from stream.plan.planner import Planner
 from stream.remote import wire
 from stream.server.encoder import Encoders
 from stream.server.pool import Pool
-from stream.worker import Built, load_run_codec
 from tests.stream.cases import all_cases
 from tests.support.batches import assert_same_batches, ids, loader, ranks
 from tests.support.datasets import coded_corpus, listing, pack_coded

@@ -8,7 +8,7 @@ import pytest
 
 from shardwriter.storage.abandon import stop_if_abandoned
 from shardwriter.storage.store import Store
-from tests.stream.test_s3 import bytes_under
+from tests.stream.fetch.test_s3 import bytes_under
 from tests.support.batches import assert_same_batches, loader
 from tests.support.proxy import file_server
 from tests.support.servers import metric, remote, serving, stalled, wait_until
@@ -24,7 +24,7 @@ def stream_threads():
 @pytest.mark.parametrize("keep_cache", [False, True])
 def test_all_streams_together_keep_to_the_cache_size(large, tmp_path, monkeypatch, keep_cache):
     # The tars are read in place, since a web server in this process would take most of the test's time.
-    monkeypatch.setattr("stream.engine.is_remote", lambda _: True)
+    monkeypatch.setattr("stream.pipeline.local_source.is_remote", lambda _: True)
     monkeypatch.setattr("stream.fetch.downloader.is_remote", lambda _: True)
     options = {"cache_dir": tmp_path, "cache_size": CACHE_BYTES, "keep_cache": keep_cache}
     before = stream_threads()

@@ -1,0 +1,162 @@
+"""GigaSpeech and WenetSpeech: one JSON of gigabytes, which lists long recordings with their segments."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import ijson
+
+from shardwriter.corpora.names import join, less_audio_ending, name_of, parent_of, split_ending
+from shardwriter.corpora.tabular.json_rows import Record
+from shardwriter.corpora.tabular.numbers import parse_seconds
+from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
+from shardwriter.corpora.tree.source import CorpusSource, Items
+from shardwriter.errors import CorpusError, UsageError, first_line
+from shardwriter.storage.store import redact
+from shardwriter.text.files import compose
+from shardwriter.utterance import Rejected, Utterance
+
+EXPECTS = "GigaSpeech.json or WenetSpeech.json"
+OPTIONS = ("audio_root", "split")
+_LANGUAGES = {"GigaSpeech": "en", "WenetSpeech": "zh"}
+# Each holds the ones before it.
+_TRAINING = ("xs", "s", "m", "l", "xl")
+_GARBAGE = re.compile(r"(?:\s*<(?:SIL|MUSIC|NOISE|OTHER)>)+\s*")
+_OPENING = re.compile(r'\s*\{([^\[]*?)"audios"\s*:\s*\[\s*\{')
+_OPENING_BYTES = 2**16
+_FIELDS = ("sid", "speaker", "begin_time", "end_time", "text_tn", "text", "subsets")
+
+
+def find(source: CorpusSource) -> list[str]:
+    """The JSON that was given, or lies in the folder, or lies above its audio/."""
+    top = re.sub(r"/audio(?:/(?!audio(?:/|$))[^/]+){0,3}$", "", source.root)
+    near = [join(folder, name) for folder in (source.root, top) for name in source.files.listing(folder).files[:100]]
+    return _own(source, source.named) if source.named else _own(source, near) or _own(source, source.manifests)
+
+
+def _own(source: CorpusSource, paths: list[str]) -> list[str]:
+    return [path for path in dict.fromkeys(paths) if _is_own(source, path)]
+
+
+def _is_own(source: CorpusSource, path: str) -> bool:
+    stem, ending = split_ending(name_of(path).removesuffix(".gz"))
+    if ending.lower() != ".json" or stem.startswith(".") or stem in source.files.listing(parent_of(path)).audio:
+        return False
+    if stem in _LANGUAGES:
+        return True
+    text = _opening(source, path)
+    return bool(_OPENING.match(text)) and '"sid"' in text and '"begin_time"' in text
+
+
+def _opening(source: CorpusSource, path: str) -> str:
+    with source.files.unzipped(path, _OPENING_BYTES) as file:
+        start = file.read(_OPENING_BYTES)
+    return start.decode(json.detect_encoding(start), "replace")
+
+
+def read(source: CorpusSource, paths: list[str]) -> Items:
+    source.note_files("manifests", paths)
+    for path in paths:
+        manifest = _Manifest(source, path)
+        yield from manifest.finder.require_some(manifest.items())
+
+
+class _Manifest:
+    def __init__(self, source: CorpusSource, path: str) -> None:
+        self._source, self._path, self._opening = source, path, _opening(source, path)
+        self.finder = AudioFinder(source, path)
+        self._wanted = _plain_subset(source.options.split) if source.options.split else None
+        top = parent_of(path) + "/"
+        self._only = source.root.removeprefix(top) if source.root.startswith(top) else ""
+        self._subsets: set[str] = set()
+        self._garbage = 0
+        header = _OPENING.match(self._opening)
+        stated = re.search(r'"language"\s*:\s*"([^"]+)"', header[1]) if header else None
+        known = (code for name, code in _LANGUAGES.items() if name.lower() in name_of(path).lower())
+        self._language = stated[1].lower() if stated else next(known, None)
+
+    def items(self) -> Items:
+        name = self._source.relative(self._path)
+        for number, recording in enumerate(self._recordings(), 1):
+            place = f"{name}:{number}"
+            if not isinstance(recording, dict) or not isinstance(recording.get("path"), str):
+                yield Rejected(place, place, "malformed row", "it is not a recording with a path")
+            elif not isinstance(segments := recording.get("segments") or [], list):
+                yield Rejected(place, place, "malformed row", "its segments are not a list")
+            elif not self._only or plain_path(recording["path"]).startswith(self._only + "/"):
+                for segment in segments:
+                    try:
+                        yield from self._segment(recording, segment, place)
+                    except (KeyError, TypeError, ValueError, AttributeError) as error:
+                        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+                        yield Rejected(place, place, "malformed row", f"a segment can't be read: {cause}")
+        if self._wanted and self._wanted not in self._subsets:
+            raise UsageError(
+                f"{redact(self._path)} has no subset {self._source.options.split!r}. "
+                f"Choose from {', '.join(sorted(self._subsets))} with --split."
+            )
+        if self._garbage:
+            self._source.note(f"not read, being only <SIL>, <MUSIC>, <NOISE> or <OTHER>: {self._garbage:,} segments")
+
+    def _recordings(self) -> Iterator[Any]:
+        with self._source.files.unzipped(self._path) as file:
+            encoding = json.detect_encoding(file.read(4))
+            file.seek(0)
+            try:
+                data = file if encoding == "utf-8" else codecs.EncodedFile(file, "utf-8", encoding)
+                yield from ijson.items(data, "audios.item", use_float=True)
+            except (ijson.JSONError, ValueError) as error:
+                raise CorpusError(
+                    f"{redact(self._path)} is cut short or is not JSON: {first_line(error)}. Fetch it again."
+                ) from None
+
+    def _segment(self, recording: Record, segment: Record, place: str) -> Items:
+        subsets = [_plain_subset(name) for name in segment.get("subsets") or ()]
+        split = _split_of(subsets)
+        self._subsets.update([split, *subsets])
+        if self._wanted not in (None, split, *subsets):
+            return
+        id, text = str(segment["sid"]), segment.get("text_tn", segment.get("text"))
+        if not isinstance(text, str):
+            yield Rejected(id, place, "no transcript", "the segment has neither text_tn nor text")
+            return
+        text = compose(text.strip())
+        if _GARBAGE.fullmatch(text):
+            self._garbage += 1
+            return
+        path = plain_path(recording["path"])
+        # The publishers' scripts convert the Opus files to WAV.
+        if (audio := self.finder.find(path) or self.finder.find(less_audio_ending(path))) is None:
+            yield self.finder.missing(id, place, f"{path}; if you fetched only one subset, choose it with --split")
+            return
+        metadata = {name: value for name, value in segment.items() if name not in _FIELDS}
+        metadata |= {name: recording.get(name) for name in ("source", "category")}
+        metadata["subset"] = next((name for name in _TRAINING if name in subsets), None)
+        yield Utterance(
+            id,
+            audio,
+            text,
+            compose(str(segment.get("speaker") or "")) or None,
+            language=self._language,
+            start=parse_seconds(segment["begin_time"], None, place),
+            end=parse_seconds(segment["end_time"], None, place),
+            metadata={name: value for name, value in metadata.items() if value not in (None, "", "N/A")},
+            split=split,
+            recording=str(recording.get("aid") or less_audio_ending(path)),
+            source=place,
+        )
+
+
+def _plain_subset(name: str) -> str:
+    return name.strip("{}").lower()
+
+
+def _split_of(subsets: list[str]) -> str:
+    """Speech that is held out stays so, and what the publisher didn't pass for training stays out of `train`."""
+    if held_out := [name for name in subsets if name.startswith(("dev", "test"))]:
+        return held_out[0]
+    if any(name in _TRAINING for name in subsets):
+        return "train"
+    return "weak" if "w" in subsets else "other"

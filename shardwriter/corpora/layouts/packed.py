@@ -1,0 +1,149 @@
+"""One of our own datasets. It is read through its manifest, since its tars don't know of later splits."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from shardwriter.corpora.names import is_audio, join, name_of, parent_of
+from shardwriter.corpora.tree.source import CorpusSource, Items, is_tar
+from shardwriter.errors import CorpusError, UsageError
+from shardwriter.format.catalog import catalog_values
+from shardwriter.format.index import read_parquet
+from shardwriter.format.manifest import FORMAT, MANIFEST, Manifest, Shard, read_manifest
+from shardwriter.format.members import (
+    ALIGNMENT,
+    AUDIO,
+    JSON,
+    PHONEMES,
+    decode_alignment,
+    decode_phonemes,
+    decode_record,
+)
+from shardwriter.format.stored import StoredSample, read_members, stored_samples
+from shardwriter.storage.store import Store, redact
+from shardwriter.utterance import Rejected, TarMember, Utterance
+
+EXPECTS = f"a packed dataset with its {MANIFEST}"
+OPTIONS = ("columns",)
+
+_DROPPABLE = ("phonemes", "split", "speaker", "language", "text", "duration")
+_OWN_FOLDERS = ("shards", "tokens", "index", "columns", "catalog", "replacement")
+_WORD_ENDS = f"{PHONEMES}.word_ends"
+_CATALOGUED = ("split", "order", "neighbors", _WORD_ENDS)
+_ROWS_PER_READ = 1024
+
+
+def find(source: CorpusSource) -> list[str]:
+    """The manifests of the dataset that was pointed at, or of those whose tars were."""
+    if source.named:
+        manifests = [path if name_of(path) == MANIFEST else _manifest_above(parent_of(path)) for path in source.named]
+    else:
+        manifests = [_manifest_above(source.root) or (None if _has_a_corpus(source) else join(source.root, MANIFEST))]
+    distinct = list(dict.fromkeys(manifests))
+    return list(filter(None, distinct)) if all(path and _is_manifest(source, path) for path in distinct) else []
+
+
+def _manifest_above(folder: str) -> str | None:
+    return join(parent_of(folder), MANIFEST) if name_of(folder) == "shards" else None
+
+
+def _is_manifest(source: CorpusSource, path: str) -> bool:
+    return source.files.is_file(path) and any(FORMAT in line[:200] for _, line in source.head(path)[:3])
+
+
+def _has_a_corpus(source: CorpusSource) -> bool:
+    """A dataset may have been written into its corpus's own folder."""
+    if MANIFEST not in source.files.listing(source.root).files:
+        return False
+    paths = (join(folder, name) for folder, names in source.tree for name in names if is_audio(name) or is_tar(name))
+    tops = (source.relative(path).partition("/")[0] for path in (*paths, *source.manifests))
+    return any(top not in (*_OWN_FOLDERS, MANIFEST) and not top.startswith("rejected") for top in tops)
+
+
+def read(source: CorpusSource, paths: list[str]) -> Items:
+    for field, column in source.options.columns.items():
+        if column or field not in _DROPPABLE:
+            raise UsageError(
+                f"{source.name} is a packed dataset, whose fields are known. "
+                f"--column can only leave one out, as in --column split=. Choose from {', '.join(_DROPPABLE)}."
+            )
+    for path in paths:
+        yield from _Dataset(source, Store(parent_of(path), source.files.options, named=())).utterances()
+
+
+class _Dataset:
+    def __init__(self, source: CorpusSource, store: Store) -> None:
+        self._source, self._store, self._manifest = source, store, read_manifest(store)
+        columns = self._manifest.columns
+        self._phonemes = None if "phonemes" in source.options.columns else columns.get(PHONEMES)
+        aligned = [name for name, column in columns.items() if column.kind == ALIGNMENT]
+        self._alignment = ALIGNMENT if ALIGNMENT in aligned or not aligned else aligned[0]
+        if self._phonemes and source.vocabulary is None:
+            source.vocabulary = self._phonemes.vocabulary
+        if left := [name for name in columns if name not in (JSON, AUDIO, PHONEMES, self._alignment)]:
+            source.note(f"columns that are not read: {', '.join(left)}")
+
+    def utterances(self) -> Items:
+        store, manifest = self._store, self._manifest
+        chosen = _chosen_tars(self._source, store, manifest)
+        catalogued = zip(*(catalog_values(store, manifest, field) for field in _CATALOGUED), strict=True)
+        for shard in manifest.shards:
+            facts = [dict(zip(_CATALOGUED, row, strict=True)) for row in islice(catalogued, shard.samples)]
+            if chosen is None or any(file.path in chosen for file in shard.files.values()):
+                index = read_parquet(store, shard.files["index"])
+                origins = index["origin"].to_pylist() if "origin" in index.column_names else [None] * shard.samples
+                for (sample, members), known, origin in zip(self._samples(shard), facts, origins, strict=True):
+                    yield self._utterance(sample, known | {"origin": origin}, *members)
+
+    def _samples(self, shard: Shard) -> Iterator[tuple[StoredSample, list[bytes | None]]]:
+        columns = (JSON, PHONEMES, self._alignment)
+        samples = stored_samples(self._store, shard, (AUDIO, *columns))
+        while some := list(islice(samples, _ROWS_PER_READ)):
+            found = [read_members(self._store, some, column) for column in columns]
+            yield from ((sample, members) for sample, *members in zip(some, *found, strict=True))
+
+    def _utterance(
+        self, sample: StoredSample, known: dict[str, Any], json: bytes | None, *members: bytes | None
+    ) -> Utterance | Rejected:
+        (phonemes, alignment), id, audio = members, sample.facts["id"], sample.places.get(AUDIO)
+        if audio is None:
+            return Rejected(id, sample.facts["key"], "missing", "it has no audio, and codes aren't read")
+        record, name = decode_record(json), f"{sample.facts['key']}.{sample.facts['audio.format']}"
+        settings, language = self._manifest.settings, sample.facts["language"]
+        fields: dict[str, Any] = {
+            "speaker": sample.facts["speaker"],
+            "split": known["split"],
+            # What was only assumed is not passed on as a fact.
+            "language": None if settings.assumes_english and language == settings.language else language,
+        }
+        fields |= {field: value for field, value in msgspec.structs.asdict(record).items() if field != "start"}
+        fields = {field: value for field, value in fields.items() if field not in self._source.options.columns}
+        if self._phonemes and phonemes:
+            fields |= {"phonemes": decode_phonemes(phonemes), "phonemizer": self._phonemes.phonemizer}
+            fields["word_ends"] = known[_WORD_ENDS] and [(end["seconds"], end["phonemes"]) for end in known[_WORD_ENDS]]
+        if known["neighbors"] is not None:
+            fields["neighbors"] = {neighbor["id"]: neighbor["distance"] for neighbor in known["neighbors"]}
+        return Utterance(
+            id,
+            TarMember(self._store.locate(audio.path), audio.offset, audio.size, name, audio.crc32),
+            alignment=decode_alignment(alignment) if alignment else None,
+            offset=record.start,
+            origin=known["origin"],
+            order=known["order"],
+            source=f"{redact(audio.path)}#{name}",
+            **fields,
+        )
+
+
+def _chosen_tars(source: CorpusSource, store: Store, manifest: Manifest) -> set[str] | None:
+    """None stands for all."""
+    folder = store.locate("shards")
+    chosen = {f"shards/{name_of(path)}" for path in source.named if parent_of(path) == folder}
+    if strangers := chosen - {file.path for file in manifest.own_files()}:
+        raise CorpusError(
+            f"{store.describe(min(strangers))} lies among a dataset's shards, but its {MANIFEST} doesn't name it. "
+            f"Leave it out, or give {store} itself."
+        )
+    return chosen or None

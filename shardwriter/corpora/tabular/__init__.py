@@ -1,0 +1,1 @@
+"""Tables of any kind, as records with known columns."""

@@ -1,0 +1,1 @@
+"""Transcripts and alignments from Praat's TextGrids."""

@@ -1,0 +1,77 @@
+"""Transcripts that lie beside their audio, in files of the same stem."""
+
+import re
+
+from shardwriter.corpora.names import (
+    RARE_ENDINGS,
+    TRANSCRIPTS,
+    ending_of,
+    is_audio,
+    key_of,
+    split_ending,
+)
+from shardwriter.corpora.tabular.columns import RecordColumns, refuse_unread_text, require_columns
+from shardwriter.corpora.tabular.json_rows import parse_record
+from shardwriter.corpora.tree.source import CorpusSource
+from shardwriter.errors import CorpusError
+from shardwriter.text.files import compose
+
+BESIDE_FIELDS = ("text", "duration")
+SAMPLE_NUMBERS = re.compile(r"^0 [1-9][0-9]{3,6} (?=[^\d\s])")
+
+
+def audio_among(names: list[str]) -> list[str]:
+    """A video or a rare format gives way to its converted copy."""
+    audio = [name for name in names if is_audio(name)]
+    usual = {split_ending(name)[0] for name in audio if ending_of(name) not in RARE_ENDINGS}
+    return [name for name in audio if ending_of(name) not in RARE_ENDINGS or split_ending(name)[0] not in usual]
+
+
+def transcripts(source: CorpusSource, folder: str) -> dict[str, str]:
+    """Each stem's transcript, the earlier endings being preferred."""
+    names = source.files.listing(folder).files
+    return {
+        key_of(name[: -len(ending)]): name
+        for ending in reversed(TRANSCRIPTS)
+        for name in names
+        if name.lower().endswith(ending)
+    }
+
+
+def read_transcript(source: CorpusSource, path: str) -> str:
+    given = {"text": ""} if source.options.waives("text") else {}
+    return read_beside(source, path, RecordColumns(given, BESIDE_FIELDS))[0] or ""
+
+
+def plain_transcript(text: str) -> str:
+    """On one line, and without the two sample numbers that TIMIT's begin with."""
+    return compose(SAMPLE_NUMBERS.sub("", " ".join(text.split())))
+
+
+def read_beside(source: CorpusSource, path: str, known: RecordColumns) -> tuple[str | None, float | None]:
+    """The text, and the duration that a .json may state, as in an unpacked WebDataset or from Whisper."""
+    text, place = source.files.text(path).replace("\x1a", ""), source.relative(path)
+    if ending_of(path) != ".json":
+        return plain_transcript(text), None
+    record = parse_record(text)
+    if isinstance(record, str):
+        raise CorpusError(f"{place} can't be read: {record}")
+    columns = known.of(record, place)
+    if not isinstance(said := columns.value(record, "text"), str):
+        require_columns(known.given, record, place)
+        if "text" not in known.given:
+            refuse_unread_text(record, (), place)
+        source.note("some .json files beside the audio hold no text")
+        said = ""
+    return compose(" ".join(said.split())) or None, columns.stated_seconds(record)
+
+
+def count_untranscribed(source: CorpusSource) -> tuple[int, int]:
+    """The audio files with neither a transcript nor a TextGrid, and all of them."""
+    bare = total = 0
+    for folder, names in source.tree:
+        if audio := [key_of(name) for name in audio_among(names)]:
+            known = transcripts(source, folder) | source.files.textgrids(folder)
+            total += len(audio)
+            bare += sum(name not in known and split_ending(name)[0] not in known for name in audio)
+    return bare, total

@@ -1,0 +1,183 @@
+"""What the user pointed at: a folder, a file, or a brace pattern of files."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+
+from braceexpand import braceexpand
+
+from shardwriter.corpora.names import (
+    common_folder,
+    ending_of,
+    is_audio,
+    is_manifest,
+    is_notice,
+    join,
+    key_of,
+    name_of,
+    parent_of,
+    some,
+    split_ending,
+)
+from shardwriter.corpora.names import is_tar as is_tar
+from shardwriter.corpora.options import ReadOptions
+from shardwriter.corpora.tree.files import Files
+from shardwriter.corpora.tree.forms import FORM_BYTES, Form, form_of
+from shardwriter.corpora.tree.shard_lists import listed_shards
+from shardwriter.errors import UsageError
+from shardwriter.format.manifest import FORMAT, MANIFEST
+from shardwriter.storage.store import Url, absolute, is_remote, redact
+from shardwriter.utterance import Rejected, Utterance
+
+Items = Iterator[Utterance | Rejected]
+
+_CHAPTER_FILES = (".trans.txt", ".trans.tsv", ".book.tsv")
+_HEAD_LINES = 200
+_MOST_HEADS = 300
+_NEMO_BRACES = re.compile(r"_OP_(\d+\.\.\d+)_CL_")
+_PLACE = re.compile(r"(.*?)(?::\d+|(?<=\.tar)#.*|(?<=gz)#.*|(?<=\.xz)#.*|(?<=\.bz2)#.*)?", re.DOTALL)
+# A folder with more loose .txt or .json files than this holds one for each utterance, not manifests.
+_MOST_MANIFESTS = 100
+
+
+class CorpusSource:
+    """`named` lists the files that were given. If a folder was, it is empty, and `root` is that folder.
+
+    `places` are the user's own words for where the corpus lies, so credentials may go there.
+    """
+
+    def __init__(self, url: Url, options: ReadOptions) -> None:
+        text = os.fspath(url)
+        self.name = redact(text)
+        self.options = options
+        self.places = [os.fspath(place) for place in (text, options.audio_root) if place is not None]
+        self.files = Files(options.storage_options, self.places)
+        self.notes: list[str] = []
+        self.vocabulary: list[str] | None = None
+        self._heads: dict[str, list[tuple[int, str]]] = {}
+        self._forms: dict[str, Form | None] = {}
+        path = absolute(text)
+        self.named = self._named_files(path)
+        self.root = parent_of(self.named[0]) if self.named else path
+        if self.named == [path] and (shards := listed_shards(self.files, path)):
+            self.named, self.root = shards, common_folder(list(map(parent_of, shards)))
+        if not self.named:
+            self.files.crawl(path)
+        if not text or not (self.named or self.files.is_folder(path)):
+            raise UsageError(f"The source {self.name!r} doesn't exist. Give the corpus's folder or its manifest.")
+
+    def _named_files(self, path: str) -> list[str]:
+        if self.files.is_file(path):
+            return [path]
+        try:
+            paths: list[str] = list(braceexpand(_NEMO_BRACES.sub(r"{\1}", path), escape=False))
+        except ValueError:  # A name with a lone brace.
+            return []
+        if paths == [path] or self.files.is_folder(path):
+            return []
+        missing = [one for one in paths if key_of(name_of(one)) not in self.files.listing(parent_of(one)).file_names]
+        if missing:
+            self.files.require_listable(parent_of(missing[0]))
+            missing = list(map(redact, missing))
+            raise UsageError(f"{self.name} names files that don't exist: {some(missing, 3)}. Check the range.")
+        return paths
+
+    @cached_property
+    def tree(self) -> list[tuple[str, list[str]]]:
+        """Each folder with its files' names."""
+        if self.named:
+            return [(parent_of(path), [name_of(path)]) for path in self.named]
+        tree = list(self.files.walk(self.root))
+        # An earlier run may have written its dataset within the corpus.
+        packed = tuple(f"{folder}/" for folder, names in tree[1:] if MANIFEST in names and self._is_packed(folder))
+        return [(folder, names) for folder, names in tree if not f"{folder}/".startswith(packed)]
+
+    def _is_packed(self, folder: str) -> bool:
+        return any(FORMAT in line[:200] for _, line in self.head(join(folder, MANIFEST))[:3])
+
+    @cached_property
+    def has_audio(self) -> bool:
+        return any(is_audio(name) for _, names in self.tree for name in names)
+
+    def form_of(self, path: str) -> Form | None:
+        """On a store, where a look costs a request, one shard speaks for those that differ only in their number."""
+        kin = join(parent_of(path), re.sub(r"\d+", "0", name_of(path))) if is_remote(path) else path
+        if kin not in self._forms:
+            with self.files.open(path, 2**12) as file:
+                self._forms[kin] = form_of(file.read(FORM_BYTES))
+        return self._forms[kin] or ("parquet" if ending_of(path) == ".parquet" else None)
+
+    @cached_property
+    def tars(self) -> list[str]:
+        paths = (join(folder, name) for folder, names in self.tree for name in names)
+        return list(filter(self._is_tar, self.named or paths))
+
+    def _is_tar(self, path: str) -> bool:
+        if is_tar(path):
+            return self.form_of(path) != "parquet"
+        return (
+            not is_audio(path) and (bool(self.named) or ending_of(path) == ".parquet") and self.form_of(path) == "tar"
+        )
+
+    def _is_manifest(self, folder: str, name: str) -> bool:
+        if is_tar(name) or ending_of(name) == ".parquet":
+            return not self._is_tar(join(folder, name))
+        # Some programs give delimited text a workbook's ending.
+        return is_manifest(name) or (ending_of(name) == ".xls" and self.form_of(join(folder, name)) is None)
+
+    @cached_property
+    def manifests(self) -> list[str]:
+        """The files that may list utterances."""
+        if self.named:
+            return [path for path in self.named if not is_audio(path) and not self._is_tar(path)]
+        found = []
+        for folder, names in self.tree:
+            loose = [name for name in names if self._is_manifest(folder, name)]
+            if loose:
+                audio = self.files.listing(folder).audio
+                loose = [name for name in loose if not (_is_transcript(name, audio) or is_notice(name))]
+            if len(loose) > _MOST_MANIFESTS:
+                loose = [name for name in loose if ending_of(name) not in (".txt", ".json") or _is_usual(name)]
+            found += [join(folder, name) for name in loose if not name.endswith(_CHAPTER_FILES)]
+        if len(found) > 10 * _MOST_MANIFESTS:
+            near = [path for path in found if self.relative(path).count("/") < 2]
+            far = [path for path in found if ending_of(path) not in (".txt", ".json") or _is_usual(name_of(path))]
+            return list(dict.fromkeys([*near, *far]))
+        return found
+
+    def head(self, path: str) -> list[tuple[int, str]]:
+        """The first lines that aren't blank. Faults of encoding are left for the reading to report."""
+        if path not in self._heads:
+            if len(self._heads) >= _MOST_HEADS:
+                del self._heads[next(reversed(self._heads))]
+            lines = iter(()) if self.form_of(path) else self.files.lines(path, strict=False)
+            self._heads[path] = list(islice((pair for pair in lines if pair[1].strip()), _HEAD_LINES))
+        return self._heads[path]
+
+    def relative(self, path: str) -> str:
+        return redact(path).removeprefix(redact(self.root).removesuffix("/") + "/")
+
+    def file_of(self, item: Utterance) -> str:
+        """The manifest, tar or file that its `source` names."""
+        place = _PLACE.fullmatch(item.source or "")
+        assert place
+        return place[1] if place[1].startswith("/") or is_remote(place[1]) else join(self.root, place[1])
+
+    def note(self, line: str) -> None:
+        if line not in self.notes:
+            self.notes.append(line)
+
+    def note_files(self, label: str, paths: list[str]) -> None:
+        if paths:
+            self.note(f"{label}: {some([self.relative(path) for path in paths])}")
+
+
+def _is_transcript(name: str, audio: dict[str, str]) -> bool:
+    stem, ending = split_ending(key_of(name))
+    return ending.lower() in (".txt", ".json") and (stem in audio or split_ending(stem)[0] in audio)
+
+
+def _is_usual(name: str) -> bool:
+    return any(word in name.lower() for word in ("manifest", "metadata", "cuts", "filelist"))

@@ -1,0 +1,157 @@
+"""From an utterance's audio, wherever it lies, to the audio that is stored."""
+
+import hashlib
+import os
+import pickle
+import subprocess
+import tempfile
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from shardwriter.audio.decode import decode_audio
+from shardwriter.audio.encode import StoredAudio, encode_clip
+from shardwriter.audio.ingest import AudioReader, is_seekable
+from shardwriter.audio.shaping import set_loudness, trim_silence
+from shardwriter.errors import AudioError, CorpusError
+from shardwriter.format.manifest import AudioSettings
+from shardwriter.jobs.execution.scratch import require_room
+from shardwriter.jobs.packing.spool import Cut, Placed, spans_of
+from shardwriter.storage.store import Range, StorageOptions, Store, is_remote, redact
+from shardwriter.utterance import Command, TarMember
+
+_ORIGIN_PIECES, _ORIGIN_PIECE_BYTES = 16, 4096
+
+
+@dataclass(frozen=True)
+class AudioSource:
+    """With `adopts`, any file that the loader can decode stays as it is, and not only a compressed one.
+
+    `storage_options` must have been `scoped`.
+    """
+
+    settings: AudioSettings
+    max_seconds: float
+    adopts: bool
+    storage_options: StorageOptions
+    scratch: Path
+
+    def read(self, item: Placed) -> StoredAudio:
+        utterance = item.utterance
+        audio, span = utterance.audio, Cut(utterance.start, utterance.end, utterance.channel)
+        on_this_disk = isinstance(audio, str) and not is_remote(audio)
+        if item.recording_key is None or (on_this_disk and is_seekable(Path(str(audio)))):
+            with self._local_file(audio) as path, self._reader() as reader:
+                return self._store(reader, path, span)
+        return self._take_span(item, item.recording_key)
+
+    def _take_span(self, item: Placed, key: str) -> StoredAudio:
+        """Whoever first needs a recording decodes it, and leaves all of its spans on disk for the others."""
+        folder = self.scratch / "spans" / hashlib.sha256(key.encode()).hexdigest()[:32]
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
+            if not (folder / str(item.number)).exists():
+                for number, cut in self._cut(item.utterance.audio, spans_of(self.scratch, key)):
+                    (folder / str(number)).write_bytes(pickle.dumps(cut))
+        stored: StoredAudio | AudioError = pickle.loads((folder / str(item.number)).read_bytes())
+        (folder / str(item.number)).unlink()
+        if isinstance(stored, AudioError):
+            raise stored
+        return replace(stored, wave=decode_audio(stored.data)[0])
+
+    def _cut(self, audio: Any, spans: dict[int, Cut]) -> Iterator[tuple[int, StoredAudio | AudioError]]:
+        try:
+            with self._local_file(audio) as path, self._reader() as reader:
+                reader.open_recording(path)
+                for number, span in spans.items():
+                    try:
+                        stored = self._store(reader, path, span)
+                        yield number, replace(stored, wave=stored.wave[:0])
+                    except AudioError as error:
+                        yield number, error
+        except AudioError as error:
+            yield from ((number, error) for number in spans)
+
+    def _store(self, reader: AudioReader, path: Path, span: Cut) -> StoredAudio:
+        settings = self.settings
+        channel = settings.channel if span.channel is None else span.channel
+        clip = reader.read(path, span.start, span.end, channel)
+        lead, seconds = 0.0, len(clip.wave) / clip.sample_rate
+        if settings.trim_silence:
+            clip, lead = trim_silence(clip)
+        if settings.loudness is not None:
+            clip = set_loudness(clip, settings.loudness)
+        stored = encode_clip(clip, settings.format, self.adopts)
+        return replace(stored, trimmed_seconds=lead, untrimmed_seconds=seconds, origin=_origin(path, channel))
+
+    @contextmanager
+    def _reader(self) -> Iterator[AudioReader]:
+        with self._temporary() as copy, self._temporary() as decoded:
+            yield AudioReader(decoded, self.max_seconds, copy)
+
+    @contextmanager
+    def _temporary(self, ending: str = "") -> Iterator[Path]:
+        path = self.scratch / f"{uuid.uuid4().hex}{ending}"
+        try:
+            yield path
+        except AudioError:
+            if path.exists():
+                require_room(self.scratch)  # The fault of a full disk is not the audio's.
+            raise
+        finally:
+            path.unlink(missing_ok=True)
+
+    @contextmanager
+    def _local_file(self, audio: Any) -> Iterator[Path]:
+        if isinstance(audio, str) and not is_remote(audio):
+            yield Path(audio)
+            return
+        ending = Path(audio.name if isinstance(audio, TarMember) else redact(str(audio))).suffix
+        with self._temporary(ending if ending[1:].isalnum() and len(ending) < 9 else "") as path:
+            if isinstance(audio, Command):
+                _run(audio, path)
+            else:
+                path.write_bytes(self._fetch(audio))
+            yield path
+
+    def _fetch(self, audio: str | TarMember) -> bytes:
+        """A failing store stops the job, since it says nothing about the utterance."""
+        url = audio.tar if isinstance(audio, TarMember) else audio
+        store, name = Store(self.scratch, self.storage_options, named=()).resolve(url)
+        try:
+            if isinstance(audio, str):
+                return store.read(name)
+            (data,) = store.read_ranges([Range(name, audio.offset, audio.size)]) if audio.size else (b"",)
+        except FileNotFoundError:
+            raise AudioError(f"there is no {redact(url)}", "missing") from None
+        if len(data) < audio.size:
+            raise CorpusError(f"{redact(url)} ends within {audio.name}. Fetch that tar again.")
+        if audio.crc32 is not None and zlib.crc32(data) != audio.crc32:
+            raise CorpusError(f"{redact(url)}: {audio.name} fails its checksum. Restore that tar.")
+        return data
+
+
+def _origin(path: Path, channel: int | None) -> int:
+    """The same for one channel of one file, wherever it lies. Of a large file, only some pieces are read."""
+    size, checksum = path.stat().st_size, 0 if channel is None else channel + 1
+    with path.open("rb", buffering=0) as file:
+        for start in range(0, size, max(size // _ORIGIN_PIECES, _ORIGIN_PIECE_BYTES)):
+            checksum = zlib.crc32(os.pread(file.fileno(), _ORIGIN_PIECE_BYTES, start), checksum)
+    return size % 2**31 << 32 | checksum
+
+
+def _run(command: Command, target: Path) -> None:
+    with target.open("wb") as output, tempfile.TemporaryFile() as errors:
+        # Without pipefail, a failure early in a pipeline would pass for short audio.
+        shell = ["bash", "-o", "pipefail", "-c", command.line]
+        status = subprocess.call(shell, cwd=command.folder, stdin=subprocess.DEVNULL, stdout=output, stderr=errors)
+        errors.seek(0)
+        if status:
+            said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise AudioError(f"its command ended with status {status}: {said}")

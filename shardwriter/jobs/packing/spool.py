@@ -1,0 +1,375 @@
+"""The job's inputs, held on local disk, and given back shard by shard."""
+
+import hashlib
+import os
+import pickle
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, fields, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from shardwriter.errors import CorpusError
+from shardwriter.jobs.packing.metadata import MetadataTypes
+from shardwriter.jobs.packing.placement import PlacedRun, runs_as_they_lie, shuffled_runs
+from shardwriter.jobs.packing.speakers import SharedNames, Use, new_names
+from shardwriter.jobs.transaction.input_versions import (
+    audio_name,
+    described,
+    listed_versions,
+    local_version,
+    remote_versions,
+)
+from shardwriter.storage.scopes import scope_of, scoped
+from shardwriter.storage.store import StorageOptions, is_remote
+from shardwriter.utterance import TarMember, Utterance
+
+# For estimating stored sizes before anything is decoded or fetched.
+_BYTES_PER_SECOND = 24_000
+_FLAC_TO_WAV = 0.6
+_BYTES_PER_SAMPLE = 4096
+_BYTES_IF_UNKNOWN = 150_000
+_DATABASE = "inputs.sqlite"
+_SCHEMA = """
+    PRAGMA journal_mode = OFF;
+    PRAGMA synchronous = OFF;
+    CREATE TABLE inputs (
+        id TEXT UNIQUE, split TEXT, speaker TEXT, recording TEXT, start REAL, "end" REAL, channel INTEGER,
+        position INTEGER, "order" INTEGER, size INTEGER, recording_key TEXT, tar TEXT, corpus BLOB, stored TEXT
+    );
+    CREATE INDEX spans ON inputs (recording_key) WHERE recording_key IS NOT NULL;
+    CREATE TABLE utterances (pickled BLOB, size INTEGER, version BLOB, url TEXT, file_size INTEGER);
+    CREATE TABLE stored (id TEXT PRIMARY KEY, speaker TEXT, checksums TEXT) WITHOUT ROWID;
+    CREATE TABLE placed (shard INTEGER, first INTEGER, members BLOB);
+    CREATE INDEX shards ON placed (shard);
+    CREATE TABLE remote (url TEXT PRIMARY KEY, version TEXT) WITHOUT ROWID;
+"""
+_USES = """
+    SELECT speaker, NULL, min(id), NULL, 0 AS first FROM stored WHERE speaker IS NOT NULL GROUP BY speaker
+    UNION ALL
+    SELECT inputs.speaker, corpus, min(id), min(stored.speaker), min(inputs.rowid)
+    FROM inputs LEFT JOIN stored USING (id) WHERE inputs.speaker IS NOT NULL GROUP BY inputs.speaker, corpus
+    ORDER BY 1, first
+"""
+
+
+class Cut(NamedTuple):
+    start: float | None
+    end: float | None
+    channel: int | None
+
+
+@dataclass(frozen=True)
+class Placed:
+    """An utterance with its place in the dataset.
+
+    Attributes:
+        number: Its row in the spool.
+        order: Rises through a speaker's utterances in recording order.
+        recording_key: Shared by the spans of one audio file; None for a whole file.
+    """
+
+    utterance: Utterance
+    number: int
+    recording_key: str | None
+    run: int
+    order: int
+
+
+class Spooled(NamedTuple):
+    """An item on its way to the process that unpickles it. `size` is an estimate of its stored bytes."""
+
+    pickled: bytes
+    size: int
+    number: int
+    shard: int = 0
+    run: int = 0
+    order: int = 0
+
+    def item(self) -> Placed:
+        utterance, key = pickle.loads(self.pickled)
+        return Placed(utterance, self.number, key, self.run, self.order)
+
+
+class Stated(NamedTuple):
+    """How many new samples a corpus gives a speaker in a split."""
+
+    corpus: str
+    speaker: str
+    split: str
+    samples: int
+
+
+class Parcel(NamedTuple):
+    """A shard's items for another machine, with the audio that lay in the spool, by its path there.
+
+    `file_sizes` has for each item the size of its audio's file on the job's machine, or 0 if there is none.
+    """
+
+    tasks: list[Spooled]
+    audio: dict[str, bytes]
+    file_sizes: list[int]
+
+
+class Spool:
+    """SQLite sorts and finds repeated ids on disk, so memory stays flat however many inputs there are.
+
+    With `adopts`, a tar's path goes into the dataset, and so counts towards the `fingerprint`.
+    `named` are the URLs that the user gave the options for.
+    """
+
+    def __init__(
+        self, scratch: Path, adopts: bool = False, options: StorageOptions | None = None, named: Iterable[str] = ()
+    ) -> None:
+        self.needs_encoder = False
+        self.given_codebooks: int | None = None
+        self.metadata = MetadataTypes()
+        self._scratch, self._adopts, self._options = scratch, adopts, options
+        self._named = {str(scratch), *named}
+        self._hash = hashlib.sha256()
+        self._counts: dict[int, int] = {}
+        self._has_stored = False
+        self._database = sqlite3.connect(scratch / _DATABASE)
+        self._database.executescript(_SCHEMA)
+
+    def note_stored(self, samples: Iterable[tuple[str, str | None, str]]) -> None:
+        """Ids that the dataset already has, each with its speaker and its members' checksums."""
+        self._database.executemany("INSERT INTO stored VALUES (?, ?, ?)", samples)
+        self._has_stored = True
+
+    def note_rejected(self, id: str, reason: str) -> None:
+        self._hash.update(ascii((id, reason)).encode())
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all inputs so far, in their order. Equal fingerprints give equal plans, on any machine."""
+        return self._hash.hexdigest()
+
+    @property
+    def storage_options(self) -> StorageOptions:
+        """For reading the audio of all inputs so far."""
+        return scoped(self._options, sorted(self._named))
+
+    def add(self, utterance: Utterance, on_new: Callable[[Utterance], None]) -> bool:
+        """False if exactly this utterance has come before. `on_new` is told of it unless the dataset has its id."""
+        u, key = self._with_recording(self._with_audio_on_disk(utterance))
+        query = "SELECT checksums FROM stored WHERE id = ?"
+        (stored,) = (self._has_stored and self._database.execute(query, (u.id,)).fetchone()) or (None,)
+        tar = u.audio.tar if isinstance(u.audio, TarMember) else None
+        path = tar or (u.audio if isinstance(u.audio, str) else None)
+        url = path if path and is_remote(path) else None
+        # The caller named the corpus, but not what its files name. Without one, the caller's own code names the audio.
+        if url and is_remote(named := u.corpus or url):
+            self._named.add(scope_of(named))
+        on_disk = local_version(path) if path and not url else (0, 0)
+        size = _estimate_size(u, on_disk[0])
+        self._hash.update(described(u, size, on_disk[0], key, ascii(u.audio) if self._adopts else None))
+        place = u.recording, u.start if key else u.offset, u.end, u.channel, u.position, u.order
+        values = (u.id, u.split, u.speaker, *place, size, key, tar, os.fsencode(u.corpus or ""), stored)
+        try:
+            self._database.execute(f"INSERT INTO inputs VALUES ({', '.join('?' * len(values))})", values)
+        except sqlite3.IntegrityError:
+            (row,) = self._database.execute("SELECT rowid FROM inputs WHERE id = ?", (u.id,)).fetchone()
+            _require_same(self._spooled(row).item().utterance, u)
+            return False
+        # Bytes lie in the spool under their own hash.
+        is_held = isinstance(utterance.audio, bytes)
+        version = os.path.basename(path or "") if is_held else (audio_name(u.audio), on_disk)
+        stamp = hashlib.blake2b(ascii((version, u.source)).encode(), digest_size=8).digest()
+        kept = pickle.dumps((u, key)), size, stamp, url, 0 if is_held else on_disk[0]
+        self._database.execute("INSERT INTO utterances VALUES (?, ?, ?, ?, ?)", kept)
+        if stored is None:
+            self.metadata.note(u.metadata or {})
+            on_new(u)
+            self.needs_encoder |= u.codes is None
+        if u.codes is not None and self.given_codebooks is None:
+            self.given_codebooks = len(u.codes)
+        return True
+
+    def tell_speakers_apart(self, choice: SharedNames | None) -> None:
+        """Gives a speaker another name where the same one means somebody else."""
+        database = self._database
+        query = "SELECT speaker FROM stored UNION SELECT speaker FROM inputs"
+        taken = {name for (name,) in database.execute(query)} if choice == "apart" else set()
+        uses = (
+            Use(name, os.fsdecode(at) if at is not None else None, *rest)
+            for name, at, *rest, _ in database.execute(_USES)
+        )
+        renamed = {(use.name, os.fsencode(use.corpus or "")): name for use, name in new_names(uses, choice, taken)}
+        if not renamed:
+            return
+        self._hash.update(ascii(list(renamed.values())).encode())
+        for row, *use in database.execute("SELECT rowid, speaker, corpus FROM inputs"):
+            if name := renamed.get((use[0], use[1])):
+                utterance, key = pickle.loads(self._spooled(row).pickled)
+                pickled = pickle.dumps((replace(utterance, speaker=name), key))
+                database.execute("UPDATE utterances SET pickled = ? WHERE rowid = ?", (pickled, row))
+                database.execute("UPDATE inputs SET speaker = ? WHERE rowid = ?", (name, row))
+
+    def stated_splits(self) -> list[Stated]:
+        rows = self._database.execute(
+            "SELECT corpus, speaker, split, count(*) FROM inputs "
+            "WHERE stored IS NULL AND speaker IS NOT NULL AND split IS NOT NULL GROUP BY corpus, speaker, split"
+        )
+        return [Stated(os.fsdecode(corpus), *rest) for corpus, *rest in rows]
+
+    def already_stored(self) -> Iterator[Spooled]:
+        self._database.commit()
+        rows = self._database.execute("SELECT rowid FROM inputs WHERE stored IS NOT NULL")
+        return (self._spooled(row) for (row,) in rows)
+
+    def stored_checksums(self, item: Placed) -> str:
+        return str(self._database.execute("SELECT stored FROM inputs WHERE rowid = ?", (item.number,)).fetchone()[0])
+
+    def arrange(self, shard_size: int, first_shard: int, first_order: int) -> list[int]:
+        """Puts the new inputs into shuffled shards of near-equal size, and gives their numbers."""
+        return self._place(shuffled_runs(self._database, shard_size, first_shard, first_order))
+
+    def as_they_lie(self, first_shard: int, first_order: int) -> list[int]:
+        """Like `arrange`, but in the order given, with a shard for each tar that they lie in."""
+        return self._place(runs_as_they_lie(self._database, first_shard, first_order))
+
+    def count(self, shard: int) -> int:
+        return self._counts[shard]
+
+    def tasks(self, shard: int) -> Iterator[Spooled]:
+        return (self._spooled(row, shard, run, order) for row, run, order in self._rows(shard))
+
+    def tasks_named(self, shard: int, ids: Iterable[str]) -> Iterator[Spooled]:
+        query = "SELECT rowid FROM inputs WHERE id = ?"
+        return (self._spooled(row, shard) for id in ids for (row,) in self._database.execute(query, (id,)).fetchall())
+
+    def stamp(self, shard: int) -> str:
+        """Changes with the path, size, time or tag of any of the shard's audio files."""
+        query = "SELECT version, url FROM utterances WHERE rowid = ?"
+        inputs = [self._database.execute(query, (row,)).fetchone() for row, _, _ in self._rows(shard)]
+        remote = self._remote_versions({url for _, url in inputs if url})
+        return hashlib.sha256(b"".join(version + remote.get(url, b"") for version, url in inputs)).hexdigest()
+
+    def parcel(self, shard: int) -> Parcel:
+        tasks, held = list(self.tasks(shard)), self._scratch / "audio"
+        audio = (task.item().utterance.audio for task in tasks) if held.exists() else ()
+        paths = {path for path in audio if isinstance(path, str) and path.startswith(f"{held}/")}
+        query = "SELECT file_size FROM utterances WHERE rowid = ?"
+        sizes = [self._database.execute(query, (task.number,)).fetchone()[0] for task in tasks]
+        return Parcel(tasks, {path: Path(path).read_bytes() for path in paths}, sizes)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _place(self, runs: Iterable[PlacedRun]) -> list[int]:
+        self._database.executemany("INSERT INTO placed VALUES (?, ?, ?)", runs)
+        self._database.commit()
+        query = "SELECT shard, sum(length(members)) / 8 FROM placed GROUP BY shard ORDER BY shard"
+        self._counts = dict(self._database.execute(query))
+        return list(self._counts)
+
+    def _rows(self, shard: int) -> Iterator[tuple[int, int, int]]:
+        """Each one's row, run and order."""
+        query = "SELECT rowid, first, members FROM placed WHERE shard = ? ORDER BY rowid"
+        for run, first, members in self._database.execute(query, (shard,)).fetchall():
+            for order, row in enumerate(np.frombuffer(members, np.int64).tolist(), first):
+                yield row, run, order
+
+    def _spooled(self, row: int, *place: int) -> Spooled:
+        pickled, size = self._database.execute(
+            "SELECT pickled, size FROM utterances WHERE rowid = ?", (row,)
+        ).fetchone()
+        return Spooled(pickled, size, row, *place)
+
+    def _remote_versions(self, urls: set[str]) -> dict[str, bytes]:
+        """Each is found once. A folder is listed if it can be, which costs less than asking after each file."""
+        options = self.storage_options
+        folders = {url.rpartition("/")[0] + "/" for url in urls}
+        for folder in (folder for folder in folders if self._noted_version(folder) is None):
+            self._note_versions([(folder, ""), *listed_versions(folder, options)])
+        self._note_versions(remote_versions([url for url in urls if self._noted_version(url) is None], options))
+        return {url: os.fsencode(self._noted_version(url) or "") for url in urls}
+
+    def _noted_version(self, url: str) -> str | None:
+        found = self._database.execute("SELECT version FROM remote WHERE url = ?", (url,)).fetchone()
+        return str(found[0]) if found else None
+
+    def _note_versions(self, versions: list[tuple[str, str]]) -> None:
+        self._database.executemany("INSERT OR IGNORE INTO remote VALUES (?, ?)", versions)
+        # At once, since a write would keep the workers from reading their spans.
+        self._database.commit()
+
+    def _with_audio_on_disk(self, utterance: Utterance) -> Utterance:
+        if not isinstance(utterance.audio, bytes):
+            return utterance
+        digest = hashlib.sha256(utterance.audio).hexdigest()
+        path = self._scratch / "audio" / digest[:2] / digest
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(utterance.audio)
+        return replace(utterance, audio=str(path))
+
+    def _with_recording(self, utterance: Utterance) -> tuple[Utterance, str | None]:
+        """Spans of one file must be known to overlap, without a local path going into the dataset."""
+        if utterance.audio is None or (utterance.start, utterance.end) == (None, None):
+            return utterance, None
+        origin = audio_name(utterance.audio).removeprefix(str(self._scratch))
+        digest = hashlib.sha256(os.fsencode(origin)).hexdigest()[:16]
+        on_this_disk = isinstance(utterance.audio, str) and os.path.isfile(utterance.audio)
+        recording = utterance.recording or (_content_name(str(utterance.audio)) if on_this_disk else digest)
+        return replace(utterance, recording=recording), f"{recording} {digest}"
+
+
+def spans_of(scratch: Path, recording_key: str) -> dict[int, Cut]:
+    """For any process: the spans of one file, by their rows in the spool."""
+    with closing(sqlite3.connect(scratch / _DATABASE)) as database:
+        query = 'SELECT rowid, start, "end", channel FROM inputs WHERE recording_key = ?'
+        return {row: Cut(*span) for row, *span in database.execute(query, (recording_key,))}
+
+
+def write_spans(scratch: Path, items: Iterable[Placed]) -> None:
+    """Leaves in `scratch` as much of a spool as `spans_of` needs."""
+    query = 'INSERT INTO inputs (rowid, start, "end", channel, recording_key) VALUES (?, ?, ?, ?, ?)'
+    with closing(sqlite3.connect(scratch / _DATABASE)) as database:
+        database.executescript(_SCHEMA)
+        for item in items:
+            u = item.utterance
+            database.execute(query, (item.number, u.start, u.end, u.channel, item.recording_key))
+        database.commit()
+
+
+@lru_cache(4096)
+def _content_name(path: str) -> str:
+    """The same after the corpus has moved."""
+    start = b""
+    with suppress(OSError), open(path, "rb") as file:
+        start = file.read(1 << 16)
+    return hashlib.sha256(os.fsencode(f"{os.path.basename(path)} {os.path.getsize(path)}") + start).hexdigest()[:16]
+
+
+def _estimate_size(utterance: Utterance, size_on_disk: int) -> int:
+    audio = utterance.audio
+    size = _BYTES_PER_SAMPLE + (0 if utterance.codes is None else 2 * int(utterance.codes.size))
+    if audio is None:
+        return size
+    if utterance.end is not None:
+        return size + int(min(utterance.end - (utterance.start or 0), 86_400) * _BYTES_PER_SECOND)
+    if isinstance(audio, TarMember):
+        name, as_it_lies = audio.name, audio.size
+    elif isinstance(audio, str) and not is_remote(audio):
+        name, as_it_lies = audio, size_on_disk
+    else:
+        return size + _BYTES_IF_UNKNOWN  # Asking the store would cost a request for each input, one after another.
+    return size + int(as_it_lies * (_FLAC_TO_WAV if name.lower().endswith(".wav") else 1))
+
+
+def _require_same(first: Utterance, second: Utterance) -> None:
+    for field in fields(Utterance):
+        one, other = getattr(first, field.name), getattr(second, field.name)
+        if field.name not in ("source", "corpus") and not (
+            np.array_equal(one, other) if field.name == "codes" else one == other
+        ):
+            raise CorpusError(
+                f"Two utterances have the id {first.id!r} but differ in their {field.name}: "
+                f"one at {first.source}, one at {second.source}. Give each its own id."
+            )

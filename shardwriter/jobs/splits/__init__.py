@@ -1,0 +1,1 @@
+"""Keeping splits apart."""

@@ -1,0 +1,103 @@
+"""Telling, without reading it, whether an input has changed since a job was stopped."""
+
+import hashlib
+import inspect
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from shardwriter.errors import StorageError
+from shardwriter.jobs.columns.phonemes import Phonemizer
+from shardwriter.jobs.transaction.records import digest
+from shardwriter.storage.abandon import RequestPool
+from shardwriter.storage.clients import remote_for
+from shardwriter.storage.remote import CONCURRENT_REQUESTS, version_of
+from shardwriter.storage.store import StorageOptions, Store, Url, is_remote, redact, storage_errors
+from shardwriter.storage.urls import is_web
+from shardwriter.text.espeak import espeak_version
+from shardwriter.utterance import TarMember, Utterance
+
+_FIELDS = [name for name in Utterance.__dataclass_fields__ if name not in ("audio", "codes", "source", "corpus")]
+# The parameters by which S3, Google Cloud, CloudFront and Azure sign a URL.
+_SIGNATURE = re.compile(r"(x-amz-|x-goog-)?signature=|sig=", re.I)
+_SIGNING = re.compile(
+    r"(x-(amz|goog)-[\w-]+|signature|expires|policy|key-pair-id|awsaccesskeyid|googleaccessid"
+    r"|sig|s[eprtv]|spr|sk(oid|tid|[estv]))=",
+    re.I,
+)
+
+
+def audio_name(audio: object) -> str:
+    """The same when a URL is signed anew. The rest of a query may choose the file, so only its hash may be stored."""
+    if isinstance(audio, TarMember):
+        return str(replace(audio, tar=audio_name(audio.tar)))
+    if not isinstance(audio, str) or not is_remote(audio):
+        return str(audio)
+    pairs = audio.partition("?")[2].split("&")
+    is_signed = any(map(_SIGNATURE.match, pairs))
+    choosing = "&".join(pair for pair in pairs if not (is_signed and _SIGNING.match(pair)))
+    return f"{redact(audio)}?{choosing}" if choosing else redact(audio)
+
+
+def described(utterance: Utterance, *more: object) -> bytes:
+    """All of it that is the same on every machine: not its audio's path."""
+    codes = utterance.codes
+    if codes is not None:
+        codes = codes.shape, hashlib.sha256(np.asarray(codes, np.int64).tobytes()).digest()
+    return msgspec.json.encode([[getattr(utterance, name) for name in _FIELDS], codes, more])
+
+
+def local_version(path: str) -> tuple[int, int]:
+    """A file's size and time, or zeros."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return 0, 0
+    return status.st_size, status.st_mtime_ns
+
+
+def listed_versions(folder: str, options: StorageOptions) -> Iterator[tuple[str, str]]:
+    """Each file's URL, with its size and tag. A web server can't be listed, and a store may not allow it."""
+    if is_web(folder):
+        return
+    with suppress(StorageError, FileNotFoundError), storage_errors("list", folder):
+        for entry in remote_for(folder, options).request("ls", folder.removesuffix("/"), detail=True):
+            yield folder + entry["name"].rpartition("/")[2], version_of(entry)
+
+
+def remote_versions(urls: Sequence[str], options: StorageOptions) -> list[tuple[str, str]]:
+    """Like `listed_versions`, at a request for each file. One that is missing has an empty version."""
+
+    def ask(url: str) -> tuple[str, str]:
+        with suppress(FileNotFoundError), storage_errors("read", url):
+            return url, remote_for(url, options).version(url)
+        return url, ""
+
+    with RequestPool(CONCURRENT_REQUESTS) as pool:
+        return list(pool.map(ask, urls))
+
+
+def phonemizer_identity(phonemizer: Phonemizer) -> dict[str, str]:
+    if phonemizer.is_espeak:
+        return {"espeak": espeak_version()}
+    return {"phonemizer settings": digest([phonemizer.name, function_version(phonemizer.function)])}
+
+
+def folder_version(folder: Url, options: StorageOptions | None, ending: str) -> str:
+    """Of its files with that ending, by their names and sizes, which are the same in a copy."""
+    files = Store(folder, options).files()
+    return digest([ascii(pair) for pair in files.items() if pair[0].lower().endswith(ending)])
+
+
+def function_version(function: Any) -> str:
+    """Its source, where Python has it. Any two lambdas have the same name."""
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return ""

@@ -1,0 +1,84 @@
+"""The inputs that a job leaves out, and its budget for them."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from shardwriter.common.counts import describe_counts
+from shardwriter.errors import CorpusError
+from shardwriter.format.manifest import REJECTED, File, Manifest
+from shardwriter.jobs.transaction.workspace import Workspace
+from shardwriter.utterance import Rejected
+
+# Dropping a repeated row loses nothing, so it is counted but not held against the budget.
+DUPLICATE = "duplicate"
+
+
+def rejected_path(earlier: Manifest | None) -> str:
+    return f"rejected-{earlier.generation + 1:06d}.jsonl" if earlier else REJECTED
+
+
+def as_line(rejected: Rejected) -> str:
+    return json.dumps(asdict(rejected), ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
+def unread_ids(lines: Iterable[str]) -> list[str]:
+    """Those whose fault may have been the machine's, and not the input's."""
+    return [line["id"] for line in map(json.loads, lines) if line["reason"] in ("missing", "unreadable")]
+
+
+class Rejects:
+    """They wait in the file `local`, until they are published as `path`."""
+
+    def __init__(self, local: Path, path: str, max_share: float) -> None:
+        self.counts: Counter[str] = Counter()
+        self.inputs = 0
+        self.max_share = max_share
+        self._local, self._path = local, path
+        self._file = local.open("w", encoding="utf-8", newline="\n")
+        self._first: Rejected | None = None
+
+    def add(self, rejected: Rejected) -> None:
+        self.counts[rejected.reason] += 1
+        if rejected.reason != DUPLICATE:
+            self._first = self._first or rejected
+        self._file.write(as_line(rejected) + "\n")
+
+    def add_lines(self, lines: Iterable[str | bytes]) -> None:
+        for line in lines:
+            self.add(Rejected(**json.loads(line)))
+
+    def copy(self) -> Path:
+        """A file of those so far."""
+        self._file.flush()
+        return Path(shutil.copyfile(self._local, f"{self._local}.copy"))
+
+    def check(self, workspace: Workspace) -> None:
+        """Stop as soon as the job can no longer end within its budget."""
+        inputs, lost = self.inputs, self.counts.total() - self.counts[DUPLICATE]
+        if lost and lost / (inputs - self.counts[DUPLICATE]) > self.max_share:
+            raise self.failure(
+                workspace,
+                f"Stopped, as more than --max-rejected {self.max_share * 100:g}% of {inputs:,} inputs are rejected",
+                "Mend them, or raise --max-rejected.",
+            )
+
+    def failure(self, workspace: Workspace, problem: str, way_out: str) -> CorpusError:
+        assert self._first is not None
+        self.publish(workspace)
+        return CorpusError(
+            f"{problem}: {describe_counts(self.counts)}. The first is {self._first.id!r} at {self._first.source}: "
+            f"{self._first.detail.rstrip('.')}. See {workspace.target.describe(self._path)}. {way_out}"
+        )
+
+    def publish(self, workspace: Workspace) -> File:
+        self._file.close()
+        return workspace.publish("rejected", {"rejected": (self._local, self._path)})["rejected"]
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._file.close()

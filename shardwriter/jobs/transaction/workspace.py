@@ -1,0 +1,267 @@
+"""One job's hold on a dataset's URL: its claim, its shards' receipts, and its commit.
+
+Nothing here waits or expires. Equal jobs write equal files, so any number of them may run at once, and a job that was
+killed needs no telling from one that is slow.
+"""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from shardwriter.common.version import release
+from shardwriter.errors import CorpusError, DatasetError, SpeechShardsError, UsageError
+from shardwriter.format.manifest import (
+    File,
+    Manifest,
+    describe_file,
+    encode_manifest,
+    manifest_bytes,
+    read_manifest,
+)
+from shardwriter.jobs.transaction.part import WHOLE, Part
+from shardwriter.jobs.transaction.records import (
+    CLAIMS,
+    DECISION,
+    STARTED,
+    Decision,
+    FinishedPart,
+    JobRecord,
+    Outcome,
+    Receipt,
+    digest,
+    for_each,
+    read_record,
+    record_paths,
+    write_record,
+)
+from shardwriter.jobs.transaction.recovery import base_of, carry_out, clear_up_if_idle
+from shardwriter.jobs.transaction.safe_paths import REPLACEMENT, require_replaceable
+from shardwriter.jobs.verify import check_file
+from shardwriter.storage.store import Store
+
+RELEASE = {"release of speechshards": release()}
+
+# By role: a finished local file, and its path in the dataset.
+LocalFiles = Mapping[str, tuple[Path, str]]
+
+
+class RaceError(DatasetError):
+    """Another job has the URL."""
+
+
+def claim_path(part: Part) -> str:
+    return f"{CLAIMS}/{part.number:06d}-of-{part.total:06d}.json"
+
+
+class Workspace:
+    """`target` is where the job's files go: the dataset's folder, or one within it if they replace a dataset."""
+
+    def __init__(self, store: Store, job: JobRecord, part: Part = WHOLE) -> None:
+        self.store, self.job, self.part = store, job, part
+        self._prefix = f"{REPLACEMENT}/" if job.replaces else ""
+        self.target = Store(store.locate(REPLACEMENT), store.options) if job.replaces else store
+        self._folder = job.folder
+        self._given_up = f"{self._folder}/given-up.json"
+
+    @contextmanager
+    def claimed(self, take_over: bool = False) -> Iterator[None]:
+        self._claim(take_over)
+        try:
+            with self.guarded():
+                is_decided = self.store.exists(DECISION)
+                if base_of(manifest_bytes(self.store)) != self.job.base:
+                    self.store.remove(claim_path(self.part))
+                    raise self._lost()
+                if is_decided:
+                    raise self._lost()  # That commit will delete this claim.
+                if self.store.exists(self._given_up):
+                    self.store.remove(self._given_up)
+                yield
+        except (CorpusError, UsageError):
+            # The user has been asked to change something, so the next job will differ.
+            with suppress(SpeechShardsError):
+                self._give_up()
+            raise
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """A job that loses its claim can fail in any way, as its files vanish. It says what really happened."""
+        try:
+            yield
+        except SpeechShardsError as error:
+            held = True
+            with suppress(SpeechShardsError):
+                held = self.holds_claim()
+                if not held:
+                    clear_up_if_idle(self.store)
+            if held or isinstance(error, RaceError):
+                raise
+            raise self._lost() from error
+
+    def _give_up(self) -> None:
+        if record_paths(self.store, STARTED):
+            self.give_way()
+        else:
+            self.store.remove(claim_path(self.part))
+            clear_up_if_idle(self.store)
+
+    def give_way(self) -> None:
+        """Let any other job take over without being told to. The same one still resumes."""
+        write_record(self.store, self._given_up, True)
+
+    def holds_claim(self) -> bool:
+        return read_record(self.store, claim_path(self.part), JobRecord) == self.job
+
+    def require_claim(self) -> None:
+        if not self.holds_claim():
+            raise self._lost()
+
+    def _lost(self) -> RaceError:
+        return RaceError(
+            f"Another job has taken over or committed {self.store} meanwhile, so this one has stopped and committed "
+            "nothing. See what is there with `shardwriter info` and `shardwriter verify`."
+        )
+
+    def _claim(self, take_over: bool) -> None:
+        store, own, whole = self.store, claim_path(self.part), claim_path(WHOLE)
+        for _ in range(3):
+            paths = record_paths(store, CLAIMS)
+            # Parts are many, so each looks at just one other. The commit compares them all.
+            few = [own, whole, *[path for path in paths if path != own][:1]]
+            rivals = {
+                path: job
+                for path in (paths if self.part == WHOLE else sorted(set(few) & set(paths)))
+                if (job := read_record(store, path, JobRecord)) not in (None, self.job) and job
+            }
+            for path, rival in rivals.items():
+                if whole not in (own, path) and rival.title == self.job.title and path != own:
+                    warnings.warn(
+                        f"Part {self.part} has {self.job.differences(rival)} than another part at {store}. "
+                        "`shardwriter commit` needs all parts to agree.",
+                        stacklevel=1,
+                    )
+                    continue
+                corrects_part = path == own != whole and rival.title == self.job.title
+                is_stale = rival.base != self.job.base or store.exists(f"{rival.folder}/given-up.json")
+                if base_of(manifest_bytes(store)) != self.job.base:
+                    raise self._lost()
+                if not (take_over or corrects_part or is_stale):
+                    raise RaceError(
+                        f"Another job is writing {store}, or was stopped before its end, and this one has "
+                        f"{self.job.differences(rival)}. Wait for that job, or run it again to finish it, "
+                        f"or delete its work with `shardwriter discard {store}`."
+                    )
+                store.remove(path)
+            if store.create(own, msgspec.json.encode(self.job)) or self.holds_claim():
+                return
+        raise self._lost()
+
+    def announce(self, label: str, paths: Iterable[str], content: object = None) -> None:
+        """Say which files, or which folder of the catalog, are about to be written, so that none is ever orphaned."""
+        listed = [self._prefix + path for path in paths]
+        self.require_claim()
+        write_record(self.store, f"{STARTED}/{label}-{digest([listed, content])}.json", listed)
+
+    def publish(self, label: str, local: LocalFiles) -> dict[str, File]:
+        files = {role: describe_file(*pair) for role, pair in local.items()}
+        for file in files.values():
+            require_replaceable(self.target, file.path)
+        if files:
+            self.announce(label, [file.path for file in files.values()], files)
+        for source, path in local.values():
+            self.require_claim()
+            self.target.move_in(source, path)
+        return files
+
+    def publish_shard(self, number: int, receipt: Receipt, local: LocalFiles) -> Receipt:
+        """If an equal job has finished the shard meanwhile, its files stand."""
+        if (theirs := self.receipt(number)) and theirs.stamp == receipt.stamp:
+            for source, _ in local.values():
+                source.unlink()
+            return theirs
+        receipt.files = receipt.files | self.publish(f"{number:06d}", local)
+        write_record(self.store, self._receipt_path(number), receipt)
+        return receipt
+
+    def receipt(self, number: int) -> Receipt | None:
+        return read_record(self.store, self._receipt_path(number), Receipt)
+
+    def drop_receipt(self, number: int) -> None:
+        self.store.remove(self._receipt_path(number))
+
+    def receipts(self, numbers: Sequence[int]) -> Iterator[Receipt]:
+        for receipt in for_each(self.store, self.receipt, numbers):
+            if receipt is None:
+                raise self._lost()
+            yield receipt
+
+    def sound_stamps(self, numbers: Iterable[int]) -> dict[int, str]:
+        """The stamps of those of the shards that are finished. A receipt that its files belie is dropped."""
+        present = set(record_paths(self.store, f"{self._folder}/shards"))
+        versions = Counter(path.rpartition("/")[2].partition("-")[0] for path in record_paths(self.store, STARTED))
+
+        def stamp(number: int) -> str | None:
+            if (receipt := self.receipt(number)) is None:
+                return None
+            # Jobs that made different bytes for one shard may have written over each other, so it is read back.
+            contested = versions[f"{number:06d}"] > 1
+            if all(self._is_intact(file, contested) for file in receipt.files.values() if file.sha256):
+                return receipt.stamp
+            self.drop_receipt(number)
+            return None
+
+        listed = [number for number in numbers if self._receipt_path(number) in present]
+        stamps = zip(listed, for_each(self.store, stamp, listed), strict=True)
+        return {number: found for number, found in stamps if found is not None}
+
+    def _is_intact(self, file: File, read_back: bool) -> bool:
+        try:
+            return check_file(self.target, file) is None if read_back else self.target.size(file.path) == file.size
+        except FileNotFoundError:
+            return False
+
+    def _receipt_path(self, number: int) -> str:
+        return f"{self._folder}/shards/{number:06d}.json"
+
+    def keep(self, name: str, local: Path) -> str:
+        """Leave a file for the commit. Gives its path in the store."""
+        self.require_claim()
+        self.store.move_in(local, f"{self._folder}/{name}")
+        return f"{self._folder}/{name}"
+
+    def finish_part(self, finished: FinishedPart, commits: bool) -> None:
+        """A job that `commits` at once first does what `shardwriter commit` would: it checks the shards."""
+        write_record(self.store, self._part_path(), finished)
+        intact = not commits or len(self.sound_stamps(finished.shards)) == len(finished.shards)
+        self.require_claim()
+        if not intact:
+            raise RaceError(f"Another job wrote over some shards at {self.store}. Run this one again to mend them.")
+
+    def finished_part(self) -> FinishedPart | None:
+        return read_record(self.store, self._part_path(), FinishedPart)
+
+    def _part_path(self) -> str:
+        return f"{self._folder}/parts/{self.part.number:06d}-of-{self.part.total:06d}.json"
+
+    def commit(self, manifest: Manifest, outcome: Outcome | None = None) -> None:
+        """Of the jobs that get here, the one that creates the decision wins."""
+        store, data, replaced = self.store, encode_manifest(manifest), []
+        if self.job.replaces:
+            with suppress(DatasetError):  # A damaged manifest names nothing.
+                replaced = [file.path for file in read_manifest(store).own_files()]
+            for path in sorted({file.path for file in manifest.own_files()} - set(replaced)):
+                require_replaceable(store, path)
+        decision = Decision(self.job, data.decode(), replaced, outcome)
+        self.require_claim()
+        encoded = msgspec.json.encode(decision)
+        if not store.create(DECISION, encoded):
+            raise self._lost()
+        if not self.holds_claim() and manifest_bytes(store) != data:
+            store.remove(DECISION)
+            raise self._lost()
+        if not carry_out(store, decision):
+            raise self._lost()

@@ -1,0 +1,118 @@
+"""Keeping compiled kernels on disk, in place of numba's own cache.
+
+That one fails at import when no folder is writable, misses a change in a file that a kernel is built from, and
+numbers its files through an index that two processes can write at once. Kernels check no bounds, so stale or swapped
+code would corrupt memory. Here a file's name is a digest of all that decides its code, so any machines can share a
+folder.
+"""
+
+import hashlib
+import inspect
+import os
+import pickle
+import re
+import sys
+import tempfile
+import uuid
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import llvmlite
+import numba
+from numba.core import caching, compiler, compiler_lock, serialize
+
+Dispatcher = TypeVar("Dispatcher", bound=Callable[..., Any])
+
+_IMPORT = re.compile(rb"^from (shardwriter[\w.]*) import ([\w, ]*)", re.MULTILINE)
+_MAKES_CODE = re.compile(rb"^(from|import) (numba|shardwriter\.simd)\b", re.MULTILINE)
+_ROOT = Path(__file__).parents[2]
+_DIGEST_BYTES = 32
+
+# A child that is forked while another thread compiles would wait for this lock for ever.
+_lock: Any = compiler_lock.global_compiler_lock
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def cached(dispatcher: Dispatcher) -> Dispatcher:
+    """Goes above `numba.njit`."""
+    vars(dispatcher)["_cache"] = _Cache(inspect.unwrap(dispatcher))
+    return dispatcher
+
+
+def _folders() -> Iterator[Path]:
+    """Kernels are looked for in all of these, and saved in the first that takes them."""
+    if stated := os.environ.get("NUMBA_CACHE_DIR"):
+        yield Path(stated, "speechshards")
+    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    if home.is_absolute():
+        yield home / "speechshards" / "kernels"
+    with suppress(OSError):
+        private = Path(tempfile.gettempdir(), f"speechshards-kernels-{os.getuid()}")
+        private.mkdir(mode=0o700, exist_ok=True)
+        # Its files are run, so nobody else may be able to put one there.
+        if (status := private.lstat()).st_uid == os.getuid() and not status.st_mode & 0o022:
+            yield private
+
+
+@cache
+def _source_digest(path: Path) -> str:
+    """Of a file, and of the files with kernels or parts of them that it imports."""
+    source = path.read_bytes()
+    digest = hashlib.sha256(source)
+    for module, names in _IMPORT.findall(source):
+        place = _ROOT.joinpath(*module.decode().split("."))
+        for stem in (place, *(place / name for name in re.findall(r"\w+", names.decode()))):
+            if (other := stem.with_suffix(".py")).is_file() and _MAKES_CODE.search(other.read_bytes()):
+                digest.update(_source_digest(other).encode())
+    return digest.hexdigest()
+
+
+class _Cache(caching.NullCache):
+    def __init__(self, function: Any) -> None:
+        self._name = f"{function.__module__}.{function.__qualname__}"
+        # Read now, since the files could be replaced while the program runs.
+        self._sources = _source_digest(Path(inspect.getfile(function)))
+
+    def _file_name(self, signature: Any, codegen: Any) -> str:
+        versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
+        key = self._sources, versions, codegen.magic_tuple(), signature, vars(numba.config)["BOUNDSCHECK"]
+        return f"{self._name}.{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()
+        name = self._file_name(sig, target_context.codegen())
+        for folder in _folders():
+            try:
+                data = (folder / name).read_bytes()
+            except OSError:
+                continue
+            if hashlib.sha256(payload := data[_DIGEST_BYTES:]).digest() == data[:_DIGEST_BYTES]:
+                return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
+        return None
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if cres.library.has_dynamic_globals:
+            return  # Its code holds an address in this process.
+        name, payload = self._file_name(sig, cres.codegen), serialize.dumps(cres._reduce())
+        for folder in _folders():
+            partial = folder / f"{uuid.uuid4().hex}.partial"
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                partial.write_bytes(hashlib.sha256(payload).digest() + payload)
+                partial.replace(folder / name)
+            except OSError:
+                with suppress(OSError):
+                    partial.unlink()
+            else:
+                return
+        _warn_once()
+
+
+@cache
+def _warn_once() -> None:
+    message = "Compiled kernels can't be saved, so each process compiles them again. Set NUMBA_CACHE_DIR to a folder."
+    warnings.warn(message, stacklevel=1)

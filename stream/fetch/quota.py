@@ -1,0 +1,55 @@
+"""The bytes that a cache folder may still take."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from threading import Lock
+
+from stream.fetch import sparse_copy
+
+# The rest of the cache is for what is not kept. Nothing is evicted: in a shuffled order, no block is likelier to
+# be wanted soon than another.
+_KEPT_SHARE = 0.75
+_CONCURRENT_DOWNLOADS = 32
+
+
+class Room:
+    """Up to `capacity` bytes and half of the disk's free space, for one downloader or for several."""
+
+    def __init__(self, folder: Path, capacity: int, keeps: bool) -> None:
+        self.folder, self.keeps = folder, keeps
+        held, free = 0, 0
+        with suppress(OSError):  # A sweeper of temporary files may have taken the folder.
+            folder.mkdir(parents=True, exist_ok=True)
+            os.utime(folder)  # Other nodes see by its time that it is in use, even if nothing more is downloaded.
+            held, free = sparse_copy.kept_bytes(folder), shutil.disk_usage(folder).free
+        self._capacity = min(capacity, (held + free) // 2)
+        self._free, self._free_to_keep = self._capacity - held, int(self._capacity * _KEPT_SHARE) - held
+        self._lock = Lock()
+
+    @property
+    def bytes_each(self) -> int:
+        """The most that one downloader may borrow."""
+        return self._capacity
+
+    @property
+    def threads_each(self) -> int:
+        return _CONCURRENT_DOWNLOADS
+
+    def keep(self, size: int) -> bool:
+        """Take `size` bytes for good, if they are free."""
+        with self._lock:
+            if fits := size <= max(min(self._free_to_keep, self._free), 0):
+                self._free, self._free_to_keep = self._free - size, self._free_to_keep - size
+        return fits
+
+    def borrow(self, size: int) -> bool:
+        with self._lock:
+            if fits := size <= self._free:
+                self._free -= size
+        return fits
+
+    def give_back(self, size: int) -> None:
+        with self._lock:
+            self._free += size

@@ -1,0 +1,1 @@
+"""From the plan to batches in the trainer's hands."""

@@ -1,0 +1,176 @@
+"""Building one batch from its job. This runs in worker processes, so it never touches CUDA."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from shardwriter.codecs import Precision
+from shardwriter.codecs.load import load_codec
+from shardwriter.codecs.protocol import Codec
+from shardwriter.errors import CodecError, DatasetError, SpeechShardsError, UsageError
+from stream.fetch.reader import Reader
+from stream.pipeline.lazy_open import Late
+from stream.pipeline.salvage import DAMAGE, Salvage
+from stream.pipeline.steps import Job
+from stream.recipes.base import Recipe, Work, timed
+from stream.run.run import Run
+
+# Sending a tensor costs a shared-memory file, which pays only for a large one.
+_SHARED_FROM_BYTES = 1 << 20
+
+
+@dataclass
+class Built:
+    """A batch on its way to the device. `waves` joins the audio still to encode; `places` says where each goes."""
+
+    batch: dict[str, Any]
+    tally: Counter[str]
+    waves: torch.Tensor | None = None
+    places: list[tuple[str, int, int, int]] = field(default_factory=list)
+    finished: bool = False
+
+    def pin_memory(self) -> "Built":
+        """torch's DataLoader calls this in a thread of its own."""
+        self.batch = {key: _pinned(value) for key, value in as_tensors(self.batch).items()}
+        self.waves = _pinned(self.waves)
+        return self
+
+    def encode(self, codec: Codec) -> None:
+        """Put the waves' codes in their places. The batch must be on the codec's device."""
+        if self.waves is not None:
+            with timed(self.tally, "encode"):
+                encoded = codec.encode(self.waves.split([samples for *_, samples in self.places]))
+                for (key, item, start, _), codes in zip(self.places, encoded, strict=True):
+                    target = torch.as_tensor(self.batch[key])
+                    target[item, :, start : start + codes.shape[1]] = codes[: target.shape[1]]
+            self.waves = None
+
+    def finish(self, recipe: Recipe) -> None:
+        """The recipe's last stage, where the batch now lies, unless a worker has already seen to it."""
+        self.batch = as_tensors(self.batch)
+        if not self.finished:
+            with timed(self.tally, "collate"):
+                self.batch, self.finished = recipe.finish(self.batch), True
+
+
+class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
+    """With no `codec`, waves are left for the process that has the GPU. With `finishes`, nothing is."""
+
+    def __init__(self, run: Run, cache: Path | None, codec: Codec | None, finishes: bool = False) -> None:
+        self._recipe, self._context, self._on_error = run.recipe, run.context, run.options.on_error
+        self._codec = None if codec is None else Late(codec)
+        self._finishes = finishes and not getattr(run.recipe, "finish_only_widens", False)
+        self._reader = Reader(run.stores, cache)
+        self.run = Late(run)
+        self._salvage = Salvage(self.run)
+
+    def __getitem__(self, job: Job) -> Built | SpeechShardsError:
+        """Our errors are returned, since DataLoader would bury their message in a traceback."""
+        try:
+            return self.build(job)
+        except SpeechShardsError as error:
+            return error
+        except StopIteration as error:  # The caller would take it for the epoch's end.
+            raise RuntimeError(f"{type(self._recipe).__name__} raised StopIteration.") from error
+
+    def codec(self) -> Codec | None:
+        return None if self._codec is None else self._codec()
+
+    def build(self, job: Job) -> Built:
+        skipped: list[dict[str, str]] = []
+        try:
+            built = self._assemble(job)
+        except DAMAGE:
+            if self._on_error == "raise":
+                for _, fault in self._salvage.faults(job, self._assemble):
+                    raise DatasetError(fault) from None
+                raise
+            job, skipped = self._salvage.rest(job, self._assemble)
+            built = self._assemble(job)
+            built.tally["damaged"] += len(skipped)
+        if self._on_error == "skip":
+            built.batch["skipped"] = skipped
+        if (codec := self.codec()) is not None:
+            built.encode(codec)
+        if self._finishes:
+            built.finish(self._recipe)
+            built.batch = {key: _cheap_to_send(value) for key, value in built.batch.items()}
+        return built
+
+    def _assemble(self, job: Job) -> Built:
+        tally: Counter[str] = Counter()
+        with timed(tally, "read"):
+            work = self._read(job, tally)
+        with timed(tally, "collate"):
+            batch = job.common | self._recipe.build(work, self._context)
+        tally["nanoseconds/collate"] -= tally["nanoseconds/decode"] + tally["nanoseconds/stretch"]
+        lengths = job.draws["frames"]
+        width = self._recipe.fixed_frames or self._context.padded(int(lengths.max()))
+        tally.update(batches=1, samples=len(lengths), frames=int(lengths.sum()), padded_frames=len(lengths) * width)
+        tally["repeated"] += int(job.common["repeated"].sum())
+        built = Built(as_tensors(batch, _SHARED_FROM_BYTES), tally)
+        if work.to_encode:
+            built.waves = torch.from_numpy(np.concatenate([part.wave for part in work.to_encode]))
+            built.places = [(key, item, start, len(wave)) for key, item, start, wave in work.to_encode]
+        return built
+
+    def _read(self, job: Job, tally: Counter[str]) -> Work:
+        count = len(job.draws["frames"])
+        members: Sequence[list[bytes | None]] = [[None] * count for _ in job.read_names]
+        ids: Sequence[list[str | None]] = [[None] * count for _ in job.read_names]
+        found = self._reader.read(job.wanted)
+        for (read, item), data, id in zip(job.slots.tolist(), found, job.wanted.ids, strict=True):
+            members[read][item], ids[read][item] = data, id
+        tally["bytes"] += int(job.wanted.extents[:, 2].sum())
+        names = job.read_names
+        return Work(
+            job.common["source"].tolist(),
+            job.draws,
+            dict(zip(names, members, strict=True)),
+            dict(zip(names, ids, strict=True)),
+            tally,
+        )
+
+
+def as_tensors(batch: dict[str, Any], from_bytes: int = 0) -> dict[str, Any]:
+    return {
+        key: torch.from_numpy(value) if isinstance(value, np.ndarray) and value.nbytes >= from_bytes else value
+        for key, value in batch.items()
+    }
+
+
+def _cheap_to_send(value: Any) -> Any:
+    return value.numpy() if isinstance(value, torch.Tensor) and value.nbytes < _SHARED_FROM_BYTES else value
+
+
+def _pinned(value: Any) -> Any:
+    return value.pin_memory() if isinstance(value, torch.Tensor) else value
+
+
+def load_run_codec(run: Run, device: torch.device) -> Codec:
+    """The codec that made the run's stored codes, or an error if these aren't its weights."""
+    stored = next((table.codec for table in run.tables if table.codec), None)
+    if stored is None or stored.source is None:
+        raise UsageError(
+            f"{run.stores[0]} was packed without a codec, so its codes can't be made or decoded. Pack it with one."
+        )
+    codebooks = getattr(run.recipe, "codebooks", None) or (run.context.codec or stored).codebooks
+    precision: Precision = getattr(run.recipe, "codec_precision", "float32")
+    try:
+        codec = load_codec(run.options.codec or stored.source, codebooks, device, precision)
+    except UsageError as error:
+        raise CodecError(
+            f"The weights of {run.stores[0]}'s codec aren't at {run.options.codec or stored.source}. "
+            "Give their path as codec=."
+        ) from error
+    if codec.info.fingerprint != stored.fingerprint:
+        raise CodecError(
+            f"{run.stores[0]} has codes of {stored.describe()}, but {codec.info.source} is "
+            f"{codec.info.describe()}. Give the path of the weights that it was packed with as codec=."
+        )
+    return codec

@@ -1,0 +1,69 @@
+"""The last stage, in the rank's own process: to the device, through the codec, and into the trainer's hands."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from shardwriter.codecs.device import to_device
+from shardwriter.codecs.protocol import Codec
+from shardwriter.errors import SpeechShardsError
+from stream.pipeline.builder import Built, as_tensors
+from stream.recipes.base import Recipe, timed
+
+Batch = dict[str, Any]
+
+
+def finish(built: Built, recipe: Recipe, codec: Codec | None, device: torch.device) -> Batch:
+    with timed(built.tally, "transfer"):
+        built.batch = {
+            key: to_device(value, device) if isinstance(value, torch.Tensor) else value
+            for key, value in as_tensors(built.batch).items()
+        }
+        if built.waves is not None:
+            built.waves = to_device(built.waves, device)
+    if codec is not None:
+        built.encode(codec)
+    built.finish(recipe)
+    return built.batch
+
+
+def deliver(
+    batches: Iterable[Built], recipe: Recipe, codec: Codec | None, stream: "torch.cuda.Stream | None"
+) -> Iterator[tuple[Batch, Counter[str]]]:
+    """With a CUDA stream, the next batch's copies and codec are queued on it before this batch is handed over.
+
+    They then run beside the training step. The queueing is done in the trainer's own thread, because the codec
+    must switch TF32 off, and that switch is global.
+    """
+    if stream is None:
+        for built in batches:
+            if codec is not None:
+                built.encode(codec)
+            built.finish(recipe)
+            yield built.batch, built.tally
+        return
+    ahead: tuple[Batch, Counter[str], torch.cuda.Event] | None = None
+    try:
+        for built in batches:
+            with torch.cuda.stream(stream):
+                queued = finish(built, recipe, codec, stream.device), built.tally, stream.record_event()
+            ready, ahead = ahead, queued
+            if ready:
+                yield _hand_over(*ready, stream.device)
+    except SpeechShardsError:
+        if ahead:  # The error comes at its own step, as it does on a CPU.
+            yield _hand_over(*ahead, stream.device)
+        raise
+    if ahead:
+        yield _hand_over(*ahead, stream.device)
+
+
+def _hand_over(batch: Batch, tally: Counter[str], ready: Any, device: torch.device) -> tuple[Batch, Counter[str]]:
+    trainer = torch.cuda.current_stream(device)
+    trainer.wait_event(ready)
+    for value in batch.values():
+        if isinstance(value, torch.Tensor) and value.device == device:
+            value.record_stream(trainer)  # Or its memory could be reused while the trainer still reads it.
+    return batch, tally

@@ -1,0 +1,67 @@
+"""A rank's jobs in order, with the next window planned and downloaded while this one is used."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from math import inf
+from pathlib import Path
+
+from shardwriter.common.units import parse_size
+from shardwriter.storage.abandon import RequestPool
+from stream.fetch.downloader import Downloader
+from stream.fetch.quota import Room
+from stream.fetch.spans import Span
+from stream.pipeline.steps import Job, Window, windows
+from stream.plan.position import Position
+from stream.recipes.base import timed
+from stream.run.run import Run
+
+# At the start nothing has been downloaded ahead. Rather than wait for more than this, a step reads its own ranges.
+_FIRST_WAIT_BYTES = 64_000_000
+
+
+class Feed:
+    """Gives each job with the position after it. No thread starts before the first is asked for.
+
+    Spans stay in `cache` until `in_flight` later jobs have been taken, or until `close`. Feeds that share
+    a folder are given one `Room` in its place.
+    """
+
+    def __init__(
+        self, run: Run, position: Position, rank: int, cache: Path | Room | None, in_flight: int, tally: Counter[str]
+    ) -> None:
+        self._windows, self._in_flight, self._tally = windows(run, position, rank), in_flight, tally
+        if isinstance(cache, Path):
+            cache = Room(cache, parse_size("cache_size", run.options.cache_size), run.options.keep_cache)
+        self._downloader = Downloader(run.stores, cache) if cache else None
+        self._planner = RequestPool(1, "speechshards-plan")
+
+    def __iter__(self) -> Iterator[tuple[Job, Position]]:
+        used: deque[tuple[int, list[Span]]] = deque()
+        taken, patience = 0, float(_FIRST_WAIT_BYTES)
+        window = self._next_window()
+        while window:
+            following = self._planner.submit(self._next_window)
+            for place, after in enumerate(window.positions):
+                job = window.job(place)
+                if self._downloader:
+                    while used and used[0][0] + self._in_flight <= taken:
+                        self._downloader.release(used.popleft()[1])
+                    with timed(self._tally, "download"):
+                        self._downloader.wait_for(job.wanted.spans.values(), patience)
+                taken += 1
+                yield job, after
+            if self._downloader:
+                used.append((taken, window.spans_by_first_use()))
+            window, patience = following.result(), inf
+
+    def close(self) -> None:
+        self._planner.abandon()
+        if self._downloader:
+            self._downloader.close()
+
+    def _next_window(self) -> Window | None:
+        with timed(self._tally, "plan"):
+            window = next(self._windows, None)
+        if window and self._downloader:
+            self._downloader.claim(window.spans_by_first_use())
+        return window

@@ -1,0 +1,100 @@
+"""Finding a job's damaged items, and making a job of the rest."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from shardwriter.errors import AudioError, DatasetError
+from stream.fetch.reader import Wanted
+from stream.pipeline.lazy_open import Late
+from stream.pipeline.steps import Job, Window, leg_windows
+from stream.plan.position import Position
+from stream.run.run import Run
+
+DAMAGE = (DatasetError, AudioError)
+# It builds a job, or raises one of those.
+Attempt = Callable[[Job], object]
+_STAND_IN_TRIES = 200
+
+
+def select(job: Job, items: Sequence[int]) -> Job:
+    """`items` must ascend."""
+    chosen, wanted = np.asarray(items, np.int64), job.wanted
+    members = np.flatnonzero(np.isin(job.slots[:, 1], chosen))
+    slots = job.slots[members]
+    slots[:, 1] = np.searchsorted(chosen, slots[:, 1])
+    common = {key: value[chosen] if isinstance(value, np.ndarray) else value for key, value in job.common.items()}
+    ids, columns = ([names[member] for member in members.tolist()] for names in (wanted.ids, wanted.columns))
+    return replace(
+        job,
+        draws={name: values[chosen] for name, values in job.draws.items()},
+        slots=slots,
+        wanted=Wanted(wanted.extents[members], wanted.spans, ids, columns),
+        common=common | {"ids": [job.common["ids"][item] for item in items]},
+    )
+
+
+class Salvage:
+    def __init__(self, run: Late[Run]) -> None:
+        self._run, self._stores = run, run().stores
+        self._group: int = getattr(run().recipe, "group_size", 1)
+
+    def faults(self, job: Job, attempt: Attempt) -> Iterator[tuple[int, str]]:
+        """Each item that can't be built alone, and why."""
+        for first in range(0, len(job.common["ids"]), self._group):
+            items = range(first, first + self._group)
+            if fault := self._fault(select(job, items), attempt):
+                yield from ((item, fault) for item in items)
+
+    def rest(self, job: Job, attempt: Attempt) -> tuple[Job, list[dict[str, str]]]:
+        """A job that is never empty, and the id and error of each item left out."""
+        faults, ids = dict(self.faults(job, attempt)), job.common["ids"]
+        sound = [item for item in range(len(ids)) if item not in faults]
+        skipped = [{"id": ids[item], "error": fault} for item, fault in faults.items()]
+        return select(job, sound) if sound else self._stand_in(job, attempt, faults[0]), skipped
+
+    def _stand_in(self, job: Job, attempt: Attempt, fault: str) -> Job:
+        """One sound sample for a step that has lost all of its own, so that the rank stays in step with the others."""
+        step = job.common["step"]
+        for candidate in islice(self._candidates(step), _STAND_IN_TRIES):
+            if not self._fault(candidate, attempt):
+                same_step = {key: job.common[key] for key in ("epoch", "step", "global_frames")}
+                return replace(
+                    candidate, common=candidate.common | same_step | {"repeated": np.ones(self._group, bool)}
+                )
+        raise DatasetError(
+            f"All samples of step {step} are damaged, and so is each one tried in their place. "
+            f"Run `shardwriter verify`. The first: {fault}"
+        )
+
+    def _fault(self, job: Job, attempt: Attempt) -> str | None:
+        try:
+            attempt(job)
+        except DatasetError as error:
+            return str(error)
+        except AudioError as error:
+            stores, spans = self._stores, job.wanted.spans
+            tars = {stores[spans[n].source].describe(spans[n].path) for n in job.wanted.extents[:, 0].tolist()}
+            return (
+                f"{', '.join(sorted(tars))}: the audio for sample {job.common['ids'][0]!r} can't be used: "
+                f"{str(error).rstrip('.')}. Leave it out with exclude_ids=."
+            )
+        return None
+
+    def _candidates(self, step: int) -> Iterator[Job]:
+        """In an order that follows from the step alone, so that any worker finds the same."""
+        random = np.random.default_rng(step)
+        window = self._first_window
+        jobs = [window.job(place) for place in random.permutation(len(window.steps))[:_STAND_IN_TRIES].tolist()]
+        for item in range(0, max(len(job.common["ids"]) for job in jobs), self._group):
+            yield from (select(job, range(item, item + self._group)) for job in jobs if item < len(job.common["ids"]))
+
+    @cached_property
+    def _first_window(self) -> Window:
+        """Of a single rank, since a server's workers build for jobs of any size."""
+        run = self._run()
+        leg = next(run.planner.legs(Position(), replace(run.layout, world_size=1)))
+        return next(leg_windows(run, leg, 0))

@@ -1,0 +1,22 @@
+"""A loader's tallies as flat numbers."""
+
+from collections import Counter
+
+from stream.run.run import Run
+
+STAGES = ("plan", "download", "read", "decode", "stretch", "encode", "collate", "transfer")
+
+
+def summarise(tally: Counter[str], run: Run) -> dict[str, float]:
+    skipped = run.excluded | ({"damaged": tally["damaged"]} if tally["damaged"] else {})
+    samples = max(tally["samples"], 1)
+    return {
+        **{name: tally[name] for name in ("batches", "samples", "repeated", "unknown_symbols", "bytes")},
+        "hours": tally["frames"] / run.frame_rate / 3600,
+        "padding": 1 - tally["frames"] / tally["padded_frames"] if tally["frames"] else 0.0,
+        "prompt_share": tally["prompted"] / samples,
+        "stretch_share": tally["stretched"] / samples,
+        "skipped": sum(skipped.values()),
+        **{f"skipped/{reason.replace(' ', '_')}": count for reason, count in skipped.items()},
+        **{f"seconds/{stage}": tally[f"nanoseconds/{stage}"] / 1e9 for stage in (*STAGES, "waited")},
+    }

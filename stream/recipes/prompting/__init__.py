@@ -1,0 +1,1 @@
+"""Choosing a prompt for a sample."""

@@ -1,0 +1,1 @@
+"""Changes to a sample's audio that the plan draws."""

@@ -1,0 +1,1 @@
+"""Datasets, a recipe and options, and where a run on them stands."""

@@ -1,0 +1,124 @@
+"""Single batches, rebuilt on their own, to read and to listen to."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+
+from shardwriter.audio.decode import Wave, decode_audio
+from shardwriter.audio.griffin_lim import griffin_lim
+from shardwriter.errors import UsageError
+from shardwriter.format.members import AUDIO
+from stream.catalog.where import among
+from stream.fetch.reader import Reader, Wanted
+from stream.fetch.spans import Span
+from stream.pipeline.builder import Builder, load_run_codec
+from stream.pipeline.delivery import Batch, finish
+from stream.pipeline.steps import Window
+from stream.plan.order import Picks
+from stream.plan.position import Position
+from stream.recipes.mels import MelRecipe
+from stream.run.run import Run
+
+Sound = tuple[Wave, int]
+
+_LISTED_ITEMS = 8
+
+
+def rebuild(run: Run, rank: int, epoch: int, steps: range, device: torch.device) -> Iterator[tuple[Batch, Picks]]:
+    """The batches that a loader gives at these steps, as far as the epoch goes. No other step is read."""
+    builder = Builder(run, None, None)
+    codec = load_run_codec(run, device) if run.recipe.encodes else None
+    total = 0
+    for leg in run.planner.legs(Position(epoch), run.layout):
+        first, total = leg.before.step, leg.before.step + leg.round.steps
+        for step in range(max(steps.start, first) - first, min(steps.stop, total) - first):
+            job = Window(run, leg, rank, range(step, step + 1)).job(0)
+            yield (
+                finish(builder.build(job), run.recipe, codec, device),
+                leg.round.batches(rank, slice(step, step + 1))[0],
+            )
+        if total >= steps.stop:
+            return
+    if steps.start >= total:
+        raise UsageError(f"There is no step {steps.start}: epoch {epoch} has {total} steps, which count from 0.")
+
+
+def describe_batch(batch: Batch, rank: int) -> str:
+    count = len(batch["ids"])
+    lines = [f"epoch {batch['epoch']}, step {batch['step']}, rank {rank}: {count} items"]
+    tensors = {key: value for key, value in batch.items() if isinstance(value, torch.Tensor)}
+    lines += [f"  {key} {list(value.shape)} {value.dtype}" for key, value in tensors.items() if value.ndim > 1]
+    for item, id in enumerate(batch["ids"][:_LISTED_ITEMS]):
+        line = f"  {item}: {id!r}{describe_length(batch, item)}"
+        if "speed" in batch and batch["speed"][item] != 1:
+            line += f", speed {batch['speed'][item]:.3f}"
+        if "prompt_ids" in batch and batch["prompt_ids"][item] is not None:
+            line += f", prompt {batch['prompt_ids'][item]!r}"
+            line += f" at speed {batch['prompt_speed'][item]:.3f}" if batch["prompt_speed"][item] != 1 else ""
+        lines.append(line + (", repeated" if batch["repeated"][item] else ""))
+    return "\n".join(lines + [f"  and {count - _LISTED_ITEMS} more"] * (count > _LISTED_ITEMS))
+
+
+def describe_length(batch: Batch, item: int) -> str:
+    if known := [key for key in ("y_lens", "mel_lengths", "wav_lengths") if key in batch]:
+        return f", {int(batch[known[0]][item]):,} frames"
+    return "".join(f", {key} {int(batch[key][item]):,}" for key in batch if key.endswith("_lengths"))
+
+
+def write_wavs(run: Run, batch: Batch, picks: Picks, item: int, folder: Path) -> Iterator[Path]:
+    """One item's stored audio, and what the model is given of it. Names never come from the data."""
+    if item >= len(batch["ids"]):
+        raise UsageError(f"There is no item {item}: the batch has {len(batch['ids'])}, which count from 0.")
+    sounds = _stored_audio(run, picks, int(batch["source"][item]), batch["ids"][item]) | _heard(run, batch, item)
+    if run.context.codec and {"y", "y_lens"} <= batch.keys():
+        codec = load_run_codec(run, batch["y"].device)
+        for name, codes in _plain_codes(run, batch, item, codec.codebook_size).items():
+            if codes.numel():
+                sounds[name] = codec.decode(codes).cpu().numpy(), codec.sample_rate
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, (wave, sample_rate) in sounds.items():
+        target = folder / f"step{batch['step']}-item{item}-{name}.wav"
+        with target.open("wb") as file:
+            soundfile.write(file, wave.clip(-1, 1), sample_rate, format="WAV")
+        yield target
+
+
+def _stored_audio(run: Run, picks: Picks, source: int, id: str) -> dict[str, Sound]:
+    # A recipe may have reordered its items, or added to them.
+    table, locator, rows = run.tables[source], run.locators[source], np.unique(picks.rows[picks.sources == source])
+    rows = rows[locator.locate(rows, []).ids == id]
+    rows = rows[:1] if len(rows) else np.flatnonzero(among(table, "id", [id]))
+    if not table.counts("num_samples", rows).all():
+        return {}
+    located = locator.locate(rows, [AUDIO])
+    tar, offset, size, _ = located.extents[AUDIO][0].tolist()
+    wanted = Wanted(located.extents[AUDIO], {tar: Span(source, locator.path(tar, AUDIO), offset, size)}, [id], [AUDIO])
+    return {"audio": decode_audio(Reader(run.stores, None).read(wanted)[0])}
+
+
+def _heard(run: Run, batch: Batch, item: int) -> dict[str, Sound]:
+    """The item's waves, and its mel made audible."""
+    waves = {}
+    if {"wav", "wav_lengths"} <= batch.keys():
+        waves["batch"] = batch["wav"][item].flatten()[: batch["wav_lengths"][item]]
+    for number, clip in enumerate(batch["conditioning"][item] if "conditioning" in batch else ()):
+        waves[f"conditioning{number}"] = clip.flatten()
+    if isinstance(run.recipe, MelRecipe):
+        waves["mel"] = griffin_lim(batch["mel"][item, :, : batch["mel_lengths"][item]].cpu(), run.recipe.mel_settings)
+    rate = getattr(run.recipe, "sample_rate", int(run.frame_rate))
+    return {name: (wave.cpu().numpy(), rate) for name, wave in waves.items()}
+
+
+def _plain_codes(run: Run, batch: Batch, item: int, codebook_size: int) -> dict[str, torch.Tensor]:
+    """Without separators, delays or padding."""
+    y, frames = batch["y"][item], int(batch["y_lens"][item])
+    if "y_sep_token_position" in batch:
+        start = int(batch["y_sep_token_position"][item])
+        parts = {"codes": y[:, start:frames], "prompt-codes": y[:, :start]}
+        return {name: codes[:, codes[0] < codebook_size] for name, codes in parts.items()}
+    # Semantic codes from a column of their own aren't this codec's.
+    foreign = getattr(run.recipe, "semantic_codebooks", 0) if getattr(run.recipe, "semantic_column", None) else 0
+    return {"codes": torch.stack([row[row < codebook_size][:frames] for row in y[foreign:]])}

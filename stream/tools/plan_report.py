@@ -1,0 +1,86 @@
+"""A dry run: what an epoch will be like, from the index alone."""
+
+from typing import Any
+
+import numpy as np
+
+from shardwriter.common.counts import describe_counts
+from stream.pipeline.steps import leg_windows
+from stream.plan.position import Position
+from stream.run.run import Run
+from stream.run.shortfall import shortfalls
+
+# Byte ranges are looked up for this many samples, and the rest is scaled from them.
+_MEASURED_SAMPLES = 200_000
+
+
+def plan_report(run: Run, epoch: int) -> dict[str, Any]:
+    tables, by_source = [], np.zeros(len(run.sources), np.int64)
+    repeats = measured = measured_bytes = window_bytes = 0
+    for leg in run.planner.legs(Position(epoch), run.layout):
+        round = leg.round
+        tables.append(np.stack([round.sizes, round.frames, round.longest]))
+        repeats += round.repeats
+        by_source += np.bincount(round.sources(), minlength=len(by_source))
+        for rank in range(run.layout.world_size):
+            for window in leg_windows(run, leg, rank) if measured < _MEASURED_SAMPLES else ():
+                size = sum(span.size for span in window.spans_by_first_use())
+                measured, measured_bytes = measured + window.samples, measured_bytes + size
+                window_bytes = max(window_bytes, size)
+    sizes, frames, longest = np.concatenate(tables, axis=2)
+    fill = float(run.layout.budget.fill(sizes, longest).mean())
+    # The plan holds a pair as one item of twice the length.
+    sizes, longest, repeats = sizes * run.group_size, longest // run.group_size, repeats * run.group_size
+    by_source = by_source[:: run.group_size].repeat(run.group_size)
+    padded, samples = sizes * longest, int(sizes.sum())
+    rank, step = np.unravel_index(padded.argmax(), padded.shape)
+    return {
+        "epoch": epoch,
+        "world_size": run.layout.world_size,
+        "steps": sizes.shape[1],
+        "rounds": len(tables),
+        "samples": samples,
+        "samples_by_source": by_source.tolist(),
+        "repeated": repeats,
+        "hours": float(frames.sum() / run.frame_rate / 3600),
+        "mean_batch_size": float(sizes.mean()),
+        "padding": float(1 - frames.sum() / padded.sum()),
+        "fill": fill,
+        "longest_over_mean": float((longest.max(axis=0) / longest.mean(axis=0)).mean()),
+        "largest_batch": {
+            "rank": int(rank),
+            "step": int(step),
+            "items": int(sizes[rank, step]),
+            "longest": int(longest[rank, step]),
+            "frames": int(padded[rank, step]),
+        },
+        "excluded": run.excluded,
+        "excluded_hours": sum(loss.seconds for losses in run.losses for loss in losses.values()) / 3600,
+        "refusals": shortfalls(run),
+        "bytes_to_read": measured_bytes * samples // measured,
+        "bytes_are_estimated": measured < samples,
+        # One round in use, and the next on its way.
+        "cache_bytes": window_bytes * min(len(tables), 2),
+    }
+
+
+def format_report(report: dict[str, Any]) -> str:
+    largest = "{items:,} items x {longest:,} = {frames:,} frames, on rank {rank} at step {step}"
+    about = "about " if report["bytes_are_estimated"] else ""
+    lines = {
+        "steps": "{steps:,} on each of {world_size:,} ranks in epoch {epoch} (rounds: {rounds:,})".format(**report),
+        "samples": "{samples:,}, {hours:,.3f} hours with prompts, {repeated:,} repeated".format(**report),
+        "by source": ", ".join(f"{count:,}" for count in report["samples_by_source"]),
+        "excluded": describe_counts(report["excluded"]),
+        "hours lost": f"{report['excluded_hours']:,.3f} to the recipe and the budget",
+        "batch size": f"{report['mean_batch_size']:,.1f} on average",
+        "padding": f"{report['padding']:.1%}",
+        "budget filled": f"{report['fill']:.1%}",
+        "longest item": f"{report['longest_over_mean']:.3f} x the ranks' mean in a step",
+        "largest batch": largest.format(**report["largest_batch"]),
+        "to read": f"{about}{report['bytes_to_read'] / 1e6:,.1f} MB over all ranks",
+        "cache needed": f"{about}{report['cache_bytes'] / 1e6:,.1f} MB a rank, if the data is remote",
+    }
+    table = [f"{label:<14} {value}" for label, value in lines.items()]
+    refusals = ["", "A loader refuses this run.", *report["refusals"]] if report["refusals"] else []
+    return "\n".join(table + refusals)

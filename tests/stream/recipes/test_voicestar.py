@@ -1,0 +1,119 @@
+"""The preset against the rules of VoiceStar's data/combined_dataset.py, and its batches against its trainer's use."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from stream import CodecLM, UsageError
+from tests.shardwriter.corpora.corpus import write
+from tests.support.batches import loader
+from tests.support.datasets import pack_coded
+from tests.support.servers import remote, serving
+
+RATE = 50
+SAVED = Path(__file__).parents[2] / "fixtures/voicestar_1"
+SAVED_OPTIONS = {"max_frames": 120, "seed": 7}
+
+
+def folder_of(root, frames, aligned):
+    """A VoiceStar folder in which each utterance lists all others. An aligned one has a word's end each second."""
+    files = {"manifest/train.txt": "".join(f"{id}\t{count}\n" for id, count in frames.items())}
+    files["vocab.txt"] = "0\ta\n1\tb\n2\tc\n"
+    for id, count in frames.items():
+        phonemes = ["abc"[n % 3] for n in range(count // RATE)]
+        files[f"encodec/{id}.txt"] = "\n".join([" ".join(map(str, range(count)))] * 4)
+        files[f"phoneme/{id}.txt"] = " ".join(phonemes)
+        files[f"neighbors/{id}.txt"] = "".join(f"{o}.txt\t5.0\t{n / RATE}\n" for o, n in frames.items() if o != id)
+        if aligned:
+            ends = range(1, len(phonemes) + 1)
+            files[f"ipa_alignment/{id}.txt"] = "".join(f"0\t{end}\t{' '.join(phonemes[:end])}\n" for end in ends)
+    return pack_coded(write(root / "in", files), root / "out", frame_rate=RATE, codebook_size=2048)
+
+
+def prompt_frames(batches, epochs):
+    """For each target that came, its id, its prompt's id and the prompt's frames."""
+    return [
+        (id, prompt, start - 1)
+        for _ in range(epochs)
+        for batch in batches
+        for id, prompt, start in zip(
+            batch["ids"], batch["prompt_ids"], batch["y_sep_token_position"].tolist(), strict=True
+        )
+    ]
+
+
+def test_a_whole_prompt_is_capped_only_by_the_total(tmp_path):
+    frames = {f"u{seconds}": seconds * RATE + 3 for seconds in range(3, 30, 2)}
+    batches = loader(folder_of(tmp_path, frames, aligned=False), CodecLM.voicestar(prompt_prob=1), max_frames=30_000)
+    found = prompt_frames(batches, 150)
+    assert all(count == frames[prompt] for _, prompt, count in found if prompt)
+    fitting = {id: {o for o in frames if o != id and frames[o] + frames[id] <= 30 * RATE} for id in frames}
+    assert {(id, prompt) for id, prompt, _ in found} == {(id, o) for id in frames for o in fitting[id] or [None]}
+    mean = np.mean([np.mean([frames[other] for other in own]) for own in fitting.values() if own])
+    assert np.mean([count for _, prompt, count in found if prompt]) == pytest.approx(mean, rel=0.04)
+
+
+def test_a_prompt_that_is_cut_lasts_up_to_10_s(tmp_path):
+    url = folder_of(tmp_path, {f"u{n}": 14 * RATE + n for n in range(10)}, aligned=True)
+    for changes, most in [({}, 10), ({"prefix_seconds": 3}, 3), ({"prompt_seconds": (0.5, 12)}, 12)]:
+        found = prompt_frames(loader(url, CodecLM.voicestar(prompt_prob=1, **changes)), 20)
+        assert {count for _, _, count in found} == {seconds * RATE for seconds in range(1, most + 1)}
+
+
+def test_a_checkpoints_ids_and_batches_of_only_tensors(tmp_path):
+    url, phn2num = folder_of(tmp_path, {f"u{n}": (3 + n) * RATE for n in range(6)}, False), {"c": 0, "a": 1, "b": 2}
+    (batch,) = loader(url, CodecLM.voicestar(prompt_prob=0), vocab=phn2num)
+    batch = {key: value for key, value in batch.items() if torch.is_tensor(value)}
+    part = {key: batch[key][[3, 5]] for key in batch}
+    assert part["x"].tolist() == [[1, 2, 0, 1, 2, 500, 500, 500], [1, 2, 0, 500, 500, 500, 500, 500]]
+    own = "x x_lens y y_lens text_padding_mask audio_padding_mask x_sep_token_position y_sep_token_position"
+    assert set(own.split()) <= part.keys()
+
+
+def summary(batches):
+    return [[batch["ids"], batch["prompt_ids"], batch["y"].sum().item()] for batch in batches]
+
+
+def resumed(recipe, state, **changes):
+    batches = loader(SAVED / "dataset", recipe, **(SAVED_OPTIONS | changes))
+    batches.load_state_dict(state)
+    return batches
+
+
+@pytest.fixture
+def saved():
+    """A state and the next two epochs, from a release whose preset capped all prompts at 10 s. Never remake them."""
+    return json.loads((SAVED / "state.json").read_text())
+
+
+def test_a_state_of_the_capped_preset_finishes_its_epoch_as_it_was(saved):
+    batches = resumed(CodecLM.voicestar(), saved["state"])
+    first = summary([next(iter(batches))])
+    again = resumed(CodecLM.voicestar(), batches.state_dict())
+    assert first + summary(batches) == first + summary(again) == saved["epochs"][0]
+    fresh = loader(SAVED / "dataset", CodecLM.voicestar(), **SAVED_OPTIONS)
+    fresh.set_epoch(1)
+    assert again.state_dict() == fresh.state_dict()
+    assert summary(again) == summary(fresh) != saved["epochs"][1]
+    with pytest.raises(UsageError, match=r"What differs: seed \(7 then, 8 now\)\."):
+        resumed(CodecLM.voicestar(), saved["state"], seed=8)
+
+
+def test_naming_the_cap_keeps_it_for_good(saved):
+    batches = resumed(CodecLM.voicestar(prompt_seconds=(0.5, 10)), saved["state"])
+    assert [summary(batches), summary(batches)] == saved["epochs"]
+
+
+def test_a_server_resumes_both_presets_at_one_position(saved):
+    local = loader(SAVED / "dataset", CodecLM.voicestar(), **SAVED_OPTIONS)
+    next(iter(local))
+    cases = [(local.state_dict(), summary(local)), (saved["state"], saved["epochs"][0])]
+    following = summary(local)
+    with serving(SAVED / "dataset", CodecLM.voicestar(), **SAVED_OPTIONS) as server:
+        for state, expected in cases:
+            batches = remote(server.url)
+            batches.load_state_dict(state)
+            assert [summary(batches), summary(batches)] == [expected, following]
