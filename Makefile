@@ -3,8 +3,9 @@ VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 # make runs a simple command without a shell, and then looks for it on the old PATH.
 SHELL := /usr/bin/env sh
+PYTEST := OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install install-base demo test lint dist check-image check-install
+.PHONY: install install-base demo test test-all lint dist check-image check-install
 
 install: $(VENV)/.installed
 install-base: $(VENV)/.installed-base
@@ -27,7 +28,10 @@ demo: install-base
 	shardstream peek examples/demo.toml --wav demo/listen
 
 test: install
-	OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+	$(PYTEST) -m "not soak" $(PYTEST_ARGS)
+
+test-all: test
+	$(PYTEST) -m soak $(PYTEST_ARGS)
 
 lint: install
 	ruff check .

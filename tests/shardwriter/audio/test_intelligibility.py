@@ -55,6 +55,7 @@ def heard_from_codes(utterances, out, mimi):
     return speech
 
 
+@pytest.mark.soak
 def test_m4a_and_spans_of_an_mp3_are_understood_as_well_as_flac(forms, tmp_path):
     listener, mimi = Listener(), MimiModel.from_pretrained("kyutai/mimi")
     errors = {
