@@ -50,6 +50,10 @@ class AudioRecipe(Recipe):
         """The first sample to take of each one's resampled audio, and how many."""
         return np.zeros(len(rows), np.int64), whole_samples(table, rows, self.sample_rate)
 
+    @property
+    def speed_method(self) -> str:
+        return self.stretch_method
+
     def frame_rate(self, context: Context) -> float:
         return self.sample_rate / self.hop_length
 

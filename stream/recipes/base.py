@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.audio.decode import Wave
+from shardwriter.codecs import Precision
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import CodecInfo, Column
 from shardwriter.format.members import JSON
@@ -64,6 +66,13 @@ class Context:
         return -(-frames // self.pad_to_multiple) * self.pad_to_multiple
 
 
+class CodecSettings(NamedTuple):
+    """How a run loads its codec. None takes the codebooks that all sources have."""
+
+    codebooks: int | None = None
+    precision: Precision = "float32"
+
+
 class ToEncode(NamedTuple):
     """A wave whose codes belong at batch[key][item, :, start:]."""
 
@@ -104,8 +113,6 @@ class Recipe(ABC):
 
     # What a loader's state calls the recipe.
     name: ClassVar[Any] = _ClassName()
-    # Whether `finish` only makes tensors larger, so that a worker had better send them as they are.
-    finish_only_widens: ClassVar[bool] = False
 
     def __new__(cls, *_: Any, **arguments: Any) -> Self:
         """Notes which arguments were passed. That is no field, so equality and a loader's state don't see it."""
@@ -186,6 +193,29 @@ class Recipe(ABC):
     def encodes(self) -> bool:
         """Whether `build` may leave waves for the codec."""
         return False
+
+    @property
+    def codec_settings(self) -> CodecSettings:
+        return CodecSettings()
+
+    @property
+    def narrow_keys(self) -> Sequence[str]:
+        """The [B, K, T] arrays that `finish` widens to int64, if it does nothing else but add masks.
+
+        They are sent narrow, so `finish` runs after a worker, and a server gives it these arrays with K = 0.
+        """
+        return ()
+
+    @property
+    def speed_method(self) -> str:
+        """How a server's page stretches a sample to the speed that was drawn."""
+        return "wsola"
+
+    def listed_draws(self, draws: Draws) -> Draws:
+        """What a server's page lists for each item of a step, beside its id and its frames."""
+        count = len(draws["frames"])
+        speeds = draws.get("speed", np.ones(count))
+        return {"speed": speeds, "prompt_row": np.full(count, None), "prompt_frames": np.zeros(count, int)}
 
     @property
     def fixed_frames(self) -> int | None:

@@ -16,6 +16,7 @@ from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.base import (
     NO_ROW,
+    CodecSettings,
     Context,
     Draws,
     Probe,
@@ -48,7 +49,6 @@ class CodecLM(Recipe):
     """Phoneme ids `x` and codes `y`, each as prompt, separator, target. docs/recipes.md explains the arguments."""
 
     name: ClassVar[str] = "codec_lm"
-    finish_only_widens: ClassVar[bool] = True
 
     seconds: tuple[float, float] = (1.0, 30.0)
     min_phonemes: int | None = None
@@ -124,6 +124,23 @@ class CodecLM(Recipe):
     def encodes(self) -> bool:
         stretches_prompts = self.prompt_prob and self.prompt_stretch_prob and self.prompt_stretch
         return bool((self.stretch_prob and self.stretch) or stretches_prompts)
+
+    @property
+    def codec_settings(self) -> CodecSettings:
+        return CodecSettings(self.codebooks, self.codec_precision)
+
+    @property
+    def narrow_keys(self) -> Sequence[str]:
+        # A subclass's own `finish` may read the codes, or be worth a worker's time.
+        return ("y",) if type(self).finish is CodecLM.finish else ()
+
+    def listed_draws(self, draws: Draws) -> Draws:
+        prompts = np.where(draws["prompt"] == NO_ROW, np.array(None), draws["prompt"])
+        return super().listed_draws(draws) | {"prompt_row": prompts, "prompt_frames": draws["target_start"]}
+
+    @property
+    def speed_method(self) -> str:
+        return self.stretch_method
 
     @property
     def fixed_frames(self) -> int | None:

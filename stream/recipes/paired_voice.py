@@ -92,6 +92,10 @@ class PairedVoice(Recipe):
     def fingerprint(self) -> str:
         return self._tokens.fingerprint
 
+    @property
+    def speed_method(self) -> str:
+        return self.stretch_method
+
     def frame_rate(self, context: Context) -> float:
         return self.sample_rate
 

@@ -52,6 +52,10 @@ class Waveform(Recipe):
     def fixed_frames(self) -> int | None:
         return None if self.crop_seconds is None else max(round(self.crop_seconds * self.sample_rate), 1)
 
+    @property
+    def speed_method(self) -> str:
+        return self.stretch_method
+
     def frame_rate(self, context: Context) -> float:
         return self.sample_rate
 
