@@ -23,6 +23,7 @@ PHONEMES = "phonemes"
 CODES = "codes"
 ALIGNMENT = "alignment"
 FEATURE = "feature"
+PITCH = "pitch"
 
 # A member is named KEY.COLUMN.SUFFIX, but for KEY.json and the audio, whose ending is its format.
 SUFFIXES = {PHONEMES: "txt", CODES: "npy", ALIGNMENT: "json", FEATURE: "npy"}
@@ -76,6 +77,14 @@ def decode_text(data: bytes | None) -> str | None:
     return _decode_json(JSON, data or b"", _Text).text
 
 
+def decode_facts(data: bytes) -> dict[str, Any]:
+    """All of a sample's JSON."""
+    facts = _decode_json(JSON, data, dict[str, Any])
+    if "text" not in facts or not isinstance(facts["text"], str | None):
+        raise _malformed(JSON, "its text is neither a string nor null")
+    return facts
+
+
 class Record(msgspec.Struct):
     """What a sample's JSON says of its utterance, apart from the labels that the index has too."""
 
@@ -103,7 +112,7 @@ def codes_dtype(codebook_size: int) -> np.dtype[Any]:
     return np.dtype("<i2" if codebook_size <= 2**15 else "<i4")
 
 
-def encode_array(values: NDArray[Any], dtype: np.dtype[Any]) -> bytes:
+def encode_array(values: NDArray[Any], dtype: np.dtype[Any] | None = None) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, np.ascontiguousarray(values, dtype), allow_pickle=False)
     return buffer.getvalue()
