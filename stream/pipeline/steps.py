@@ -46,7 +46,7 @@ class Window:
         self._epoch, self._first_number = leg.before.epoch, leg.before.step + steps.start
         types = [source.type for source in run.sources]
         self._types = None if set(types) == {None} else np.array([label or 0 for label in types])
-        self._draws = run.draw(self._picks, leg.layout.budget.longest // run.group_size)
+        self._draws = run.draw(self._picks, run.cutter.longest // run.group_size)
         reads = run.recipe.reads(self._picks.rows, self._draws)
         self._read_names, self._columns = list(reads), np.array([read.column for read in reads.values()], object)
         self._locate(run, self._picks, list(reads.values()))

@@ -1,11 +1,15 @@
 """From a position to the rest of its epoch, a round at a time."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from stream.plan.arrays import Ints, slices
+from stream.plan.budget import Budget
+from stream.plan.cutter import Cutter
 from stream.plan.order import EpochOrder, Picks, Supply
 from stream.plan.position import Attempt, Batching, Position
 from stream.plan.round import Round
@@ -43,12 +47,27 @@ class Leg:
         return Position(before.epoch, before.step + taken, self.round.end)
 
 
-class Planner:
-    def __init__(self, pools: Sequence[Supply], measure: Measure, seed: int, shuffle: bool) -> None:
+class Plan(ABC):
+    @abstractmethod
+    def legs(self, position: Position, layout: Batching) -> Iterator[Leg]:
+        """The rest of the position's epoch."""
+
+    def epoch_steps(self, position: Position, layout: Batching) -> int:
+        """The steps taken in the position's epoch, and those still to come."""
+        return position.step + sum(leg.round.steps - leg.first for leg in self.legs(position, layout))
+
+
+class Planner(Plan):
+    """`cutter` is asked for each budget, since a state's round is replayed under the budgets that it had."""
+
+    def __init__(
+        self, pools: Sequence[Supply], measure: Measure, cutter: Callable[[Budget], Cutter], seed: int, shuffle: bool
+    ) -> None:
         self._pools, self._measure, self._seed, self._shuffle = pools, measure, seed, shuffle
+        self._cutter = lru_cache(cutter)
 
     def legs(self, position: Position, layout: Batching) -> Iterator[Leg]:
-        """The rest of the position's epoch. Nothing before its round is computed."""
+        """Nothing before the position's round is computed."""
         epoch = position.epoch if self._shuffle else 0
         order = EpochOrder(self._pools, self._seed, epoch, self._shuffle)
         attempts, first = position.attempts, 0
@@ -61,10 +80,6 @@ class Planner:
                 yield Leg(round, first, before, layout, not self._any_fits(order, round.end, layout))
             before, first = Position(before.epoch, before.step + round.steps, round.end), 0
 
-    def epoch_steps(self, position: Position, layout: Batching) -> int:
-        """The steps taken in the position's epoch, and those still to come."""
-        return position.step + sum(leg.round.steps - leg.first for leg in self.legs(position, layout))
-
     def _replay(self, order: EpochOrder, epoch: int, before: Position, layout: Batching) -> Round:
         unseen, end = order.picks(0, 0), before.round_start
         for number, attempt in enumerate(before.attempts):
@@ -76,34 +91,36 @@ class Planner:
     def _round(self, order: EpochOrder, epoch: int, unseen: Picks, start: int, layout: Batching, attempt: int) -> Round:
         """A round of `unseen`, filled up from `start` on if that is little."""
         size, remaining = self._round_size(order, layout), len(order) - start + len(unseen)
-        end = start
+        end, cutter = start, self._cutter(layout.budget)
         if len(unseen) < size // 2 and attempt <= _MOST_MERGES:
             end += max(remaining // max(round(remaining / size), 1) - len(unseen), 0)
         while True:
             picks = unseen + order.picks(start, end)
             key = (self._seed, epoch, start, attempt) if self._shuffle else None
-            planned = Round(picks, self._lengths(picks, layout), end, layout, key)
+            planned = Round(picks, self._lengths(picks, cutter), end, layout, cutter, key)
             if not planned.repeats or end == len(order):
                 return planned
             end = min(end + planned.repeats, len(order))  # Samples still to come take the repeats' places.
 
     def _round_size(self, order: EpochOrder, layout: Batching) -> int:
-        capacity = layout.budget.capacity(self._lengths(order.picks(0, min(len(order), _PROBE_SAMPLES)), layout))
+        cutter = self._cutter(layout.budget)
+        capacity = cutter.capacity(self._lengths(order.picks(0, min(len(order), _PROBE_SAMPLES)), cutter))
         # The harmonic mean, in whole numbers so that every machine agrees.
         batch = len(capacity) * 2**30 // int((2**30 // np.maximum(capacity, 1) + 1).sum())
         share = min(max(_STEPS_PER_ROUND * batch, RANK_SAMPLES[0]), RANK_SAMPLES[1])
         share = max(min(share, _ROUND_SAMPLES // layout.world_size), 8 * batch * layout.steps_multiple, 1)
         return share * layout.world_size
 
-    def _lengths(self, picks: Picks, layout: Batching) -> Ints:
+    def _lengths(self, picks: Picks, cutter: Cutter) -> Ints:
         lengths = np.empty(len(picks), np.int64)
         for piece in slices(len(picks), 1 << 16):
-            lengths[piece] = self._measure(picks[piece], layout.budget.longest)
+            lengths[piece] = self._measure(picks[piece], cutter.longest)
         return lengths
 
     def _any_fits(self, order: EpochOrder, start: int, layout: Batching) -> bool:
         """Whether the epoch has another step from `start` on. The first few samples nearly always tell."""
+        cutter = self._cutter(layout.budget)
         return any(
-            (self._lengths(order.picks(low, min(low + 1024, len(order))), layout) <= layout.budget.longest).any()
+            (self._lengths(order.picks(low, min(low + 1024, len(order))), cutter) <= cutter.longest).any()
             for low in range(start, len(order), 1024)
         )

@@ -3,51 +3,40 @@
 import numpy as np
 
 from stream.plan.arrays import Ints, Mask, expand_ranges
-from stream.plan.cut import Cut, cut_round
+from stream.plan.cut import cut_round
+from stream.plan.cutter import Cutter, Shapes
 from stream.plan.order import Picks
 from stream.plan.position import Batching
 from stream.plan.random import permutation
 
 
 class Round:
-    """`sizes`, `frames` and `padded_frames` are [ranks, steps]: items, their lengths' sum, items x longest.
+    """`sizes`, `longest` and `frames` are the batches' `Shapes`. They and `padded_frames` are [ranks, steps].
 
     Samples too long for the budget are in no step. `end` is where the round stops in the epoch's order.
     """
 
     def __init__(
-        self, picks: Picks, lengths: Ints, end: int, layout: Batching, shuffle_key: tuple[int, ...] | None
+        self, picks: Picks, lengths: Ints, end: int, layout: Batching, cutter: Cutter, shuffle: tuple[int, ...] | None
     ) -> None:
         self.end, self._picks = end, picks
-        fitting = np.flatnonzero(lengths <= layout.budget.longest)
-        self._distinct = len(fitting)
-        if len(fitting):
-            cut = cut_round(
-                lengths[fitting], picks.keys[fitting], layout.budget, layout.world_size, layout.steps_multiple
-            )
-        else:
-            cut = Cut(fitting, *np.zeros((2, layout.world_size, 0), np.int64))
-        self._members = fitting[cut.members]
+        fitting = np.flatnonzero(lengths <= cutter.longest)
+        cut = cut_round(lengths[fitting], picks.keys[fitting], cutter, layout.world_size, layout.steps_multiple)
+        self._distinct, self._members = len(fitting), fitting[cut.members]
         self.repeats = len(cut.members) - len(fitting)
-        self.steps: int = cut.starts.shape[1]
-        lengths = lengths[self._members]
-        longest = layout.budget.padded(lengths[cut.starts])
+        self.steps: int = cut.deal.shape[1]
+        lengths, starts = lengths[self._members], cut.bounds[:-1]
+        longest = cutter.budget.padded(np.maximum.reduceat(lengths, starts))
+        shapes = Shapes(np.diff(cut.bounds), longest, np.add.reduceat(lengths, starts))
+        padded_frames = cutter.padded_frames(shapes)
 
         # One order for all ranks, so that a step has similar lengths everywhere.
-        shared = np.arange(self.steps) if shuffle_key is None else permutation(self.steps, *shuffle_key, "steps")
-        visits = np.tile(shared, (layout.world_size, 1))
+        deal = cut.deal if shuffle is None else cut.deal[:, permutation(self.steps, *shuffle, "steps")]
         if layout.largest_first and self.steps:
-            area = (longest * (cut.stops - cut.starts))[:, shared]
-            largest = np.lexsort((longest[:, shared], area), axis=1)[:, -1]
-            visits[np.arange(layout.world_size), largest] = shared[0]
-            visits[:, 0] = shared[largest]
-        self._starts, stops, self.longest = (
-            np.take_along_axis(table, visits, axis=1) for table in (cut.starts, cut.stops, longest)
-        )
-        self.sizes: Ints = stops - self._starts
-        totals = np.concatenate([[0], np.cumsum(lengths)])
-        self.frames: Ints = totals[stops] - totals[self._starts]
-        self.padded_frames: Ints = self.sizes * self.longest
+            ranks, largest = np.arange(len(deal)), np.lexsort((longest[deal], padded_frames[deal]), axis=1)[:, -1]
+            deal[ranks, 0], deal[ranks, largest] = deal[ranks, largest], deal[ranks, 0]
+        self.sizes, self.longest, self.frames = Shapes(*(values[deal] for values in shapes))
+        self._starts, self.padded_frames = starts[deal], padded_frames[deal]
 
     def batches(self, rank: int, steps: slice) -> tuple[Picks, Mask]:
         """The items of a rank's batches, joined, and which of them are repeats."""

@@ -19,6 +19,7 @@ from stream.catalog.locator import Locator
 from stream.catalog.selection import Filters, Loss, Selection
 from stream.catalog.table import Arrays, Table
 from stream.plan.arrays import Ints, Mask, slices
+from stream.plan.cutter import PaddingCutter
 from stream.plan.mix import quotas
 from stream.plan.order import Picks, Supply
 from stream.plan.planner import Planner
@@ -79,6 +80,7 @@ class Run:
         if self.group_size > 1:
             budget = pair_budget(sources, budget)
         self.layout = Batching(world_size, budget, options.steps_multiple, options.largest_first)
+        self.cutter = PaddingCutter(budget)
         self.selections = [self._select(*parts) for parts in zip(sources, self.tables, self.limits, strict=True)]
         self.recipe.check(self.selections, self.context)
         self._pairing = Pairing(self.selections, self.recipe) if isinstance(self.recipe, Paired) else None
@@ -94,7 +96,7 @@ class Run:
         pools = [
             Supply(s.rows, s.table.run_starts, quota) for s, quota in zip(self.selections, self.quotas, strict=True)
         ]
-        self.planner = Planner(pools, self._measure, options.seed, options.shuffle)
+        self.planner = Planner(pools, self._measure, PaddingCutter, options.seed, options.shuffle)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process maps the node's tables for itself, rather than being sent copies."""
@@ -169,13 +171,13 @@ class Run:
     def _warn_of_over_budget(self) -> None:
         if count := self.excluded.get(OVER_BUDGET):
             warnings.warn(
-                f"{count:,} samples are longer than the {self.layout.budget.longest:,} frames that the budget allows "
+                f"{count:,} samples are longer than the {self.cutter.longest:,} frames that the budget allows "
                 "one item, and are left out. Raise the budget, or lower the recipe's seconds.",
                 stacklevel=1,
             )
 
     def _over_budget(self, selection: Selection) -> dict[str, Loss]:
-        table, longest = selection.table, self.layout.budget.longest
+        table, longest = selection.table, self.cutter.longest
 
         def build() -> Arrays:
             totals = np.zeros(2, np.int64)

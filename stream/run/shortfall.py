@@ -93,7 +93,7 @@ def _scarce_prompts(run: "Run", place: int) -> str | None:
         return None
     selection = run.selections[place]
     rows = selection.rows[scattered(len(selection.rows), _PROBE_SAMPLES)].astype(np.int64)
-    longest = run.layout.budget.longest // run.group_size
+    longest = run.cutter.longest // run.group_size
     probe = Probe(rows, Random(keys_for(rows, key_of("probe"))), longest, run.options.min_prompt_share)
     cause = run.recipe.prompt_shortage(selection, probe)
     return cause and f"has too few prompts. {cause} To go on as it is, give the loader min_prompt_share=0."

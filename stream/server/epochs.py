@@ -4,10 +4,10 @@ import asyncio
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from shardwriter.errors import UsageError
-from stream.plan.planner import Leg, Planner
+from stream.plan.planner import Leg, Plan
 from stream.plan.position import Batching, Position
 from stream.run.run import Run
 from stream.run.state import Identity, identify, resume
@@ -25,16 +25,16 @@ _MOST_WAITING = 64
 class _RunView(Run):
     """A run that is already open, under another layout and planner."""
 
-    def __init__(self, run: Run, layout: Batching, planner: Planner) -> None:
+    def __init__(self, run: Run, layout: Batching, planner: Plan) -> None:
         vars(self).update(vars(run), layout=layout, planner=planner)
 
 
-class Epoch:
+class Epoch(Plan):
     """An epoch from `origin` on. It is the planner of its `run`, whose streams therefore share their rounds."""
 
     def __init__(self, run: Run, origin: Position, world_size: int, rounds: Memo[Leg]) -> None:
         layout = replace(run.layout, world_size=world_size)
-        self.run: Run = _RunView(run, layout, cast(Planner, self))
+        self.run: Run = _RunView(run, layout, self)
         self.identity, self.origin, self.steps = identify(run), origin, origin.step
         self._planner, self._rounds = run.planner, rounds
         self._starts: list[Position] = []

@@ -3,6 +3,7 @@
 import numpy as np
 
 from shardwriter.errors import UsageError
+from stream.plan.cutter import PaddingCutter
 from stream.plan.planner import RANK_SAMPLES
 from stream.plan.position import Batching, Position
 from stream.run.run import Run
@@ -37,7 +38,9 @@ def _is_affordable(run: Run, layouts: list[Batching]) -> bool:
     seconds = sum(selection.seconds for selection in run.selections) / sum(len(s.rows) for s in run.selections)
     typical = np.array([run.recipe.fixed_frames or int(seconds * run.frame_rate)])
     epoch_samples = sum(run.quotas)
-    steps = [min(max(int(a.budget.capacity(typical)[0]), 1) * a.world_size, epoch_samples) for a in layouts]
+    steps = [
+        min(max(int(PaddingCutter(a.budget).capacity(typical)[0]), 1) * a.world_size, epoch_samples) for a in layouts
+    ]
     rounds = [
         max(min(RANK_SAMPLES[1] * layout.world_size, _USUAL_ROUND_SAMPLES), 8 * step * layout.steps_multiple)
         for layout, step in zip(layouts, steps, strict=True)

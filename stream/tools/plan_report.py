@@ -6,6 +6,7 @@ import numpy as np
 
 from shardwriter.common.counts import describe_counts
 from stream.pipeline.steps import leg_windows
+from stream.plan.cutter import Shapes
 from stream.plan.position import Position
 from stream.run.run import Run
 from stream.run.shortfall import shortfalls
@@ -19,7 +20,7 @@ def plan_report(run: Run, epoch: int) -> dict[str, Any]:
     repeats = measured = measured_bytes = window_bytes = 0
     for leg in run.planner.legs(Position(epoch), run.layout):
         round = leg.round
-        tables.append(np.stack([round.sizes, round.frames, round.longest]))
+        tables.append(np.stack([round.sizes, round.frames, round.longest, round.padded_frames]))
         repeats += round.repeats
         by_source += np.bincount(round.sources(), minlength=len(by_source))
         for rank in range(run.layout.world_size):
@@ -27,12 +28,12 @@ def plan_report(run: Run, epoch: int) -> dict[str, Any]:
                 size = sum(span.size for span in window.spans_by_first_use())
                 measured, measured_bytes = measured + window.samples, measured_bytes + size
                 window_bytes = max(window_bytes, size)
-    sizes, frames, longest = np.concatenate(tables, axis=2)
-    fill = float(run.layout.budget.fill(sizes, longest).mean())
+    sizes, frames, longest, padded = np.concatenate(tables, axis=2)
+    fill = float(run.cutter.fill(Shapes(sizes, longest, frames)).mean())
     # The plan holds a pair as one item of twice the length.
     sizes, longest, repeats = sizes * run.group_size, longest // run.group_size, repeats * run.group_size
     by_source = by_source[:: run.group_size].repeat(run.group_size)
-    padded, samples = sizes * longest, int(sizes.sum())
+    samples = int(sizes.sum())
     rank, step = np.unravel_index(padded.argmax(), padded.shape)
     return {
         "epoch": epoch,

@@ -29,7 +29,7 @@ def _describe_batch(library: Library, epoch: Epoch, leg: Leg, rank: int) -> dict
     round, step, group = leg.round, leg.first, epoch.run.group_size
     picks, repeated = epoch.run.batch_rows(*round.batches(rank, slice(step, step + 1)))
     picks = picks[:_LISTED_ITEMS]
-    draws = epoch.run.draw(picks, leg.layout.budget.longest // group)
+    draws = epoch.run.draw(picks, epoch.run.cutter.longest // group)
     ids = np.empty(len(picks), object)
     for source, own in picks.by_source():
         ids[own] = library.datasets[library.dataset_of_source[source]].samples.ids(picks.rows[own].tolist())

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream.plan.budget import Budget
+from stream.plan.cutter import PaddingCutter
 from stream.plan.mix import quotas
 from stream.plan.order import EpochOrder, Supply
 from stream.plan.planner import Planner
@@ -40,7 +41,7 @@ def pool(count, quota=None, keep=1):
 
 def planner_of(count, seed, keep=1):
     lengths = np.random.default_rng(seed).integers(1, 101, count)
-    return Planner([pool(count, keep=keep)], lambda picks, _: lengths[picks.rows], seed, True), lengths
+    return Planner([pool(count, keep=keep)], lambda picks, _: lengths[picks.rows], PaddingCutter, seed, True), lengths
 
 
 def steps(planner, position, layout):
