@@ -20,7 +20,10 @@ from stream.catalog.selection import Selection
 from stream.catalog.summaries import has_member
 from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
+from stream.plan.budget import Budget
+from stream.plan.cutter import Cutter, PaddingCutter
 from stream.plan.random import Random
+from stream.recipes.groups import Groups
 from stream.recipes.unasked import Unasked, default_limit, missing_column
 from stream.recipes.vocabulary import Vocabulary
 
@@ -160,6 +163,14 @@ class Recipe(ABC):
     def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
         """No draw may take a sample past `longest` frames, and one that is already past it stays as it is."""
         return {"frames": self.frames(selection.table, rows)}
+
+    def cutter(self, budget: Budget) -> Cutter:
+        """What a batch costs, and so which items may share one. By default, items x longest item."""
+        return PaddingCutter(budget)
+
+    def groups(self, selections: Sequence[Selection], weights: Sequence[float | None], budget: Budget) -> Groups:
+        """Which samples must share a batch, such as a pair. Raises if the weights or the budget can't serve."""
+        return Groups(selections)
 
     def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
         """The members that `build` needs. By default, each sample's own JSON and columns."""
