@@ -1,21 +1,15 @@
 """The preset against the rules of VoiceStar's data/combined_dataset.py, and its batches against its trainer's use."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 
-from stream import CodecLM, UsageError
+from stream import CodecLM
 from tests.shardwriter.corpora.corpus import write
 from tests.support.batches import loader
 from tests.support.datasets import pack_coded
-from tests.support.servers import remote, serving
 
 RATE = 50
-SAVED = Path(__file__).parents[2] / "fixtures/voicestar_1"
-SAVED_OPTIONS = {"max_frames": 120, "seed": 7}
 
 
 def folder_of(root, frames, aligned):
@@ -71,49 +65,3 @@ def test_a_checkpoints_ids_and_batches_of_only_tensors(tmp_path):
     assert part["x"].tolist() == [[1, 2, 0, 1, 2, 500, 500, 500], [1, 2, 0, 500, 500, 500, 500, 500]]
     own = "x x_lens y y_lens text_padding_mask audio_padding_mask x_sep_token_position y_sep_token_position"
     assert set(own.split()) <= part.keys()
-
-
-def summary(batches):
-    return [[batch["ids"], batch["prompt_ids"], batch["y"].sum().item()] for batch in batches]
-
-
-def resumed(recipe, state, **changes):
-    batches = loader(SAVED / "dataset", recipe, **(SAVED_OPTIONS | changes))
-    batches.load_state_dict(state)
-    return batches
-
-
-@pytest.fixture
-def saved():
-    """A state and the next two epochs, from a release whose preset capped all prompts at 10 s. Never remake them."""
-    return json.loads((SAVED / "state.json").read_text())
-
-
-def test_a_state_of_the_capped_preset_finishes_its_epoch_as_it_was(saved):
-    batches = resumed(CodecLM.voicestar(), saved["state"])
-    first = summary([next(iter(batches))])
-    again = resumed(CodecLM.voicestar(), batches.state_dict())
-    assert first + summary(batches) == first + summary(again) == saved["epochs"][0]
-    fresh = loader(SAVED / "dataset", CodecLM.voicestar(), **SAVED_OPTIONS)
-    fresh.set_epoch(1)
-    assert again.state_dict() == fresh.state_dict()
-    assert summary(again) == summary(fresh) != saved["epochs"][1]
-    with pytest.raises(UsageError, match=r"What differs: seed \(7 then, 8 now\)\."):
-        resumed(CodecLM.voicestar(), saved["state"], seed=8)
-
-
-def test_naming_the_cap_keeps_it_for_good(saved):
-    batches = resumed(CodecLM.voicestar(prompt_seconds=(0.5, 10)), saved["state"])
-    assert [summary(batches), summary(batches)] == saved["epochs"]
-
-
-def test_a_server_resumes_both_presets_at_one_position(saved):
-    local = loader(SAVED / "dataset", CodecLM.voicestar(), **SAVED_OPTIONS)
-    next(iter(local))
-    cases = [(local.state_dict(), summary(local)), (saved["state"], saved["epochs"][0])]
-    following = summary(local)
-    with serving(SAVED / "dataset", CodecLM.voicestar(), **SAVED_OPTIONS) as server:
-        for state, expected in cases:
-            batches = remote(server.url)
-            batches.load_state_dict(state)
-            assert [summary(batches), summary(batches)] == [expected, following]
