@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from stream.lightning import LightningBatches
     from stream.loader import Loader
     from stream.plan.random import Random
-    from stream.recipes.audio import AudioItem, SimpleRecipe
+    from stream.recipes.audio import AudioItem
     from stream.recipes.base import NO_ROW, Context, Draws, Read, Recipe, Work
     from stream.recipes.codec_lm import CodecLM
     from stream.recipes.delayed_codes import DelayedCodes
@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     from stream.recipes.items import Item, collate
     from stream.recipes.paired_voice import PairedVoice
     from stream.recipes.preference_pairs import PreferencePairs
+    from stream.recipes.simple import SimpleRecipe
     from stream.recipes.speakers import speaker_ids
     from stream.recipes.tacotron import FastPitch, Tacotron
+    from stream.recipes.transforms.transform import DatasetTransform, Timing, Transform, TransformItem
     from stream.recipes.waveform import Waveform
     from stream.run.options import Source
 
@@ -31,6 +33,7 @@ _HOMES = {
     "CodecLM": "recipes.codec_lm",
     "Context": "recipes.base",
     "Dataset": "dataset",
+    "DatasetTransform": "recipes.transforms.transform",
     "DelayedCodes": "recipes.delayed_codes",
     "Draws": "recipes.base",
     "Durations": "recipes.durations",
@@ -45,10 +48,13 @@ _HOMES = {
     "Read": "recipes.base",
     "Recipe": "recipes.base",
     "Selection": "catalog.selection",
-    "SimpleRecipe": "recipes.audio",
+    "SimpleRecipe": "recipes.simple",
     "Source": "run.options",
     "Table": "catalog.table",
     "Tacotron": "recipes.tacotron",
+    "Timing": "recipes.transforms.transform",
+    "Transform": "recipes.transforms.transform",
+    "TransformItem": "recipes.transforms.transform",
     "Waveform": "recipes.waveform",
     "Work": "recipes.base",
     "collate": "recipes.items",
@@ -63,6 +69,7 @@ __all__ = [
     "Context",
     "Dataset",
     "DatasetError",
+    "DatasetTransform",
     "DelayedCodes",
     "Draws",
     "Durations",
@@ -82,6 +89,9 @@ __all__ = [
     "StorageError",
     "Table",
     "Tacotron",
+    "Timing",
+    "Transform",
+    "TransformItem",
     "UsageError",
     "Waveform",
     "Work",

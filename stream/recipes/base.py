@@ -5,17 +5,17 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import Field, dataclass, field, fields, is_dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from dataclasses import KW_ONLY, Field, dataclass, field, fields, is_dataclass
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.audio.decode import Wave
 from shardwriter.codecs import Precision
-from shardwriter.errors import UsageError
 from shardwriter.format.manifest import CodecInfo, Column
 from shardwriter.format.members import JSON
+from shardwriter.storage.store import StorageOptions, Url
 from stream.catalog.selection import Selection
 from stream.catalog.summaries import has_member
 from stream.catalog.table import Table
@@ -24,11 +24,8 @@ from stream.plan.budget import Budget
 from stream.plan.cutter import Cutter, PaddingCutter
 from stream.plan.random import Random
 from stream.recipes.groups import Groups
-from stream.recipes.unasked import Unasked, default_limit, missing_column
+from stream.recipes.unasked import Unasked, missing_column
 from stream.recipes.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    import torch
 
 # A value for each sample under each name. "frames" is the sample's final length.
 Draws = dict[str, NDArray[Any]]
@@ -37,10 +34,25 @@ NO_ROW = -1
 
 
 class Read(NamedTuple):
-    """A column's member for each item, from `rows`; none where that is NO_ROW."""
+    """A column's member for each item, from `rows`; none where that is NO_ROW.
+
+    The rows are of the item's own source, unless `dataset` names one of the recipe's `other_datasets`.
+    """
 
     column: str
     rows: Ints
+    dataset: str | None = None
+
+
+@dataclass(frozen=True)
+class OtherDataset:
+    """Audio that a recipe reads beside its sources. A loader's state follows its content, and not its URL."""
+
+    url: Url = field(repr=False)
+    _: KW_ONLY
+    split: str | Sequence[str] | None = None
+    where: str | None = None
+    storage_options: StorageOptions | None = field(default=None, repr=False)
 
 
 class Probe(NamedTuple):
@@ -138,6 +150,11 @@ class Recipe(ABC):
     def columns(self) -> Sequence[tuple[str, str]]:
         """The (kind, name) of each column that the datasets must have."""
 
+    @property
+    def other_datasets(self) -> Mapping[str, OtherDataset]:
+        """By name. `draw` finds their selections in `selection.others`."""
+        return {}
+
     @abstractmethod
     def frame_rate(self, context: Context) -> float:
         """Frames a second, in the unit of the budget."""
@@ -232,34 +249,3 @@ class Recipe(ABC):
     def fixed_frames(self) -> int | None:
         """The length of every batch, if the recipe pads to one."""
         return None
-
-
-def padding_mask(lengths: "torch.Tensor", width: int) -> "torch.Tensor":
-    import torch
-
-    return torch.arange(width, device=lengths.device) >= lengths[:, None]
-
-
-def checked_range(name: str, value: Any) -> tuple[float, float]:
-    """A (least, most) pair as floats. None for the most means no limit."""
-    try:
-        low, high = value
-        low, high = float(low or 0), float("inf" if high is None else high)
-    except (TypeError, ValueError):
-        low, high = 1, 0
-    if isinstance(value, str) or not 0 <= low <= high:
-        raise UsageError(f"{name} must be a pair (least, most) with 0 <= least <= most, not {value!r}.")
-    # A pair that is right already stays the same object, by which `Recipe.__new__` knows a default.
-    return value if type(value) is tuple and set(map(type, value)) == {float} else (low, high)
-
-
-def default_seconds(recipe: Recipe, seconds: tuple[float, float]) -> dict[str, Unasked]:
-    """The reasons of `outside_seconds`, unless the user set the recipe's `seconds`."""
-    limits = {"too short": seconds[0] > 0, "too long": seconds[1] < float("inf")}
-    reasons = [reason for reason, limited in limits.items() if limited and not recipe.was_set("seconds")]
-    return dict.fromkeys(reasons, default_limit(recipe, "seconds"))
-
-
-def outside_seconds(table: Table, rows: Ints, seconds: tuple[float, float]) -> dict[str, Mask]:
-    lengths = table.seconds(rows)
-    return {"too short": lengths < seconds[0], "too long": lengths > seconds[1]}

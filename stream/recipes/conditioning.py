@@ -1,9 +1,12 @@
 """Choosing clips in a sample's voice: its stored similar clips, or else its speaker's."""
 
 from collections.abc import Callable, Iterator
+from math import gcd
 
 import numpy as np
 
+from shardwriter.audio.decode import Wave
+from shardwriter.audio.resample import resample
 from stream.catalog.selection import Selection
 from stream.catalog.table import Arrays
 from stream.plan.arrays import Ints, Mask
@@ -12,6 +15,8 @@ from stream.recipes.base import NO_ROW
 from stream.recipes.prompting.candidates import NONE, SortedRows, choose
 from stream.recipes.prompting.neighbors import stored_neighbors
 
+# How far the resampler's filter reaches, in samples at the lower rate, with room to spare.
+_FILTER_REACH = 256
 # For some samples: which of them may use this search, their ranges of places, and the rows at such places.
 _Search = tuple[Mask, tuple[Ints, Ints], Callable[[Ints], Ints]]
 
@@ -71,3 +76,12 @@ def _is_candidate(selection: Selection, rows: Ints, others: Ints) -> Mask:
     good &= table.labels("split", others) == table.labels("split", rows)
     good &= listed | (table.labels("speaker", others) == table.labels("speaker", rows))
     return good
+
+
+def resampled_part(wave: Wave, rate: int, new_rate: int, start: int, count: int) -> Wave:
+    """resample(wave)[start : start + count], to within rounding, at the cost of that part alone."""
+    # The part begins where a sample at one rate falls on a sample at the other.
+    step, new_step = rate // gcd(rate, new_rate), new_rate // gcd(rate, new_rate)
+    reach = _FILTER_REACH * -(-new_rate // rate)
+    first, stop = max(start - reach, 0) // new_step, (start + count + reach) // new_step + 1
+    return resample(wave[first * step : stop * step], rate, new_rate)[start - first * new_step :][:count]

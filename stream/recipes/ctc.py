@@ -3,6 +3,7 @@
 import numpy as np
 
 from stream.plan.arrays import Ints
+from stream.recipes.transforms.chain import Timeline
 
 
 def ctc_runs(ids: Ints) -> tuple[Ints, Ints, Ints]:
@@ -34,6 +35,14 @@ def stretch_ctc(ids: Ints, speed: float) -> Ints:
     if least[-1] <= frames:
         ends = least + np.maximum.accumulate(np.clip(ends - least, 0, frames - least[-1]))
     return np.repeat(values, np.diff(ends, prepend=0))
+
+
+def move_ctc(ids: Ints, timeline: Timeline, frames_a_sample: float) -> Ints:
+    """Less the frames that transforms cut off, and after blanks where they pad in front."""
+    if timeline == Timeline():
+        return ids
+    start, first, stop = (round(min(samples * frames_a_sample, len(ids))) for samples in timeline)
+    return np.pad(ids[first:stop], (first - start, 0))
 
 
 def _runs(ids: Ints) -> tuple[Ints, Ints]:

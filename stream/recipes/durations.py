@@ -16,12 +16,13 @@ from stream.catalog.selection import Selection
 from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.recipes.alignments import alignment_facts
-from stream.recipes.audio import AudioItem, whole_samples
+from stream.recipes.audio import AudioItem
 from stream.recipes.base import Context, Work
 from stream.recipes.items import pad_stack
 from stream.recipes.mels import MelRecipe
 from stream.recipes.phones import FIXED_TOKENS, PAUSES, tokenize
 from stream.recipes.pitch import pitch_hertz
+from stream.recipes.transforms.chain import resampled_lengths
 from stream.recipes.unasked import Unasked, default_limit
 from stream.recipes.vocabulary import Vocabulary
 
@@ -72,7 +73,7 @@ class Durations(MelRecipe):
     def span(self, table: Table, rows: Ints) -> tuple[Ints, Ints]:
         facts = alignment_facts(table, self.alignment_column)
         seconds = np.array([facts["start"][rows] - self.edge_seconds, facts["end"][rows] + self.edge_seconds])
-        samples = np.clip(np.rint(seconds * self.sample_rate), 0, whole_samples(table, rows, self.sample_rate))
+        samples = np.clip(np.rint(seconds * self.sample_rate), 0, resampled_lengths(table, rows, self.sample_rate))
         first, stop = samples.astype(np.int64)
         return first, stop - first
 
@@ -107,7 +108,7 @@ class Durations(MelRecipe):
         width = context.padded(max(map(len, durations)))
         batch |= {
             "text": [item.facts["text"] for item in items],
-            "start": np.array([item.start for item in items], np.float32),
+            "start": (work.draws["first_sample"] / self.sample_rate).astype(np.float32),
             "end": ((work.draws["first_sample"] + work.draws["plain_samples"]) / self.sample_rate).astype(np.float32),
             "phones": pad_stack([self._ids(own.symbols, work, context) for own in tokens], width, self.phone_pad),
             "phone_symbols": [own.symbols for own in tokens],
@@ -129,7 +130,7 @@ class Durations(MelRecipe):
 
     def _durations(self, item: AudioItem, starts: list[float]) -> Ints:
         """Boundaries are rounded rather than lengths, so that errors don't add up."""
-        first = max(starts[0] - self.edge_seconds, 0)
+        first = max(starts[0] - self.edge_seconds, 0) + item.timeline.start / self.sample_rate
         frames = np.rint(np.array([first, *starts]) * self.sample_rate / self.hop_length / item.speed).astype(np.int64)
         edges = np.minimum(np.maximum.accumulate(frames - frames[0]), item.frames)
         return np.diff(edges, append=item.frames)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -15,6 +15,9 @@ from shardwriter.format.members import ALIGNMENT, CODES, JSON, PHONEMES, decode_
 from shardwriter.utterance import Alignment
 from stream.plan.arrays import Ints
 from stream.recipes.base import Context, Work
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass
@@ -90,3 +93,9 @@ def collate(
         else:
             batch[key] = values
     return batch
+
+
+def padding_mask(lengths: "torch.Tensor", width: int) -> "torch.Tensor":
+    import torch
+
+    return torch.arange(width, device=lengths.device) >= lengths[:, None]

@@ -49,7 +49,7 @@ class MelRecipe(MelSettings, AudioRecipe):
             "wav_lengths": np.array(samples),
             "mel_lengths": lengths,
             "speaker": np.array([context.learnt["speakers"][item.facts["speaker"] or NOBODY] for item in items]),
-            "speed": np.array([item.speed for item in items], np.float32),
+            **self.audio_chain.report(items[0].work, [item.place for item in items]),
         }
 
     def mel(self, batch: dict[str, Any]) -> torch.Tensor:

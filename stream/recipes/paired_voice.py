@@ -1,19 +1,16 @@
 """Batches of text tokens with their audio, for Tortoise and XTTS."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.audio.decode import Wave, decode_audio
-from shardwriter.audio.resample import resample
-from shardwriter.audio.stretch import check_method, time_stretch
 from shardwriter.errors import UsageError, require_integer, require_positive
-from shardwriter.format.members import AUDIO, JSON
+from shardwriter.format.members import AUDIO
 from shardwriter.text.english import number_speller
 from shardwriter.text.subwords import tokenizer_name
 from stream.catalog.selection import Selection
@@ -22,10 +19,12 @@ from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.arguments import refuse_without, require_flags
-from stream.recipes.base import NO_ROW, Context, Draws, Probe, Read, Recipe, Work, timed
-from stream.recipes.conditioning import choose_clips
-from stream.recipes.ctc import ctc_runs, stretch_ctc
-from stream.recipes.transforms.speed import check_stretch, draw_speeds, resampled_part, samples_at
+from stream.recipes.audio import AudioItem, WaveRecipe
+from stream.recipes.base import NO_ROW, Context, Draws, Probe, Read, Work, timed
+from stream.recipes.conditioning import choose_clips, resampled_part
+from stream.recipes.ctc import ctc_runs, move_ctc, stretch_ctc
+from stream.recipes.transforms.chain import Limits, resampled_lengths
+from stream.recipes.transforms.transform import Transform
 from stream.recipes.unasked import Unasked, way_to_more_clips
 from stream.recipes.voice_text import VoiceText
 
@@ -34,7 +33,7 @@ _CTC_CODES, _CTC_RATE = "ctc_codes", "ctc_frame_rate"
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairedVoice(Recipe):
+class PairedVoice(WaveRecipe):
     """`padded_text` and `wav`, with conditioning clips and CTC codes if asked for. A frame is one sample.
 
     docs/recipes/paired_voice.md explains the arguments.
@@ -63,8 +62,10 @@ class PairedVoice(Recipe):
     stretch_prob: float = 0.0
     stretch: float = 0.1
     stretch_method: str = "wsola"
+    augment: Sequence[Transform] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         object.__setattr__(self, "tokenizer", tokenizer_name(self.tokenizer))
         require_flags(self, "pad_to_max", "clean", "conditioning", "aligned_codes", "ctc_metadata")
         for name in ("sample_rate", "num_conditioning", "conditioning_length", "max_ctc_repeats", "max_ctc_separators"):
@@ -77,8 +78,6 @@ class PairedVoice(Recipe):
         refuse_without(self, "conditioning", "num_conditioning", "conditioning_length", "conditioning_scope")
         refuse_without(self, "ctc_metadata", "max_ctc_repeats", "max_ctc_separators")
         require_positive("ctc_frame_rate", self.ctc_frame_rate)
-        check_stretch("stretch", self.stretch_prob, self.stretch)
-        check_method(self.stretch_method)
 
     @property
     def columns(self) -> Sequence[tuple[str, str]]:
@@ -91,10 +90,6 @@ class PairedVoice(Recipe):
     @property
     def fingerprint(self) -> str:
         return self._tokens.fingerprint
-
-    @property
-    def speed_method(self) -> str:
-        return self.stretch_method
 
     def frame_rate(self, context: Context) -> float:
         return self.sample_rate
@@ -119,11 +114,9 @@ class PairedVoice(Recipe):
 
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
         tokens, readable, has_ctc, _ = self._known(table)[rows].T
-        has_audio = table.counts("num_samples", rows) > 0
-        samples = np.zeros_like(rows)
-        samples[has_audio] = self.frames(table, rows[has_audio])
+        samples = self.frames(table, rows)
         return {
-            "no audio": ~has_audio,
+            "no audio": samples == 0,
             "no text": tokens == 0,
             "unknown tokens": readable == 0,
             "no CTC ids": (has_ctc == 0) & self._reads_ctc,
@@ -151,43 +144,40 @@ class PairedVoice(Recipe):
         )
 
     def frames(self, table: Table, rows: Ints) -> Ints:
-        return samples_at(table, rows, self.sample_rate, np.ones(len(rows)))
+        return resampled_lengths(table, rows, self.sample_rate)
 
     def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
         table = selection.table
-        speeds = draw_speeds(random, "speed", self.stretch_prob, self.stretch)
-        plain, samples = self.frames(table, rows), samples_at(table, rows, self.sample_rate, speeds)
-        unfit = (samples == 0) | (np.maximum(samples, plain) > min(longest, self.max_wav_length or _UNLIMITED))
-        speeds[unfit], samples[unfit] = 1, plain[unfit]
+        plain, most = self.frames(table, rows), min(longest, self.max_wav_length or _UNLIMITED)
+        limits = Limits(self.sample_rate, (0, np.inf), 1, most)
+        samples, draws = self.audio_chain.draw(selection, rows, random, plain, limits, plain > most)
         if not self.conditioning:
-            return {"frames": samples, "speed": speeds}
+            return {"frames": samples, **draws}
         clips = choose_clips(selection, rows, random, self.num_conditioning, self.conditioning_scope == "nearby")
         lengths = self.frames(table, np.where(clips == NO_ROW, rows[:, None], clips).ravel()).reshape(clips.shape)
         places = np.maximum(lengths - self.conditioning_length, 0) + 1
         starts = (random.uniforms("clip start", self.num_conditioning) * places).astype(np.int64)
-        return {"frames": samples, "speed": speeds, "clips": clips, "clip_starts": starts}
+        return {"frames": samples, **draws, "clips": clips, "clip_starts": starts}
 
     def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
         clips = {f"clip {n}": Read(AUDIO, own) for n, own in enumerate(draws["clips"].T if self.conditioning else ())}
-        return {AUDIO: Read(AUDIO, rows), JSON: Read(JSON, rows), **clips}
+        return super().reads(rows, draws) | clips
 
     def build(self, work: Work, context: Context) -> dict[str, Any]:
-        facts = [msgspec.json.decode(data or b"") for data in work.members[JSON]]
-        tokens = [self._tokens(fact["text"] or "") for fact in facts]
+        items = self.items(work, context)
+        tokens = [self._tokens(item.facts["text"] or "") for item in items]
         text, text_lengths = _padded([own.ids for own in tokens], self.max_text_length, self.pad_to_max)
-        speeds = work.draws["speed"]
         work.tally["unknown_symbols"] += sum(own.dropped for own in tokens)
-        work.tally["stretched"] += int(np.count_nonzero(speeds != 1))
         batch = {
-            "real_text": [fact["text"] for fact in facts],
+            "real_text": [item.facts["text"] for item in items],
             "padded_text": text,
             "text_lengths": text_lengths,
             "filenames": list(work.ids[AUDIO]),
-            "speed": speeds.astype(np.float32),
-            **self._build_audio(work, context),
+            **self.audio_chain.report(work),
+            **self._build_audio(items, work, context),
         }
         if self._reads_ctc:
-            batch |= self._build_ctc([fact["metadata"] for fact in facts], speeds.tolist(), batch["wav"].shape[2])
+            batch |= self._build_ctc(items, batch["wav"].shape[2])
         return batch
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -214,21 +204,19 @@ class PairedVoice(Recipe):
 
         return scan(table, f"{self.name} {self.fingerprint}", measure)
 
-    def _build_audio(self, work: Work, context: Context) -> dict[str, Any]:
+    def _build_audio(self, items: list[AudioItem], work: Work, context: Context) -> dict[str, Any]:
         lengths = work.draws["frames"]
         wav = np.zeros((len(lengths), 1, self.fixed_frames or context.padded(int(lengths.max()))), np.float32)
         count = self.num_conditioning * self.conditioning
         clips = np.zeros((len(lengths), count, 1, self.conditioning_length), np.float32)
-        for item, speed in enumerate(work.draws["speed"].tolist()):
-            with timed(work.tally, "decode"):
-                wave = resample(*decode_audio(work.members[AUDIO][item] or b""), self.sample_rate)
-                for n in range(count):
-                    clip = self._clip(work.members[f"clip {n}"][item], wave, int(work.draws["clip_starts"][item, n]))
-                    clip.clip(-1, 1, out=clips[item, n, 0, : len(clip)])
-            if speed != 1:
-                with timed(work.tally, "stretch"):
-                    wave = time_stretch(wave, self.sample_rate, speed, self.stretch_method)
-            wave.clip(-1, 1, out=wav[item, 0, : lengths[item]])
+        for place, item in enumerate(items):
+            wave = item.plain_wave()
+            for n in range(count):
+                with timed(work.tally, "decode"):
+                    clip = self._clip(work.members[f"clip {n}"][place], wave, item.drawn("clip_starts")[n])
+                clip.clip(-1, 1, out=clips[place, n, 0, : len(clip)])
+            wave = self.audio_chain.apply(wave, self.sample_rate, work, place)
+            wave.clip(-1, 1, out=wav[place, 0, : lengths[place]])
         if not self.conditioning:
             return {"wav": wav, "wav_lengths": lengths}
         ids = [[work.ids[f"clip {n}"][item] or id for n in range(count)] for item, id in enumerate(work.ids[AUDIO])]
@@ -245,19 +233,20 @@ class PairedVoice(Recipe):
             return own[start : start + self.conditioning_length]
         return resampled_part(*decode_audio(data), self.sample_rate, start, self.conditioning_length)
 
-    def _build_ctc(self, metadata: list[dict[str, Any]], speeds: list[float], samples: int) -> dict[str, Any]:
-        codes = [
-            stretch_ctc(np.array(own[_CTC_CODES], np.int64), speed) for own, speed in zip(metadata, speeds, strict=True)
-        ]
+    def _build_ctc(self, items: list[AudioItem], samples: int) -> dict[str, Any]:
+        rate = items[0].facts["metadata"].get(_CTC_RATE) or self.ctc_frame_rate
+        codes = []
+        for item in items:
+            ids = stretch_ctc(np.array(item.facts["metadata"][_CTC_CODES], np.int64), item.speed)
+            codes.append(move_ctc(ids, item.timeline, rate / self.sample_rate / item.speed))
         batch: dict[str, Any] = {}
         if self.aligned_codes:
-            rate = metadata[0].get(_CTC_RATE) or self.ctc_frame_rate
             frames = int(-(-samples * rate // self.sample_rate))
             batch["aligned_codes"], batch["aligned_codes_lengths"] = _padded(codes, frames, True)
         if self.ctc_metadata:
-            ids, repeats, separators = zip(*map(ctc_runs, codes), strict=True)
+            letters, repeats, separators = zip(*map(ctc_runs, codes), strict=True)
             shape = self.max_text_length, self.pad_to_max
-            batch["ctc_raw_codes"], batch["ctc_raw_lengths"] = _padded(ids, *shape)
+            batch["ctc_raw_codes"], batch["ctc_raw_lengths"] = _padded(letters, *shape)
             batch["ctc_repeats"] = _padded(repeats, *shape)[0].clip(1, self.max_ctc_repeats)
             batch["ctc_separators"] = _padded(separators, *shape)[0].clip(0, self.max_ctc_separators)
         return batch

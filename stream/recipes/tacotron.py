@@ -15,8 +15,8 @@ from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.recipes.arguments import refuse_without, require_flags
 from stream.recipes.audio import AudioItem
-from stream.recipes.base import Context, Work, padding_mask
-from stream.recipes.items import pad_stack
+from stream.recipes.base import Context, Work
+from stream.recipes.items import pad_stack, padding_mask
 from stream.recipes.mels import MelRecipe
 from stream.recipes.pitch import pitch_hertz, voiced_statistics
 from stream.recipes.prior import attention_priors

@@ -1,26 +1,29 @@
 """Batches of audio, for recognisers, vocoders and codecs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from shardwriter.audio.stretch import check_method
 from shardwriter.errors import require_integer, require_positive
-from shardwriter.format.members import AUDIO, FEATURE, JSON, decode_array
+from shardwriter.format.members import AUDIO, FEATURE, decode_array
 from stream.catalog.selection import Selection
 from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
-from stream.recipes.base import Context, Draws, Read, Recipe, Work, checked_range, default_seconds, outside_seconds
-from stream.recipes.transforms.speed import check_stretch, draw_speeds, load_wave, samples_at
+from stream.recipes.audio import AudioItem, WaveRecipe
+from stream.recipes.base import Context, Draws, Work
+from stream.recipes.items import pad_stack
+from stream.recipes.seconds import checked_range, default_seconds, outside_seconds
+from stream.recipes.transforms.chain import Limits, Timeline, resampled_lengths
+from stream.recipes.transforms.transform import Transform
 from stream.recipes.unasked import Unasked
 
 
 @dataclass(frozen=True, kw_only=True)
-class Waveform(Recipe):
+class Waveform(WaveRecipe):
     """Mono float32 `wav` with its `text` and `speaker`. A frame is one sample. See docs/recipes.md."""
 
     name: ClassVar[str] = "waveform"
@@ -31,15 +34,15 @@ class Waveform(Recipe):
     stretch_prob: float = 0.0
     stretch: float = 0.1
     stretch_method: str = "wsola"
+    augment: Sequence[Transform] = field(default=(), repr=False)
     features: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         object.__setattr__(self, "seconds", checked_range("seconds", self.seconds))
         require_integer("sample_rate", self.sample_rate, 1)
         if self.crop_seconds is not None:
             require_positive("crop_seconds", self.crop_seconds)
-        check_stretch("stretch", self.stretch_prob, self.stretch)
-        check_method(self.stretch_method)
         object.__setattr__(
             self, "features", (self.features,) if isinstance(self.features, str) else tuple(self.features)
         )
@@ -51,10 +54,6 @@ class Waveform(Recipe):
     @property
     def fixed_frames(self) -> int | None:
         return None if self.crop_seconds is None else max(round(self.crop_seconds * self.sample_rate), 1)
-
-    @property
-    def speed_method(self) -> str:
-        return self.stretch_method
 
     def frame_rate(self, context: Context) -> float:
         return self.sample_rate
@@ -70,53 +69,42 @@ class Waveform(Recipe):
         return super().unasked() | default_seconds(self, self.seconds)
 
     def frames(self, table: Table, rows: Ints) -> Ints:
-        return self._cropped(samples_at(table, rows, self.sample_rate, np.ones(len(rows))))
+        return self._cropped(resampled_lengths(table, rows, self.sample_rate))
 
     def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
-        speeds = draw_speeds(random, "speed", self.stretch_prob, self.stretch)
-        plain, samples = (samples_at(selection.table, rows, self.sample_rate, s) for s in (np.ones(len(rows)), speeds))
-        seconds = samples / self.sample_rate
-        unfit = (seconds < self.seconds[0]) | (seconds > self.seconds[1]) | (samples == 0)
-        unfit |= self._cropped(np.maximum(samples, plain)) > longest
-        speeds[unfit], samples[unfit] = 1, plain[unfit]
+        plain = resampled_lengths(selection.table, rows, self.sample_rate)
+        most = np.inf if self.fixed_frames and self.fixed_frames <= longest else longest
+        limits = Limits(self.sample_rate, self.seconds, 1, most)
+        samples, draws = self.audio_chain.draw(selection, rows, random, plain, limits, plain > most)
         frames = self._cropped(samples)
-        return {"frames": frames, "speed": speeds, "crop_start": random.below("crop", samples - frames + 1)}
-
-    def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
-        return {column: Read(column, rows) for column in (AUDIO, JSON, *self.features)}
+        return {"frames": frames, **draws, "crop_start": random.below("crop", samples - frames + 1)}
 
     def build(self, work: Work, context: Context) -> dict[str, Any]:
-        lengths, speeds, starts = (work.draws[name] for name in ("frames", "speed", "crop_start"))
+        items, lengths, starts = self.items(work, context), work.draws["frames"], work.draws["crop_start"]
         wav = np.zeros((len(lengths), self.fixed_frames or context.padded(int(lengths.max()))), np.float32)
-        for item, data in enumerate(work.members[AUDIO]):
-            wave = load_wave(data, self.sample_rate, float(speeds[item]), self.stretch_method, work.tally)
-            wav[item, : lengths[item]] = wave[starts[item] : starts[item] + lengths[item]]
-        facts = [msgspec.json.decode(data) for data in work.members[JSON] if data]
-        work.tally["stretched"] += int(np.count_nonzero(speeds != 1))
-        return {
+        for row, item, start, length in zip(wav, items, starts.tolist(), lengths.tolist(), strict=True):
+            row[:length] = item.wave()[start : start + length]
+        batch = {
             "wav": wav,
             "wav_lengths": lengths,
-            "text": [fact["text"] for fact in facts],
-            "speaker": [fact["speaker"] for fact in facts],
-            "speed": speeds.astype(np.float32),
+            "text": [item.facts["text"] for item in items],
+            "speaker": [item.facts["speaker"] for item in items],
+            **self.audio_chain.report(work),
             "crop_start": starts,
-        } | {key: value for name in self.features for key, value in self._feature(name, work, context).items()}
+        }
+        for name in self.features:
+            values = [self._feature(item, name).astype(np.float32, copy=False) for item in items]
+            counts = np.array([own.shape[-1] for own in values])
+            batch |= {f"features/{name}": pad_stack(values, counts.max()), f"features/{name}_lengths": counts}
+        return batch
 
-    def _feature(self, name: str, work: Work, context: Context) -> dict[str, Any]:
-        """In step with the stretched and cropped audio, by the nearest stored frame, which keeps 0 Hz exact."""
-        items = []
-        for item, data in enumerate(work.members[name]):
-            values, rate = decode_array(data or b""), context.stored[work.sources[item]][name].frame_rate or 0
-            samples, speed, start = (work.draws[key][item] for key in ("frames", "speed", "crop_start"))
-            if speed != 1 or self.crop_seconds is not None:
-                frames = start * rate / self.sample_rate + np.arange(np.ceil(samples * rate / self.sample_rate))
-                values = values[..., np.minimum(np.rint(frames * speed).astype(int), values.shape[-1] - 1)]
-            items.append(values)
-        lengths = np.array([values.shape[-1] for values in items])
-        padded = np.zeros((len(items), *items[0].shape[:-1], lengths.max()), np.float32)
-        for row, values in zip(padded, items, strict=True):
-            row[..., : values.shape[-1]] = values
-        return {f"features/{name}": padded, f"features/{name}_lengths": lengths}
+    def _feature(self, item: AudioItem, name: str) -> NDArray[Any]:
+        """At its own frame rate: as stored, or in step with the changed and cropped wave."""
+        if item.speed == 1 and self.crop_seconds is None and item.timeline == Timeline():
+            return decode_array(item.member(name))
+        rate = item.stored_rate(name)
+        first, count = (item.drawn(key) * rate / self.sample_rate for key in ("crop_start", "frames"))
+        return item.feature_at(name, first + np.arange(np.ceil(count)), rate, hold_last=True)
 
     def _cropped(self, samples: Ints) -> Ints:
         return samples if self.fixed_frames is None else np.minimum(samples, self.fixed_frames)

@@ -9,10 +9,10 @@ from shardwriter.audio.stretch import stretched_lengths
 from shardwriter.format.manifest import CodecInfo
 from stream.catalog.table import Arrays, Table, narrow
 from stream.plan.arrays import Floats, Ints, Mask
-from stream.recipes.transforms.speed import samples_at
+from stream.recipes.transforms.chain import resampled_lengths
 
 
-def coded_lengths(table: Table, rows: Ints, speeds: Floats, prefixes: Ints | None = None) -> tuple[Ints, Floats]:
+def coded_lengths(table: Table, rows: Ints, speeds: Floats, prefixes: Ints) -> tuple[Ints, Floats]:
     """Frames and seconds: as stored at speed 1, and else as the codec will make them.
 
     `prefixes` keeps each sample to its first so many stored frames.
@@ -20,13 +20,11 @@ def coded_lengths(table: Table, rows: Ints, speeds: Floats, prefixes: Ints | Non
     codec = table.codec
     assert codec is not None
     frames, seconds = table.frames(rows), table.seconds(rows)
-    if prefixes is not None:
-        seconds = np.where(prefixes < frames, prefixes / codec.frame_rate, seconds)
-        frames = np.minimum(prefixes, frames)
+    seconds = np.where(prefixes < frames, prefixes / codec.frame_rate, seconds)
+    frames = np.minimum(prefixes, frames)
     if (changed := np.flatnonzero(speeds != 1)).size:
         rate, hop = codec.sample_rate or 0, codec.hop_length or 0
-        limits = None if prefixes is None else frames[changed] * hop
-        samples = samples_at(table, rows[changed], rate, np.ones(len(changed)), limits)
+        samples = np.minimum(resampled_lengths(table, rows[changed], rate), frames[changed] * hop)
         frames[changed], seconds[changed] = stretched_frames(codec, samples, speeds[changed])
     return frames, seconds
 

@@ -11,7 +11,7 @@ from stream.recipes.prompting.candidates import NONE, SortedRows
 from stream.recipes.prompting.lengths import coded_lengths, first_true, stretched_frames, word_ends
 from stream.recipes.prompting.rules import PromptRules, Targets
 from stream.recipes.prompting.shortlist import Holes, Shortlist, pick_outside
-from stream.recipes.transforms.speed import samples_at
+from stream.recipes.transforms.chain import resampled_lengths
 
 _MOST_SAMPLES = 2**40
 # Speeds are rounded to float32, which can take them a little past their spread.
@@ -104,7 +104,7 @@ class PromptSearch:
         assert table.codec is not None
         owners, prefixes, phonemes, cut = self._possible_prompts(rows)
         limits = np.minimum(prefixes, table.frames(rows[owners])) * (table.codec.hop_length or 0)
-        samples = samples_at(table, rows[owners], table.codec.sample_rate or 0, np.ones(len(owners)), limits)
+        samples = np.minimum(resampled_lengths(table, rows[owners], table.codec.sample_rate or 0), limits)
         samples[phonemes == 0] = 0
         before = np.where(np.diff(owners, prepend=-1) == 0, np.roll(samples, 1), 0)
         slowest, fastest = self._least_samples(np.array([1 - spread, 1 + spread]))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain, combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +11,14 @@ from stream.catalog.selection import Selection
 from stream.catalog.table import Table
 from stream.recipes.arguments import spelled
 from stream.recipes.base import NO_ROW, Probe
+from stream.recipes.codec_lm.arguments import CodecLMArguments
 from stream.recipes.prompting.lengths import has_word_ends
 from stream.recipes.unasked import way_to_more_clips
-
-if TYPE_CHECKING:
-    from stream.recipes.codec_lm import CodecLM
 
 _ANY_LENGTH = 2**40
 
 
-def explain_shortage(recipe: "CodecLM", selection: Selection, probe: Probe) -> str | None:
+def explain_shortage(recipe: CodecLMArguments, selection: Selection, probe: Probe) -> str | None:
     """None if enough of the probe's samples can have a prompt."""
     if not recipe.prompt_prob or (share := _prompt_share(recipe, selection, probe)) >= probe.least:
         return None
@@ -47,7 +45,7 @@ def explain_shortage(recipe: "CodecLM", selection: Selection, probe: Probe) -> s
     )
 
 
-def _prompt_share(recipe: "CodecLM", selection: Selection, probe: Probe) -> float:
+def _prompt_share(recipe: CodecLMArguments, selection: Selection, probe: Probe) -> float:
     """Of the samples that can get a prompt, or of those that can be one if they are fewer."""
     table = selection.table
     draws = replace(recipe, prompt_prob=1).draw(selection, probe.rows, probe.random, probe.longest)
@@ -61,7 +59,7 @@ def _prompt_share(recipe: "CodecLM", selection: Selection, probe: Probe) -> floa
     return min(share, float(np.mean(whole | has_word_ends(table, rows))))
 
 
-def _shown(recipe: "CodecLM", names: Iterable[str]) -> str:
+def _shown(recipe: CodecLMArguments, names: Iterable[str]) -> str:
     return ", ".join(spelled(recipe, name) for name in names if getattr(recipe, name) is not None)
 
 

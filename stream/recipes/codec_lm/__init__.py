@@ -1,0 +1,3 @@
+"""Batches for codec language models, such as VALL-E, VoiceCraft and VoiceStar."""
+
+from stream.recipes.codec_lm.recipe import CodecLM as CodecLM

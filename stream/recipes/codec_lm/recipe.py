@@ -1,0 +1,194 @@
+"""`CodecLM`: which samples it takes, and how it draws their changes and their prompts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from shardwriter.errors import UsageError
+from shardwriter.format.members import AUDIO, CODES, PHONEMES
+from stream.catalog.selection import Selection
+from stream.catalog.table import Table
+from stream.plan.arrays import Ints, Mask
+from stream.plan.random import Random
+from stream.recipes.base import NO_ROW, CodecSettings, Context, Draws, Probe, Read, Work
+from stream.recipes.codec_lm.arguments import UNLIMITED, CodecLMArguments
+from stream.recipes.codec_lm.sequences import build_codes, build_text
+from stream.recipes.codec_lm.shortage import explain_shortage
+from stream.recipes.items import padding_mask
+from stream.recipes.prompting.choice import PromptChooser, Prompts
+from stream.recipes.prompting.rules import PromptRules, Targets
+from stream.recipes.seconds import default_seconds, outside_seconds
+from stream.recipes.transforms.chain import Limits, resampled_lengths
+from stream.recipes.unasked import Unasked, missing_column
+
+# VoiceStar caps only a prompt that it cuts at a word's end. A whole utterance just has to fit beside the target.
+_VOICESTAR_PROMPTS: dict[str, Any] = {"prompt_seconds": (0.5, float("inf")), "prefix_seconds": 10}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodecLM(CodecLMArguments):
+    """Phoneme ids `x` and codes `y`, each as prompt, separator, target. See docs/recipes.md."""
+
+    name: ClassVar[str] = "codec_lm"
+
+    @classmethod
+    def voicestar(cls, **changes: Any) -> "CodecLM":
+        """The settings and special ids that VoiceStar trains with. A `prompt_seconds` replaces both its caps."""
+        ids = {"audio_pad": 2050, "audio_sep": 2052, "text_pad": 500, "text_sep": 498}
+        preset: dict[str, Any] = {"codebooks": 4, "prompt_prob": 0.5, "prompt_distance": 60, **ids}
+        return cls(**(preset | ({} if "prompt_seconds" in changes else _VOICESTAR_PROMPTS) | changes))
+
+    @property
+    def predecessor(self) -> "CodecLM | None":
+        if all(getattr(self, name) == value for name, value in _VOICESTAR_PROMPTS.items()):
+            return replace(self, prompt_seconds=CodecLM.prompt_seconds, prefix_seconds=None)
+        return None
+
+    @property
+    def columns(self) -> Sequence[tuple[str, str]]:
+        return (CODES, self.codes_column), (PHONEMES, self.phonemes_column)
+
+    @property
+    def encodes(self) -> bool:
+        return bool(self.audio_chain.transforms or (self.prompt_prob and self.prompt_chain.transforms))
+
+    @property
+    def codec_settings(self) -> CodecSettings:
+        return CodecSettings(self.codebooks, self.codec_precision)
+
+    @property
+    def narrow_keys(self) -> Sequence[str]:
+        # A subclass's own `finish` may read the codes, or be worth a worker's time.
+        return ("y",) if type(self).finish is CodecLM.finish else ()
+
+    def listed_draws(self, draws: Draws) -> Draws:
+        prompts = np.where(draws["prompt"] == NO_ROW, np.array(None), draws["prompt"])
+        return super().listed_draws(draws) | {"prompt_row": prompts, "prompt_frames": draws["target_start"]}
+
+    @property
+    def fixed_frames(self) -> int | None:
+        return self.pad_audio_to
+
+    def frame_rate(self, context: Context) -> float:
+        assert context.codec is not None
+        return context.codec.frame_rate
+
+    def check(self, selections: Sequence[Selection], context: Context) -> None:
+        codec = context.codec
+        assert codec is not None
+        if (self.codebooks or 0) > codec.codebooks:
+            raise UsageError(f"codebooks={self.codebooks}, but the data has {codec.codebooks}. Ask for fewer.")
+        ids = self.special_ids(context)
+        for name, value in ids.items():
+            twins = [other for other in ids if other != name and other[:4] == name[:4] and ids[other] == value]
+            if twins and getattr(self, name) == "auto":
+                raise UsageError(f"{twins[0]}={value} is also {name}'s default. Give {name} an id, or None.")
+            if name.startswith("audio") and value < codec.codebook_size:
+                raise UsageError(f"{name}={value} is one of the codebook's ids. Use {codec.codebook_size} or more.")
+            if name.startswith("text"):
+                context.vocabulary.require_unused(name, value)
+        if self.text_unknown is None:
+            context.vocabulary.require_complete("Add them to it, or map them to one id with text_unknown=.")
+        for selection in selections if self.encodes else ():
+            _require_audio(selection)
+
+    def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
+        phonemes, frames = table.phoneme_counts(rows), table.frames(rows)
+        return {
+            "no codes": frames == 0,
+            "no phonemes": phonemes == 0,
+            **outside_seconds(table, rows, self.seconds),
+            "too few phonemes": phonemes < (self.min_phonemes or 0),
+            "too many phonemes": phonemes > min(self.max_phonemes or UNLIMITED, self.text_room),
+            "longer than pad_audio_to": frames > (self.pad_audio_to or UNLIMITED),
+        }
+
+    def unasked(self) -> dict[str, Unasked]:
+        lacking = {f"no {kind}": missing_column(name, kind) for kind, name in self.columns}
+        return lacking | default_seconds(self, self.seconds)
+
+    def prompt_shortage(self, selection: Selection, probe: Probe) -> str | None:
+        return explain_shortage(self, selection, probe)
+
+    def frames(self, table: Table, rows: Ints) -> Ints:
+        return table.frames(rows)
+
+    def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
+        table = selection.table
+        assert table.codec is not None
+        longest = min(longest, self.pad_audio_to or UNLIMITED)
+        frames, draws = table.frames(rows), {"speed": np.ones(len(rows))}
+        if self.audio_chain.transforms:
+            rate, hop = table.codec.sample_rate or 1, table.codec.hop_length or 1
+            plain, limits = resampled_lengths(table, rows, rate), Limits(rate, self.seconds, 1, float(longest) * hop)
+            samples, draws = self.audio_chain.draw(selection, rows, random, plain, limits, frames > longest)
+            frames = np.where(self.audio_chain.changed(draws), -(-samples // hop), frames)
+
+        prompts = Prompts.none(len(rows))
+        if (asking := np.flatnonzero(random.chance("prompt?", self.prompt_prob))).size:
+            room = int(min(self.seconds[1] * table.codec.frame_rate + 1e-9, longest)) - (self.audio_sep is not None)
+            stretch, own_rows, own_random = self.prompt_chain.stretch, rows[asking], random[asking]
+            targets = Targets(
+                own_rows,
+                own_random,
+                np.where(stretch.chosen(own_random), stretch.draw(selection, own_rows, own_random)["speed"], 1),
+                room - frames[asking],
+                self.text_room - (self.text_sep is not None) - table.phoneme_counts(own_rows),
+            )
+            nearby, spread = self.prompt_scope == "nearby", self.prompt_stretch
+            rules = PromptRules(self.prompt_seconds, self.prefix_seconds, spread, self.prompt_distance, nearby)
+            prompts.fill(asking, PromptChooser(selection, rules)(targets))
+        starts = prompts.frames + (prompts.rows != NO_ROW) * (self.audio_sep is not None)
+        return {
+            "frames": starts + frames,
+            "target_start": starts,
+            **draws,
+            "prompt": prompts.rows,
+            "prompt_speed": prompts.speeds,
+            "prompt_stored_frames": prompts.stored_frames,
+            "prompt_phonemes": prompts.phonemes,
+        }
+
+    def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
+        reads = {}
+        for prefix, chain, own_rows in (("", self.audio_chain, rows), ("prompt_", self.prompt_chain, draws["prompt"])):
+            changed = chain.changed(draws)
+            reads[prefix + PHONEMES] = Read(self.phonemes_column, own_rows)
+            reads[prefix + CODES] = Read(self.codes_column, np.where(changed, NO_ROW, own_rows))
+            reads[prefix + AUDIO] = Read(AUDIO, np.where(changed, own_rows, NO_ROW))
+        return reads | self.audio_chain.reads(draws)
+
+    def build(self, work: Work, context: Context) -> dict[str, Any]:
+        ids, draws = self.special_ids(context), work.draws
+        work.tally["prompted"] += int(np.count_nonzero(draws["prompt"] != NO_ROW))
+        return {
+            **build_text(self, work, context, ids),
+            "y": build_codes(self, work, context, ids),
+            "y_lens": draws["frames"],
+            "y_sep_token_position": draws["target_start"],
+            "prompt_ids": list(work.ids[f"prompt_{PHONEMES}"]),
+            **self.audio_chain.report(work),
+            "prompt_speed": draws["prompt_speed"].astype(np.float32),
+        }
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return batch | {
+            "y": batch["y"].long(),
+            "text_padding_mask": padding_mask(batch["x_lens"], batch["x"].shape[1]),
+            "audio_padding_mask": padding_mask(batch["y_lens"], batch["y"].shape[2]),
+        }
+
+
+def _require_audio(selection: Selection) -> None:
+    table = selection.table
+    column = table.manifest.columns.get(AUDIO)
+    if column is None or (
+        column.samples < len(table)
+        and not all(table.counts("num_samples", rows).all() for rows in selection.allowed_pieces())
+    ):
+        raise UsageError(
+            f"A stretch or another transform needs audio, and {table.store} has samples without any. "
+            "Set stretch_prob and prompt_stretch_prob to 0 and leave augment out, or keep to where='sample_rate > 0'."
+        )

@@ -1,0 +1,44 @@
+"""The base of the recipes whose audio goes through a chain."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from shardwriter.audio.stretch import check_method
+from shardwriter.errors import UsageError, require_number
+from stream.recipes.base import OtherDataset, Recipe
+from stream.recipes.transforms.chain import Chain
+from stream.recipes.transforms.stretch import Stretch, check_stretch
+from stream.recipes.transforms.transform import Transform
+
+
+class TransformingRecipe(Recipe):
+    """Each subclass has these as fields. `augment` stays out of its repr, which keys what the recipe leaves out."""
+
+    stretch_prob: float
+    stretch: float
+    stretch_method: str
+    augment: Sequence[Transform]
+
+    def __post_init__(self) -> None:
+        check_stretch("stretch", self.stretch_prob, self.stretch)
+        check_method(self.stretch_method)
+        if not isinstance(self.augment, list | tuple) or not all(isinstance(one, Transform) for one in self.augment):
+            raise UsageError(f"augment takes a list of stream.Transform objects, not {self.augment!r}.")
+        object.__setattr__(self, "augment", tuple(self.augment))
+        for transform in self.augment:
+            name = type(transform).__name__
+            if "__dataclass_fields__" not in vars(type(transform)):
+                raise UsageError(f"Put @dataclass(frozen=True) above {name}, or a loader's state misses its settings.")
+            require_number(f"{name}'s prob", transform.prob, 0, 1)
+
+    @cached_property
+    def audio_chain(self) -> Chain:
+        return Chain(Stretch(prob=self.stretch_prob, spread=self.stretch, method=self.stretch_method), self.augment)
+
+    @property
+    def other_datasets(self) -> Mapping[str, OtherDataset]:
+        return self.audio_chain.other_datasets
+
+    @property
+    def speed_method(self) -> str:
+        return self.stretch_method
