@@ -208,6 +208,14 @@ def test_deep_json_is_refused(tmp_path, form):
     assert (refused.source, refused.detail) == ("m.json:2", "its JSON nests more than 64 deep")
 
 
+def test_a_member_of_negative_size_is_refused(tmp_path):
+    header = tarfile.TarInfo("b.wav")
+    header.size = -512
+    data = tar_bytes({"a.wav": "x"})[:1024] + header.tobuf(tarfile.GNU_FORMAT) + bytes(1024)
+    with pytest.raises(CorpusError, match=r"a\.tar is cut short or damaged"):
+        list(read_corpus(write(tmp_path, {"a.tar": data})))
+
+
 @pytest.mark.parametrize(("kind", "refusal"), [(tarfile.REGTYPE, "a member may have"), (b"x", "is too large")])
 def test_a_huge_member_is_refused_before_it_is_read(tmp_path, kind, refusal):
     header = tarfile.TarInfo("a.json")

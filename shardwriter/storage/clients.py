@@ -1,7 +1,7 @@
 """This process's client for each kind of store and set of options."""
 
 import os
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import fsspec
@@ -10,20 +10,14 @@ from fsspec.utils import tokenize
 
 from shardwriter.errors import UsageError, first_line
 from shardwriter.storage import secrets
+from shardwriter.storage.failures import storage_errors
 from shardwriter.storage.remote import Remote
 from shardwriter.storage.retries import Patience
 from shardwriter.storage.scopes import PATIENCE, options_for, protocol_of
 from shardwriter.storage.urls import StorageOptions, redact, redact_text
 
 # By protocol: the module beside this one, which is imported when it is needed, and its class.
-_REMOTES = {
-    "s3": ("s3", "S3"),
-    "gs": ("gcs", "Gcs"),
-    "az": ("azure", "Azure"),
-    "hf": ("hub", "Hub"),
-    "http": ("web", "Web"),
-    "https": ("web", "Web"),
-}
+_REMOTES = {"s3": "s3:S3", "gs": "gcs:Gcs", "az": "azure:Azure", "hf": "hub:Hub", "http": "web:Web", "https": "web:Web"}
 _EXTRAS = {"gs": "gcs", "az": "azure"}
 
 # A client inherited through a fork must be neither used nor collected: closing it would close the parent's
@@ -43,10 +37,12 @@ def remote_for(url: str, options: StorageOptions) -> Remote:
         if protocol in _EXTRAS:
             way_out = f"Install its client with `pip install '.[{_EXTRAS[protocol]}]'` in speechshards' folder"
         raise UsageError(f"Can't open {redact(url)}: {redact_text(first_line(error))}. {way_out}.") from None
-    settings = kind._get_kwargs_from_urls(url) | own
-    key = os.getpid(), tokenize(protocol, settings)
-    if key not in _remotes:
-        _remotes.setdefault(key, _connect(url, kind, settings))
+    with storage_errors("open", url):
+        # fsspec's public way to the options within a URL, such as a host, also makes a client of its own.
+        settings = kind._get_kwargs_from_urls(url) | own
+        key = os.getpid(), tokenize(protocol, settings)
+        if key not in _remotes:
+            _remotes.setdefault(key, _connect(url, kind, settings))
     return _remotes[key]
 
 
@@ -57,7 +53,6 @@ def _connect(url: str, kind: Any, settings: dict[str, Any]) -> Remote:
         raise UsageError("The storage option anon must be true or false.")
     if protocol_of(url) not in _REMOTES:
         return Remote(kind(**settings), patience)
-    module, name = _REMOTES[protocol_of(url)]
-    remote: type[Remote] = getattr(import_module(f"{__package__}.{module}"), name)
+    remote: type[Remote] = resolve_name(f"{__package__}.{_REMOTES[protocol_of(url)]}")
     remote.check_options(url, settings)
     return remote(settings, patience)

@@ -7,12 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
 
 from shardwriter.storage.abandon import stop_if_abandoned
 from shardwriter.storage.failures import answer_of, storage_errors
 from shardwriter.storage.remote import CONCURRENT_REQUESTS, ByteRange, Remote
-from shardwriter.storage.retries import Patience
 from shardwriter.storage.urls import origin
 
 _CHUNK = 1 << 20
@@ -45,9 +43,7 @@ class _Progress:
 
 
 class Downloading(Remote, ABC):
-    def __init__(self, client: Any, patience: Patience) -> None:
-        super().__init__(client, patience)
-        self._ignores_ranges = False
+    _ignores_ranges = False
 
     @abstractmethod
     async def get(self, url: str, byte_range: str | None) -> Answer:
@@ -55,8 +51,7 @@ class Downloading(Remote, ABC):
 
     def read(self, parts: Sequence[ByteRange]) -> list[bytes]:
         stop_if_abandoned()
-        results: list[bytes] = self.wait(self._read_all(parts))
-        return results
+        return self.wait(self._read_all(parts))
 
     def version(self, url: str) -> str:
         return " ".join(map(str, self.glance(url)))
@@ -69,12 +64,11 @@ class Downloading(Remote, ABC):
                 return answer.extent()[2], answer.version
 
         try:
-            found: tuple[int | None, str | None] = self.wait(self.patience.call_async(ask, url))
+            return self.wait(self.patience.call_async(ask, url))
         except Exception as error:
             if answer_of(error)[0] != 416:
                 raise
             return 0, None
-        return found
 
     async def _read_all(self, parts: Sequence[ByteRange]) -> list[bytes]:
         results, waiting = [b""] * len(parts), enumerate(parts)

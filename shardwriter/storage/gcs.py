@@ -22,7 +22,7 @@ class _Client(GCSFileSystem):  # type: ignore[misc]
     async def _request(self, method: str, path: str, *arguments: Any, **options: Any) -> Any:
         """Retries each request, so that a fault costs one page of a listing or one piece of an upload."""
         request = partial(self._request_once, method, path, *arguments, **options)
-        return await self.patience.call_async(request, self._format_path(path, arguments))
+        return await self.patience.call_async(request, f"gs://{'/'.join(map(str, arguments))}" if arguments else path)
 
     async def _request_once(self, *arguments: Any, **options: Any) -> Any:
         try:
@@ -46,4 +46,4 @@ class Gcs(Remote):
 
     def request(self, method: str, url: str, *arguments: Any, **options: Any) -> Any:
         """The client retries by itself, on a loop where only `wait` can stop it."""
-        return self.wait(getattr(self.client, f"_{method}")(url, *arguments, **options))
+        return self.wait(self.twin(method)(url, *arguments, **options))

@@ -2,19 +2,20 @@
 
 import asyncio
 import difflib
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Coroutine, Mapping, Sequence
 from concurrent.futures import wait
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import IO, Any, NamedTuple
 
 from fsspec.asyn import get_loop
+from fsspec.spec import AbstractBufferedFile
 
 from shardwriter.errors import UsageError
 from shardwriter.storage.abandon import RequestPool, stop_if_abandoned
 from shardwriter.storage.failures import answer_of, storage_errors
-from shardwriter.storage.retries import Patience
+from shardwriter.storage.retries import Patience, Result
 from shardwriter.storage.scopes import PATIENCE, how_to_scope, protocol_of, scope_of
 from shardwriter.storage.urls import StorageOptions, redact
 
@@ -39,8 +40,8 @@ def version_of(info: Mapping[str, Any]) -> str:
 
 
 class Remote:
-    # The functions whose parameters are all of the options that it takes. None are given if it takes any.
-    OPTIONS_OF: Sequence[Callable[..., Any]] = ()
+    # The options that its library takes. Empty if it takes any.
+    OPTIONS: Collection[str] = ()
     # Where the options belong that people most often give loose.
     OPTIONS_HINT = ""
 
@@ -49,9 +50,8 @@ class Remote:
 
     @classmethod
     def check_options(cls, url: str, options: StorageOptions) -> None:
-        parameters = [name for function in cls.OPTIONS_OF for name in inspect.signature(function).parameters]
-        known = ["anon", *PATIENCE, *_FSSPEC_OPTIONS, *parameters]
-        for name in options if parameters else ():
+        known = ["anon", *PATIENCE, *_FSSPEC_OPTIONS, *cls.OPTIONS]
+        for name in options if cls.OPTIONS else ():
             if name not in known:
                 close = difflib.get_close_matches(str(name), known, 1, 0.8)
                 other = how_to_scope("gs://bucket" if protocol_of(url) == "s3" else "s3://bucket", name)
@@ -63,6 +63,13 @@ class Remote:
         """A part that reaches past its file's end comes back short."""
         with RequestPool(CONCURRENT_REQUESTS if self.client.async_impl else 1) as pool:
             return list(pool.map(self._read_one, parts))
+
+    def open(self, url: str, read_ahead: int) -> IO[bytes]:
+        """fsspec's file, over our reads. It logs its name, so that is one without secrets."""
+        reads = SimpleNamespace(cat_file=lambda _, start, end: self.read([ByteRange(url, start, end - start)])[0])
+        with storage_errors("read", url):
+            file: IO[bytes] = AbstractBufferedFile(reads, redact(url), block_size=read_ahead, size=self.size(url))
+        return file
 
     def size(self, url: str) -> int:
         info = self.request("info", url)
@@ -95,7 +102,11 @@ class Remote:
         """Call a method of the fsspec client."""
         return self.patience.call(partial(getattr(self.client, method), url, *arguments, **options), url)
 
-    def wait(self, work: Any) -> Any:
+    def twin(self, method: str) -> Any:
+        """A method of the client as a coroutine. fsspec's rule is that its name starts with an underscore."""
+        return getattr(self.client, f"_{method}")
+
+    def wait(self, work: Coroutine[Any, Any, Result]) -> Result:
         """Run a coroutine on fsspec's loop, which is made anew after a fork."""
         future = asyncio.run_coroutine_threadsafe(work, get_loop())
         try:

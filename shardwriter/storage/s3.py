@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,8 @@ class _Client(S3FileSystem):  # type: ignore[misc]
         return await self.with_fresh_keys(partial(self._send, method, *arguments, **options))
 
     async def _send(self, method: str, *arguments: Any, **options: Any) -> Any:
+        if "IfNoneMatch" in options:
+            _require_conditional_writes((await self.set_session()).meta.service_model)
         sending = len(options["Body"]) / _SLOWEST_UPLOAD_BYTES_A_SECOND if "Body" in options else None
         async with asyncio.timeout(None if sending is None else 2 * self.patience.stall_seconds + sending):
             try:
@@ -80,7 +83,7 @@ class _Client(S3FileSystem):  # type: ignore[misc]
                     await self._take_new_keys()
                     self._looked_at = time.monotonic()
             # Keys that worked before are being rotated. Those that never did are wrong.
-            if code in _EXPIRED or self.patience.answered or self._s3 is not used:
+            if code in _EXPIRED or self.patience.answered or await self.set_session() is not used:
                 raise StaleCredentials(first_line(error)) from error
             raise
 
@@ -89,15 +92,14 @@ class _Client(S3FileSystem):  # type: ignore[misc]
         if found and found != await _keys_of(self.session):
             await self.set_session(refresh=True)
 
-    def _filter_kwargs(self, method: Any, options: dict[str, Any]) -> Any:
-        """s3fs drops every argument that botocore doesn't know."""
-        kept = super()._filter_kwargs(method, options)
-        if "IfNoneMatch" in options and "IfNoneMatch" not in kept:
-            raise UsageError(
-                f"botocore {botocore.__version__} can't send the conditional write that keeps two writers apart. "
-                "Run `pip install --upgrade s3fs aiobotocore`."
-            )
-        return kept
+
+def _require_conditional_writes(model: Any) -> None:
+    """s3fs drops every argument that botocore doesn't know."""
+    if "IfNoneMatch" not in model.operation_model("PutObject").input_shape.members:
+        raise UsageError(
+            f"botocore {botocore.__version__} can't send the conditional write that keeps two writers apart. "
+            "Run `pip install --upgrade s3fs aiobotocore`."
+        )
 
 
 async def _keys_of(session: AioSession) -> Any:
@@ -108,7 +110,7 @@ async def _keys_of(session: AioSession) -> Any:
 
 
 class S3(Downloading):
-    OPTIONS_OF = S3FileSystem.__init__, AioSession.__init__, Session.__init__
+    OPTIONS = tuple(name for one in (S3FileSystem, AioSession, Session) for name in signature(one.__init__).parameters)
     OPTIONS_HINT = "Keys are key, secret and token, and a region is region_name within client_kwargs."
 
     def __init__(self, options: StorageOptions, patience: Patience) -> None:
@@ -165,11 +167,11 @@ class S3(Downloading):
 
     def request(self, method: str, url: str, *arguments: Any, **options: Any) -> Any:
         """Older releases of s3fs list through a paginator, which goes past `_call_s3`."""
-        operation = partial(getattr(self.client, f"_{method}"), url, *arguments, **options)
+        operation = partial(self.twin(method), url, *arguments, **options)
         return self.wait(self.patience.call_async(partial(self.client.with_fresh_keys, operation), url))
 
     def _call(self, method: str, url: str, **options: Any) -> Any:
-        return self.wait(self.client._call_s3(method, **self._object(url), **options))
+        return self.wait(self.twin("call_s3")(method, **self._object(url), **options))
 
     def _object(self, url: str) -> dict[str, str]:
         bucket, key, version = self.client.split_path(url)

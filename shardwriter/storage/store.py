@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from fsspec.core import strip_protocol
+
 from shardwriter.errors import StorageError, UsageError
 from shardwriter.storage import disk
 from shardwriter.storage.clients import remote_for
@@ -122,7 +124,7 @@ class Store:
         with storage_errors("list", url), suppress(FileNotFoundError):
             if not self.remote:
                 return {os.path.relpath(path, self.url): size for path, size in sorted(disk.sizes_below(url))}
-            root = self._remote.client._strip_protocol(self.url)
+            root = strip_protocol(self.url)
             found = self._remote.request("find", url, detail=True)
             return {name[len(root) + 1 :]: int(info["size"]) for name, info in sorted(found.items())}
         return {}
@@ -179,8 +181,7 @@ class Store:
 
     @property
     def _remote(self) -> Remote:
-        with storage_errors("open", self.url):
-            return remote_for(self.url, self.options)
+        return remote_for(self.url, self.options)
 
     def _read_from_several(self, ranges: Sequence[Range]) -> list[bytes]:
         groups: dict[str, tuple[Store, dict[int, Range]]] = {}

@@ -2,13 +2,13 @@
 
 import errno
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Generator, Mapping
+from inspect import signature
 from typing import Any
 from urllib.request import getproxies
 
 import aiohttp
 import yarl
-from aiohttp.client import _RequestContextManager
 from fsspec.implementations.http import HTTPFileSystem
 
 from shardwriter.storage.download import Answer, Downloading
@@ -20,6 +20,27 @@ from shardwriter.storage.urls import StorageOptions, origin
 
 _KEPT_REDIRECTS, _MOST_REDIRECTS = 10_000, 10
 _REDIRECTS = (301, 302, 303, 307, 308)
+# aiohttp's, which no public signature lists.
+_REQUEST_OPTIONS = """allow_redirects auto_decompress chunked compress data expect100 fingerprint json max_field_size
+    max_headers max_line_size max_redirects middlewares proxy proxy_auth proxy_headers raise_for_status read_bufsize
+    read_until_eof server_hostname skip_auto_headers ssl ssl_context timeout trace_request_ctx verify_ssl""".split()
+
+
+class _Request:
+    """fsspec awaits a request, or enters it."""
+
+    def __init__(self, response: Awaitable[aiohttp.ClientResponse]) -> None:
+        self._pending = response
+
+    def __await__(self) -> Generator[Any, None, aiohttp.ClientResponse]:
+        return self._pending.__await__()
+
+    async def __aenter__(self) -> aiohttp.ClientResponse:
+        self._response = await self
+        return self._response
+
+    async def __aexit__(self, *failure: object) -> None:
+        self._response.release()
 
 
 class _Session:
@@ -28,9 +49,9 @@ class _Session:
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
 
-    def get(self, url: yarl.URL, **options: Any) -> Any:
-        """What fsspec calls for a listing. It awaits the result, or enters it."""
-        return _RequestContextManager(self.follow(url, url, options, {}))
+    def get(self, url: yarl.URL, **options: Any) -> _Request:
+        """What fsspec calls for a listing."""
+        return _Request(self.follow(url, url, options, {}))
 
     head = get
 
@@ -64,7 +85,7 @@ class _Client(HTTPFileSystem):  # type: ignore[misc]
 
 
 class Web(Downloading):
-    OPTIONS_OF = HTTPFileSystem.__init__, aiohttp.ClientSession._request
+    OPTIONS = (*signature(HTTPFileSystem.__init__).parameters, *WEB_CREDENTIALS, *_REQUEST_OPTIONS)
     OPTIONS_HINT = "A token goes within headers, as in --storage-option 'headers.Authorization=Bearer TOKEN'."
 
     def __init__(self, options: StorageOptions, patience: Patience) -> None:

@@ -1,9 +1,8 @@
 """GigaSpeech and WenetSpeech: one JSON of gigabytes, which lists long recordings with their segments."""
 
-import codecs
-import json
 import re
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import ijson
@@ -15,7 +14,7 @@ from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError, UsageError, first_line
 from shardwriter.storage.store import redact
-from shardwriter.text.files import compose
+from shardwriter.text.files import as_text, compose
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "GigaSpeech.json or WenetSpeech.json"
@@ -52,8 +51,7 @@ def _is_own(source: CorpusSource, path: str) -> bool:
 
 def _opening(source: CorpusSource, path: str) -> str:
     with source.files.unzipped(path, _OPENING_BYTES) as file:
-        start = file.read(_OPENING_BYTES)
-    return start.decode(json.detect_encoding(start), "replace")
+        return as_text(file, strict=False).read(_OPENING_BYTES)
 
 
 def read(source: CorpusSource, paths: list[str]) -> Items:
@@ -101,15 +99,14 @@ class _Manifest:
             self._source.note(f"not read, being only <SIL>, <MUSIC>, <NOISE> or <OTHER>: {self._garbage:,} segments")
 
     def _recordings(self) -> Iterator[Any]:
-        with self._source.files.unzipped(self._path) as file:
-            encoding = json.detect_encoding(file.read(4))
-            file.seek(0)
+        with self._source.files.unzipped(self._path) as file, as_text(file) as text:
+            in_utf8 = SimpleNamespace(read=lambda size: text.read(size).encode())  # ijson reads nothing else.
             try:
-                data = file if encoding == "utf-8" else codecs.EncodedFile(file, "utf-8", encoding)
-                yield from ijson.items(data, "audios.item", use_float=True)
+                yield from ijson.items(in_utf8, "audios.item", use_float=True)
             except (ijson.JSONError, ValueError) as error:
+                way_out = "Save it as UTF-8" if isinstance(error, UnicodeError) else "Fetch it again"
                 raise CorpusError(
-                    f"{redact(self._path)} is cut short or is not JSON: {first_line(error)}. Fetch it again."
+                    f"{redact(self._path)} is cut short or is not JSON: {first_line(error)}. {way_out}."
                 ) from None
 
     def _segment(self, recording: Record, segment: Record, place: str) -> Items:

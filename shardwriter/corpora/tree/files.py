@@ -1,7 +1,6 @@
 """A corpus's files, on disk or on any fsspec store. Paths are absolute strings or URLs."""
 
 import gzip
-import io
 import os
 import zlib
 from collections.abc import Iterable, Iterator
@@ -10,15 +9,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, cast
 
-from shardwriter.common.limits import MAX_LINE_BYTES
+from fsspec.core import strip_protocol
+
 from shardwriter.corpora.names import RARE_ENDINGS, ending_of, is_audio, join, key_of, name_of, parent_of, split_ending
-from shardwriter.corpora.tree.line_limit import LimitedLines, LineTooLongError
 from shardwriter.errors import CorpusError, first_line
 from shardwriter.storage.clients import remote_for
 from shardwriter.storage.failures import storage_errors
 from shardwriter.storage.remote import ByteRange, Remote
 from shardwriter.storage.scopes import scoped
-from shardwriter.storage.seekable import open_remote
 from shardwriter.storage.urls import StorageOptions, Url, is_remote, redact
 from shardwriter.text.files import decode_lines, decode_text
 
@@ -98,10 +96,9 @@ class Files:
         """List everything under a remote folder in one go."""
         if not is_remote(root) or self._is_crawled(root):
             return
-        remote = self._remote(root)
         with storage_errors("list", root):
-            found = sorted(remote.request("find", root))
-        prefix = remote.client._strip_protocol(root).rstrip("/") + "/"
+            found = sorted(self._remote(root).request("find", root))
+        prefix = strip_protocol(root).rstrip("/") + "/"
         listings = {root: Listing()}
         for name in found:
             *parts, last = name.removeprefix(prefix).split("/")
@@ -137,12 +134,8 @@ class Files:
     def open(self, path: str, block_size: int = 2**22) -> Iterator[IO[bytes]]:
         """`block_size` is how far a remote file is read ahead."""
         try:
-            if is_remote(path):
-                with open_remote(self._remote(path), path, block_size) as file:
-                    yield file
-            else:
-                with open(path, "rb") as file:
-                    yield file
+            with self._remote(path).open(path, block_size) if is_remote(path) else open(path, "rb") as file:
+                yield file
         except OSError as error:
             cause = error.strerror or first_line(error)
             raise CorpusError(f"Can't read {redact(path)}: {cause}. Check its path and rights.") from error
@@ -169,23 +162,14 @@ class Files:
     def lines(self, path: str, strict: bool = True) -> Iterator[tuple[int, str]]:
         """Every line with its number, unzipped if need be. Unless `strict`, any bytes are taken for text."""
         with self.unzipped(path, 2**22 if strict else 2**18) as plain:
-            number = 0
-            try:
-                for number, line in decode_lines(io.BufferedReader(LimitedLines(plain, strict)), redact(path), strict):
-                    yield number, line
-            except LineTooLongError:
-                raise CorpusError(
-                    f"{redact(path)}:{number + 1} is longer than the {MAX_LINE_BYTES >> 20} MiB that a line may be. "
-                    "Write one utterance on each line."
-                ) from None
+            yield from decode_lines(plain, redact(path), strict)
 
     def filled_lines(self, path: str, strict: bool = True) -> Iterator[tuple[int, str]]:
         """The lines that aren't blank, trimmed."""
         return ((number, text) for number, line in self.lines(path, strict) if (text := line.strip()))
 
     def _remote(self, url: str) -> Remote:
-        with storage_errors("open", url):
-            return remote_for(url, self.options)
+        return remote_for(url, self.options)
 
     def _is_crawled(self, path: str) -> bool:
         return any(path == root or path.startswith(root + "/") for root in self._crawled)
@@ -199,16 +183,15 @@ class Files:
         return listing
 
     def _list_remote(self, folder: str) -> list[tuple[str, bool]]:
-        remote = self._remote(folder)
         with storage_errors("list", folder):
             try:
-                entries = remote.request("ls", folder, detail=True)
+                entries = self._remote(folder).request("ls", folder, detail=True)
             except (FileNotFoundError, NotADirectoryError):
                 return []
             except PermissionError as error:
                 self._denied[folder] = error
                 return []
-        own = remote.client._strip_protocol(folder).rstrip("/")
+        own = strip_protocol(folder).rstrip("/")
         return [
             (name_of(name), entry["type"] == "directory")
             for entry in entries

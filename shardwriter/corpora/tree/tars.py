@@ -18,18 +18,20 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh":
 # A header and a small member come in one request, with little of the audio after them.
 _READ_AHEAD = 2**14
 # A long name or other attributes, which tarfile reads whole.
-_EXTENSIONS = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE, b"X")
-_MOST_EXTENSION_BYTES = 2**20
+_MOST_HEADER_BYTES = 2**20 + 2**12
 
 
-class _Header(tarfile.TarInfo):
-    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
-        if self.type in _EXTENSIONS and not 0 <= self.size <= _MOST_EXTENSION_BYTES:
-            raise tarfile.ReadError(f"the header at byte {self.offset} is too large")
-        member: tarfile.TarInfo = super()._proc_member(tar)  # type: ignore[misc]
-        if member.size < 0:  # tarfile would go round in circles.
-            raise tarfile.ReadError(f"the header at byte {self.offset} has a negative size")
-        return member
+class _Headers:
+    """The stream as tarfile gets it, which reads only headers there. `left` is what the next member's may take."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self.seek, self.tell, self.left = stream, stream.seek, stream.tell, _MOST_HEADER_BYTES
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= self.left:
+            raise tarfile.ReadError(f"the header before byte {self.tell()} is too large")
+        self.left -= size
+        return self._stream.read(size)
 
 
 def read_members(
@@ -41,11 +43,14 @@ def read_members(
         file.seek(0)
         unpack = next((one for start, one in _UNPACKERS.items() if magic.startswith(start)), None)
         stream = unpack(file) if unpack else file
+        headers: Any = _Headers(stream)
         try:
-            with tarfile.open(fileobj=stream, mode="r:", tarinfo=_Header) as tar:
+            with tarfile.open(fileobj=headers, mode="r:") as tar:
                 while member := tar.next():
                     tar.members.clear()  # type: ignore[attr-defined]
-                    name = member.name.removeprefix("./")
+                    name, headers.left = member.name.removeprefix("./"), _MOST_HEADER_BYTES
+                    if member.size < 0:  # tarfile would go round in circles.
+                        raise tarfile.ReadError(f"the header at byte {member.offset} has a negative size")
                     if member.isdir():
                         continue
                     if not member.isreg() or member.issparse() or not (is_small(name) or is_large(name)):

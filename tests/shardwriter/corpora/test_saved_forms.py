@@ -2,13 +2,15 @@
 
 import csv
 import io
+import json
 import unicodedata
 from dataclasses import replace
 
 import pytest
 
-from shardwriter import Rejected, read_corpus
+from shardwriter import CorpusError, Rejected, Utterance, read_corpus
 from tests.shardwriter.corpora.corpus import jsonl, write
+from tests.shardwriter.corpora.test_published import GIGA
 
 AUDIO = {"wavs/001.wav": "", "wavs/café.wav": ""}
 CUT = {"id": "c", "start": 0, "duration": 2, "channel": 0, "type": "MonoCut"}
@@ -38,6 +40,7 @@ SAVES = {
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
+    "crcrlf": lambda text: text.replace("\n", "\r\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "empty rows": lambda text: "\n" + text.replace("\n", "\n \n\n"),
     "no final newline": lambda text: text.rstrip(),
@@ -107,3 +110,22 @@ def test_any_spreadsheet(name, tmp_path):
         ("1e3", ROWS[1][2], "NA", 2, 1002.75, {"mos": 4.5}),
     ]
     assert utterances(write(tmp_path, {"m.csv": SHEETS[name]})) == clean
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\r\r\n"])
+@pytest.mark.parametrize(
+    ("encoding", "fault", "named"), [("utf-8", b"\xe9 ", "UTF-8"), ("utf-16-le", b"\0\xdc", "UTF-16-LE")]
+)
+def test_other_bytes_are_refused_with_their_line(ending, encoding, fault, named, tmp_path):
+    lines = "".join(f"u{number} wavs/001.wav{ending}" for number in range(2000))
+    write(tmp_path, AUDIO | {"wav.scp": lines.encode(encoding) + fault + ending.encode(encoding)})
+    with pytest.raises(CorpusError, match=rf"wav\.scp:2001 is not {named} text\. Save the file as UTF-8"):
+        list(read_corpus(tmp_path))
+
+
+@pytest.mark.parametrize("save", ["bom", "utf-16", "utf-16-be"])
+def test_one_large_json_from_any_editor(save, tmp_path):
+    text = json.dumps(GIGA, ensure_ascii=False)
+    clean = list(read_corpus(write(tmp_path, {"GigaSpeech.json": text, "audio/podcast/P1/POD1.opus": ""})))
+    assert any(isinstance(item, Utterance) for item in clean)
+    assert list(read_corpus(write(tmp_path, {"GigaSpeech.json": SAVES[save](text)}))) == clean

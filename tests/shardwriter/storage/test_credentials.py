@@ -7,7 +7,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from s3fs.utils import ParamKwargsHelper
+from botocore.loaders import Loader
 
 import shardwriter
 from shardwriter import StorageError, UsageError, Utterance
@@ -232,12 +232,16 @@ def test_a_loader_and_its_worker_outlive_their_keys(s3_server, bucket, keys_file
     assert len(proxy.log) > before + 10
 
 
-def test_a_botocore_without_conditional_writes_is_refused(bucket, monkeypatch):
+def test_a_botocore_without_conditional_writes_is_refused(bucket, monkeypatch, tmp_path):
     """Old releases lack IfNoneMatch in their model of PutObject, and s3fs drops what the model lacks."""
-    known = ParamKwargsHelper._get_valid_keys
-    monkeypatch.setattr(ParamKwargsHelper, "_get_valid_keys", lambda *given: set(known(*given)) - {"IfNoneMatch"})
+    model = Loader().load_service_model("s3", "service-2")
+    del model["shapes"]["PutObjectRequest"]["members"]["IfNoneMatch"]
+    folder = tmp_path / "s3" / model["metadata"]["apiVersion"]
+    folder.mkdir(parents=True)
+    (folder / "service-2.json").write_text(json.dumps(model))
+    monkeypatch.setenv("AWS_DATA_PATH", str(tmp_path))
     with pytest.raises(UsageError, match=r"conditional write.*pip install --upgrade"):
-        pack_coded(coded_corpus(4, 2), bucket)
+        pack_coded(coded_corpus(4, 2), bucket, storage_options={"max_attempts": 7})  # So it gets a new client.
     assert Store(bucket).files() == {}
 
 
