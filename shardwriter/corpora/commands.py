@@ -3,7 +3,7 @@
 from shardwriter.corpora.names import name_of, parent_of
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import absolute, is_remote, redact
+from shardwriter.storage.urls import absolute, is_remote, redact
 from shardwriter.utterance import Command
 
 

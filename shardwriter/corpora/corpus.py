@@ -7,20 +7,17 @@ from typing import Any
 
 from shardwriter.corpora.detection import detect
 from shardwriter.corpora.durations import in_seconds
-from shardwriter.corpora.layouts import LAYOUTS
+from shardwriter.corpora.layouts import LAYOUTS, traits_of
 from shardwriter.corpora.names import parent_of
 from shardwriter.corpora.options import ReadOptions
 from shardwriter.corpora.speakers import with_own_speakers
-from shardwriter.corpora.text_paths import with_texts_read
 from shardwriter.corpora.textgrids.attach import Aligner
+from shardwriter.corpora.transcripts import with_texts_read
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.corpora.unread import candidates, refuse_texts_beside, refuse_unreadable
 from shardwriter.errors import CorpusError, UsageError
-from shardwriter.storage.store import Url, absolute, redact
+from shardwriter.storage.urls import Url, absolute, redact
 from shardwriter.utterance import Rejected, Utterance
-
-# Anybody writes corpora in these, so their texts and speakers follow no publisher's rules.
-_OPEN_FORMS = ("ljspeech", "kaldi", "table", "tarred", "pattern", "lhotse", "webdataset", "tortoise", "arrays")
 
 
 class Corpus:
@@ -35,10 +32,9 @@ class Corpus:
 
     def __init__(self, source: CorpusSource, layout: str, paths: list[str]) -> None:
         self.source, self.layout, self.notes = source.name, layout, source.notes
-        self.ready_codes: tuple[float, int] | None = getattr(LAYOUTS[layout], "READY_CODES", None)
-        self.places = source.places
-        self._source, self._paths = source, paths
-        self._align = Aligner(source, cuts=layout == "folder", read=self._unaligned)
+        self._source, self._paths, self._traits = source, paths, traits_of(layout)
+        self.ready_codes, self.places = self._traits.READY_CODES, source.places
+        self._align = Aligner(source, cuts=self._traits.CUTS_RECORDINGS, read=self._unaligned)
         # Starting now makes the notes, and raises a manifest's faults before any work is done.
         items = self._read()
         first = next(items, None)
@@ -48,7 +44,7 @@ class Corpus:
                 f"Found nothing to pack in {source.name}: the layout {layout} expects {LAYOUTS[layout].EXPECTS}. "
                 "Check the path and --layout."
             )
-        may_hide_text = layout in _OPEN_FORMS and not source.options.waives("text")
+        may_hide_text = self._traits.OPEN_FORM and not source.options.waives("text")
         if may_hide_text and isinstance(first, Utterance) and first.text is None and first.phonemes is None:
             refuse_texts_beside(source, paths, first)
         self._started: Items | None = chain([first], items)
@@ -66,12 +62,11 @@ class Corpus:
         items = layout.read(source, self._paths) if self._paths else iter(())
         if source.options.waives("text") and "columns" not in layout.OPTIONS:
             items = _without("text", items)
-        elif self.layout in _OPEN_FORMS:
+        elif self._traits.OPEN_FORM:
             items = with_texts_read(source, items)
         items = _without("duration", items) if source.options.waives("duration") else in_seconds(source, items)
         items = _without("split", items) if source.options.waives("split") else items
-        folders = self._paths if self.layout == "kaldi" else list(map(parent_of, self._paths))
-        return with_own_speakers(source, folders if self.layout in _OPEN_FORMS else [], items)
+        return with_own_speakers(source, list(map(parent_of, self._paths)) if self._traits.OPEN_FORM else [], items)
 
 
 def _without(field: str, items: Items) -> Items:

@@ -20,6 +20,7 @@ AUDIO_NAME = re.compile(rf"\.(?:{'|'.join(sorted(ending[1:] for ending in AUDIO_
 # Of one utterance each, the earlier being preferred.
 TRANSCRIPTS = (".normalized.txt", ".txt", ".lab", ".original.txt", ".transcript", ".transcription", ".text", ".json")
 OTHER_TRANSCRIPTS = tuple(".cha .ctm .docx .eaf .lrc .phn .srt .stm .textgrid .trans .trn .trs .vtt .wrd".split())
+_TEXT_ENDINGS = frozenset((*TRANSCRIPTS, *OTHER_TRANSCRIPTS))
 _MANIFESTS = frozenset(
     ".csv .data .json .jsonl .list .lst .manifest .ndjson .parq .parquet .pq .psv .tab .tsv .txt".split()
 )
@@ -41,6 +42,10 @@ def ending_of(path: str) -> str:
 
 def is_audio(path: str) -> bool:
     return ending_of(path) in AUDIO_ENDINGS
+
+
+def is_text_path(cell: str) -> bool:
+    return ending_of(cell.strip()) in _TEXT_ENDINGS
 
 
 def is_tar(path: str) -> bool:
@@ -75,6 +80,11 @@ def parent_of(path: str) -> str:
     """The top of a disk or a bucket is its own parent."""
     parent = path.rpartition("/")[0]
     return path if parent.endswith("/") else parent or "/"
+
+
+def upwards(folder: str) -> list[str]:
+    """A folder, and then each one above it."""
+    return [folder] if parent_of(folder) == folder else [folder, *upwards(parent_of(folder))]
 
 
 def join(folder: str, path: str) -> str:

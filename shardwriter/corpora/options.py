@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 
-from shardwriter.storage.store import StorageOptions, Url
+from shardwriter.storage.urls import StorageOptions, Url
 
 # Any layout can be told to do without these, as in --column duration=.
 WAIVABLE = ("duration", "split", "text")

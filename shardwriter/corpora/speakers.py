@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from shardwriter.corpora.names import common_folder, join, parent_of, sub_corpus_name
 from shardwriter.corpora.tree.source import CorpusSource, Items
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.utterance import Utterance
 
 # "NA" may be initials, and "Nan" is a name.

@@ -1,20 +1,17 @@
-"""Transcripts that lie beside their audio, in files of the same stem."""
+"""Transcripts in files of their own: beside their audio under the same stem, or named by a manifest."""
 
 import re
+from dataclasses import replace
+from functools import lru_cache, partial
 
-from shardwriter.corpora.names import (
-    RARE_ENDINGS,
-    TRANSCRIPTS,
-    ending_of,
-    is_audio,
-    key_of,
-    split_ending,
-)
+from shardwriter.corpora.names import RARE_ENDINGS, TRANSCRIPTS, ending_of, is_audio, is_text_path, key_of, split_ending
 from shardwriter.corpora.tabular.columns import RecordColumns, refuse_unread_text, require_columns
 from shardwriter.corpora.tabular.json_rows import parse_record
-from shardwriter.corpora.tree.source import CorpusSource
+from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
+from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError
 from shardwriter.text.files import compose
+from shardwriter.utterance import Rejected, Utterance
 
 BESIDE_FIELDS = ("text", "duration")
 SAMPLE_NUMBERS = re.compile(r"^0 [1-9][0-9]{3,6} (?=[^\d\s])")
@@ -75,3 +72,26 @@ def count_untranscribed(source: CorpusSource) -> tuple[int, int]:
             total += len(audio)
             bare += sum(name not in known and split_ending(name)[0] not in known for name in audio)
     return bare, total
+
+
+def with_texts_read(source: CorpusSource, items: Items) -> Items:
+    """For texts that are only paths to the transcripts. They are looked for as audio is."""
+    finder_of = lru_cache(maxsize=1)(partial(AudioFinder, source))
+    for item in items:
+        if isinstance(item, Utterance) and item.text and is_text_path(item.text):
+            item = _with_text(source, item, item.text, finder_of(source.file_of(item)).find(plain_path(item.text)))
+        yield item
+
+
+def _with_text(source: CorpusSource, item: Utterance, written: str, path: str | None) -> Utterance | Rejected:
+    place = item.source or ""
+    if path is None:
+        # Somebody may well say "open notes.txt".
+        is_said = len(written.split()) > (3 if "/" in plain_path(written) else 1)
+        return item if is_said else Rejected(item.id, place, "missing", f"there is no transcript {written}")
+    if ending_of(path) not in TRANSCRIPTS:
+        return Rejected(item.id, place, "unreadable transcript", f"{written} is not plain text; save it as .txt")
+    try:
+        return replace(item, text=read_transcript(source, path))
+    except CorpusError as error:
+        return Rejected(item.id, place, "unreadable transcript", str(error))

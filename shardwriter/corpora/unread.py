@@ -23,7 +23,7 @@ from shardwriter.corpora.names import (
 from shardwriter.corpora.transcripts import count_untranscribed, transcripts
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError, UsageError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.utterance import TarMember, Utterance
 
 _WORD = re.compile(r"""[^\s|;,"'=:()\[\]{}<>\\/]+""")

@@ -10,16 +10,17 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from shardwriter.corpora.names import ending_of, is_audio, join, name_of, parent_of, split_of, stem_of
-from shardwriter.corpora.tabular.columns import LABELS, RecordColumns, check_fields, plain_name, require_columns
+from shardwriter.corpora.names import ending_of, is_audio, join, name_of, parent_of, plain_name, split_of, stem_of
+from shardwriter.corpora.tabular.columns import LABELS, RecordColumns, check_fields, require_columns
 from shardwriter.corpora.tabular.json_rows import Record, Rows, first_records, json_rows
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError, UsageError, first_line
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "codes [rows, frames, codebooks] as .npy or a raw memmap, with a .jsonl"
 OPTIONS = ("columns", "array_shape", "array_dtype")
+OPEN_FORM = True
 READY_CODES = (75.0, 1024)
 _RAW = (".bin", ".dat", ".memmap", ".mmap", ".mm", ".raw")
 _METADATA = (".jsonl", ".ndjson", ".json")
@@ -45,6 +46,10 @@ def find(source: CorpusSource) -> list[str]:
         if arrays and (source.named or not any(map(is_audio, names))):
             found += [path for name in arrays if _may_be_codes(source, path := join(folder, name), len(arrays))]
     return found
+
+
+def claims(source: CorpusSource, paths: list[str]) -> list[str]:
+    return source.manifests
 
 
 def _may_be_codes(source: CorpusSource, path: str, count: int) -> bool:

@@ -4,26 +4,31 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from shardwriter.corpora.durations import DurationList
-from shardwriter.corpora.names import join, less_audio_ending, name_of, parent_of, stem_of
-from shardwriter.corpora.tabular.columns import Columns, choose_columns, plain_name
+from shardwriter.corpora.names import join, less_audio_ending, name_of, parent_of, plain_name, stem_of
+from shardwriter.corpora.tabular.columns import Columns, choose_columns
 from shardwriter.corpora.tabular.header import Sheet, find_sheet
 from shardwriter.corpora.tabular.json_rows import Rows
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import UsageError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.text.files import compose
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "TSVs with client_id, path and sentence, beside clips/"
 OPTIONS = ("audio_root", "split")
-DURATIONS = "clip_durations.tsv"
+IS_TABLE = True
+_DURATIONS = "clip_durations.tsv"
 _SPLITS = ("train", "dev", "test")
 _GIVEN = {"audio": "path", "text": "sentence", "speaker": "client_id", "language": "locale"}
 
 
 def find(source: CorpusSource) -> list[str]:
     return [path for path in source.manifests if _sheet(source, path)]
+
+
+def claims(source: CorpusSource, paths: list[str]) -> list[str]:
+    return [join(parent_of(path), _DURATIONS) for path in paths]
 
 
 def _sheet(source: CorpusSource, path: str) -> Sheet | None:
@@ -70,7 +75,7 @@ def _read_locale(source: CorpusSource, tables: dict[str, str], finder: AudioFind
 
 
 def _durations(source: CorpusSource, folder: str) -> Iterator[tuple[str, float | None]]:
-    path = join(folder, DURATIONS)
+    path = join(folder, _DURATIONS)
     sheet = find_sheet(source, path, {}) if source.files.is_file(path) else None
     if sheet:
         columns = Columns(choose_columns(sheet.names, {}, ["audio"], redact(path)), True, sheet.mark)

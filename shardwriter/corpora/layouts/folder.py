@@ -20,6 +20,8 @@ from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "audio files"
 OPTIONS = ("columns",)
+RARE_OPTIONS = ("columns",)
+CUTS_RECORDINGS = True
 _HEADERLESS = (".raw", ".pcm", ".ul", ".al", ".ulaw", ".alaw", ".vox")
 
 

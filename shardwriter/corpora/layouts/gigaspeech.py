@@ -13,12 +13,13 @@ from shardwriter.corpora.tabular.numbers import parse_seconds
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError, UsageError, first_line
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.text.files import as_text, compose
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "GigaSpeech.json or WenetSpeech.json"
 OPTIONS = ("audio_root", "split")
+HOLDS_ITS_AUDIO = True
 _LANGUAGES = {"GigaSpeech": "en", "WenetSpeech": "zh"}
 # Each holds the ones before it.
 _TRAINING = ("xs", "s", "m", "l", "xl")
@@ -33,6 +34,9 @@ def find(source: CorpusSource) -> list[str]:
     top = re.sub(r"/audio(?:/(?!audio(?:/|$))[^/]+){0,3}$", "", source.root)
     near = [join(folder, name) for folder in (source.root, top) for name in source.files.listing(folder).files[:100]]
     return _own(source, source.named) if source.named else _own(source, near) or _own(source, source.manifests)
+
+
+find_unseen = find
 
 
 def _own(source: CorpusSource, paths: list[str]) -> list[str]:

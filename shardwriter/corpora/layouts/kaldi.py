@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from shardwriter.corpora.commands import command
@@ -12,12 +12,13 @@ from shardwriter.corpora.tabular.numbers import decimal_mark, parse_seconds, sta
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.text.files import compose
 from shardwriter.utterance import Command, Rejected, Utterance
 
 EXPECTS = "wav.scp and text"
 OPTIONS = ("audio_root", "allow_commands")
+OPEN_FORM = True
 _FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2lang", "spk2gender", "reco2file_and_channel", "utt2dur")
 
 # From a key to its line's number and the rest of that line.
@@ -31,10 +32,18 @@ def find(source: CorpusSource) -> list[str]:
         if "wav.scp" in names or (source.named and names[0] in _FILES and source.files.is_file(join(folder, "wav.scp")))
     }
     # Those within another are its pieces for parallel jobs, as split4/1.
-    return [folder for folder in found if parent_of(parent_of(folder)) not in found or not name_of(folder).isdigit()]
+    whole = [folder for folder in found if parent_of(parent_of(folder)) not in found or not name_of(folder).isdigit()]
+    return [join(folder, "wav.scp") for folder in whole]
 
 
-def read(source: CorpusSource, folders: list[str]) -> Items:
+def gives_way(paths: list[str], found: Mapping[str, list[str]]) -> bool:
+    """CosyVoice writes its Parquet within the Kaldi folder that it was made from."""
+    packed = [path for path in found.get("table", ()) if name_of(path).startswith("parquet_")]
+    return {parent_of(parent_of(path)) for path in packed} >= set(map(parent_of, paths))
+
+
+def read(source: CorpusSource, paths: list[str]) -> Items:
+    folders = list(map(parent_of, paths))
     for folder in folders:
         present = [name for name in _FILES if name in source.files.listing(folder).files]
         source.note(f"{source.relative(folder + '/') or './'}: {', '.join(present)}")

@@ -15,12 +15,14 @@ from shardwriter.corpora.textgrids.tiers import crop
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError, UsageError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.text.files import compose
 from shardwriter.utterance import Alignment, Command, Interval, Rejected, TarMember, Utterance
 
 EXPECTS = "cuts as JSON or JSON Lines"
 OPTIONS = ("audio_root", "allow_commands", "columns")
+RARE_OPTIONS = ("columns",)
+OPEN_FORM = True
 _LIBRIHEAVY = re.compile(r"libriheavy_cuts_(?:(small|medium|large)|\w+)\.jsonl(?:\.gz)?")
 _OVERHANG_SECONDS = 0.1
 _SAME_SECONDS = 1e-4
@@ -37,16 +39,16 @@ def find(source: CorpusSource) -> list[str]:
     return [path for path in kinds if kinds[path] == "cuts"] or [path for path in kinds if kinds[path]]
 
 
-def find_libriheavy(source: CorpusSource) -> list[str]:
-    """Its folder also holds Libri-Light's tars, and Kaldi's form of the same cuts."""
+def find_unseen(source: CorpusSource) -> list[str]:
+    """Libriheavy, whose folder also holds Libri-Light's tars, and Kaldi's form of the same cuts."""
     paths = source.named or [join(source.root, name) for name in source.files.listing(source.root).files]
     found = [path for path in paths if _LIBRIHEAVY.fullmatch(name_of(path))]
     others = [path for path in paths if path not in found and (source.named or "cuts" in name_of(path))]
     return [] if others else found
 
 
-def find_shar(source: CorpusSource) -> list[str]:
-    """In a folder, the cuts whose tars are missing count too, so that they are reported."""
+def find_beside_tars(source: CorpusSource) -> list[str]:
+    """Shar. In a folder, the cuts whose tars are missing count too, so that they are reported."""
     of_tars = [cuts for tar in source.tars if (cuts := shar.cuts_of(source, tar))]
     if not of_tars or not _kind(source, of_tars[0]):
         return []
@@ -62,7 +64,7 @@ def _kind(source: CorpusSource, path: str) -> str | None:
 
 def read(source: CorpusSource, paths: list[str]) -> Items:
     check_fields(source.options.columns, ("text",))
-    in_shar = set() if source.named or _LIBRIHEAVY.fullmatch(name_of(paths[0])) else set(find_shar(source))
+    in_shar = set() if source.named or _LIBRIHEAVY.fullmatch(name_of(paths[0])) else set(find_beside_tars(source))
     depth = min(path.count("/") for path in paths)
     nearest = paths if source.named else [path for path in paths if path.count("/") == depth or path in in_shar]
     source.note_files("manifests", nearest)

@@ -19,9 +19,10 @@ def find(source: CorpusSource) -> list[str]:
     return [folder for folder, names in source.tree if any(name.endswith(_TRANSCRIPT) for name in names)]
 
 
-def has_its_names(source: CorpusSource) -> bool:
+def surely_own(source: CorpusSource, chapters: list[str]) -> list[str]:
     """A folder of any names may have *.normalized.txt too, and its stems need not be unique."""
-    return any(_ID.fullmatch(name.removesuffix(_TRANSCRIPT)) for _, names in source.tree for name in names)
+    stems = (name.removesuffix(_TRANSCRIPT) for _, names in source.tree for name in names)
+    return chapters if any(map(_ID.fullmatch, stems)) else []
 
 
 def read(source: CorpusSource, _: list[str]) -> Items:

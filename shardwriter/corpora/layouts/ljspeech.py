@@ -4,8 +4,9 @@ import re
 import unicodedata
 from difflib import SequenceMatcher
 
-from shardwriter.corpora.names import is_audio, less_audio_ending, name_of, parent_of, split_of
-from shardwriter.corpora.tabular.columns import USUAL, plain_name
+from shardwriter.corpora.layouts import pattern
+from shardwriter.corpora.names import is_audio, less_audio_ending, name_of, parent_of, plain_name, split_of
+from shardwriter.corpora.tabular.columns import USUAL
 from shardwriter.corpora.tabular.delimited import DELIMITERS, Dialect
 from shardwriter.corpora.tabular.header import find_sheet
 from shardwriter.corpora.tabular.headless import Headless, find_headless
@@ -13,12 +14,13 @@ from shardwriter.corpora.tabular.json_rows import is_json
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError, UsageError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.text.files import compose
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "metadata.csv with wavs/"
 OPTIONS = ("audio_root",)
+OPEN_FORM = IS_TABLE = True
 _MANIFEST = "metadata.csv"
 # From Thai on, scripts may have no spaces, so each letter counts as a word. The "st" of "1st" is none.
 _WORD = re.compile(r"(?=[^\W\d])[\u0e00-\U0003ffff]|(?<![0-9a-z])[^\W\d_\u0e00-\U0003ffff]+")
@@ -29,7 +31,12 @@ def find(source: CorpusSource) -> list[str]:
     return [path for path in named or source.manifests if _is_manifest(source, path, bool(named or source.named))]
 
 
-def is_its_own(source: CorpusSource, path: str) -> bool:
+def surely_own(source: CorpusSource, paths: list[str]) -> list[str]:
+    """Buckwalter spells a letter with a pipe, so a pattern's lines can look like LJSpeech's."""
+    return [path for path in paths if not pattern.pattern_of(source, path) and _is_no_table(source, path)]
+
+
+def _is_no_table(source: CorpusSource, path: str) -> bool:
     """With a header, paths or a speaker's number, it is better read as a table."""
     sheet = find_sheet(source, path, {})
     if sheet is None:

@@ -19,6 +19,8 @@ from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "transcripts.txt beside audio/speaker/book/"
 OPTIONS = ("split",)
+OTHER_FOLDERS = ("mls_lm_",)
+HOLDS_ITS_AUDIO = True
 _TRANSCRIPTS, _HANDLES, _LIMITED = "transcripts.txt", "handles.txt", "limited_supervision"
 _ID = re.compile(r"(([0-9]+)_([0-9]+))_([0-9]{1,9})")
 _ENDINGS = (".flac", ".opus", ".wav", ".mp3", ".ogg")
@@ -43,6 +45,15 @@ def find(source: CorpusSource) -> list[str]:
         return [join(split, _TRANSCRIPTS) for split in dict.fromkeys(splits) if split] if all(splits) else []
     above = _split_above(source, source.root)
     return [join(split, _TRANSCRIPTS) for split in ([above] if above else _splits_below(source, source.root, 3))]
+
+
+find_unseen = find
+
+
+def claims(source: CorpusSource, paths: list[str]) -> list[str]:
+    """A split's folder holds lists that repeat its transcripts."""
+    splits = set(map(parent_of, paths))
+    return [path for path in source.manifests if parent_of(path) in splits]
 
 
 def _split_above(source: CorpusSource, folder: str) -> str | None:

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from shardwriter.corpora.names import is_audio, join, name_of, parent_of
-from shardwriter.corpora.tree.source import CorpusSource, Items, is_tar
+from shardwriter.corpora.names import is_audio, is_tar, join, name_of, parent_of
+from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.format.catalog import catalog_values
 from shardwriter.format.index import read_parquet
-from shardwriter.format.manifest import FORMAT, MANIFEST, Manifest, Shard, read_manifest
+from shardwriter.format.manifest import MANIFEST, Manifest, Shard, read_manifest
 from shardwriter.format.members import (
     ALIGNMENT,
     AUDIO,
@@ -22,7 +22,8 @@ from shardwriter.format.members import (
     decode_record,
 )
 from shardwriter.format.stored import StoredSample, read_members, stored_samples
-from shardwriter.storage.store import Store, redact
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import redact
 from shardwriter.utterance import Rejected, TarMember, Utterance
 
 EXPECTS = f"a packed dataset with its {MANIFEST}"
@@ -42,15 +43,11 @@ def find(source: CorpusSource) -> list[str]:
     else:
         manifests = [_manifest_above(source.root) or (None if _has_a_corpus(source) else join(source.root, MANIFEST))]
     distinct = list(dict.fromkeys(manifests))
-    return list(filter(None, distinct)) if all(path and _is_manifest(source, path) for path in distinct) else []
+    return list(filter(None, distinct)) if all(path and source.is_ours(path) for path in distinct) else []
 
 
 def _manifest_above(folder: str) -> str | None:
     return join(parent_of(folder), MANIFEST) if name_of(folder) == "shards" else None
-
-
-def _is_manifest(source: CorpusSource, path: str) -> bool:
-    return source.files.is_file(path) and any(FORMAT in line[:200] for _, line in source.head(path)[:3])
 
 
 def _has_a_corpus(source: CorpusSource) -> bool:

@@ -12,6 +12,7 @@ from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = 'lines that match --pattern, or "file.wav" "text"'
 OPTIONS = ("audio_root", "pattern")
+OPEN_FORM = True
 _BUILT_IN = (
     re.compile(rf'^"(?P<filename>[^"]+(?i:{AUDIO_NAME.pattern}))"\s+"(?P<text>.*)"$'),
     # Festival's, as in CMU ARCTIC.
@@ -23,21 +24,21 @@ _GROUPS = (*_FILES, *_TEXTS, "phonemes", "speaker", "language")
 
 
 def find(source: CorpusSource) -> list[str]:
-    found = [path for path in source.manifests if _pattern_of(source, path)]
+    found = [path for path in source.manifests if pattern_of(source, path)]
     if source.options.pattern is None or len(found) < 2 or source.named:
         return found
     # A loose pattern matches a README too.
     return [path for path in found if _finds_audio(source, path)] or found
 
 
-def _pattern_of(source: CorpusSource, path: str) -> re.Pattern[str] | None:
+def pattern_of(source: CorpusSource, path: str) -> re.Pattern[str] | None:
     given = source.options.pattern
     patterns = _BUILT_IN if given is None else (_compile(given),)
     return next((one for one in patterns if any(one.search(line.strip()) for _, line in source.head(path))), None)
 
 
 def _finds_audio(source: CorpusSource, path: str) -> bool:
-    pattern, finder = _pattern_of(source, path), AudioFinder(source, path)
+    pattern, finder = pattern_of(source, path), AudioFinder(source, path)
     matches = (pattern and pattern.search(line.strip()) for _, line in source.head(path))
     return any(match and finder.find(_path(match)) for match in matches)
 
@@ -62,7 +63,7 @@ def read(source: CorpusSource, paths: list[str]) -> Items:
         names = some([source.relative(path) for path in paths])
         raise UsageError(f"{source.name} has several manifests: {names}. Give the path of the one to pack.")
     for path in paths:
-        if pattern := _pattern_of(source, path):
+        if pattern := pattern_of(source, path):
             source.note(f"{source.relative(path)}: " + ", ".join(pattern.groupindex))
             finder = AudioFinder(source, path)
             yield from finder.require_some(_read(source, path, pattern, finder))

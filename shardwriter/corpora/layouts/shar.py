@@ -8,7 +8,7 @@ from shardwriter.corpora.tabular.json_rows import Record, Rows, json_rows
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.corpora.tree.tars import read_members
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.utterance import TarMember
 
 _NAME = re.compile(r"(\w+?)((?:\.\d+)?)\.(tar|jsonl(?:\.gz)?)")

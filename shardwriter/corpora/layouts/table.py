@@ -20,12 +20,13 @@ from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.probe import probe
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError, UsageError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.text.files import compose
 from shardwriter.utterance import Rejected, TarMember, Utterance
 
 EXPECTS = "CSV, TSV, JSON Lines or Parquet with a column of audio"
 OPTIONS = ("audio_root", "columns")
+OPEN_FORM = True
 
 
 def find(source: CorpusSource) -> list[str]:

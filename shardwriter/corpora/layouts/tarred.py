@@ -29,6 +29,7 @@ from shardwriter.utterance import Rejected, TarMember, Utterance
 
 EXPECTS = "a manifest beside tars of its audio, as NeMo writes them"
 OPTIONS = ("columns",)
+OPEN_FORM = True
 _SHARDED = "sharded_manifests"
 _WHOLE = re.compile(r"tarred_audio_manifest(?:_version_(\d+))?\.json")
 _SHARD = re.compile(r".*?(\d+)\.tar")
@@ -37,7 +38,7 @@ _FURTHER_SPAN = re.compile(r"-sub\d+(?=(\.\w+)?$)")
 
 
 def find(source: CorpusSource) -> list[str]:
-    return find_nemo(source) or tables.find(source)
+    return find_beside_tars(source) or tables.find(source)
 
 
 def holds(source: CorpusSource, paths: list[str]) -> bool:
@@ -48,7 +49,7 @@ def holds(source: CorpusSource, paths: list[str]) -> bool:
     return any(map(is_audio, names)) and not any(ending_of(name) in TRANSCRIPTS for name in names)
 
 
-def find_nemo(source: CorpusSource) -> list[str]:
+def find_beside_tars(source: CorpusSource) -> list[str]:
     """The manifests whose rows name their shards. Those of single shards repeat the whole one."""
     if source.named and not source.tars:
         return [path for path in source.manifests if _is_nemo(source, path)]
@@ -67,6 +68,12 @@ def find_nemo(source: CorpusSource) -> list[str]:
             # An empty or damaged one still shows that the tars have texts.
             found += [join(home, name) for name in versions.values()][-1:]
     return found
+
+
+def claims(source: CorpusSource, paths: list[str]) -> list[str]:
+    """Their folders hold lists that repeat them."""
+    homes = set(map(home_of, paths))
+    return [path for path in source.manifests if home_of(path) in homes]
 
 
 def _is_nemo(source: CorpusSource, path: str) -> bool:

@@ -1,6 +1,7 @@
 """TIMIT: split/dialect/speaker/, with .txt, .wrd and .phn files whose lines start with two sample numbers."""
 
 import re
+from collections.abc import Mapping
 
 from shardwriter.corpora.durations import agree
 from shardwriter.corpora.names import ending_of, is_audio, join, less_audio_ending, name_of, parent_of, split_ending
@@ -38,6 +39,11 @@ def find(source: CorpusSource) -> list[str]:
                 found.append(folder)
                 break
     return found
+
+
+def gives_way(_: list[str], found: Mapping[str, list[str]]) -> bool:
+    """A manifest that somebody has made for TIMIT says more than its folders do."""
+    return bool(found.keys() - {"timit", "webdataset"})
 
 
 def read(source: CorpusSource, _: list[str]) -> Items:

@@ -11,12 +11,13 @@ from shardwriter.corpora.tabular.json_rows import is_json
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.text.files import compose
 from shardwriter.utterance import Rejected, Utterance
 
 EXPECTS = "a TSV with no header: text, path and optional CTC ids"
 OPTIONS = ("audio_root",)
+OPEN_FORM = IS_TABLE = True
 _CTC_FRAME_RATE = 50
 _CODES = re.compile(r"\[[\d\s,]*\]", re.ASCII)
 
@@ -25,7 +26,11 @@ def find(source: CorpusSource) -> list[str]:
     return [path for path in source.manifests if _open(source, path)]
 
 
-def has_texts(source: CorpusSource, path: str) -> bool:
+def surely_own(source: CorpusSource, paths: list[str]) -> list[str]:
+    return [path for path in paths if _has_texts(source, path)]
+
+
+def _has_texts(source: CorpusSource, path: str) -> bool:
     """A list of ids and paths has the same form."""
     rows = [cells for _, line in source.head(path) if _is_row(cells := [cell.strip() for cell in line.split("\t")])]
     return any(any(cells[2:]) for cells in rows) or not are_ids([cells[0] for cells in rows])

@@ -40,6 +40,9 @@ def find(source: CorpusSource) -> list[str]:
     return [root for root in inner if _is_root(source, root)]
 
 
+find_unseen = find
+
+
 def _is_root(source: CorpusSource, root: str) -> bool:
     return bool(_candidates(source, root, "manifest") and _candidates(source, root, "codes"))
 

@@ -38,6 +38,7 @@ from shardwriter.utterance import Rejected, TarMember, Utterance
 
 EXPECTS = "tars of audio with .json or .txt"
 OPTIONS = ("columns",)
+OPEN_FORM = True
 _FIELDS = (*LABELS, "start", "end")
 _SECOND_ENDINGS = (".normalized", ".original", ".meta", ".metadata", ".audio", ".text")
 # The members of a packed dataset's shards: KEY.json, KEY.flac and KEY.COLUMN.txt.
@@ -72,7 +73,7 @@ def read(source: CorpusSource, paths: list[str]) -> Items:
             place = f"{name}#{group.key}"
             try:
                 id, fields = _fields(source, group, columns, place, check=not checked)
-            except (CorpusError, _BadRecordError) as error:
+            except CorpusError as error:
                 yield Rejected(group.key, place, "unreadable transcript", str(error))
                 continue
             checked = checked or ".json" in group.small
@@ -118,10 +119,6 @@ class _Strays:
             )
 
 
-class _BadRecordError(Exception):
-    pass
-
-
 def _fields(
     source: CorpusSource, group: _Group, known: RecordColumns, place: str, check: bool
 ) -> tuple[str, dict[str, Any]]:
@@ -130,7 +127,7 @@ def _fields(
     if ".json" in group.small:
         record = parse_record(decode_text(group.small[".json"], place + ".json"))
         if isinstance(record, str):
-            raise _BadRecordError(f"its .json can't be read: {record}")
+            raise CorpusError(f"its .json can't be read: {record}")
         columns = known.of(record, place)
         if check:
             require_columns(source.options.columns, record, place)
@@ -139,7 +136,7 @@ def _fields(
             id, fields = columns.label(record, "id"), columns.fields(record)
             fields["start"], fields["end"] = columns.span(record, place)
         except ValueError as error:
-            raise _BadRecordError(str(error)) from None
+            raise CorpusError(str(error)) from None
         # Emilia's path to where the audio once lay.
         fields["metadata"].pop("wav", None)
         if _PACKED_KEY.fullmatch(name_of(group.key)) and isinstance(record.get("metadata"), dict):

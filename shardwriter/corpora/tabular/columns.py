@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from shardwriter.corpora.names import plain_name as plain_name
+from shardwriter.corpora.names import plain_name
 from shardwriter.corpora.options import WAIVABLE
 from shardwriter.corpora.tabular.json_rows import Record
 from shardwriter.corpora.tabular.nested import cell_of, unread_text
@@ -40,7 +40,6 @@ USUAL = {
     "position": [],
     "channel": [],
 }
-SPAN = ("start", "end", "duration")
 LABELS = ("id", "text", "speaker", "language", "phonemes", "split", "recording", "position", "duration")
 
 

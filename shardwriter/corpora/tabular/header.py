@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import dropwhile
 
-from shardwriter.corpora.names import AUDIO_NAME, is_audio
-from shardwriter.corpora.tabular.columns import USUAL, metadata_name, plain_name
+from shardwriter.corpora.names import AUDIO_NAME, is_audio, plain_name
+from shardwriter.corpora.tabular.columns import USUAL, metadata_name
 from shardwriter.corpora.tabular.delimited import DELIMITERS, Dialect, choose_dialect
 from shardwriter.corpora.tabular.json_rows import Rows
 from shardwriter.corpora.tabular.numbers import decimal_mark
 from shardwriter.corpora.tree.audio_finder import AudioFinder
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 
 _KNOWN = {name for names in USUAL.values() for name in names}
 _MOST_TITLE_LINES = 30

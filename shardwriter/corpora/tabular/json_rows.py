@@ -11,7 +11,7 @@ import msgspec
 from shardwriter.common.limits import MAX_JSON_DEPTH, MAX_LINE_BYTES, nests_too_deep
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 
 Record = dict[str, Any]
 # A string in place of a record says why its row can't be read.

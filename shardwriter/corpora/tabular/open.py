@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from shardwriter.corpora.names import are_ids, is_audio
+from shardwriter.corpora.names import are_ids, is_audio, is_text_path
 from shardwriter.corpora.tabular.columns import (
     USUAL,
     Columns,
@@ -18,10 +18,9 @@ from shardwriter.corpora.tabular.header import Sheet, find_sheet
 from shardwriter.corpora.tabular.json_rows import Record, Rows, first_records, is_json, json_rows
 from shardwriter.corpora.tabular.nested import unread_text
 from shardwriter.corpora.tabular.time_names import Unit
-from shardwriter.corpora.text_paths import is_text_path
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.text.symbols import are_ipa_words
 
 

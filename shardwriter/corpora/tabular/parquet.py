@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from shardwriter.corpora.tabular.json_rows import Record, Rows
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError, first_line
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 
 
 @contextmanager

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shardwriter.corpora.durations import agree
-from shardwriter.corpora.tabular.columns import Columns, plain_name
+from shardwriter.corpora.names import plain_name
+from shardwriter.corpora.tabular.columns import Columns
 from shardwriter.corpora.tabular.json_rows import Record
 from shardwriter.corpora.tabular.open import TableFile, open_table
 from shardwriter.corpora.tabular.time_names import Unit, common_name, rare_name, unit_of
@@ -13,7 +14,7 @@ from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.probe import Length, probe
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.utterance import Utterance
 
 _MOST_PROBED = 10

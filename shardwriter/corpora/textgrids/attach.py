@@ -8,7 +8,7 @@ from shardwriter.corpora.names import join, key_of, less_audio_ending, name_of, 
 from shardwriter.corpora.textgrids.tiers import AlignmentFolder, TextGrid, crop, transcript
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.utterance import Rejected, TarMember, Utterance
 
 

@@ -10,7 +10,7 @@ from shardwriter.corpora.names import ending_of, join, key_of, less_audio_ending
 from shardwriter.corpora.textgrids.parse import Tier, parse_tiers
 from shardwriter.corpora.tree.files import Files
 from shardwriter.errors import CorpusError, UsageError
-from shardwriter.storage.store import StorageOptions, Url, absolute, redact
+from shardwriter.storage.urls import StorageOptions, Url, absolute, redact
 from shardwriter.utterance import Alignment, Interval
 
 # As "words", "Word", "anna - words" and MAUS's "ORT-MAU".

@@ -5,10 +5,20 @@ import posixpath
 import re
 from functools import cached_property
 
-from shardwriter.corpora.names import is_audio, join, key_of, less_audio_ending, name_of, parent_of, some, split_ending
+from shardwriter.corpora.names import (
+    is_audio,
+    join,
+    key_of,
+    less_audio_ending,
+    name_of,
+    parent_of,
+    some,
+    split_ending,
+    upwards,
+)
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import absolute, is_remote, redact
+from shardwriter.storage.urls import absolute, is_remote, redact
 from shardwriter.utterance import Rejected
 
 _USUAL_FOLDERS = ("wavs", "wav", "clips", "audio", "audios")
@@ -36,9 +46,7 @@ class AudioFinder:
         self._files, self._manifest, self._source = source.files, manifest, source
         root = source.options.audio_root
         self._root = None if root is None else absolute(root)
-        folders = [parent_of(manifest)]
-        while parent_of(folders[-1]) != folders[-1]:
-            folders.append(parent_of(folders[-1]))
+        folders = upwards(parent_of(manifest))
         bases = []
         for folder in filter(None, (self._root, folders[0])):
             inside = self._files.listing(folder).folders

@@ -2,10 +2,10 @@
 
 from itertools import islice
 
-from shardwriter.corpora.names import ending_of, is_tar, join, parent_of
+from shardwriter.corpora.names import ending_of, is_tar, join, parent_of, upwards
 from shardwriter.corpora.tree.files import Files
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import is_remote, redact
+from shardwriter.storage.urls import is_remote, redact
 
 
 def listed_shards(files: Files, path: str) -> list[str]:
@@ -27,9 +27,7 @@ def listed_shards(files: Files, path: str) -> list[str]:
 
 def _places(list_path: str, written: str) -> list[str]:
     """It may have been written on another machine, so ever less of the path has to match."""
-    folders = [parent_of(list_path)]
-    while parent_of(folders[-1]) != folders[-1]:
-        folders.append(parent_of(folders[-1]))
+    folders = upwards(parent_of(list_path))
     parts = written.split("/")
     whole = [written] if written.startswith("/") else [join(folder, written) for folder in folders]
     return whole + [join(folders[0], "/".join(parts[cut:])) for cut in range(1, len(parts))]

@@ -14,6 +14,7 @@ from shardwriter.corpora.names import (
     is_audio,
     is_manifest,
     is_notice,
+    is_tar,
     join,
     key_of,
     name_of,
@@ -21,14 +22,13 @@ from shardwriter.corpora.names import (
     some,
     split_ending,
 )
-from shardwriter.corpora.names import is_tar as is_tar
 from shardwriter.corpora.options import ReadOptions
 from shardwriter.corpora.tree.files import Files
 from shardwriter.corpora.tree.forms import FORM_BYTES, Form, form_of
 from shardwriter.corpora.tree.shard_lists import listed_shards
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import FORMAT, MANIFEST
-from shardwriter.storage.store import Url, absolute, is_remote, redact
+from shardwriter.storage.urls import Url, absolute, is_remote, redact
 from shardwriter.utterance import Rejected, Utterance
 
 Items = Iterator[Utterance | Rejected]
@@ -91,11 +91,13 @@ class CorpusSource:
             return [(parent_of(path), [name_of(path)]) for path in self.named]
         tree = list(self.files.walk(self.root))
         # An earlier run may have written its dataset within the corpus.
-        packed = tuple(f"{folder}/" for folder, names in tree[1:] if MANIFEST in names and self._is_packed(folder))
+        inner = (folder for folder, names in tree[1:] if MANIFEST in names)
+        packed = tuple(f"{folder}/" for folder in inner if self.is_ours(join(folder, MANIFEST)))
         return [(folder, names) for folder, names in tree if not f"{folder}/".startswith(packed)]
 
-    def _is_packed(self, folder: str) -> bool:
-        return any(FORMAT in line[:200] for _, line in self.head(join(folder, MANIFEST))[:3])
+    def is_ours(self, path: str) -> bool:
+        """Whether it is a packed dataset's manifest."""
+        return self.files.is_file(path) and any(FORMAT in line[:200] for _, line in self.head(path)[:3])
 
     @cached_property
     def has_audio(self) -> bool:

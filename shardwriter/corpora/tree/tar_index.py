@@ -7,7 +7,7 @@ from shardwriter.corpora.names import is_audio, key_of, less_audio_ending, name_
 from shardwriter.corpora.tree.files import Files
 from shardwriter.corpora.tree.tars import read_members
 from shardwriter.errors import CorpusError
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.utterance import TarMember
 
 _SCHEMA = """

@@ -11,7 +11,7 @@ from typing import IO, Any
 from shardwriter.common.limits import MAX_MEMBER_BYTES
 from shardwriter.corpora.tree.files import Files
 from shardwriter.errors import CorpusError, first_line
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.utterance import TarMember
 
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}

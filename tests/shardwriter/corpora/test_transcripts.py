@@ -121,8 +121,8 @@ def test_a_workbook_is_called_one(name, audio, tmp_path):
 
 @pytest.mark.parametrize("text", [json.dumps([{"audio": "a.wav", "text": "Hi"}] * 40_000), "a.wav " * 200_000], ids=len)
 def test_a_line_past_the_limit_is_called_one(text, tmp_path, monkeypatch):
-    for module in ("line_limit", "files", "unread"):
-        monkeypatch.setattr(f"shardwriter.corpora.{module}.MAX_LINE_BYTES", 1 << 20)
+    for module in ("text.files", "corpora.unread"):
+        monkeypatch.setattr(f"shardwriter.{module}.MAX_LINE_BYTES", 1 << 20)
     write(tmp_path, {"a.wav": "", "m.json": text})
     for source in (tmp_path, tmp_path / "m.json"):
         with pytest.raises(CorpusError, match=r"m\.json:1 is longer than the 1 MiB"):
