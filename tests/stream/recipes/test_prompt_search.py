@@ -46,7 +46,7 @@ def draws(url, recipe, seed, wide_range):
     """Each target's id, its prompt's id or None, and all that was drawn."""
     with pytest.MonkeyPatch.context() as patch:
         for module in ("candidates", "shortlist"):
-            patch.setattr(f"stream.recipes.{module}.WIDE_RANGE", wide_range)
+            patch.setattr(f"stream.recipes.prompting.{module}.WIDE_RANGE", wide_range)
         run = Run(as_sources(url), recipe, Options(split=["train", "train-other"], min_prompt_share=0), 1)
         rows = run.selections[0].rows.astype(np.int64)
         drawn = recipe.draw(run.selections[0], rows, Random(keys_for(rows, key_of(seed))), 10_000)
