@@ -21,6 +21,7 @@ from tests.support.commands import ROOT
 
 # By their first words. The rest of their block is run, and one of our commands within them must parse.
 UNRUN_COMMANDS = {
+    ". .venv/bin/activate": "the tests already run in an environment",
     "benchmarks/gpu.sh": "needs a GPU, or runs tests of this suite",
     "docker ": "needs a Docker engine; tests/test_docker.py validates the files",
     "docker/build.sh": "takes minutes and root; `make check-image` runs it",
@@ -29,6 +30,9 @@ UNRUN_COMMANDS = {
     "mfa ": "is another project's program; the TextGrids that it would write are given",
     "pip install ": "would change this environment; tests/test_install.py installs in a new one",
     "python -m benchmarks": "takes minutes on a quiet machine",
+    "python3 -m venv": "the tests already run in an environment",
+    "shardstream serve demo/": "never ends; docs/server.md starts and stops a server",
+    "torchrun ": "tests/test_examples.py runs that example on two ranks",
 }
 # By their page and first words.
 UNRUN_BLOCKS = {
@@ -47,13 +51,13 @@ def is_listed(block):
 
 
 @pytest.fixture
-def reader(spoken, spoken_dataset, s3_server, tmp_path, monkeypatch):
+def reader(spoken, spoken_dataset, s3_server, tmp_path, monkeypatch, capsys):
     """A session with both packages imported, in a folder that holds what tests/manual/given.py describes."""
     shutil.copytree(spoken, tmp_path / "corpus", ignore=shutil.ignore_patterns("[124-7].*"))
     shutil.copytree(spoken_dataset, tmp_path / "dataset")
     for name in ("docker", "examples"):
         shutil.copytree(ROOT / name, tmp_path / name)
-    reader = Reader(tmp_path, UNRUN_COMMANDS)
+    reader = Reader(tmp_path, UNRUN_COMMANDS, capsys)
     reader.names |= {"shardwriter": shardwriter, "stream": stream}
     monkeypatch.setitem(sys.modules, reader.module.__name__, reader.module)
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,6 @@
 """Someone who follows one page from top to bottom, in one folder and one Python session."""
 
+import doctest
 import os
 import re
 import shlex
@@ -28,10 +29,14 @@ def parse_our_commands(text):
 
 
 class Reader:
-    """`words` replaces a page's placeholders in commands. Commands that start with one of `unrun` are only parsed."""
+    """`words` replaces a page's placeholders in commands. Commands that start with one of `unrun` are only parsed.
 
-    def __init__(self, folder, unrun):
+    An `output` block must be what the block before it printed, where `...` stands for any text.
+    """
+
+    def __init__(self, folder, unrun, capture):
         self.folder, self.words, self._unrun = folder, {}, tuple(unrun)
+        self._capture, self._printed = capture, ""
         # Dataclasses and pickles look a class's module up by its name.
         self.module = ModuleType("manual_page")
         self.names = vars(self.module)
@@ -40,9 +45,14 @@ class Reader:
 
     def follow(self, block):
         text = re.sub(r"(?:(?<=:)|(?<=port ))8000\b", self._port, block.text)
-        runners = {"python": self._python, "sh": self._shell, "toml": self._run_file}
+        runners = {"python": self._python, "sh": self._shell, "toml": self._run_file, "output": self._output}
         assert block.language in runners, f"Nothing runs {block}. Mark it as one of {list(runners)}, or list it."
         runners[block.language](text, block)
+        self._printed = self._capture.readouterr().out
+
+    def _output(self, text, block):
+        matches = doctest.OutputChecker().check_output(text, self._printed, doctest.ELLIPSIS)
+        assert matches, f"{block} is not what was printed:\n{self._printed}"
 
     def _python(self, text, block):
         exec(compile("\n" * block.line + text, str(ROOT / block.page), "exec"), self.names)
@@ -84,5 +94,6 @@ class Reader:
                 with suppress(ProcessLookupError):
                     os.killpg(shell.pid, signal.SIGKILL)  # What it left in the background.
             log.seek(0)
-            assert shell.returncode == 0, f"{block}:\n{script}\n{log.read()}"
+            print(log.read(), end="")
+        assert shell.returncode == 0, f"{block}:\n{script}"
         assert not any(self._slurm.drain()), f"{block}: a job that it submitted failed"
