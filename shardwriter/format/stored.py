@@ -1,17 +1,15 @@
 """Going through a dataset's samples in stored order."""
 
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shardwriter.errors import DatasetError
+import numpy as np
+
 from shardwriter.format.index import extent_fields, read_index, tar_role
 from shardwriter.format.manifest import Shard
+from shardwriter.format.reader import MemberReader, Wanted, missing_file
 from shardwriter.storage.store import Range, Store
-
-# Members that lie this close are fetched with one request.
-_MAX_GAP = 64 * 1024
 
 
 class Extent(NamedTuple):
@@ -45,33 +43,19 @@ def stored_samples(store: Store, shard: Shard, columns: Sequence[str]) -> Iterat
 
 
 def read_members(store: Store, samples: Sequence[StoredSample], column: str) -> list[bytes | None]:
-    """A column's member for each of some samples of one shard, checked."""
-    members: list[bytes | None] = [None] * len(samples)
-    groups: list[list[tuple[int, Extent]]] = []
-    for number, sample in enumerate(samples):
-        if place := sample.places.get(column):
-            last = groups[-1][-1][1] if groups else None
-            if last and last.path == place.path and 0 <= place.offset - last.offset - last.size <= _MAX_GAP:
-                groups[-1].append((number, place))
-            else:
-                groups.append([(number, place)])
-    spans = [(group[0][1], group[-1][1]) for group in groups]
-    ranges = [Range(first.path, first.offset, last.offset + last.size - first.offset) for first, last in spans]
-    for group, span, data in zip(groups, ranges, read_stored_ranges(store, ranges), strict=True):
-        for number, (path, offset, size, crc32) in group:
-            members[number] = member = data[offset - span.offset : offset - span.offset + size]
-            check_member(member, size, crc32, store.describe(path), column, samples[number].facts["id"])
-    return members
+    """A column's member for each of some samples, checked."""
+    having = [sample for sample in samples if column in sample.places]
+    places, tars = [sample.places[column] for sample in having], dict[str, int]()
+    extents = np.array([(tars.setdefault(path, len(tars)), *rest) for path, *rest in places], np.int64).reshape(-1, 4)
+    ids = [sample.facts["id"] for sample in having]
+    wanted = Wanted.in_tars({n: (0, path) for path, n in tars.items()}, extents, ids, [column] * len(ids))
+    found = iter(MemberReader([store]).read(wanted))
+    return [next(found) if column in sample.places else None for sample in samples]
 
 
 def read_stored_ranges(store: Store, ranges: Sequence[Range]) -> list[bytes]:
+    """Bytes that need not be whole members, and so are not checked."""
     try:
         return store.read_ranges(ranges)
     except FileNotFoundError as error:
-        raise DatasetError(f"{error.filename} is missing. Restore it, or pack again.") from None
-
-
-def check_member(data: bytes, size: int, crc32: int, place: str, column: str, id: str) -> None:
-    if len(data) != size or zlib.crc32(data) != crc32:
-        fault = "is cut short" if len(data) != size else "fails its checksum"
-        raise DatasetError(f"{place}: the {column} member of sample {id!r} {fault}. Restore that file.")
+        raise missing_file(error.filename) from None

@@ -9,12 +9,13 @@ from threading import Lock
 from typing import NamedTuple
 
 from shardwriter.errors import SpeechShardsError
+from shardwriter.format.spans import Span
 from shardwriter.storage.abandon import RequestPool
 from shardwriter.storage.disk import replacing
 from shardwriter.storage.store import Range, Store, is_remote
 from stream.fetch import sparse_copy
 from stream.fetch.quota import Room
-from stream.fetch.spans import Span
+from stream.fetch.spans import own_name
 
 _log = logging.getLogger("speechshards")
 
@@ -82,7 +83,7 @@ class Downloader:
     def _drop(self, span: Span) -> None:
         download, borrowed = self._downloads.pop(span)
         download.cancel()
-        download.add_done_callback(lambda _: (self._folder / span.name).unlink(missing_ok=True))
+        download.add_done_callback(lambda _: (self._folder / own_name(span)).unlink(missing_ok=True))
         self._borrowed -= borrowed
         self._room.give_back(borrowed)
 
@@ -97,7 +98,7 @@ class Downloader:
             if keep:
                 sparse_copy.keep(self._folder, span, offset, data)
             else:
-                with replacing(f"{self._folder}/{span.name}", durable=False) as partial:
+                with replacing(f"{self._folder}/{own_name(span)}", durable=False) as partial:
                     partial.write_bytes(data)
         except OSError as error:
             self._disk_fails, first, self._warned = True, not self._warned, True

@@ -4,7 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from stream.fetch.spans import Span
+from shardwriter.format.spans import Span
+from stream.fetch.spans import kept_name
 
 # A multiple of file systems' blocks, so that no block is part data and part hole.
 _PAGE = 32 * 1024
@@ -17,7 +18,7 @@ def kept_bytes(folder: Path) -> int:
 def lacking(folder: Path, span: Span) -> tuple[int, int]:
     """The offset and size of the pages to fetch, from the span's first hole on."""
     start, end = span.offset, span.offset + span.size
-    with suppress(OSError), open(folder / span.kept_name, "rb", buffering=0) as file:
+    with suppress(OSError), open(folder / kept_name(span), "rb", buffering=0) as file:
         start = file.seek(start, os.SEEK_HOLE)
     if start >= end:
         return end, 0
@@ -26,7 +27,7 @@ def lacking(folder: Path, span: Span) -> tuple[int, int]:
 
 
 def keep(folder: Path, span: Span, offset: int, data: bytes) -> None:
-    descriptor = os.open(folder / span.kept_name, os.O_WRONLY | os.O_CREAT, 0o600)
+    descriptor = os.open(folder / kept_name(span), os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         os.pwrite(descriptor, data, offset)
     finally:

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from shardwriter.errors import AudioError, DatasetError
-from stream.fetch.reader import Wanted
+from shardwriter.format.reader import Wanted
 from stream.pipeline.lazy_open import Late
 from stream.pipeline.steps import Job, Window, leg_windows
 from stream.plan.position import Position
@@ -40,7 +40,7 @@ def select(job: Job, items: Sequence[int]) -> Job:
 class Salvage:
     def __init__(self, run: Late[Run]) -> None:
         self._run, self._stores = run, run().stores
-        self._group: int = getattr(run().recipe, "group_size", 1)
+        self._group = run().group_size
 
     def faults(self, job: Job, attempt: Attempt) -> Iterator[tuple[int, str]]:
         """Each item that can't be built alone, and why."""

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream.fetch.reader import Wanted
-from stream.fetch.spans import Span, join_ranges
+from shardwriter.format.reader import Wanted
+from shardwriter.format.spans import Span
 from stream.plan.arrays import Ints
 from stream.plan.order import Picks
 from stream.plan.planner import Leg
@@ -46,16 +46,16 @@ class Window:
         self._epoch, self._first_number = leg.before.epoch, leg.before.step + steps.start
         types = [source.type for source in run.sources]
         self._types = None if set(types) == {None} else np.array([label or 0 for label in types])
-        self._draws = run.draw(self._picks, run.cutter.longest // run.group_size)
+        self._draws = run.draw(self._picks, run.cutter.longest)
         reads = run.recipe.reads(self._picks.rows, self._draws)
-        self._read_names, self._columns = list(reads), np.array([read.column for read in reads.values()], object)
-        self._locate(run, self._picks, list(reads.values()))
+        self._read_names = list(reads)
+        self._ids, self._slots, self._wanted = _locate(run, self._picks, list(reads.values()))
 
     def job(self, place: int) -> Job:
         first, stop = self._bounds[place : place + 2].tolist()
         items, members = slice(first, stop), slice(*np.searchsorted(self._slots[:, 1], [first, stop]))
-        extents, slots = self._extents[members], self._slots[members] - (0, first)
-        spans = {number: self._spans[number] for number in extents[:, 0].tolist()}
+        whole, extents = self._wanted, self._wanted.extents[members]
+        spans = {number: whole.spans[number] for number in extents[:, 0].tolist()}
         sources = self._picks.sources[items].astype(np.int64)
         common = {
             "ids": self._ids[items].tolist(),
@@ -67,38 +67,38 @@ class Window:
         }
         if self._types is not None:
             common["type"] = self._types[sources]
-        wanted = Wanted(extents, spans, self._member_ids[members].tolist(), self._columns[slots[:, 0]].tolist())
+        wanted = Wanted(extents, spans, whole.ids[members], whole.columns[members])
         draws = {name: values[items].copy() for name, values in self._draws.items()}
-        return Job(draws, self._read_names, slots, wanted, common)
+        return Job(draws, self._read_names, self._slots[members] - (0, first), wanted, common)
 
     def spans_by_first_use(self) -> list[Span]:
-        return [self._spans[number] for number in dict.fromkeys(self._extents[:, 0].tolist())]
+        return [self._wanted.spans[number] for number in dict.fromkeys(self._wanted.extents[:, 0].tolist())]
 
-    def _locate(self, run: Run, picks: Picks, reads: list[Read]) -> None:
-        wanted_rows = np.stack([read.rows for read in reads], axis=1)
-        items, numbers = np.nonzero(wanted_rows != NO_ROW)
-        rows = wanted_rows[items, numbers]
-        self._slots = np.stack([numbers, items], axis=1)
-        self._ids: NDArray[Any] = np.empty(len(picks), object)
-        self._member_ids: NDArray[Any] = np.empty(len(rows), object)
-        self._extents = np.empty((len(rows), 4), np.int64)
-        files: dict[tuple[int, str], int] = {}
-        for source, own_items in picks.by_source():
-            locator = run.locators[source]
-            own = np.flatnonzero(picks.sources[items] == source)
-            distinct = np.union1d(picks.rows[own_items], rows[own])
-            located = locator.locate(distinct, set(self._columns[np.unique(numbers[own])]))
-            self._ids[own_items] = located.ids[np.searchsorted(distinct, picks.rows[own_items])]
-            for column, extents in located.extents.items():
-                members = own[(self._columns == column)[numbers[own]]]
-                places = np.searchsorted(distinct, rows[members])
-                own_tars, nth = np.unique(extents[places, 0], return_inverse=True)
-                tars = [files.setdefault((source, locator.path(tar, column)), len(files)) for tar in own_tars.tolist()]
-                self._extents[members] = np.column_stack([np.array(tars)[nth], extents[places, 1:]])
-                self._member_ids[members] = located.ids[places]
-        self._extents[:, 0], joined = join_ranges(*self._extents[:, :3].T)
-        names = list(files)
-        self._spans = [Span(names[file][0], names[file][1], offset, size) for file, offset, size in joined.tolist()]
+
+def _locate(run: Run, picks: Picks, reads: list[Read]) -> tuple[NDArray[Any], Ints, Wanted]:
+    """The items' ids, and the slots and places of their members."""
+    columns = np.array([read.column for read in reads], object)
+    wanted_rows = np.stack([read.rows for read in reads], axis=1)
+    items, numbers = np.nonzero(wanted_rows != NO_ROW)
+    rows = wanted_rows[items, numbers]
+    ids, member_ids = np.empty(len(picks), object), np.empty(len(rows), object)
+    extents = np.empty((len(rows), 4), np.int64)
+    files: dict[tuple[int, str], int] = {}
+    for source, own_items in picks.by_source():
+        samples = run.samples[source]
+        own = np.flatnonzero(picks.sources[items] == source)
+        distinct = np.union1d(picks.rows[own_items], rows[own])
+        located = samples.locate(distinct, set(columns[np.unique(numbers[own])]))
+        ids[own_items] = located.ids[np.searchsorted(distinct, picks.rows[own_items])]
+        for column, found in located.extents.items():
+            members = own[(columns == column)[numbers[own]]]
+            places = np.searchsorted(distinct, rows[members])
+            own_tars, nth = np.unique(found[places, 0], return_inverse=True)
+            tars = [files.setdefault((source, samples.path(tar, column)), len(files)) for tar in own_tars.tolist()]
+            extents[members] = np.column_stack([np.array(tars)[nth], found[places, 1:]])
+            member_ids[members] = located.ids[places]
+    wanted = Wanted.in_tars(dict(enumerate(files)), extents, member_ids.tolist(), columns[numbers].tolist())
+    return ids, np.stack([numbers, items], axis=1), wanted
 
 
 def leg_windows(run: Run, leg: Leg, rank: int) -> Iterator[Window]:

@@ -1,6 +1,7 @@
 """Batches of rejected and chosen samples, for direct preference optimisation."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,17 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.errors import UsageError
+from stream.catalog.selection import Selection
 from stream.catalog.summaries import scan
 from stream.catalog.table import Table, digest
+from stream.plan.budget import Budget
 from stream.recipes.delayed_codes import DelayedCodes
-from stream.run.pairing import Paired
+from stream.recipes.pairs import UNPAIRED, Pairs
+from stream.recipes.unasked import Unasked
 
 # Part of the key under which the texts' digests are cached. Raise it when the inference form changes.
 _VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class PreferencePairs(DelayedCodes, Paired):
+class PreferencePairs(DelayedCodes):
     """`DelayedCodes` over the sources [rejected, chosen], paired by id. Even rows are rejected, and odd ones chosen."""
 
     name: ClassVar[str] = "preference_pairs"
@@ -30,7 +34,13 @@ class PreferencePairs(DelayedCodes, Paired):
         if not self.inference:
             raise UsageError("Both rows of a pair have one text, in inference form. Leave inference out.")
 
-    def text_digests(self, table: Table) -> NDArray[Any]:
+    def groups(self, selections: Sequence[Selection], weights: Sequence[float | None], budget: Budget) -> Pairs:
+        return Pairs(selections, weights, budget, self._text_digests)
+
+    def unasked(self) -> dict[str, Unasked]:
+        return super().unasked() | UNPAIRED
+
+    def _text_digests(self, table: Table) -> NDArray[Any]:
         if self.dummy or self.suppress_text:
             return np.zeros((len(table), 1), np.uint8)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import soundfile
 import torch
 
@@ -11,9 +10,6 @@ from shardwriter.audio.decode import Wave, decode_audio
 from shardwriter.audio.griffin_lim import griffin_lim
 from shardwriter.errors import UsageError
 from shardwriter.format.members import AUDIO
-from stream.catalog.where import among
-from stream.fetch.reader import Reader, Wanted
-from stream.fetch.spans import Span
 from stream.pipeline.builder import Builder, load_run_codec
 from stream.pipeline.delivery import Batch, finish
 from stream.pipeline.steps import Window
@@ -36,10 +32,8 @@ def rebuild(run: Run, rank: int, epoch: int, steps: range, device: torch.device)
         first, total = leg.before.step, leg.before.step + leg.round.steps
         for step in range(max(steps.start, first) - first, min(steps.stop, total) - first):
             job = Window(run, leg, rank, range(step, step + 1)).job(0)
-            yield (
-                finish(builder.build(job), run.recipe, codec, device),
-                leg.round.batches(rank, slice(step, step + 1))[0],
-            )
+            picks, _ = run.batch_rows(*leg.round.batches(rank, slice(step, step + 1)))
+            yield finish(builder.build(job), run.recipe, codec, device), picks
         if total >= steps.stop:
             return
     if steps.start >= total:
@@ -87,16 +81,10 @@ def write_wavs(run: Run, batch: Batch, picks: Picks, item: int, folder: Path) ->
 
 
 def _stored_audio(run: Run, picks: Picks, source: int, id: str) -> dict[str, Sound]:
-    # A recipe may have reordered its items, or added to them.
-    table, locator, rows = run.tables[source], run.locators[source], np.unique(picks.rows[picks.sources == source])
-    rows = rows[locator.locate(rows, []).ids == id]
-    rows = rows[:1] if len(rows) else np.flatnonzero(among(table, "id", [id]))
-    if not table.counts("num_samples", rows).all():
-        return {}
-    located = locator.locate(rows, [AUDIO])
-    tar, offset, size, _ = located.extents[AUDIO][0].tolist()
-    wanted = Wanted(located.extents[AUDIO], {tar: Span(source, locator.path(tar, AUDIO), offset, size)}, [id], [AUDIO])
-    return {"audio": decode_audio(Reader(run.stores, None).read(wanted)[0])}
+    # A recipe may have reordered its items, or added to them. A row is quicker to find than an id.
+    samples, rows = run.samples[source], picks.rows[picks.sources == source].tolist()
+    key: int | str = dict(zip(samples.ids(rows), rows, strict=True)).get(id, id)
+    return {name: decode_audio(data) for name, data in samples.get(key, [AUDIO]).members.items()}
 
 
 def _heard(run: Run, batch: Batch, item: int) -> dict[str, Sound]:

@@ -9,7 +9,6 @@ from stream.pipeline.steps import leg_windows
 from stream.plan.cutter import Shapes
 from stream.plan.position import Position
 from stream.run.run import Run
-from stream.run.shortfall import shortfalls
 
 # Byte ranges are looked up for this many samples, and the rest is scaled from them.
 _MEASURED_SAMPLES = 200_000
@@ -30,7 +29,7 @@ def plan_report(run: Run, epoch: int) -> dict[str, Any]:
                 window_bytes = max(window_bytes, size)
     sizes, frames, longest, padded = np.concatenate(tables, axis=2)
     fill = float(run.cutter.fill(Shapes(sizes, longest, frames)).mean())
-    # The plan holds a pair as one item of twice the length.
+    # The plan holds a group as one item, as long as its rows together.
     sizes, longest, repeats = sizes * run.group_size, longest // run.group_size, repeats * run.group_size
     by_source = by_source[:: run.group_size].repeat(run.group_size)
     samples = int(sizes.sum())
@@ -56,8 +55,8 @@ def plan_report(run: Run, epoch: int) -> dict[str, Any]:
             "frames": int(padded[rank, step]),
         },
         "excluded": run.excluded,
-        "excluded_hours": sum(loss.seconds for losses in run.losses for loss in losses.values()) / 3600,
-        "refusals": shortfalls(run),
+        "excluded_hours": sum(loss.seconds for losses in run.losses.by_source for loss in losses.values()) / 3600,
+        "refusals": run.losses.shortfalls(run.drawn_sources),
         "bytes_to_read": measured_bytes * samples // measured,
         "bytes_are_estimated": measured < samples,
         # One round in use, and the next on its way.

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwriter.storage.store import Url
+from shardwriter.format.members import AUDIO, JSON
+from shardwriter.format.samples import Samples
 from stream.catalog.table import Table
 from stream.plan.arrays import Floats, Ints, Mask
 from stream.run.run import Run
 from stream.server.browse.overview import first_rejects, overview
-from stream.server.browse.samples import Samples
 from stream.server.browse.sounds import Sounds
 from stream.server.browse.transcripts import Transcripts
 
@@ -26,9 +26,10 @@ _KEPT_SEARCHES = 4
 
 
 class Browsed:
-    def __init__(self, table: Table, cache_dir: Url | None) -> None:
+    def __init__(self, table: Table) -> None:
         self.table, self.name = table, str(table.store).rpartition("/")[2]
-        self.samples, self.transcripts = Samples(table), Transcripts(table, cache_dir)
+        self.samples = Samples(table.store, table.manifest, {JSON, AUDIO, table.phonemes_column, table.codes_column})
+        self.transcripts = Transcripts(table)
         self._holding = lru_cache(_KEPT_SEARCHES)(self._find)  # So that turning a page searches nothing.
 
     @cached_property
@@ -94,7 +95,7 @@ class Library:
 
     def __init__(self, run: Run) -> None:
         tables = list(dict.fromkeys(run.tables))
-        self.datasets = [Browsed(table, run.options.cache_dir) for table in tables]
+        self.datasets = [Browsed(table) for table in tables]
         self.dataset_of_source = [tables.index(table) for table in run.tables]
         self.sounds = Sounds(run)
         self.threads = ThreadPoolExecutor(_THREADS, "speechshards-browse")

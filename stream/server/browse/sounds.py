@@ -28,7 +28,7 @@ class Sounds:
 
     def stretched(self, audio: bytes, speed: float) -> bytes:
         wave, rate = decode_audio(audio)
-        method = getattr(self._run.recipe, "stretch_method", "wsola")
+        method = self._run.recipe.speed_method
         return _wav(time_stretch(wave[: LONGEST_SECONDS * rate], rate, speed, method), rate)
 
     def decoded(self, codes: bytes, stored: CodecInfo, seconds: float) -> bytes:

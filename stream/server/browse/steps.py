@@ -6,7 +6,6 @@ import numpy as np
 
 from stream.plan.planner import Leg
 from stream.plan.position import Position
-from stream.recipes.base import NO_ROW
 from stream.server.browse.library import Library
 from stream.server.epochs import Epoch
 
@@ -29,19 +28,16 @@ def _describe_batch(library: Library, epoch: Epoch, leg: Leg, rank: int) -> dict
     round, step, group = leg.round, leg.first, epoch.run.group_size
     picks, repeated = epoch.run.batch_rows(*round.batches(rank, slice(step, step + 1)))
     picks = picks[:_LISTED_ITEMS]
-    draws = epoch.run.draw(picks, epoch.run.cutter.longest // group)
+    draws = epoch.run.draw(picks, epoch.run.cutter.longest)
     ids = np.empty(len(picks), object)
     for source, own in picks.by_source():
-        ids[own] = library.datasets[library.dataset_of_source[source]].samples.ids(picks.rows[own].tolist())
-    prompts = draws.get("prompt", np.full(len(picks), NO_ROW))
+        ids[own] = library.datasets[library.dataset_of_source[source]].samples.ids(picks.rows[own])
     columns = {
         "dataset": np.array(library.dataset_of_source)[picks.sources],
         "row": picks.rows,
         "id": ids,
         "frames": draws["frames"],
-        "speed": draws.get("speed", np.ones(len(picks))),
-        "prompt_row": np.where(prompts == NO_ROW, np.array(None), prompts),
-        "prompt_frames": draws.get("target_start", np.zeros(len(picks), int)),
+        **epoch.run.recipe.listed_draws(draws),
         "repeated": repeated[: len(picks)],
     }
     items = zip(*(values.tolist() for values in columns.values()), strict=True)

@@ -2,29 +2,22 @@
 
 import threading
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwriter.format.index import extent_fields, read_index, tar_role
-from shardwriter.format.manifest import Shard
 from shardwriter.format.members import JSON, decode_text
-from shardwriter.format.stored import check_member, read_stored_ranges
+from shardwriter.format.samples import Samples
 from shardwriter.storage.disk import replacing
-from shardwriter.storage.store import Range, Url
 from stream.catalog.table import Table, digest
-from stream.fetch.folders import cache_root
-from stream.fetch.spans import join_ranges
-from stream.plan.arrays import Mask
+from stream.plan.arrays import Ints, Mask, slices
 from stream.server.refusals import report
 
 # Part of each file's name. Raise it when `fold` changes.
 _VERSION = 1
-_SPANS_PER_READ = 32
-_BYTES_PER_READ = 16_000_000
+_SAMPLES_A_READ = 4096
 
 
 def fold(texts: pa.Array) -> pa.Array:
@@ -39,8 +32,8 @@ class Transcripts:
     Nothing is read before `start`, since a server that only feeds trainers needs none of it.
     """
 
-    def __init__(self, table: Table, cache_dir: Url | None) -> None:
-        self._table, self._cache_dir = table, cache_dir
+    def __init__(self, table: Table) -> None:
+        self._table = table
         self._parts: list[pa.Array] = []
         self._thread: threading.Thread | None = None
         self._lock, self._closed = threading.Lock(), threading.Event()
@@ -71,34 +64,24 @@ class Transcripts:
 
     def _build(self) -> None:
         try:
-            folder = cache_root(self._cache_dir) / "search"
+            folder = self._table.cache_root / "search"
             folder.mkdir(exist_ok=True)
             for number, shard in list(enumerate(self._table.manifest.shards))[len(self._parts) :]:
                 if self._closed.is_set():
                     return
                 path = folder / f"{digest(_VERSION, number, shard.files['index'].sha256)}.arrow"
                 part = _load(path, shard.samples)
-                self._parts.append(_keep(fold(self._read(shard)), path) if part is None else part)
+                if part is None:
+                    part = _keep(fold(self._read(self.indexed + np.arange(shard.samples))), path)
+                self._parts.append(part)
                 self.error = None
         except Exception as error:  # noqa: BLE001 - shown on the page
             self.error = report(error, "indexing the transcripts")
 
-    def _read(self, shard: Shard) -> pa.Array:
-        store, path = self._table.store, shard.files[tar_role(shard, JSON)].path
-        index = read_index(store, shard, [JSON], ["id"])
-        offsets, sizes, checksums = (index[field].to_numpy() for field in extent_fields(JSON))
-        owners, spans = join_ranges(np.zeros_like(offsets), offsets, sizes)
-        members = zip(index["id"].to_pylist(), offsets.tolist(), sizes.tolist(), checksums.tolist(), strict=True)
-        counts, place = np.bincount(owners).tolist(), store.describe(path)
-        texts, together = [], int(np.clip(_BYTES_PER_READ // spans[:, 2].max(), 1, _SPANS_PER_READ))
-        for first in range(0, len(spans), together):
-            ranges = [Range(path, offset, size) for _, offset, size in spans[first : first + together].tolist()]
-            for span, data, count in zip(ranges, read_stored_ranges(store, ranges), counts[first:], strict=False):
-                for id, offset, size, crc32 in islice(members, count):
-                    member = data[offset - span.offset : offset - span.offset + size]
-                    check_member(member, size, crc32, place, JSON, id)
-                    texts.append(decode_text(member) or "")
-        return pa.array(texts, pa.string())
+    def _read(self, rows: Ints) -> pa.Array:
+        samples = Samples(self._table.store, self._table.manifest, [JSON])
+        pieces = (samples.members(rows[piece], JSON) for piece in slices(len(rows), _SAMPLES_A_READ))
+        return pa.array([decode_text(member) or "" for piece in pieces for member in piece], pa.string())
 
 
 def _load(path: Path, samples: int) -> "pa.Array | None":

@@ -1,9 +1,8 @@
-"""Sources taken two at a time and paired by id. The plan holds a pair as one item, so it is never split."""
+"""Sources taken two at a time, and their samples paired by id."""
 
 import warnings
-from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,53 +15,41 @@ from stream.catalog.table import Arrays, Table, digest
 from stream.plan.arrays import Ints, Mask
 from stream.plan.budget import Budget
 from stream.plan.order import Picks
-from stream.recipes.base import NO_ROW, Recipe
+from stream.recipes.base import NO_ROW
+from stream.recipes.groups import Groups
 from stream.recipes.unasked import Unasked
-from stream.run.options import Source
 
 _NO_PARTNER, _PARTNER_EXCLUDED, _TEXTS_DIFFER = _REASONS = "no partner", "partner excluded", "texts differ"
-_UNPAIRED = {
+UNPAIRED = {
     _NO_PARTNER: Unasked("The other source of the pair lacks their ids. Give both samples of a pair one id."),
     _TEXTS_DIFFER: Unasked("Their partners have other lyrics or tags. Give both samples of a pair the same."),
 }
 _NAMED_IDS = 3
 
 
-class Paired(Recipe):
-    """A recipe whose batches alternate between two datasets. It must pad to `fixed_frames`."""
+class Pairs(Groups):
+    """For a recipe that pads to `fixed_frames`. `text_digests` gives [samples, numbers], equal within a pair."""
 
-    group_size: ClassVar[int] = 2
+    size = 2
 
-    def unasked(self) -> dict[str, Unasked]:
-        return super().unasked() | _UNPAIRED
-
-    @abstractmethod
-    def text_digests(self, table: Table) -> NDArray[Any]:
-        """[samples, numbers], which must be equal within a pair."""
-
-
-def pair_budget(sources: Sequence[Source], budget: Budget) -> Budget:
-    if len(sources) % 2:
-        raise UsageError(f"Pairs need their sources in twos, as [rejected, chosen], and there are {len(sources)}.")
-    if any(
-        chosen.weight not in (None, rejected.weight)
-        for rejected, chosen in zip(sources[::2], sources[1::2], strict=True)
-    ):
-        raise UsageError("A pair's two sources share one weight. Give it to the rejected one alone.")
-    if budget.batch_size == 1:
-        raise UsageError("batch_size counts both rows of a pair, so it must be at least 2.")
-    return budget.for_groups(2)
-
-
-class Pairing:
-    """`selections` keep to the samples of whole pairs, and count the others by reason."""
-
-    def __init__(self, selections: Sequence[Selection], recipe: Paired) -> None:
-        self._recipe = recipe
+    def __init__(
+        self,
+        selections: Sequence[Selection],
+        weights: Sequence[float | None],
+        budget: Budget,
+        text_digests: Callable[[Table], NDArray[Any]],
+    ) -> None:
+        if len(weights) % 2:
+            raise UsageError(f"Pairs need their sources in twos, as [rejected, chosen], and there are {len(weights)}.")
+        if any(chosen not in (None, rejected) for rejected, chosen in zip(weights[::2], weights[1::2], strict=True)):
+            raise UsageError("A pair's two sources share one weight. Give it to the rejected one alone.")
+        if budget.batch_size == 1:
+            raise UsageError("batch_size counts both rows of a pair, so it must be at least 2.")
+        self._text_digests = text_digests
         self._partners: list[Ints] = []
-        self.selections = [self._pair(own, selections[place ^ 1]) for place, own in enumerate(selections)]
+        super().__init__([self._pair(own, selections[place ^ 1]) for place, own in enumerate(selections)])
 
-    def with_partners(self, picks: Picks) -> Picks:
+    def members(self, picks: Picks) -> Picks:
         """Each pick and then its partner. The two share their draws."""
         sources, rows = picks.sources.repeat(2), picks.rows.repeat(2)
         sources[1::2] += 1
@@ -96,7 +83,7 @@ class Pairing:
         partners = pc.index_in(_ids(own.table), _ids(other.table)).fill_null(NO_ROW).to_numpy()
         kept = np.zeros(len(other.table), bool)
         kept[other.rows] = True
-        texts, other_texts = (self._recipe.text_digests(selection.table) for selection in (own, other))
+        texts, other_texts = (self._text_digests(selection.table) for selection in (own, other))
         faults = [partners == NO_ROW, ~kept[partners], (texts != other_texts[partners]).any(axis=1)]
         return {"partners": partners, "faults": np.select(faults, [1, 2, 3]).astype(np.uint8)}
 

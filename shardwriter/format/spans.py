@@ -1,0 +1,35 @@
+"""Joining neighbouring byte ranges, so that a block costs one request and unwanted samples cost none."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+# Wide enough to bridge tar headers and small members, and too narrow to bridge another sample's audio.
+_MAX_GAP = 32 * 1024
+_MAX_SPAN = 8 * 1024 * 1024
+
+
+class Span(NamedTuple):
+    """Bytes of a tar. `source` is its dataset's place among a reader's stores."""
+
+    source: int
+    path: str
+    offset: int
+    size: int
+
+
+def join_ranges(files: Ints, offsets: Ints, sizes: Ints) -> tuple[Ints, Ints]:
+    """For ranges that are equal or apart: each one's span, and the spans as rows of [file, offset, size]."""
+    order = np.lexsort((offsets, files))
+    files, offsets, ends = files[order], offsets[order], (offsets + sizes)[order]
+    opens = np.ones(len(order), bool)
+    opens[1:] = (files[1:] != files[:-1]) | (offsets[1:] - ends[:-1] > _MAX_GAP)
+    laps = (offsets - offsets[opens][np.cumsum(opens) - 1]) // _MAX_SPAN
+    opens[1:] |= laps[1:] != laps[:-1]
+    firsts = np.flatnonzero(opens)
+    spans = np.empty(len(order), np.int64)
+    spans[order] = np.cumsum(opens) - 1
+    return spans, np.stack([files[firsts], offsets[firsts], np.maximum.reduceat(ends, firsts) - offsets[firsts]], 1)

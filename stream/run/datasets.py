@@ -1,0 +1,69 @@
+"""Opening a run's datasets, and checking that they have what its recipe needs."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from shardwriter.errors import UsageError
+from shardwriter.format.forms import way_to_get
+from shardwriter.format.manifest import CodecInfo, Manifest, read_manifest
+from shardwriter.format.members import CODES
+from shardwriter.storage.store import Store
+from stream.catalog.table import Table
+from stream.recipes.base import Context, Recipe
+from stream.recipes.vocabulary import Vocabulary, fixed_table
+from stream.run.options import Options, Source
+
+
+def open_datasets(
+    sources: Sequence[Source], options: Options, manifests: Sequence[Manifest] | None
+) -> list[tuple[Store, Manifest]]:
+    """Sources with one URL share their store and manifest."""
+    opened: dict[tuple[str, str], tuple[Store, Manifest]] = {}
+    datasets = []
+    for place, source in enumerate(sources):
+        store = Store(source.url, source.storage_options or options.storage_options)
+        key = (store.url, repr(store.options))
+        if key not in opened:
+            opened[key] = store, manifests[place] if manifests else read_manifest(store)
+        datasets.append(opened[key])
+    return datasets
+
+
+def _require_columns(table: Table, recipe: Recipe) -> None:
+    for kind, name in recipe.columns:
+        known = [other for other, column in table.manifest.columns.items() if column.kind == kind]
+        if name not in known:
+            advice = f"Choose from {', '.join(known)}, or get" if known else "Get"
+            raise UsageError(
+                f"{table.store} has no {name}, which {type(recipe).__name__} needs. "
+                f"{advice} it with {way_to_get(kind, name, table.store)}."
+            )
+
+
+def make_context(tables: Sequence[Table], recipe: Recipe, options: Options) -> Context:
+    for table in tables:
+        _require_columns(table, recipe)
+    phonemes = [table.manifest.columns.get(table.phonemes_column) for table in tables]
+    fixed = fixed_table(tables[0].manifest, phonemes[0])
+    columns = list(filter(None, phonemes))
+    used = (symbol for column in columns for symbol in column.symbols)
+    return Context(
+        Vocabulary((column.vocabulary or () for column in columns), options.vocab, fixed, used),
+        _shared_codec(tables) if CODES in dict(recipe.columns) else None,
+        options.pad_to_multiple,
+        [table.manifest.columns for table in tables],
+    )
+
+
+def _shared_codec(tables: Sequence[Table]) -> CodecInfo:
+    """The one codec of all sources, with as many codebooks as all of them have."""
+    codecs = [table.codec for table in tables if table.codec]
+    first = codecs[0]
+    for table, codec in zip(tables, codecs, strict=True):
+        if not first.same_codes(codec):
+            raise UsageError(
+                f"{tables[0].store} has codes of {first.describe()}, but {table.store} of {codec.describe()}. "
+                "Give all sources one codec, with `shardwriter add`."
+            )
+    return msgspec.structs.replace(first, codebooks=min(codec.codebooks for codec in codecs))
