@@ -140,14 +140,14 @@ class Dataset(IterableDataset[Batch]):
         info = get_worker_info()
         worker, turn = info.id if info else 0, start.workers or 1
         if info:
-            end_with_parent(worker)
+            end_with_parent()
         run = self._run()
         if not (self.rank or worker or self._has_logged):
             self._has_logged.fill_(True)
             log_epoch(run)
         # The first worker downloads for all of them.
         cache = self._cache_path if worker == 0 else None
-        failures = FailureBudget(run.options)
+        failures = FailureBudget(run.options.max_failures)
         with closing(Feed(run, start.position, self.rank, cache, _LEAD * turn, Counter())) as feed:
             for job, after in islice(feed, start.skip, None, turn):
                 batch = finish(self._builder.build(job), self.recipe, None, _CPU)

@@ -39,10 +39,10 @@ class LightningBatches:
         epoch = self._trainer.current_epoch
         if self._must_restart(starts_epoch=self._trainer.fit_loop.epoch_progress.current.started <= epoch):
             if epoch not in self._whole_steps:
-                self._whole_steps = {epoch: self._loader._engine.whole_epoch_steps(epoch)}
+                self._whole_steps = {epoch: self._loader.batch_source.whole_epoch_steps(epoch)}
             self._steps = self._whole_steps[epoch]
         elif self._loader.epoch == epoch or self._steps is None:
-            self._steps = self._loader._engine.epoch_steps()
+            self._steps = self._loader.batch_source.epoch_steps()
             # Resuming after an epoch's last batch, Lightning restarts its count only if that has reached the length
             # of the next epoch.
             if self._counted.is_last_batch and self._loader.step == 0:
@@ -61,14 +61,14 @@ class LightningBatches:
             )
         self._follow_ranks()
         if self._must_restart(starts_epoch=not self._counted.current.ready):
-            loader._restart(epoch)
+            loader.batch_source.start_epoch(epoch)
         if loader.epoch != epoch:  # The checkpoint was taken after the epoch's last batch.
             return
-        left = loader._engine.epoch_steps() - loader.step
+        left = loader.batch_source.epoch_steps() - loader.step
         self._note_position()
         for given, batch in enumerate(loader, 1):
             if given == left:
-                if loader.epoch == epoch or loader._stages.holder:
+                if loader.epoch == epoch or loader.batch_source.stages.holder:
                     raise UsageError(
                         "A stage chained on this loader gives more batches than it takes, and Lightning would end "
                         "the epoch before them. Split the batches in training_step, or lower the loader's budget."
@@ -93,7 +93,7 @@ class LightningBatches:
         return self._trainer.fit_loop.epoch_loop.batch_progress
 
     def _note_position(self) -> None:
-        self._before_batch = None if self._loader._stages.holder else self._loader.state_dict()
+        self._before_batch = None if self._loader.batch_source.stages.holder else self._loader.state_dict()
 
     def _restore(self) -> None:
         """Lightning would load the state only after it has fixed the epoch's length, which other ranks change."""
@@ -114,10 +114,10 @@ class LightningBatches:
     def _follow_ranks(self) -> None:
         """Not when this is built, since Lightning may have yet to spawn them."""
         if place := lightning_place(self._trainer):
-            self._loader._serve(place, "Lightning")
+            self._loader.batch_source.follow(place, "Lightning")
 
     def _must_restart(self, starts_epoch: bool) -> bool:
         """Batches that went elsewhere, as to a look at the data or a search for the learning rate, come again."""
         loader, epoch = self._loader, self._trainer.current_epoch
-        has_strayed = starts_epoch and loader._stages.has_run and (loader.epoch, loader.step) != (epoch, 0)
+        has_strayed = starts_epoch and loader.batch_source.stages.has_run and (loader.epoch, loader.step) != (epoch, 0)
         return bool(has_strayed or loader.epoch < epoch)

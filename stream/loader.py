@@ -7,15 +7,15 @@ import torch
 import webdataset
 from torch.utils.data import get_worker_info
 
-from shardwriter.common.launchers import Place
 from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.manifest import CodecInfo
 from shardwriter.storage.store import Url
 from stream.consumers import check_consumer, lightning_place
-from stream.pipeline.local_source import Engine
+from stream.pipeline.local_source import LocalSource
 from stream.pipeline.source import BatchSource
-from stream.pipeline.stages import Stages
+from stream.pipeline.workers import Workers
 from stream.recipes.base import Recipe
+from stream.remote.source import RemoteSource
 from stream.run.file import LOADER_ARGUMENTS, read_run_file
 from stream.run.options import Data, Options, as_sources
 from stream.run.ranks import Group, Ranks
@@ -44,23 +44,12 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
         group: Group | None = None,
         **options: Any,
     ) -> None:
-        require_integer("num_workers", num_workers, 0)
-        require_integer("prefetch_factor", prefetch_factor, 1)
-        if isinstance(multiprocessing_context, str) and multiprocessing_context not in ("fork", "spawn", "forkserver"):
-            raise UsageError(
-                f"multiprocessing_context must be fork, spawn or forkserver, not {multiprocessing_context!r}."
-            )
+        workers = Workers(num_workers, prefetch_factor, persistent_workers, multiprocessing_context)
         settings = Options.from_arguments(options, (*LOADER_ARGUMENTS, "group"))
         ranks = Ranks(settings.rank, settings.world_size, group)
-        workers = {
-            "num_workers": num_workers,
-            "prefetch_factor": prefetch_factor,
-            "persistent_workers": persistent_workers,
-            "multiprocessing_context": multiprocessing_context,
-        }
         run = Run(as_sources(data), recipe, settings, settings.world_size or 1)
         self.recipe = run.recipe
-        self._connect(Engine(run, ranks, device, **(workers if num_workers else {})), ranks)
+        self._connect(LocalSource(run, ranks, device, workers))
 
     @classmethod
     def from_file(cls, path: Url, **changes: Any) -> Self:
@@ -70,52 +59,52 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
     @staticmethod
     def remote(urls: str | Sequence[str], **options: Any) -> "Loader":
         """The loader of the run that these `shardstream serve` replicas serve. docs/server.md lists the options."""
-        from stream.remote.loader import RemoteLoader
-
-        return RemoteLoader(urls, **options)
+        loader = Loader.__new__(Loader)
+        loader._connect(RemoteSource(urls, **options))
+        return loader
 
     @property
     def rank(self) -> int:
-        return self._ranks.place.rank
+        return self.batch_source.ranks.place.rank
 
     @property
     def world_size(self) -> int:
         """How many ranks share the data."""
-        return self._ranks.place.world_size
+        return self.batch_source.ranks.place.world_size
 
     @property
     def device(self) -> torch.device:
-        return self._engine.device
+        return self.batch_source.device
 
     @property
     def epoch(self) -> int:
         """The epoch of the next batch."""
-        return self._engine.position.epoch
+        return self.batch_source.position.epoch
 
     @property
     def step(self) -> int:
         """How many of this epoch's batches have been handed over."""
-        return self._engine.position.step
+        return self.batch_source.position.step
 
     @property
     def vocab(self) -> dict[str, int]:
         """Each phoneme symbol's id."""
-        return dict(self._engine.vocab)
+        return dict(self.batch_source.description.vocab)
 
     @property
     def codec_info(self) -> CodecInfo | None:
         """The `codebooks`, `codebook_size` and `frame_rate` of the stored codes, if the recipe reads any."""
-        return self._engine.codec_info
+        return self.batch_source.description.codec
 
     def __len__(self) -> int:
         """The current epoch's steps, those already taken included."""
         self._check_consumer(for_length=True)
-        return self._engine.epoch_steps()
+        return self.batch_source.epoch_steps()
 
     def total_steps(self, epochs: int) -> int:
         """The steps of the first `epochs` epochs together, to size a schedule. It plans each of them."""
         require_integer("epochs", epochs, 0)
-        return sum(self._engine.whole_epoch_steps(epoch) for epoch in range(epochs))
+        return sum(self.batch_source.whole_epoch_steps(epoch) for epoch in range(epochs))
 
     def __iter__(self) -> Iterator[Any]:
         if get_worker_info() is not None:
@@ -131,13 +120,13 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
         """webdataset calls this for each epoch."""
         # Lightning leaves a validation early, as for its sanity check, and expects the next to be whole.
         if self._check_consumer() and self.step:
-            self._restart(self.epoch)
-        if (holder := self._stages.holder) and self._engine.identity.shuffle:
+            self.batch_source.start_epoch(self.epoch)
+        if (holder := self.batch_source.stages.holder) and self.batch_source.identity.shuffle:
             raise UsageError(
                 f"The last iteration was left while the stage `{holder}` held batches back, and going on would lose "
                 "them. Keep one iterator for the whole epoch, or start from set_epoch or load_state_dict."
             )
-        return self._stages.run(self._engine(), self.pipeline[1:], self.invoke)
+        return self.batch_source.stages.run(self.batch_source(), self.pipeline[1:], self.invoke)
 
     def __bool__(self) -> bool:
         return True  # Python would otherwise plan the whole epoch to find out.
@@ -146,20 +135,20 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
         """Start `epoch`. If it is the current one, it goes on, unless a stage holds some of its batches back."""
         require_integer("epoch", epoch, 0)
         check_consumer()
-        if epoch != self.epoch or self._stages.holder:
-            self._restart(int(epoch))
+        if epoch != self.epoch or self.batch_source.stages.holder:
+            self.batch_source.start_epoch(int(epoch))
         elif not self.step:
-            self._stages.forget()
+            self.batch_source.stages.forget()
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was handed over: JSON values, equal on all ranks."""
-        if holder := self._stages.holder:
+        if holder := self.batch_source.stages.holder:
             raise UsageError(
                 f"The stage `{holder}` holds back batches that the loader has counted, so a checkpoint here would "
                 "lose them. Save between epochs, or do without that stage, since the loader shuffles and batches. "
                 "If it only drops or changes batches, write it with .select or .map, which are known to hold none."
             )
-        return save_state(self._engine.identity, self._engine.position)
+        return save_state(self.batch_source.identity, self.batch_source.position)
 
     def load_state_dict(self, state: Mapping[str, Any], *, allow_new_data: bool = False) -> None:
         """Go on from a state. The world size, workers and budget may differ from those that it was saved with.
@@ -167,33 +156,23 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
         With `allow_new_data`, the datasets, filters and mix may differ too. After an append, the interrupted epoch
         is finished on the old samples. After any other change, it starts again.
         """
-        self._engine.load(state, allow_new_data)
-        self._stages.forget()
+        self.batch_source.load(state, allow_new_data)
 
     def stats(self) -> dict[str, float]:
         """Flat numbers about the batches that this rank has been handed so far."""
-        return self._engine.stats()
+        return self.batch_source.stats()
 
     def close(self) -> None:
         """End the workers and downloads. The position stays, and iterating starts them again."""
-        self._engine.close()
+        self.batch_source.close()
 
-    def _connect(self, engine: BatchSource, ranks: Ranks) -> None:
-        self._engine, self._ranks, self._stages = engine, ranks, Stages()
-        webdataset.DataPipeline.__init__(self, engine)
+    def _connect(self, source: BatchSource) -> None:
+        self.batch_source = self._engine = source
+        webdataset.DataPipeline.__init__(self, source)
 
     def _check_consumer(self, for_length: bool = False) -> bool:
         """True if Lightning is validating on this loader, which then follows its ranks."""
         trainer = check_consumer(for_length=for_length)
-        if trainer and not self._ranks.is_given and (place := lightning_place(trainer)):
-            self._serve(place, "Lightning")
+        if trainer and not self.batch_source.ranks.is_given and (place := lightning_place(trainer)):
+            self.batch_source.follow(place, "Lightning")
         return trainer is not None
-
-    def _serve(self, place: Place, trainer: str, accumulation: int = 1) -> None:
-        """Fit in with a trainer, which knows the ranks that share the data and the steps in an update."""
-        if self._ranks.follow(place, trainer) or accumulation > 1:
-            self._engine.replan(accumulation)
-
-    def _restart(self, epoch: int) -> None:
-        self._engine.start_epoch(epoch)
-        self._stages.forget()

@@ -33,11 +33,13 @@ class Batches:
             )
         self.loader, self._trainer = loader, trainer
         together, args = ranks_per_batch(trainer), trainer.args
-        loader._serve(Place(args.process_index // together, args.world_size // together), "the trainer", accumulation)
+        loader.batch_source.follow(
+            Place(args.process_index // together, args.world_size // together), "the trainer", accumulation
+        )
 
     def steps(self) -> Iterator[Step]:
         """The rest of the epoch."""
-        before, left = self.loader.stats(), self.loader._engine.epoch_steps() - self.loader.step
+        before, left = self.loader.stats(), self.loader.batch_source.epoch_steps() - self.loader.step
         for batch in self.loader:
             after = self.loader.stats()
             if after["batches"] != before["batches"] + 1:

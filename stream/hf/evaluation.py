@@ -23,15 +23,15 @@ class EvaluationBatches(Batches, DataLoaderStateMixin):  # type: ignore[misc]
         self.batch_samples = self.counted_samples = 0
         self.is_counting = False  # One rank alone may look at a batch, and must then not wait for the others.
         self._counted_processes: list[int] = []
-        loader._restart(0)
-        self._steps = loader._engine.epoch_steps()
+        loader.batch_source.start_epoch(0)
+        self._steps = loader.batch_source.epoch_steps()
 
     def __len__(self) -> int:
         return self._steps
 
     def __iter__(self) -> Iterator[Any]:
         if self.loader.epoch or self.loader.step:
-            self.loader._restart(0)
+            self.loader.batch_source.start_epoch(0)
         self.counted_samples = 0
         self.begin()
         try:

@@ -51,7 +51,7 @@ class TrainerMixin(_Base):
             return values
         epochs, epoch_updates, max_steps = dataloader.prepare(*self._resumes_from)
         samples, epoch_steps = (
-            dataloader.loader._engine.identity.samples,
+            dataloader.loader.batch_source.identity.samples,
             epoch_updates * args.gradient_accumulation_steps,
         )
         return epochs, epoch_updates, samples, 0, values[4], epoch_steps, max_steps
@@ -98,7 +98,11 @@ class TrainerMixin(_Base):
         return loss, *others
 
     def _for_evaluation(self, loader: Loader) -> EvaluationBatches:
-        if self.is_in_train and isinstance(self.train_dataset, Loader) and loader._engine is self.train_dataset._engine:
+        if (
+            self.is_in_train
+            and isinstance(self.train_dataset, Loader)
+            and loader.batch_source is self.train_dataset.batch_source
+        ):
             raise UsageError(
                 "Evaluating on the training loader would move its position. Build a second stream.Loader for that."
             )

@@ -22,7 +22,7 @@ _ENDLESS = 10**15
 
 class TrainingBatches(Batches):
     def __init__(self, loader: Loader, trainer: Any) -> None:
-        if not loader._engine.identity.shuffle:
+        if not loader.batch_source.identity.shuffle:
             raise UsageError(
                 "A loader with shuffle=False is for validation: it repeats one order, and can't resume within an "
                 "epoch. Leave shuffle= out of the train_dataset."
@@ -36,7 +36,7 @@ class TrainingBatches(Batches):
     def __len__(self) -> int:
         """The steps that were left when the trainer began this epoch."""
         if self._steps is None:
-            self._steps = self.loader._engine.epoch_steps() - self.loader.step
+            self._steps = self.loader.batch_source.epoch_steps() - self.loader.step
         return self._steps
 
     def __iter__(self) -> Iterator[Any]:
@@ -70,7 +70,7 @@ class TrainingBatches(Batches):
         loader = self.loader
         self._learned = loader.state_dict()
         state.stateful_callbacks[LoaderPosition.__name__] = {"loader": self._learned}
-        state.epoch = loader.epoch + (loader.step / loader._engine.epoch_steps() if loader.step else 0.0)
+        state.epoch = loader.epoch + (loader.step / loader.batch_source.epoch_steps() if loader.step else 0.0)
 
     def _rewind(self) -> None:
         """Batches that a callback looked at, or that were read to count their tokens, come again."""
@@ -79,14 +79,14 @@ class TrainingBatches(Batches):
 
     def _start(self) -> int:
         # Batches that were only looked at come again. A position that the user has set stands.
-        if self.loader._stages.has_run:
-            self.loader._restart(0)
+        if self.loader.batch_source.stages.has_run:
+            self.loader.batch_source.start_epoch(0)
         return 0
 
     def _restore(self, checkpoint: str, allow_new_data: bool) -> int:
         state: Any = TrainerState.load_from_json(os.path.join(checkpoint, TRAINER_STATE_NAME))
         if self._args.ignore_data_skip:
-            self.loader._restart(int(state.epoch or 0))
+            self.loader.batch_source.start_epoch(int(state.epoch or 0))
         elif saved := state.stateful_callbacks.get(LoaderPosition.__name__):
             self.loader.load_state_dict(saved["loader"], allow_new_data=allow_new_data)
         else:
@@ -100,7 +100,7 @@ class TrainingBatches(Batches):
         loader, updates = self.loader, 0
         for epoch in range(loader.epoch, math.ceil(end)):
             current = epoch == loader.epoch
-            steps = loader._engine.epoch_steps() if current else loader._engine.whole_epoch_steps(epoch)
+            steps = loader.batch_source.epoch_steps() if current else loader.batch_source.whole_epoch_steps(epoch)
             wanted = steps * min(end - epoch, 1) - (loader.step if current else 0)
             updates += max(math.ceil(round(wanted / self._accumulation, 6)), 0)
         return updates

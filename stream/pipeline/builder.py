@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -12,16 +13,19 @@ import torch
 from shardwriter.codecs import Precision
 from shardwriter.codecs.load import load_codec
 from shardwriter.codecs.protocol import Codec
-from shardwriter.errors import CodecError, DatasetError, SpeechShardsError, UsageError
+from shardwriter.errors import CodecError, DatasetError, UsageError
 from stream.fetch.reader import Reader
 from stream.pipeline.lazy_open import Late
 from stream.pipeline.salvage import DAMAGE, Salvage
 from stream.pipeline.steps import Job
-from stream.recipes.base import Recipe, Work, timed
+from stream.recipes.base import Work, timed
 from stream.run.run import Run
 
-# Sending a tensor costs a shared-memory file, which pays only for a large one.
-_SHARED_FROM_BYTES = 1 << 20
+
+class Finisher(Protocol):
+    """A recipe, or what stands for one in a client of a server."""
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]: ...
 
 
 @dataclass
@@ -34,23 +38,37 @@ class Built:
     places: list[tuple[str, int, int, int]] = field(default_factory=list)
     finished: bool = False
 
-    def pin_memory(self) -> "Built":
-        """torch's DataLoader calls this in a thread of its own."""
-        self.batch = {key: _pinned(value) for key, value in as_tensors(self.batch).items()}
-        self.waves = _pinned(self.waves)
-        return self
+    def __getstate__(self) -> dict[str, Any]:
+        """An array goes to another process without a copy, and a tensor doesn't."""
+        batch = {key: _as_array(value) for key, value in self.batch.items()}
+        return vars(self) | {"batch": batch, "waves": _as_array(self.waves)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(as_tensors(state))
+
+    @property
+    def wave_sizes(self) -> list[int]:
+        return [samples for *_, samples in self.places]
+
+    def pin_memory(self, device: torch.device) -> None:
+        with torch.cuda.device(device):  # A new thread would else open a context on GPU 0.
+            self.batch = {key: _pinned(value) for key, value in as_tensors(self.batch).items()}
+            self.waves = _pinned(self.waves)
 
     def encode(self, codec: Codec) -> None:
-        """Put the waves' codes in their places. The batch must be on the codec's device."""
+        """The batch must be on the codec's device."""
         if self.waves is not None:
             with timed(self.tally, "encode"):
-                encoded = codec.encode(self.waves.split([samples for *_, samples in self.places]))
-                for (key, item, start, _), codes in zip(self.places, encoded, strict=True):
-                    target = torch.as_tensor(self.batch[key])
-                    target[item, :, start : start + codes.shape[1]] = codes[: target.shape[1]]
-            self.waves = None
+                self.put_codes(codec.encode(self.waves.split(self.wave_sizes)))
 
-    def finish(self, recipe: Recipe) -> None:
+    def put_codes(self, encoded: Sequence[torch.Tensor]) -> None:
+        """Each wave's codes, in their places."""
+        for (key, item, start, _), codes in zip(self.places, encoded, strict=True):
+            target = torch.as_tensor(self.batch[key])
+            target[item, :, start : start + codes.shape[1]] = codes[: target.shape[1]]
+        self.waves = None
+
+    def finish(self, recipe: Finisher) -> None:
         """The recipe's last stage, where the batch now lies, unless a worker has already seen to it."""
         self.batch = as_tensors(self.batch)
         if not self.finished:
@@ -58,7 +76,7 @@ class Built:
                 self.batch, self.finished = recipe.finish(self.batch), True
 
 
-class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
+class Builder:
     """With no `codec`, waves are left for the process that has the GPU. With `finishes`, nothing is."""
 
     def __init__(self, run: Run, cache: Path | None, codec: Codec | None, finishes: bool = False) -> None:
@@ -69,19 +87,16 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
         self.run = Late(run)
         self._salvage = Salvage(self.run)
 
-    def __getitem__(self, job: Job) -> Built | SpeechShardsError:
-        """Our errors are returned, since DataLoader would bury their message in a traceback."""
-        try:
-            return self.build(job)
-        except SpeechShardsError as error:
-            return error
-        except StopIteration as error:  # The caller would take it for the epoch's end.
-            raise RuntimeError(f"{type(self._recipe).__name__} raised StopIteration.") from error
-
     def codec(self) -> Codec | None:
         return None if self._codec is None else self._codec()
 
     def build(self, job: Job) -> Built:
+        try:
+            return self._build(job)
+        except StopIteration as error:  # The caller would take it for the epoch's end.
+            raise RuntimeError(f"{type(self._recipe).__name__} raised StopIteration.") from error
+
+    def _build(self, job: Job) -> Built:
         skipped: list[dict[str, str]] = []
         try:
             built = self._assemble(job)
@@ -99,7 +114,6 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
             built.encode(codec)
         if self._finishes:
             built.finish(self._recipe)
-            built.batch = {key: _cheap_to_send(value) for key, value in built.batch.items()}
         return built
 
     def _assemble(self, job: Job) -> Built:
@@ -113,7 +127,7 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
         width = self._recipe.fixed_frames or self._context.padded(int(lengths.max()))
         tally.update(batches=1, samples=len(lengths), frames=int(lengths.sum()), padded_frames=len(lengths) * width)
         tally["repeated"] += int(job.common["repeated"].sum())
-        built = Built(as_tensors(batch, _SHARED_FROM_BYTES), tally)
+        built = Built(batch, tally)
         if work.to_encode:
             built.waves = torch.from_numpy(np.concatenate([part.wave for part in work.to_encode]))
             built.places = [(key, item, start, len(wave)) for key, item, start, wave in work.to_encode]
@@ -137,15 +151,14 @@ class Builder(torch.utils.data.Dataset[Built | SpeechShardsError]):
         )
 
 
-def as_tensors(batch: dict[str, Any], from_bytes: int = 0) -> dict[str, Any]:
-    return {
-        key: torch.from_numpy(value) if isinstance(value, np.ndarray) and value.nbytes >= from_bytes else value
-        for key, value in batch.items()
-    }
+def as_tensors(batch: dict[str, Any]) -> dict[str, Any]:
+    return {key: torch.from_numpy(value) if isinstance(value, np.ndarray) else value for key, value in batch.items()}
 
 
-def _cheap_to_send(value: Any) -> Any:
-    return value.numpy() if isinstance(value, torch.Tensor) and value.nbytes < _SHARED_FROM_BYTES else value
+def _as_array(value: Any) -> Any:
+    with suppress(TypeError):  # numpy lacks some of torch's types.
+        return value.numpy(force=True) if isinstance(value, torch.Tensor) else value
+    return value
 
 
 def _pinned(value: Any) -> Any:

@@ -9,13 +9,13 @@ import torch
 from shardwriter.codecs.device import to_device
 from shardwriter.codecs.protocol import Codec
 from shardwriter.errors import SpeechShardsError
-from stream.pipeline.builder import Built, as_tensors
-from stream.recipes.base import Recipe, timed
+from stream.pipeline.builder import Built, Finisher, as_tensors
+from stream.recipes.base import timed
 
 Batch = dict[str, Any]
 
 
-def finish(built: Built, recipe: Recipe, codec: Codec | None, device: torch.device) -> Batch:
+def finish(built: Built, recipe: Finisher, codec: Codec | None, device: torch.device) -> Batch:
     with timed(built.tally, "transfer"):
         built.batch = {
             key: to_device(value, device) if isinstance(value, torch.Tensor) else value
@@ -30,7 +30,7 @@ def finish(built: Built, recipe: Recipe, codec: Codec | None, device: torch.devi
 
 
 def deliver(
-    batches: Iterable[Built], recipe: Recipe, codec: Codec | None, stream: "torch.cuda.Stream | None"
+    batches: Iterable[Built], recipe: Finisher, codec: Codec | None, stream: "torch.cuda.Stream | None"
 ) -> Iterator[tuple[Batch, Counter[str]]]:
     """With a CUDA stream, the next batch's copies and codec are queued on it before this batch is handed over.
 

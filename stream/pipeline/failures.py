@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardwriter.errors import DatasetError
-from stream.run.options import Options
 
 _log = logging.getLogger("speechshards")
 
@@ -13,8 +12,8 @@ _log = logging.getLogger("speechshards")
 class FailureBudget:
     """For one rank's batches. Each epoch starts afresh, since it meets the same damage again."""
 
-    def __init__(self, options: Options) -> None:
-        self._most, self._epoch, self._failures = options.max_failures, -1, 0
+    def __init__(self, most: int) -> None:
+        self._most, self._epoch, self._failures = most, -1, 0
 
     def count(self, batch: Mapping[str, Any]) -> None:
         if not (skipped := batch.get("skipped")):

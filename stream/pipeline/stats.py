@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from stream.run.run import Run
+from stream.run.description import Description
 
 STAGES = ("plan", "download", "read", "decode", "stretch", "encode", "collate", "transfer")
 
 
-def summarise(tally: Counter[str], run: Run) -> dict[str, float]:
+def summarise(tally: Counter[str], run: Description) -> dict[str, float]:
     skipped = run.excluded | ({"damaged": tally["damaged"]} if tally["damaged"] else {})
     samples = max(tally["samples"], 1)
     return {

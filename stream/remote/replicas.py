@@ -17,7 +17,7 @@ import msgspec
 
 from shardwriter.errors import StorageError, UsageError, first_line
 from shardwriter.storage.store import redact
-from stream.remote.description import PROTOCOL, Description
+from stream.run.description import PROTOCOL, Description
 
 T = TypeVar("T")
 

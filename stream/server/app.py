@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from shardwriter.errors import SpeechShardsError, StorageError, UsageError
 from shardwriter.storage.urls import redact_text
 from stream.plan.position import Position
-from stream.remote.description import PROTOCOL
+from stream.run.description import PROTOCOL
 from stream.run.state import Identity, identify, parse_state, save_state
 from stream.server import page
 from stream.server.browse.routes import browse_routes

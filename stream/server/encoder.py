@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
-from typing import cast
 
 import torch
 
@@ -17,16 +16,6 @@ from stream.pipeline.builder import Built
 _MOST_SECONDS = 1200
 
 _Request = tuple[Built, Future[Built]]
-
-
-class _Encoded:
-    """In a codec's place, for waves that have been encoded together with others."""
-
-    def __init__(self, codes: list[torch.Tensor]) -> None:
-        self._codes = codes
-
-    def encode(self, _: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        return self._codes
 
 
 class Encoders:
@@ -67,7 +56,7 @@ class Encoders:
                 return None
             if request[1].set_running_or_notify_cancel():
                 requests.append(request)
-                room -= sum(_sizes(request[0]))
+                room -= sum(request[0].wave_sizes)
         return requests
 
     def _answer(self, codec: Codec, requests: list[_Request]) -> None:
@@ -87,16 +76,12 @@ class Encoders:
         if not (batches := [built for built in batches if built.waves is not None]):
             return  # It was done before another's failure.
         began = time.perf_counter_ns()
-        joined = torch.cat([cast(torch.Tensor, built.waves) for built in batches])
-        codes = codec.encode(to_device(joined, codec.device).split([n for built in batches for n in _sizes(built)]))
+        joined = torch.cat([built.waves for built in batches if built.waves is not None])
+        codes = codec.encode(to_device(joined, codec.device).split([n for built in batches for n in built.wave_sizes]))
         # One copy back from the device, rather than one for each wave.
         on_host = iter(torch.cat(codes, dim=1).cpu().split([item.shape[1] for item in codes], dim=1))
         share = (time.perf_counter_ns() - began) // len(batches)
         for built in batches:
-            built.encode(cast(Codec, _Encoded([next(on_host) for _ in built.places])))
+            built.put_codes([next(on_host) for _ in built.places])
             built.tally["nanoseconds/encode"] += share
         self._observe(len(batches))
-
-
-def _sizes(built: Built) -> list[int]:
-    return [samples for *_, samples in built.places]

@@ -1,26 +1,37 @@
 """The workers and encoders that all streams share."""
 
 import asyncio
+import multiprocessing
+import pickle
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from loky import cpu_count
 
 from shardwriter.codecs.device import resolve_device
-from shardwriter.errors import SpeechShardsError, UsageError
+from shardwriter.common.pool import ProcessPool, WorkerDied
+from shardwriter.errors import SpeechShardsError, UsageError, WorkerError
 from shardwriter.storage.abandon import RequestPool
 from stream.pipeline.builder import Builder, Built, load_run_codec
+from stream.pipeline.starting import prepare_start
 from stream.pipeline.steps import Job
 from stream.run.run import Run
 from stream.server.encoder import Encoders
 from stream.server.metrics import Metrics
 from stream.server.packing import Packed, pack
-from stream.server.processes import Processes
-from stream.server.worker import Worker
+from stream.server.refusals import log
+from stream.server.worker import Results, Task, Worker, get_ready
 
 _MOST_DEFAULT_WORKERS = 16
 _THREADS = 2
+# A plain fork isn't safe beside threads and CUDA. With a fork server, the workers still share one import of torch.
+# A Mac's system libraries don't survive even that fork.
+_START_METHOD = "spawn" if sys.platform == "darwin" else "forkserver"
 
 
 def resolve_devices(names: str | None) -> list[torch.device]:
@@ -53,9 +64,8 @@ class Pool:
         codecs = [load_run_codec(run, device) for device in devices] if run.recipe.encodes else []
         own_codec = codecs[0] if codecs and not shared_encoders else None
         self._worker = Worker(Builder(run, cache, own_codec), run.recipe)
-        self.processes = Processes(self._worker, workers, metrics.worker_restarts.inc) if workers else None
-        # Two for each process, so that its next task is ready while its last is unpacked.
-        self._threads = RequestPool(2 * workers or _THREADS, "speechshards-build")
+        self.processes = _start(self._worker, workers, metrics) if workers else None
+        self._threads = RequestPool(_THREADS, "speechshards-build")
         self._encoders = Encoders(codecs if shared_encoders else [], metrics.encoded_together.observe)
 
     async def make(self, jobs: Sequence[Job], narrow: bool) -> list[Packed | SpeechShardsError]:
@@ -68,7 +78,7 @@ class Pool:
             except SpeechShardsError as error:
                 return error
 
-        results = await asyncio.wrap_future(self._threads.submit((self.processes or self._worker).make, jobs, narrow))
+        results = await self._build((jobs, narrow))
         if any(isinstance(result, Built) for result in results):
             return await asyncio.gather(*map(complete, results))
         return [await complete(result) for result in results]
@@ -78,3 +88,37 @@ class Pool:
         if self.processes:
             self.processes.close()
         self._encoders.close()
+
+    async def _build(self, task: Task) -> Results:
+        if self.processes is None:
+            return await asyncio.wrap_future(self._threads.submit(self._worker.make, task))
+        for _ in range(2):
+            with suppress(WorkerDied):
+                return await asyncio.wrap_future(self.processes.submit(task))
+        raise WorkerError("Two workers died on this batch. If memory ran out, lower --workers or the budget.")
+
+
+def _start(worker: Worker, count: int, metrics: Metrics) -> ProcessPool[Task, Results]:
+    """Each worker loads its codec now, and not while a client waits."""
+
+    def note_replacement() -> None:
+        log.warning("A worker died, perhaps for lack of memory. Starting another.")
+        metrics.worker_restarts.inc()
+
+    prepare_start(_START_METHOD)
+    context: Any = multiprocessing.get_context(_START_METHOD)
+    pool = ProcessPool(partial(get_ready, pickle.dumps(worker)), count, context.Process, 1, None, note_replacement)
+    try:
+        for results in pool.map([([], False)] * count, count):
+            if results and isinstance(results[0], SpeechShardsError):
+                raise results[0]
+    except BaseException as error:
+        pool.close()
+        if not isinstance(error, WorkerDied):
+            raise
+        raise WorkerError(
+            "A worker died at its start. If memory ran out, lower --workers."
+            if error.was_killed
+            else "A worker failed at its start, and its own error is printed above. --workers 0 does without them."
+        ) from None
+    return pool

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from stream.remote.description import describe
+from stream.run.description import describe
 from stream.run.run import Run
 from stream.server.browse.library import Library
 from stream.server.cache import SharedCache

@@ -49,7 +49,7 @@ class BatchStream:
     def __init__(self, shared: Shared, epoch: Epoch, rank: int, start: int, narrow: bool) -> None:
         self._shared, self._epoch, self._rank, self._narrow = shared, epoch, rank, narrow
         self._step, self._padding = start, b""
-        self._task_batches, self._failures = 1, FailureBudget(epoch.run.options)
+        self._task_batches, self._failures = 1, FailureBudget(epoch.run.options.max_failures)
 
     async def chunks(self) -> AsyncGenerator[bytes]:
         metrics = self._shared.metrics

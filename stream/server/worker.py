@@ -1,7 +1,10 @@
 """What runs in the pool: jobs in, packed batches out."""
 
-from collections.abc import Sequence
+import pickle
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+import torch
 
 from shardwriter.errors import SpeechShardsError, WorkerError
 from stream.pipeline.builder import Builder, Built
@@ -9,6 +12,8 @@ from stream.pipeline.steps import Job
 from stream.recipes.base import Recipe
 from stream.server.packing import Packed, pack
 
+# Jobs, and whether their tensors are narrowed for the wire.
+Task = tuple[Sequence[Job], bool]
 # A batch that still has waves to encode is left as it was built. An error ends the list.
 Results = list[Packed | Built | SpeechShardsError]
 
@@ -18,7 +23,8 @@ class Worker:
     builder: Builder
     recipe: Recipe
 
-    def make(self, jobs: Sequence[Job], narrow: bool) -> Results:
+    def make(self, task: Task) -> Results:
+        jobs, narrow = task
         try:
             self.builder.codec()  # Even with no jobs, which is how a new worker is readied.
         except SpeechShardsError as error:
@@ -32,3 +38,10 @@ class Worker:
         except SpeechShardsError as error:
             return [*results, error]
         return results
+
+
+def get_ready(pickled: bytes) -> Callable[[Task], Results]:
+    """In a new process. It is sent bytes, since multiprocessing's pickler would put a recipe's tensors in /dev/shm."""
+    torch.set_num_threads(1)
+    worker: Worker = pickle.loads(pickled)
+    return worker.make

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -9,11 +10,10 @@ import sys
 import threading
 import time
 from dataclasses import dataclass, field
-from fcntl import ioctl
 from itertools import islice
 from pathlib import Path
-from termios import FIONREAD
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -28,7 +28,6 @@ TRAINER = """
 import multiprocessing, signal, sys, stream
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits it ignored.
 multiprocessing.set_start_method(sys.argv[3])
-multiprocessing.set_forkserver_preload(["stream.pipeline.local_source"])
 for batch in stream.Loader(sys.argv[1], batch_size=1, num_workers=2, cache_size=1, cache_dir=sys.argv[2], device="cpu"):
     print("step", flush=True)
     sys.stdin.readline()
@@ -78,14 +77,9 @@ def test_a_killed_worker_is_reported_and_the_state_resumes(small, persistent):
     batches = iter(training)
     seen = list(islice(batches, 3))
     workers = children() - before
-    # Held back, or torch's handler could raise the error here and not within the loader.
-    handler = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    try:
-        min(workers, key=lambda worker: worker.pid).kill()
-        with pytest.raises(WorkerError, match=r"worker \(pid.*lower num_workers.*goes on"):
-            seen.extend(batches)
-    finally:
-        signal.signal(signal.SIGCHLD, handler)
+    min(workers, key=lambda worker: worker.pid).kill()
+    with pytest.raises(WorkerError, match=r"worker \(pid.*lower num_workers.*goes on"):
+        seen.extend(batches)
     resumed = loader(small, batch_size=4)
     resumed.load_state_dict(training.state_dict())
     rest = list(resumed)
@@ -95,32 +89,48 @@ def test_a_killed_worker_is_reported_and_the_state_resumes(small, persistent):
     assert not survivors(children() - before)
 
 
-@pytest.mark.timeout(120)
-def test_a_worker_killed_with_its_batch_half_sent_hangs_nothing(small):
-    before = children()
-    training = loader(small, batch_size=30, num_workers=1, persistent_workers=True)
-    batches = iter(training)
-    next(batches)
-    pipe = training._engine._workers._iterator._worker_result_queue._reader
-    (worker,) = children() - before
-    assert eventually(lambda: int.from_bytes(ioctl(pipe, FIONREAD, bytes(4)), sys.byteorder) > 50_000)
-    # As for a trainer that is not in the main thread, where torch sets no handler.
-    handler = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    try:
-        worker.kill()
-        with pytest.raises(WorkerError):
-            list(batches)
-    finally:
-        signal.signal(signal.SIGCHLD, handler)
-
-
 def test_closing_ends_persistent_workers_whoever_holds_their_iterator(small):
     before = children()
-    training = loader(small, num_workers=2, persistent_workers=True)
-    list(training)
-    workers, held = children() - before, training._engine._workers._iterator  # As a traceback may hold it.
+    training = loader(small, batch_size=2, num_workers=2, persistent_workers=True)
+    next(held := iter(training))
+    workers = children() - before
     training.close()
-    assert (len(workers), survivors(workers), held is not None) == (2, [], True)
+    assert (len(workers), survivors(workers)) == (2, [])
+    with pytest.raises(UsageError, match="overtaken"):
+        next(held)
+
+
+def test_persistent_workers_serve_each_epoch_and_end_with_their_loader(small):
+    before = children()
+    training, plain = loader(small, batch_size=4, num_workers=2, persistent_workers=True), loader(small, batch_size=4)
+    next(iter(training)), next(iter(plain))  # The batches that were built ahead must not come in the next's place.
+    workers = children() - before
+    assert_same_batches([*training, *training], [*plain, *plain])
+    assert children() - before == workers
+    del training
+    gc.collect()
+    assert (len(workers), survivors(workers)) == (2, [])
+
+
+@dataclass(frozen=True)
+class Unruly(CodecLM):
+    def build(self, work, context):
+        return super().build(work, context) | {"drawn": [random.random(), np.random.rand(), torch.rand(()).item()]}
+
+    def finish(self, batch):
+        return super().finish(batch) | {"half": batch["x_lens"].bfloat16()}
+
+
+def test_workers_repeat_no_draw_from_a_global_generator_and_send_any_tensor(small):
+    def two_epochs(workers):
+        training = loader(small, Unruly(), batch_size=8, num_workers=workers)
+        return [*training, *training]
+
+    batches = two_epochs(2)
+    drawn = [number for batch in batches for number in batch["drawn"]]
+    assert len(set(drawn)) == len(drawn)
+    assert drawn == [number for batch in two_epochs(1) for number in batch["drawn"]]
+    assert all(torch.equal(batch["half"], batch["x_lens"].bfloat16()) for batch in batches)
 
 
 def test_leaving_the_loop_ends_the_workers(small):
@@ -240,9 +250,11 @@ def test_200_epochs_leave_no_file_or_thread_behind(small, tmp_path):
         for _ in range(200):
             list(reading)
         assert reading.epoch == 201
-        assert eventually(lambda: held() <= (files, 0, 0) and held()[1:] == (0, 0))
+        # The one thread waits for the persistent worker's results.
+        assert eventually(lambda: held() <= (files, 1, 0) and held()[1:] == (1, 0))
         assert eventually(lambda: worker.num_fds() <= workers_files)
         # Connections are kept for reuse, so there may be as many as were ever in use at once.
         port = int(url.rpartition(":")[2])
         assert sum(one.raddr[1:] == (port,) for one in psutil.Process().net_connections()) <= CONCURRENT_REQUESTS
         reading.close()
+        assert eventually(lambda: held()[1:] == (0, 0))

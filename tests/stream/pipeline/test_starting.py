@@ -1,11 +1,11 @@
 """Workers that a fork server starts, as is Python's default from 3.14 on."""
 
 import json
+import multiprocessing
 import os
 from dataclasses import dataclass
 
 import pytest
-from torch.utils.data import get_worker_info
 
 from shardwriter.errors import UsageError, WorkerError
 from stream import CodecLM
@@ -31,10 +31,10 @@ if __name__ == "__main__":
 """
 # Each says whether the check would let its workers start.
 PLACES = """\
-from stream.pipeline.starting import require_main_guard
+from stream.pipeline.starting import prepare_start
 def check():
     try:
-        require_main_guard("spawn")
+        prepare_start("spawn")
     except ValueError as error:
         return print(str(error).split()[1])
     print("passed")
@@ -78,7 +78,6 @@ def test_only_a_line_that_a_worker_would_run_is_refused(tmp_path):
     assert run("python", "-m", "places", cwd=tmp_path).stdout.split() == ["14", "16", "passed", "passed", "passed"]
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore:Got pickle error")
 def test_a_recipe_that_cannot_be_sent_is_named(small):
     class Local(CodecLM):
         pass
@@ -90,7 +89,7 @@ def test_a_recipe_that_cannot_be_sent_is_named(small):
 @dataclass(frozen=True)
 class Exits(CodecLM):
     def build(self, work, context):
-        if get_worker_info():
+        if multiprocessing.parent_process():
             os._exit(3)
         return super().build(work, context)
 

@@ -1,4 +1,4 @@
-"""What a server says about its run: all that a loader knows without reading a batch."""
+"""All that a loader knows of its run without reading a batch. A server sends this to its clients."""
 
 from dataclasses import replace
 

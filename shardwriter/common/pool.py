@@ -1,0 +1,225 @@
+"""The worker processes of the writer, the loader and the server, each on a socket of its own.
+
+Python's pool, loky's and torch's have one pipe for all results. It is slow for audio, and its reader can wait for ever
+on a worker that was killed while writing. Here, whichever side dies, the other sees its socket close.
+"""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import threading
+import time
+import traceback
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from itertools import islice
+from multiprocessing.process import BaseProcess
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
+
+from shardwriter.common.messages import Message, pickled, receive, send, unpickled
+from shardwriter.errors import SpeechShardsError
+
+Request = TypeVar("Request")
+Result = TypeVar("Result")
+
+_EXIT_SECONDS = 1
+
+# A forked copy of one of these would keep its worker from seeing the parent's end.
+_links: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+os.register_at_fork(after_in_child=lambda: [link.close() for link in list(_links)])
+
+
+class WorkerDied(Exception):
+    """`was_killed` is false if it exited by itself, as when it fails at its start. A lack of memory kills."""
+
+    def __init__(self, process: BaseProcess) -> None:
+        super().__init__(f"A worker (pid {process.pid}) died")
+        self.was_killed = (process.exitcode or 0) <= 0
+
+
+class _Worker:
+    def __init__(self, new_process: Callable[..., BaseProcess], start: Callable[[], Any]) -> None:
+        self.link, theirs = socket.socketpair()
+        _links.add(self.link)
+        self.pending: deque[Future[Any]] = deque()
+        self.is_dead = False
+        self.process = new_process(target=_serve, args=(start, theirs), daemon=True)
+        with theirs:
+            self.process.start()
+
+
+class ProcessPool(Generic[Request, Result]):
+    """Any thread may submit. Whoever makes a pool must close it.
+
+    Args:
+        start: Called once in each worker. It gives the function that turns a request into a result.
+        new_process: Such as a multiprocessing context's `Process`.
+        depth: How many requests a worker holds at once. With 1, none ever waits behind a slow one.
+        on_arrival: Sees each result first, in a background thread.
+        on_replacement: With this, a new worker takes a dead one's place. Without, its later requests fail too.
+    """
+
+    def __init__(
+        self,
+        start: Callable[[], Callable[[Request], Result]],
+        count: int,
+        new_process: Callable[..., BaseProcess],
+        depth: int,
+        on_arrival: Callable[[Result], object] | None = None,
+        on_replacement: Callable[[], object] | None = None,
+    ) -> None:
+        self._start, self._new_process, self._depth = start, new_process, depth
+        self._on_arrival, self._on_replacement = on_arrival, on_replacement
+        self._waiting: deque[tuple[Future[Result], Message]] = deque()
+        self._workers: list[_Worker] = []
+        self._lock, self._owner, self._is_closed = threading.Lock(), os.getpid(), False
+        try:
+            self._workers.extend(_Worker(new_process, start) for _ in range(count))
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            for worker in self._workers:  # Only now, since a fork beside threads isn't safe.
+                self._listen_to(worker)
+
+    @property
+    def pids(self) -> list[int | None]:
+        return [worker.process.pid for worker in self._workers]
+
+    @property
+    def is_open(self) -> bool:
+        """Never in a forked copy, since the workers aren't its own."""
+        return not self._is_closed and self._owner == os.getpid()
+
+    def submit(self, request: Request) -> Future[Result]:
+        """The future raises what the work raised, or `WorkerDied`. Idle workers take requests in turn."""
+        future: Future[Result] = Future()
+        self._waiting.append((future, pickled(request)))
+        self._dispatch()
+        return future
+
+    def map(self, requests: Iterable[Request], ahead: int) -> Generator[Result]:
+        """The results in order, with `ahead` more in the making while one is used."""
+        futures = map(self.submit, requests)
+        pending = deque(islice(futures, ahead))
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(islice(futures, 1))
+            yield result
+
+    def close(self) -> None:
+        """Work in hand is for nobody, so it isn't waited for. Idle workers get a moment to clear up."""
+        if not self.is_open:
+            return
+        self._is_closed, workers = True, list(self._workers)
+        for worker in workers:
+            if worker.pending:
+                worker.process.kill()
+            with suppress(OSError):
+                worker.link.shutdown(socket.SHUT_RDWR)
+        deadline = time.monotonic() + _EXIT_SECONDS
+        for worker in workers:
+            worker.process.join(max(deadline - time.monotonic(), 0))
+            worker.process.kill()
+            worker.process.join(_EXIT_SECONDS)
+
+    def _dispatch(self) -> None:
+        with self._lock:
+            while self._waiting:
+                worker = min(self._workers, key=lambda one: len(one.pending))
+                if len(worker.pending) >= self._depth:
+                    return
+                future, message = self._waiting.popleft()
+                if future.set_running_or_notify_cancel():
+                    try:
+                        self._give(worker, future, message)
+                    except (WorkerDied, OSError, EOFError):
+                        future.set_exception(WorkerDied(worker.process))
+
+    def _give(self, worker: _Worker, future: Future[Result], message: Message) -> None:
+        place = self._workers.index(worker)
+        if worker.is_dead:
+            if not (self._on_replacement and self.is_open):
+                raise WorkerDied(worker.process)
+            self._on_replacement()
+            self._listen_to(worker := _Worker(self._new_process, self._start))
+        self._workers = [*self._workers[:place], *self._workers[place + 1 :], worker]
+        worker.pending.append(future)
+        with suppress(OSError):  # Its listener learns of its death too.
+            send(worker.link, message)
+
+    def _listen_to(self, worker: _Worker) -> None:
+        threading.Thread(target=self._listen, args=(worker,), name="speechshards-results", daemon=True).start()
+
+    def _listen(self, worker: _Worker) -> None:
+        try:
+            while True:
+                self._settle(receive(worker.link), worker.pending.popleft())
+                self._dispatch()
+        except (OSError, EOFError, MemoryError):
+            if self.is_open:
+                worker.process.join(_EXIT_SECONDS)  # For its exit code.
+        with self._lock:
+            worker.is_dead = True
+            worker.link.close()
+            while worker.pending:
+                worker.pending.popleft().set_exception(WorkerDied(worker.process))
+        self._dispatch()
+
+    def _settle(self, answer: Message, future: Future[Result]) -> None:
+        try:
+            result, error = unpickled(answer)
+            if error is None and self._on_arrival:
+                self._on_arrival(result)
+        except Exception as own:  # noqa: BLE001 - raised by the future
+            error = own
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)
+
+
+def _serve(start: Callable[[], Callable[[Any], Any]], link: socket.socket) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is for the parent to act on.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits the trainer's handler.
+    multiprocessing.current_process().daemon = False  # Or a user's function could start no process.
+    requests: SimpleQueue[Message | None] = SimpleQueue()
+    threading.Thread(target=_take_requests, args=(link, requests), daemon=True).start()
+    work = start()
+    while request := requests.get():
+        try:
+            answer = pickled((work(unpickled(request)), None))
+        except Exception as error:  # noqa: BLE001 - raised in the parent
+            answer = pickled((None, _sendable(error)))
+        with suppress(OSError):
+            send(link, answer)
+
+
+def _take_requests(link: socket.socket, requests: SimpleQueue[Message | None]) -> None:
+    """In a thread, so that the parent never waits to send, and the worker ends with it even while a store hangs."""
+    try:
+        with suppress(OSError, EOFError):
+            while True:
+                requests.put(receive(link))
+        requests.put(None)
+        time.sleep(_EXIT_SECONDS)
+    finally:
+        os._exit(1)
+
+
+def _sendable(error: Exception) -> Exception:
+    """Pickling drops a traceback, so that becomes a note. Our own errors need none."""
+    trace = "In a worker:\n" + "".join(traceback.format_exception(error))
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:  # noqa: BLE001 - any class may have been raised
+        return RuntimeError(trace)
+    if not isinstance(error, SpeechShardsError):
+        copy.add_note(trace)
+    return copy

@@ -1,0 +1,106 @@
+"""A loader's worker processes: how they start, how long they stay, and what to tell a user when one fails."""
+
+import multiprocessing
+import pickle
+import random
+import re
+import weakref
+import zlib
+from collections.abc import Callable, Generator, Iterable
+from functools import partial
+from multiprocessing.context import BaseContext
+from typing import Any
+
+import numpy as np
+import torch
+
+from shardwriter.common.pool import ProcessPool, WorkerDied
+from shardwriter.errors import UsageError, WorkerError, first_line, require_integer
+from stream.pipeline.builder import Builder, Built
+from stream.pipeline.starting import GUARD, prepare_start
+from stream.pipeline.steps import Job
+
+_OR_FORK = ' On Linux, multiprocessing_context="fork" also works.'
+
+
+class Workers:
+    """The arguments mean what they do to torch's DataLoader. With a `count` of 0, the caller does the work."""
+
+    def __init__(self, count: int, prefetch_factor: int, persistent: bool, context: str | BaseContext | None) -> None:
+        require_integer("num_workers", count, 0)
+        require_integer("prefetch_factor", prefetch_factor, 1)
+        if not (context is None or isinstance(context, BaseContext) or context in ("fork", "spawn", "forkserver")):
+            raise UsageError(f"multiprocessing_context must be fork, spawn or forkserver, not {context!r}.")
+        self.count, self.ahead = count, count * prefetch_factor
+        self._depth, self._persistent, self._given_context = prefetch_factor, persistent, context
+        self._pool: ProcessPool[Job, Built] | None = None
+
+    def build(self, builder: Builder, jobs: Iterable[Job], device: torch.device) -> Generator[Built]:
+        if not self.count:
+            yield from map(builder.build, jobs)
+            return
+        if not (self._pool and self._pool.is_open):
+            self._pool = self._start(builder, device)
+            if self._persistent:
+                weakref.finalize(self, self._pool.close)
+        try:
+            yield from self._pool.map(jobs, self.ahead)
+        except WorkerDied as death:
+            self.close()
+            raise WorkerError(
+                f"{death}. {self._cause(death.was_killed)} The loader's state is sound, and iterating again goes on "
+                "from it."
+            ) from None
+        finally:
+            if not self._persistent:
+                self.close()
+
+    def close(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool:
+            pool.close()
+
+    @property
+    def _context(self) -> Any:
+        """Asked for late, since that fixes the process's start method."""
+        given = self._given_context
+        return given if isinstance(given, BaseContext) else multiprocessing.get_context(given)
+
+    def _start(self, builder: Builder, device: torch.device) -> ProcessPool[Job, Built]:
+        prepare_start(method := self._context.get_start_method(), _OR_FORK)
+        pin = partial(Built.pin_memory, device=device) if device.type == "cuda" else None
+        try:
+            return ProcessPool(partial(_get_ready, builder), self.count, self._context.Process, self._depth, pin)
+        except (ConnectionError, EOFError) as error:
+            raise WorkerError(f"A worker ended at its start. {self._cause(was_killed=False)}") from error
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            if not isinstance(error, pickle.PicklingError) and not re.search("pickle|local object", str(error)):
+                raise
+            raise UsageError(
+                f"A worker that is started by {method} is sent the recipe and the options, and pickle refuses them: "
+                f"{first_line(error)}. Define classes and functions at the top level of a file.{_OR_FORK}"
+            ) from error
+
+    def _cause(self, was_killed: bool) -> str:
+        if was_killed:
+            return "If nobody killed it, memory ran out: lower num_workers or the budget."
+        if (method := self._context.get_start_method()) == "fork":
+            return "It exited by itself. Use num_workers=0 to see where."
+        return (
+            f"Its own error is printed above. A worker that is started by {method} runs your script again and imports "
+            f"the recipe's class. Put the script's work under {GUARD}, and define the class outside that, in a file "
+            f"and not in a notebook.{_OR_FORK}"
+        )
+
+
+def _get_ready(builder: Builder) -> Callable[[Job], Built]:
+    torch.set_num_threads(1)
+    return partial(_build, builder)
+
+
+def _build(builder: Builder, job: Job) -> Built:
+    """Should a recipe draw from a global generator, forked workers would else all draw the same, in every epoch."""
+    seed = zlib.crc32(repr((job.common["epoch"], job.common["step"], job.common["ids"][0])).encode())
+    for reseed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+        reseed(seed)
+    return builder.build(job)
