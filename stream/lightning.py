@@ -10,6 +10,8 @@ from stream.pipeline.delivery import Batch
 
 # For `reload_dataloaders_every_n_epochs`: whenever Lightning considers it, even twice in one epoch.
 _ALWAYS = -1
+# What `_restore` needs of the fit loop. Lightning has no public way, so the extra `lightning` bounds its version.
+_PRIVATE_NAMES = ("_combined_loader_states_to_load", "_combined_loader")
 
 
 class LightningBatches:
@@ -22,8 +24,10 @@ class LightningBatches:
     def __init__(self, loader: Loader, trainer: Any) -> None:
         if not isinstance(loader, Loader):
             raise UsageError(f"LightningBatches takes a stream.Loader, not a {type(loader).__name__}.")
-        if not hasattr(trainer.fit_loop, "_combined_loader_states_to_load"):
-            raise UsageError("This Lightning keeps no loader's state in its checkpoints. Upgrade it to 2.2 or later.")
+        if not all(hasattr(trainer.fit_loop, name) for name in _PRIVATE_NAMES):
+            raise UsageError(
+                "This Lightning can't be made to restore a loader's state in time. Install a version from 2.2 to 2.6."
+            )
         self._loader, self._trainer = loader, trainer
         self._steps: int | None = None
         self._whole_steps: dict[int, int] = {}

@@ -10,7 +10,6 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from shardwriter.codecs import Precision
 from shardwriter.codecs.load import load_codec
 from shardwriter.codecs.protocol import Codec
 from shardwriter.errors import CodecError, DatasetError, UsageError
@@ -82,7 +81,7 @@ class Builder:
     def __init__(self, run: Run, cache: Path | None, codec: Codec | None, finishes: bool = False) -> None:
         self._recipe, self._context, self._on_error = run.recipe, run.context, run.options.on_error
         self._codec = None if codec is None else Late(codec)
-        self._finishes = finishes and not getattr(run.recipe, "finish_only_widens", False)
+        self._finishes = finishes and not run.recipe.narrow_keys
         self._reader = Reader(run.stores, cache)
         self.run = Late(run)
         self._salvage = Salvage(self.run)
@@ -172,8 +171,8 @@ def load_run_codec(run: Run, device: torch.device) -> Codec:
         raise UsageError(
             f"{run.stores[0]} was packed without a codec, so its codes can't be made or decoded. Pack it with one."
         )
-    codebooks = getattr(run.recipe, "codebooks", None) or (run.context.codec or stored).codebooks
-    precision: Precision = getattr(run.recipe, "codec_precision", "float32")
+    codebooks, precision = run.recipe.codec_settings
+    codebooks = codebooks or (run.context.codec or stored).codebooks
     try:
         codec = load_codec(run.options.codec or stored.source, codebooks, device, precision)
     except UsageError as error:

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from shardwriter.errors import UsageError, first_line
 from stream.pipeline.builder import Built
 from stream.recipes.base import Recipe, timed
-from stream.recipes.codec_lm import CodecLM
 from stream.remote import wire
 
 
@@ -28,7 +27,7 @@ class Packed:
 
 def pack(built: Built, recipe: Recipe, narrow: bool) -> Packed:
     """The batch's waves must have been encoded."""
-    narrow_codes = _take_codes(built) if narrow and type(recipe).finish is CodecLM.finish else {}
+    narrow_codes = {key: _take_codes(built, key) for key in recipe.narrow_keys if narrow}
     built.finish(recipe)
     batch, tally = built.batch, built.tally
     if taken := batch.keys() & wire.OWN_KEYS:
@@ -48,11 +47,11 @@ def pack(built: Built, recipe: Recipe, narrow: bool) -> Packed:
         ) from error
 
 
-def _take_codes(built: Built) -> dict[str, NDArray[Any]]:
+def _take_codes(built: Built, key: str) -> NDArray[Any]:
     """Leaves no codebook for `finish` to widen, since they would only be narrowed again."""
-    codes = np.asarray(built.batch["y"])
-    built.batch["y"] = codes[:, :0]
-    return {"y": codes}
+    codes = np.asarray(built.batch[key])
+    built.batch[key] = codes[:, :0]
+    return codes
 
 
 def _type_name(tensor: torch.Tensor) -> str:
