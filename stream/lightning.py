@@ -26,7 +26,7 @@ class LightningBatches:
             raise UsageError(f"LightningBatches takes a stream.Loader, not a {type(loader).__name__}.")
         if not all(hasattr(trainer.fit_loop, name) for name in _PRIVATE_NAMES):
             raise UsageError(
-                "This Lightning can't be made to restore a loader's state in time. Install a version from 2.2 to 2.6."
+                "This Lightning cannot restore a loader's state in time. Upgrade it to 2.2, but not past 2.6."
             )
         self._loader, self._trainer = loader, trainer
         self._steps: int | None = None

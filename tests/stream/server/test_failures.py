@@ -14,10 +14,11 @@ import psutil
 import pytest
 import torch
 
+from shardwriter.common import messages
 from shardwriter.errors import WorkerError
 from stream import CodecLM, DatasetError, Loader, StorageError, UsageError
 from stream.remote import wire
-from stream.server import processes
+from stream.server import pool
 from tests.support.batches import assert_same_batches, ids, loader, ranks
 from tests.support.commands import ROOT, free_port, run
 from tests.support.datasets import listing, members
@@ -169,13 +170,13 @@ def test_a_dead_worker_is_replaced(large):
 
 
 def test_a_worker_that_cannot_load_the_codec_names_it(spoken_dataset, encodec_path, tmp_path, monkeypatch):
-    weights, start = shutil.copy(encodec_path, tmp_path), processes._Process
+    weights, start = shutil.copy(encodec_path, tmp_path), pool.ProcessPool
 
-    def start_without_weights(worker):
+    def start_without_weights(*arguments):
         os.unlink(weights)
-        return start(worker)
+        return start(*arguments)
 
-    monkeypatch.setattr(processes, "_Process", start_without_weights)
+    monkeypatch.setattr(pool, "ProcessPool", start_without_weights)
     with (
         pytest.raises(WorkerError, match=encodec_path.name),
         serving(spoken_dataset, CodecLM(stretch_prob=0.3), codec=weights, workers=1),
@@ -193,7 +194,7 @@ def test_a_replica_whose_new_worker_cannot_load_the_codec_is_passed_over(spoken_
 
 
 def test_a_worker_that_dies_in_the_middle_of_its_answer_is_replaced(small, monkeypatch):
-    read, killed, huge = processes._read, [], {"batch_size": 120, "pad_to_multiple": 4000}
+    read, killed, huge = messages._read, [], {"batch_size": 120, "pad_to_multiple": 4000}
 
     def kill_once(link, size):
         if size > 1 << 20 and not killed:  # More than a socket holds, so the worker is still writing.
@@ -202,7 +203,7 @@ def test_a_worker_that_dies_in_the_middle_of_its_answer_is_replaced(small, monke
             wait_until(lambda: not is_running(worker))
         return read(link, size)
 
-    monkeypatch.setattr(processes, "_read", kill_once)
+    monkeypatch.setattr(messages, "_read", kill_once)
     with serving(small, **huge, workers=1) as server:
         assert_same_batches(remote(server.url, retry_seconds=0), loader(small, **huge))
         assert len(killed) == metric(server.url, "worker_restarts_total") == 1
