@@ -53,6 +53,12 @@ class _Worker:
         with theirs:
             self.process.start()
 
+    def kill(self) -> None:
+        """loky's processes have no `kill` of their own."""
+        if self.process.pid and self.process.exitcode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.process.pid, signal.SIGKILL)
+
 
 class ProcessPool(Generic[Request, Result]):
     """Any thread may submit. Whoever makes a pool must close it.
@@ -120,13 +126,13 @@ class ProcessPool(Generic[Request, Result]):
         self._is_closed, workers = True, list(self._workers)
         for worker in workers:
             if worker.pending:
-                worker.process.kill()
+                worker.kill()
             with suppress(OSError):
                 worker.link.shutdown(socket.SHUT_RDWR)
         deadline = time.monotonic() + _EXIT_SECONDS
         for worker in workers:
             worker.process.join(max(deadline - time.monotonic(), 0))
-            worker.process.kill()
+            worker.kill()
             worker.process.join(_EXIT_SECONDS)
 
     def _dispatch(self) -> None:
