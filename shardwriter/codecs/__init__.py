@@ -6,7 +6,12 @@ from shardwriter.errors import UsageError
 
 Precision = Literal["float32", "tf32", "bfloat16"]
 
-HUB_MODELS = {"mimi": "kyutai/mimi", "encodec_24khz": "facebook/encodec_24khz"}
+# Each codec's class, which is imported only to load one, and the hub's repository for each of its names.
+CODECS = {
+    "shardwriter.codecs.mimi:Mimi": {"mimi": "kyutai/mimi"},
+    "shardwriter.codecs.encodec:Encodec": {"encodec_24khz": "facebook/encodec_24khz"},
+}
+HUB_MODELS = {name: repository for names in CODECS.values() for name, repository in names.items()}
 
 
 def check_precision(name: str, precision: object) -> None:

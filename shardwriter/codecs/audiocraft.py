@@ -49,8 +49,9 @@ class _TensorsOnly(pickle.Unpickler):
         if (module, name) == ("collections", "OrderedDict"):
             return OrderedDict
         if module == "torch._utils" and name in ("_rebuild_tensor_v2", "_rebuild_parameter"):
-            # Wrapped, since a pickle may set attributes on whatever it is given.
-            return lambda *arguments: getattr(torch._utils, name)(*arguments)
+            # Names in torch's file format. Wrapped, since a pickle may set attributes on whatever it is given.
+            rebuild = super().find_class(module, name)
+            return lambda *arguments: rebuild(*arguments)
         return type("Inert", (_Inert,), {})
 
 

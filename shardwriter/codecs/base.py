@@ -1,8 +1,8 @@
-"""What the two codecs share: batching, checks and identity."""
+"""What the codecs share: batching, checks and identity."""
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
@@ -11,6 +11,7 @@ from msgspec import UNSET
 
 from shardwriter.codecs.device import full_precision, is_out_of_memory, to_device
 from shardwriter.codecs.limits import Limits
+from shardwriter.codecs.load import load_codec
 from shardwriter.codecs.ragged import length_sorted_groups
 from shardwriter.codecs.weights import Weights
 from shardwriter.errors import CodecError, UsageError, require_integer
@@ -54,6 +55,11 @@ class BatchedCodec(ABC):
             codebook_size=codebook_size,
             precision=UNSET if self.precision == "float32" else self.precision,
         )
+
+    @staticmethod
+    @abstractmethod
+    def owns(config: Mapping[str, Any], weights: Weights) -> bool:
+        """Whether a checkpoint is of this codec. It is then built as `cls(config, weights, codebooks)`."""
 
     @abstractmethod
     def _encode_batch(self, waves: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -141,8 +147,6 @@ class BatchedCodec(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the weights for itself, rather than being sent them."""
-        from shardwriter.codecs.load import load_codec
-
         return load_codec, (self.info.source, self.codebooks, str(self.device), self.precision)
 
 

@@ -59,6 +59,10 @@ class Encodec(BatchedCodec):
             [weights[f"quantizer.layers.{layer}.codebook.embed"] for layer in range(self.codebooks)], weights
         )
 
+    @staticmethod
+    def owns(config: Mapping[str, Any], weights: Weights) -> bool:
+        return "quantizer.layers.0.codebook.embed" in weights.tensors
+
     def _encode_batch(self, waves: Sequence[torch.Tensor]) -> torch.Tensor:
         return self._quantizer(self._last(self._lstm(self._front(waves), None)[0]))
 

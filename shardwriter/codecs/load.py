@@ -2,15 +2,15 @@
 
 import os
 from pathlib import Path
+from pkgutil import resolve_name
 
 import torch
 
-from shardwriter.codecs import HUB_MODELS, Precision, check_precision
+from shardwriter.codecs import CODECS, HUB_MODELS, Precision, check_precision
 from shardwriter.codecs.device import resolve_device
-from shardwriter.codecs.encodec import Encodec
-from shardwriter.codecs.mimi import Mimi
 from shardwriter.codecs.protocol import Codec
 from shardwriter.codecs.weights import ALTERNATIVES, Weights, read_checkpoint
+from shardwriter.common.hub import hub_file
 from shardwriter.errors import CodecError, SpeechShardsError, UsageError, first_line
 
 
@@ -34,9 +34,12 @@ def load_codec(
             raise UsageError(f"{source!r} is neither a codec's name nor an existing path. {ALTERNATIVES}")
         source = str(path)
     config, tensors = read_checkpoint(path)
-    kind = Mimi if "downsample.conv.weight" in tensors else Encodec
+    weights = Weights(tensors, source, chosen, precision)
     try:
-        codec = kind(config, Weights(tensors, source, chosen, precision), codebooks)
+        kind = next((kind for kind in map(resolve_name, CODECS) if kind.owns(config, weights)), None)
+        if kind is None:
+            raise CodecError(f"{source} lacks the tensors of any known codec. {ALTERNATIVES}")
+        codec: Codec = kind(config, weights, codebooks)
         # Layers that don't fit together show now, and not in the middle of a job.
         codec.encode([torch.zeros(1, device="cpu")])
     except (SpeechShardsError, torch.OutOfMemoryError):
@@ -49,19 +52,13 @@ def load_codec(
 
 
 def _download(name: str) -> Path:
-    """The cache is tried first, so that a thousand ranks don't ask the hub, and weights don't change."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
     repository = HUB_MODELS[name]
-    for file in ("config.json", "model.safetensors"):
-        path = try_to_load_from_cache(repository, file)
-        if not isinstance(path, str):
-            try:
-                path = hf_hub_download(repository, file)
-            except Exception as error:
-                others = " or ".join(f"--codec {other}" for other in HUB_MODELS if other != name)
-                raise CodecError(
-                    f"Can't fetch the weights of {name} ({repository} on Hugging Face): {first_line(error)}. "
-                    f"Use {others}, --codec PATH with a copy of that repository, or --codec none."
-                ) from error
-    return Path(str(path)).parent
+    try:
+        hub_file(repository, "config.json")
+        return hub_file(repository, "model.safetensors").parent
+    except Exception as error:
+        others = " or ".join(f"--codec {other}" for other in HUB_MODELS if other != name)
+        raise CodecError(
+            f"Can't fetch the weights of {name} ({repository} on Hugging Face): {first_line(error)}. "
+            f"Use {others}, --codec PATH with a copy of that repository, or --codec none."
+        ) from error

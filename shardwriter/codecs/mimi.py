@@ -80,6 +80,10 @@ class Mimi(BatchedCodec):
             if count > 0
         ]
 
+    @staticmethod
+    def owns(config: Mapping[str, Any], weights: Weights) -> bool:
+        return "downsample.conv.weight" in weights.tensors
+
     def _encode_batch(self, waves: Sequence[torch.Tensor]) -> torch.Tensor:
         return self._quantize(self._downsample(self._transformer(self._last(self._front(waves)))[0]))
 

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from shardwriter.codecs import Precision, audiocraft
+from shardwriter.codecs import HUB_MODELS, Precision, audiocraft
 from shardwriter.errors import CodecError, first_line
 
 ALTERNATIVES = (
-    "Use --codec mimi or --codec encodec_24khz, --codec PATH for weights that you have downloaded "
+    f"Use --codec {' or --codec '.join(HUB_MODELS)}, --codec PATH for weights that you have downloaded "
     "(a folder with config.json and model.safetensors, or an EnCodec or AudioCraft .th file), or --codec none."
 )
 

@@ -4,13 +4,15 @@ That one fails at import when no folder is writable, misses a change in a file t
 numbers its files through an index that two processes can write at once. Kernels check no bounds, so stale or swapped
 code would corrupt memory. Here a file's name is a digest of all that decides its code, so any machines can share a
 folder.
+
+numba has no public way to do that. All of our uses of its private names are in this file.
 """
 
+import ast
 import hashlib
 import inspect
 import os
 import pickle
-import re
 import sys
 import tempfile
 import uuid
@@ -18,6 +20,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from importlib.util import resolve_name
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,9 +31,9 @@ from numba.core import caching, compiler, compiler_lock, serialize
 
 Dispatcher = TypeVar("Dispatcher", bound=Callable[..., Any])
 
-_IMPORT = re.compile(rb"^from (shardwriter[\w.]*) import ([\w, ]*)", re.MULTILINE)
-_MAKES_CODE = re.compile(rb"^(from|import) (numba|shardwriter\.simd)\b", re.MULTILINE)
-_ROOT = Path(__file__).parents[2]
+# Compiles a function without reference counting.
+UNCOUNTED = {"_nrt": False}
+
 _DIGEST_BYTES = 32
 
 # A child that is forked while another thread compiles would wait for this lock for ever.
@@ -59,23 +63,35 @@ def _folders() -> Iterator[Path]:
 
 
 @cache
-def _source_digest(path: Path) -> str:
-    """Of a file, and of the files with kernels or parts of them that it imports."""
-    source = path.read_bytes()
-    digest = hashlib.sha256(source)
-    for module, names in _IMPORT.findall(source):
-        place = _ROOT.joinpath(*module.decode().split("."))
-        for stem in (place, *(place / name for name in re.findall(r"\w+", names.decode()))):
-            if (other := stem.with_suffix(".py")).is_file() and _MAKES_CODE.search(other.read_bytes()):
-                digest.update(_source_digest(other).encode())
-    return digest.hexdigest()
+def _source(name: str) -> tuple[str, set[str]]:
+    """The digest of a loaded module's file, and the modules of its package or ours that it imports as it loads."""
+    module = sys.modules[name]
+    text, imported = Path(inspect.getfile(module)).read_bytes(), set()
+    outside_functions = (one for one in ast.parse(text).body if not isinstance(one, ast.FunctionDef | ast.ClassDef))
+    for node in chain.from_iterable(map(ast.walk, outside_functions)):
+        if isinstance(node, ast.Import):
+            imported |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            home = resolve_name("." * node.level + (node.module or ""), module.__package__)
+            imported |= {home, *(f"{home}.{alias.name}" for alias in node.names)}
+    ours = {one.partition(".")[0] for one in (name, __name__)}
+    loaded = {one for one in imported if one.partition(".")[0] in ours and hasattr(sys.modules.get(one), "__file__")}
+    return hashlib.sha256(text).hexdigest(), loaded
+
+
+def _sources(name: str) -> list[str]:
+    """The digests of all that a module's kernels could be built from, as Python's own imports find it."""
+    names = [name]
+    for one in names:
+        names += _source(one)[1].difference(names)
+    return [_source(one)[0] for one in sorted(names)]
 
 
 class _Cache(caching.NullCache):
     def __init__(self, function: Any) -> None:
         self._name = f"{function.__module__}.{function.__qualname__}"
         # Read now, since the files could be replaced while the program runs.
-        self._sources = _source_digest(Path(inspect.getfile(function)))
+        self._sources = _sources(function.__module__)
 
     def _file_name(self, signature: Any, codegen: Any) -> str:
         versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__

@@ -18,7 +18,7 @@ from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from shardwriter.simd.cache import cached
+from shardwriter.simd.cache import UNCOUNTED, cached
 
 Function = Callable[..., Any]
 FLOAT, INT32, INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
@@ -28,7 +28,7 @@ as_intrinsic: Callable[[Function], Function] = intrinsic
 
 def compiled(function: Function) -> Function:
     """Without reference counting, which would cost more than a small function's work. So it can't allocate."""
-    options = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **UNCOUNTED}
     return cached(cast("Function", cast("Any", numba.njit)(**options)(function)))
 
 

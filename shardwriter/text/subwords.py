@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from shardwriter.common.extras import require_extra
+from shardwriter.common.hub import hub_file
 from shardwriter.errors import UsageError, first_line
 from shardwriter.text.files import read_text
 
@@ -95,12 +96,8 @@ def _parse(description: str) -> Subwords:
 
 @cache
 def _download(repository: str) -> Path:
-    """The cache is tried first, so that a thousand ranks don't ask the hub."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
     try:
-        path = try_to_load_from_cache(repository, _FILE)
-        return Path(path if isinstance(path, str) else hf_hub_download(repository, _FILE))
+        return hub_file(repository, _FILE)
     except Exception as error:
         raise UsageError(
             f"The tokenizer {repository!r} is no file here, and its {_FILE} can't be fetched from Hugging Face: "

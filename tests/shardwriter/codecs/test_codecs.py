@@ -13,11 +13,13 @@ from safetensors.torch import save
 from transformers import EncodecConfig, EncodecModel, MimiModel
 
 import shardwriter
+from shardwriter.codecs import CODECS
 from shardwriter.codecs.base import library_model
 from shardwriter.codecs.conv import Conv
 from shardwriter.codecs.device import full_precision
 from shardwriter.codecs.ragged import Ragged
 from shardwriter.codecs.weights import Weights, read_checkpoint
+from shardwriter.common.hub import hub_file
 from tests.support.codes import (
     Reference,
     assert_equal_codes,
@@ -110,10 +112,10 @@ def test_any_number_of_codebooks_shares_the_first_rows(case, most):
 
 def test_encoding_reads_no_value_back_from_its_device(case):
     """A meta tensor has no values and mixes with no CPU tensor, so this runs the GPU's branch without one."""
-    from shardwriter.codecs.load import _download
-
     real = shardwriter.load_codec(case.name)
-    config, tensors = read_checkpoint(_download("mimi") if case.name == "mimi" else case.name)
+    config, tensors = read_checkpoint(
+        hub_file("kyutai/mimi", "model.safetensors") if case.name == "mimi" else case.name
+    )
     codec = type(real)(config, Weights(tensors, "meta", torch.device("meta")), None)
     waves = [*case.waves[:12], torch.zeros(9000)]
     assert [codes.shape for codes in codec.encode(waves)] == [codes.shape for codes in real.encode(waves)]
@@ -267,6 +269,30 @@ def test_a_checkpoint_is_never_unpickled_freely(tmp_path):
     with pytest.raises(shardwriter.CodecError, match="not a codec's state dict"):
         shardwriter.load_codec(tmp_path / "odd.th")
     assert not (tmp_path / "ran").exists()
+
+
+class Levels:
+    """A codec of one code for each sample: the nearest of its checkpoint's levels."""
+
+    def __init__(self, config, weights, codebooks):
+        self.levels = weights["levels"]
+
+    @staticmethod
+    def owns(config, weights):
+        return config.get("model_type") == "levels"
+
+    def encode(self, waves):
+        return [(wave - self.levels[:, None]).abs().argmin(0)[None] for wave in waves]
+
+
+def test_a_codec_is_chosen_for_its_checkpoints_once_it_is_registered(encodec_path, tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text('{"model_type": "levels"}')
+    (tmp_path / "model.safetensors").write_bytes(save({"levels": torch.tensor([-1.0, 0.0, 1.0])}))
+    with pytest.raises(shardwriter.CodecError, match="any known codec"):
+        shardwriter.load_codec(tmp_path)
+    monkeypatch.setitem(CODECS, f"{__name__}:Levels", {})
+    assert shardwriter.load_codec(tmp_path).encode([torch.tensor([0.9, -0.8, 0.1])])[0].tolist() == [[2, 0, 1]]
+    assert shardwriter.load_codec(encodec_path).info.name == "encodec_24khz"
 
 
 def test_wrong_arguments_are_explained(encodec_path, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 from shardwriter.codecs.cpu.activations import elu, sigmoid, tanh
 from shardwriter.codecs.cpu.product import LANES
-from shardwriter.simd.vectors import traced
+from shardwriter.simd.vectors import compiled, traced
 from tests.support.commands import ROOT, run
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+lzcnt"}
@@ -81,6 +81,36 @@ def test_cached_code_is_used_only_for_the_same_sources_and_processor(tmp_path):
         path.write_bytes(path.read_bytes()[:-9])
     assert program.run() == ["6", "0"]
     assert not list(program.package.rglob("__pycache__")), "the package's folder may be read-only"
+
+
+@pytest.mark.parametrize(
+    ("statement", "step"),
+    [
+        ("from shardwriter.deep.steps import (\n    STEP,\n)", "STEP"),
+        ("from .deep import steps as own", "own.STEP"),
+        ("import shardwriter.deep.steps", "shardwriter.deep.steps.STEP"),
+    ],
+    ids=["name", "relative", "module"],
+)
+def test_a_change_reaches_a_kernel_by_any_kind_of_import(statement, step, tmp_path):
+    program = Program(tmp_path)
+    (program.package / "deep").mkdir()
+    program.write("deep/__init__", "")
+    program.write("inner", f"{statement}\n@compiled\ndef inner(x): return x + {step}")
+    for number in (1, 5):
+        (program.package / "deep/steps.py").write_text(f"STEP = {number}")
+        assert program.run() == [str(1 + number), "0"]
+
+
+def test_a_kernel_counts_no_references():
+    """numba's option for that is private. Were it ignored, the kernel could allocate."""
+
+    def allocate(size):
+        return len(np.empty(size))
+
+    assert numba.njit(allocate)(3) == 3
+    with pytest.raises(numba.NumbaError, match="function empty"):
+        compiled(allocate)(3)
 
 
 def test_kernels_run_when_the_usual_folders_cant_be_written(tmp_path):
