@@ -84,9 +84,13 @@ def _locate(run: Run, picks: Picks, reads: list[Read]) -> tuple[NDArray[Any], In
     ids, member_ids = np.empty(len(picks), object), np.empty(len(rows), object)
     extents = np.empty((len(rows), 4), np.int64)
     files: dict[tuple[int, str], int] = {}
-    for source, own_items in picks.by_source():
-        samples = run.samples[source]
-        own = np.flatnonzero(picks.sources[items] == source)
+    others = {name: place for place, name in enumerate(run.others, len(run.sources))}
+    homes = picks.sources[items].astype(np.int64)
+    for number, read in enumerate(reads):
+        if read.dataset is not None:
+            homes[numbers == number] = others[read.dataset]
+    for source, own_items in (*picks.by_source(), *((place, items[:0]) for place in others.values())):
+        samples, own = run.samples[source], np.flatnonzero(homes == source)
         distinct = np.union1d(picks.rows[own_items], rows[own])
         located = samples.locate(distinct, set(columns[np.unique(numbers[own])]))
         ids[own_items] = located.ids[np.searchsorted(distinct, picks.rows[own_items])]

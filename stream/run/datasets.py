@@ -9,8 +9,9 @@ from shardwriter.format.forms import way_to_get
 from shardwriter.format.manifest import CodecInfo, Manifest, read_manifest
 from shardwriter.format.members import CODES
 from shardwriter.storage.store import Store
+from stream.catalog.selection import Filters, Selection
 from stream.catalog.table import Table
-from stream.recipes.base import Context, Recipe
+from stream.recipes.base import Context, OtherDataset, Recipe
 from stream.recipes.vocabulary import Vocabulary, fixed_table
 from stream.run.options import Options, Source
 
@@ -28,6 +29,26 @@ def open_datasets(
             opened[key] = store, manifests[place] if manifests else read_manifest(store)
         datasets.append(opened[key])
     return datasets
+
+
+def as_source(other: OtherDataset) -> Source:
+    return Source(other.url, split=other.split, where=other.where, storage_options=other.storage_options)
+
+
+def split_names(split: str | Sequence[str] | None) -> list[str]:
+    return [str(name) for name in split] if isinstance(split, list | tuple | set) else [str(split)] * bool(split)
+
+
+def select_audio(other: OtherDataset, table: Table) -> Selection:
+    """By its own filters alone: the loader's are for the sources."""
+    filters = Filters(split_names(other.split), [other.where] if other.where else [], (), (), len(table))
+    selection = Selection(table, filters, "audio", lambda _, rows: {"no audio": table.counts("num_samples", rows) == 0})
+    if not len(selection.rows):
+        raise UsageError(
+            f"No sample of {table.store} is usable for {type(other).__name__}. "
+            "Pack it with audio, or widen its split= and where=."
+        )
+    return selection
 
 
 def _require_columns(table: Table, recipe: Recipe) -> None:

@@ -22,7 +22,7 @@ from stream.plan.position import Batching, Position
 from stream.plan.random import Random
 from stream.recipes.base import Draws, Recipe
 from stream.recipes.default import default_recipe
-from stream.run.datasets import make_context, open_datasets
+from stream.run.datasets import as_source, make_context, open_datasets, select_audio, split_names
 from stream.run.losses import Losses
 from stream.run.options import Options, Source
 
@@ -48,11 +48,16 @@ class Run:
         self.sources, self.options = sources, options
         opened = open_datasets(sources, options, manifests)
         self.recipe = recipe = recipe or default_recipe([manifest for _, manifest in opened])
-        self.stores = [store for store, _ in opened]
+        # The recipe's other datasets come after the sources, in `stores`, `samples` and `manifests`.
+        others = recipe.other_datasets
+        opened += open_datasets([*map(as_source, others.values())], options, manifests and manifests[len(sources) :])
+        self.stores, self._manifests = [store for store, _ in opened], [manifest for _, manifest in opened]
         tables = {store: Table(store, manifest, options.cache_dir, dict(recipe.columns)) for store, manifest in opened}
         read = {JSON, AUDIO, *(name for _, name in recipe.columns)}
         samples = {store: Samples(store, manifest, read) for store, manifest in opened}
-        self.tables, self.samples = [tables[s] for s in self.stores], [samples[s] for s in self.stores]
+        self.tables, self.samples = [tables[s] for s in self.stores[: len(sources)]], [samples[s] for s in self.stores]
+        other_stores = dict(zip(others, self.stores[len(sources) :], strict=True))
+        self.others = {name: select_audio(others[name], tables[store]) for name, store in other_stores.items()}
         self.limits = limits or [len(table) for table in self.tables]
         self.context = make_context(self.tables, recipe, options)
         self.frame_rate = recipe.frame_rate(self.context)
@@ -63,6 +68,8 @@ class Run:
         self._groups = recipe.groups(selections, [source.weight for source in sources], budget)
         # `group_size` is how many of a batch's rows a planned item stands for.
         self.selections, self.group_size = self._groups.selections, self._groups.size
+        for selection in self.selections:
+            selection.others = self.others
         budget = budget.for_groups(self.group_size)
         self.layout = Batching(world_size, budget, options.steps_multiple, options.largest_first)
         self.cutter = recipe.cutter(budget)
@@ -117,14 +124,12 @@ class Run:
         return reduce(np.add, frames.reshape(-1, self.group_size).T)
 
     def _arguments(self, recipe: Recipe, limits: Sequence[int]) -> tuple[Any, ...]:
-        manifests = [table.manifest for table in self.tables]
-        return self.sources, recipe, self.options, self.layout.world_size, manifests, limits, True
+        return self.sources, recipe, self.options, self.layout.world_size, self._manifests, limits, True
 
     def _select(self, source: Source, table: Table, limit: int) -> Selection:
         options = self.options
-        split = source.split or options.split or ()
         filters = Filters(
-            [str(name) for name in split] if isinstance(split, list | tuple | set) else [str(split)],
+            split_names(source.split or options.split),
             [where for where in (options.where, source.where) if where],
             options.exclude_ids,
             options.exclude_speakers,

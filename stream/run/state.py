@@ -14,6 +14,7 @@ import numpy as np
 
 from shardwriter.errors import UsageError
 from shardwriter.format.members import ALIGNMENT, PHONEMES
+from stream.catalog.selection import Selection
 from stream.catalog.table import digest
 from stream.plan.position import Attempt, Position
 from stream.run.run import Run
@@ -63,7 +64,7 @@ def identify(run: Run) -> Identity:
     return Identity(
         seed=run.options.seed,
         shuffle=run.options.shuffle,
-        recipe=_recipe_arguments(run.recipe),
+        recipe=_recipe_arguments(run.recipe) | {f"{name}dataset": _content(one) for name, one in run.others.items()},
         samples=sum(run.limits),
         shards=shards,
         data=_data_digest(run, shards),
@@ -178,6 +179,10 @@ def _data_digest(run: Run, shards: Sequence[int]) -> str:
     """An index holds every member's checksum, so this follows the content and not the URL."""
     kept = (table.manifest.shards[:count] for table, count in zip(run.tables, shards, strict=True))
     return digest([[shard.files["index"].sha256 for shard in own] for own in kept])
+
+
+def _content(selection: Selection) -> str:
+    return digest([shard.files["index"].sha256 for shard in selection.table.manifest.shards], selection.fingerprint)
 
 
 def _symbols(run: Run) -> list[tuple[int, str]]:

@@ -70,7 +70,7 @@ class Chain:
     ) -> tuple[Ints, Draws]:
         """What waves of so many `samples` become, and the draws. Those that are `too_long` already stay as they are."""
         draws: Draws = {}
-        speeds, starts, firsts, stops = np.ones(len(rows)), *Timeline()
+        speeds, (starts, firsts, stops) = np.ones(len(rows)), np.array(Timeline())
         for prefix, transform in self.transforms.items():
             # Two transforms may use one name, and the stretch draws the same with and without the others.
             own_random = Random(mix(random.keys ^ key_of(prefix))) if prefix in self._augment else random
@@ -108,7 +108,8 @@ class Chain:
             own = {name.removeprefix(prefix): values for name, values in draws.items() if name.startswith(prefix)}
             dataset = prefix if prefix in self.other_datasets else None
             for name, read in transform.reads(own).items():
-                reads[prefix + name] = Read(read.column, np.where(own["applied"], read.rows, NO_ROW), dataset)
+                rows = np.where(own["applied"], read.rows.astype(np.int64), NO_ROW)
+                reads[prefix + name] = Read(read.column, rows, dataset)
         return reads
 
     def apply(self, wave: Wave, sample_rate: int, work: Work, place: int) -> Wave:
