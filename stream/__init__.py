@@ -18,15 +18,16 @@ if TYPE_CHECKING:
     from stream.recipes.codec_lm import CodecLM
     from stream.recipes.delayed_codes import DelayedCodes
     from stream.recipes.durations import Durations
+    from stream.recipes.fast_pitch import FastPitch
     from stream.recipes.items import Item, collate
     from stream.recipes.paired_voice import PairedVoice
     from stream.recipes.preference_pairs import PreferencePairs
     from stream.recipes.simple import SimpleRecipe
-    from stream.recipes.speakers import speaker_ids
-    from stream.recipes.tacotron import FastPitch, Tacotron
+    from stream.recipes.tacotron import Tacotron
     from stream.recipes.transforms.transform import DatasetTransform, Timing, Transform, TransformItem
     from stream.recipes.waveform import Waveform
     from stream.run.options import Source
+    from stream.run.speaker_ids import speaker_ids
 
 _HOMES = {
     "AudioItem": "recipes.audio",
@@ -37,7 +38,7 @@ _HOMES = {
     "DelayedCodes": "recipes.delayed_codes",
     "Draws": "recipes.base",
     "Durations": "recipes.durations",
-    "FastPitch": "recipes.tacotron",
+    "FastPitch": "recipes.fast_pitch",
     "Item": "recipes.items",
     "LightningBatches": "lightning",
     "Loader": "loader",
@@ -58,7 +59,7 @@ _HOMES = {
     "Waveform": "recipes.waveform",
     "Work": "recipes.base",
     "collate": "recipes.items",
-    "speaker_ids": "recipes.speakers",
+    "speaker_ids": "run.speaker_ids",
 }
 
 __all__ = [

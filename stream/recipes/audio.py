@@ -23,6 +23,7 @@ from stream.recipes.transforms.chain import Limits, Timeline, load_wave, resampl
 from stream.recipes.transforms.recipe import TransformingRecipe
 from stream.recipes.transforms.transform import Transform
 from stream.recipes.unasked import Unasked
+from stream.recipes.view import View
 
 
 class WaveRecipe(TransformingRecipe):
@@ -32,6 +33,9 @@ class WaveRecipe(TransformingRecipe):
 
     def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
         return super().reads(rows, draws) | self.audio_chain.reads(draws)
+
+    def show(self, view: View) -> None:
+        view.sample_rate = self.sample_rate
 
     def items(self, work: Work, context: Context) -> list["AudioItem"]:
         return [AudioItem(work, context, place, self) for place in range(len(work.sources))]
@@ -107,7 +111,7 @@ class AudioItem(Item):
     @property
     def start(self) -> float:
         """Where it begins in the stored audio, in seconds."""
-        return (self._span.start + self.timeline.start) / self.recipe.sample_rate
+        return float(self._span.start + self.timeline.start) / self.recipe.sample_rate
 
     def plain_wave(self) -> Wave:
         """As it is before any transform."""

@@ -25,6 +25,7 @@ from stream.plan.cutter import Cutter, PaddingCutter
 from stream.plan.random import Random
 from stream.recipes.groups import Groups
 from stream.recipes.unasked import Unasked, missing_column
+from stream.recipes.view import View
 from stream.recipes.vocabulary import Vocabulary
 
 # A value for each sample under each name. "frames" is the sample's final length.
@@ -238,6 +239,9 @@ class Recipe(ABC):
     def speed_method(self) -> str:
         """How a server's page stretches a sample to the speed that was drawn."""
         return "wsola"
+
+    def show(self, view: View) -> None:  # noqa: B027 - optional
+        """Tell `shardstream peek` what the keys of an item mean."""
 
     def listed_draws(self, draws: Draws) -> Draws:
         """What a server's page lists for each item of a step, beside its id and its frames."""

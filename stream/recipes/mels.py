@@ -1,6 +1,6 @@
 """What the recipes that give a mel spectrogram share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -13,6 +13,7 @@ from stream.catalog.selection import Selection
 from stream.recipes.audio import AudioItem, AudioRecipe
 from stream.recipes.base import Context
 from stream.recipes.speakers import NOBODY, Speakers, checked_speakers, speaker_table
+from stream.recipes.view import Mel, View
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,13 @@ class MelRecipe(MelSettings, AudioRecipe):
             "speaker": np.array([context.learnt["speakers"][item.facts["speaker"] or NOBODY] for item in items]),
             **self.audio_chain.report(items[0].work, [item.place for item in items]),
         }
+
+    def show(self, view: View) -> None:
+        super().show(view)
+        view.frames, view.mel = int(view.row["mel_lengths"]), self._mel_view(view.row)
+
+    def _mel_view(self, row: Mapping[str, Any]) -> Mel:
+        return Mel(row["mel"], self.mel_settings)
 
     def mel(self, batch: dict[str, Any]) -> torch.Tensor:
         return log_mel(batch["wav"], batch["wav_lengths"], self.mel_settings, self.mel_pad)

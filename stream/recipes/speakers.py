@@ -6,21 +6,14 @@ from typing import Any
 
 from shardwriter.errors import UsageError
 from shardwriter.format.catalog import read_catalog
-from shardwriter.format.manifest import Manifest, read_manifest
-from shardwriter.storage.store import StorageOptions, Store
+from shardwriter.format.manifest import Manifest
+from shardwriter.storage.store import Store
 from stream.catalog.selection import Selection
-from stream.run.options import Data, as_sources
 
 Speakers = Mapping[str, int] | Sequence[str]
 
 # The name under which samples with no speaker have their id.
 NOBODY = ""
-
-
-def speaker_ids(data: Data, storage_options: StorageOptions | None = None) -> dict[str, int]:
-    """The ids that recipes give by default: the sorted names of all splits, then "" if a sample has no speaker."""
-    stores = [Store(source.url, source.storage_options or storage_options) for source in as_sources(data)]
-    return _numbered((store, read_manifest(store)) for store in stores)
 
 
 def checked_speakers(given: Any) -> dict[str, int] | None:
@@ -41,7 +34,7 @@ def speaker_table(selections: Sequence[Selection], given: Speakers | None) -> di
     table = checked_speakers(given)
     if table is None:
         tables = dict.fromkeys(selection.table for selection in selections)
-        return _numbered((one.store, one.manifest) for one in tables)
+        return numbered_speakers((one.store, one.manifest) for one in tables)
     for selection in selections:
         if lacking := sorted(_selected_names(selection) - table.keys()):
             raise UsageError(
@@ -52,7 +45,7 @@ def speaker_table(selections: Sequence[Selection], given: Speakers | None) -> di
     return table
 
 
-def _numbered(datasets: Iterable[tuple[Store, Manifest]]) -> dict[str, int]:
+def numbered_speakers(datasets: Iterable[tuple[Store, Manifest]]) -> dict[str, int]:
     names: set[str] = set()
     for store, manifest in datasets:
         if "speaker" not in manifest.catalog:

@@ -1,121 +1,16 @@
-"""Batches of phoneme ids and mels, for Tacotron and FastPitch."""
+"""Batches of phoneme ids and mels with a stop target, for Tacotron."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-import torch
-
-from shardwriter.errors import UsageError, require_integer, require_number, require_positive
-from shardwriter.format.members import AUDIO, FEATURE, PHONEMES
-from stream.catalog.selection import Selection
-from stream.catalog.table import Table
-from stream.plan.arrays import Ints, Mask
-from stream.recipes.arguments import refuse_without, require_flags
-from stream.recipes.audio import AudioItem
-from stream.recipes.base import Context, Work
-from stream.recipes.items import pad_stack, padding_mask
-from stream.recipes.mels import MelRecipe
-from stream.recipes.pitch import pitch_hertz, voiced_statistics
-from stream.recipes.prior import attention_priors
-
-# The common keys that have a value for each item.
-_PER_ITEM = ("source", "repeated", "type")
+from stream.recipes.items import padding_mask
+from stream.recipes.text_to_mel import TextToMel
+from stream.recipes.view import Mel
 
 
 @dataclass(frozen=True, kw_only=True)
-class _TextToMel(MelRecipe):
-    phonemes_column: str = PHONEMES
-    max_phonemes: int | None = None
-    text_pad: int = 0
-    text_unknown: int | None = None
-    remove_silence: bool = False
-    silence_threshold: float = -10.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_integer("text_pad", self.text_pad, 0)
-        for name, least in (("max_phonemes", 1), ("text_unknown", 0)):
-            if getattr(self, name) is not None:
-                require_integer(name, getattr(self, name), least)
-        require_flags(self, "remove_silence")
-        refuse_without(self, "remove_silence", "silence_threshold")
-        require_number("silence_threshold", self.silence_threshold, -1e9, 1e9)
-
-    @property
-    def columns(self) -> Sequence[tuple[str, str]]:
-        return (AUDIO, AUDIO), (PHONEMES, self.phonemes_column)
-
-    def check(self, selections: Sequence[Selection], context: Context) -> None:
-        super().check(selections, context)
-        context.vocabulary.require_unused("text_pad", self.text_pad)
-        if self.text_unknown is None:
-            context.vocabulary.require_complete("Add them to it, or map them to one id with text_unknown=.")
-        else:
-            context.vocabulary.require_unused("text_unknown", self.text_unknown)
-
-    def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
-        too_many = table.phoneme_counts(rows) > (self.max_phonemes or np.inf)
-        return super().exclusions(table, rows) | {"too many phonemes": too_many}
-
-    def build(self, work: Work, context: Context) -> dict[str, Any]:
-        items = self.items(work, context)
-        texts = [item.phoneme_ids(self.phonemes_column, self.text_unknown) for item in items]
-        order = sorted(range(len(items)), key=lambda place: -len(texts[place]))
-        items, texts = [items[place] for place in order], [texts[place] for place in order]
-        return {
-            "text": pad_stack(texts, context.padded(len(texts[0])), self.text_pad),
-            "text_lengths": np.array([len(text) for text in texts]),
-            **self.build_audio(items, context),
-            **self._build_aligned(items, context),
-            "order": np.array(order),
-            # What `finish` must know on the host, where reading a tensor would wait for the device.
-            "on_host": {
-                "order": order,
-                "frames": [item.frames for item in items],
-                "tokens": [len(text) for text in texts],
-                "multiple": context.pad_to_multiple,
-            },
-        }
-
-    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
-        batch = batch | {"mel": self.mel(batch)}
-        order, host = batch.pop("order"), dict(batch.pop("on_host"))
-        del batch["wav"], batch["wav_lengths"]
-        batch["ids"] = [batch["ids"][place] for place in host["order"]]
-        batch |= {key: batch[key][order] for key in _PER_ITEM if key in batch}
-        if self.remove_silence:
-            host["frames"] = self._remove_silence(batch, host["multiple"])
-        return batch | self._targets(batch, host["frames"], host["tokens"])
-
-    def _build_aligned(self, items: Sequence[AudioItem], context: Context) -> dict[str, Any]:
-        return {}
-
-    @abstractmethod
-    def _targets(self, batch: dict[str, Any], frames: list[int], tokens: list[int]) -> dict[str, Any]:
-        """The keys that follow from the final mels."""
-
-    def _remove_silence(self, batch: dict[str, Any], multiple: int) -> list[int]:
-        mel = batch["mel"]
-        real = ~padding_mask(batch["mel_lengths"], mel.shape[2])
-        loud = real & (mel.mean(1) > self.silence_threshold)
-        trailing = loud.cumsum(1) == loud.sum(1, keepdim=True)
-        kept = loud | (real & trailing)
-        batch["mel_lengths"] = kept.sum(1)
-        frames: list[int] = batch["mel_lengths"].tolist()
-        width = -(-max(frames) // multiple) * multiple
-        places = torch.argsort((~kept).byte(), stable=True)[:, None, :width]
-        padding = padding_mask(batch["mel_lengths"], width)[:, None]
-        for key, pad in (("mel", self.mel_pad), ("pitch", 0.0)):
-            if key in batch:
-                batch[key] = batch[key].take_along_dim(places, 2).masked_fill_(padding, pad)
-        return frames
-
-
-@dataclass(frozen=True, kw_only=True)
-class Tacotron(_TextToMel):
+class Tacotron(TextToMel):
     """`text`, `mel` and the stop target `gate`, longest text first. See docs/recipes/mels.md."""
 
     name: ClassVar[str] = "tacotron"
@@ -123,59 +18,5 @@ class Tacotron(_TextToMel):
     def _targets(self, batch: dict[str, Any], frames: list[int], tokens: list[int]) -> dict[str, Any]:
         return {"gate": padding_mask(batch["mel_lengths"] - 1, batch["mel"].shape[2]).float()}
 
-
-@dataclass(frozen=True, kw_only=True)
-class FastPitch(_TextToMel):
-    """`text`, `mel`, `pitch`, `energy` and `attn_prior`, longest text first. See docs/recipes/mels.md."""
-
-    name: ClassVar[str] = "fast_pitch"
-
-    pitch_column: str = "pitch"
-    pitch_mean: float | None = None
-    pitch_std: float | None = None
-    prior_frame_step: int = 100
-    prior_token_step: int = 20
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.pitch_mean is not None:
-            require_number("pitch_mean", self.pitch_mean, -1e9, 1e9)
-        if self.pitch_std is not None:
-            require_positive("pitch_std", self.pitch_std)
-        require_integer("prior_frame_step", self.prior_frame_step, 1)
-        require_integer("prior_token_step", self.prior_token_step, 1)
-
-    @property
-    def columns(self) -> Sequence[tuple[str, str]]:
-        return *super().columns, (FEATURE, self.pitch_column)
-
-    def check(self, selections: Sequence[Selection], context: Context) -> None:
-        super().check(selections, context)
-        context.learnt["pitch"] = [self._statistics(selection.table) for selection in selections]
-
-    def _statistics(self, table: Table) -> tuple[float, float]:
-        mean, std = self.pitch_mean, self.pitch_std
-        if mean is None or std is None:
-            own_mean, own_std = voiced_statistics(table, self.pitch_column)
-            mean, std = own_mean if mean is None else mean, std or own_std
-        if not std:
-            raise UsageError(
-                f"The voiced frames of {self.pitch_column} in {table.store} are none, or all alike, so they can't be "
-                "normalised. Give pitch_mean= and pitch_std=; 0 and 1 keep them in Hz."
-            )
-        return mean, std
-
-    def _build_aligned(self, items: Sequence[AudioItem], context: Context) -> dict[str, Any]:
-        width = context.padded(max(item.frames for item in items))
-        hertz = pad_stack([pitch_hertz(item, self.pitch_column) for item in items], width)
-        statistics = [context.learnt["pitch"][item.work.sources[item.place]] for item in items]
-        mean, std = np.array(statistics, np.float32).T[..., None]
-        return {"pitch": np.where(hertz > 0, (hertz - mean) / std, 0)[:, None]}
-
-    def _targets(self, batch: dict[str, Any], frames: list[int], tokens: list[int]) -> dict[str, Any]:
-        mel, steps = batch["mel"], (self.prior_frame_step, self.prior_token_step)
-        shape = mel.shape[2], batch["text"].shape[1]
-        return {
-            "energy": mel.square().sum(1).sqrt_().masked_fill_(padding_mask(batch["mel_lengths"], shape[0]), 0),
-            "attn_prior": attention_priors(frames, tokens, shape, steps, mel.device),
-        }
+    def _mel_view(self, row: Mapping[str, Any]) -> Mel:
+        return Mel(row["mel"], self.mel_settings, stop_frame=row["gate"].argmax())

@@ -1,8 +1,10 @@
 """Single batches, rebuilt on their own, to read and to listen to."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import soundfile
 import torch
 
@@ -15,7 +17,7 @@ from stream.pipeline.delivery import Batch, finish
 from stream.pipeline.steps import Window
 from stream.plan.order import Picks
 from stream.plan.position import Position
-from stream.recipes.mels import MelRecipe
+from stream.recipes.view import View
 from stream.run.run import Run
 
 Sound = tuple[Wave, int]
@@ -38,6 +40,19 @@ def rebuild(run: Run, rank: int, epoch: int, steps: range, device: torch.device)
             return
     if steps.start >= total:
         raise UsageError(f"There is no step {steps.start}: epoch {epoch} has {total} steps, which count from 0.")
+
+
+def view_item(run: Run, batch: Batch, item: int) -> View:
+    row = {}
+    for key, value in batch.items():
+        if (isinstance(value, list) or getattr(value, "ndim", 0) > 0) and len(value) == len(batch["ids"]):
+            row[key] = value[item].cpu().numpy() if isinstance(value, torch.Tensor) else value[item]
+        elif isinstance(value, int):
+            row[key] = value
+    view = View(row, int(run.frame_rate), run.context.codec.codebook_size if run.context.codec else None)
+    with suppress(KeyError):  # A subclass's `finish` may have renamed the keys.
+        run.recipe.show(view)
+    return view
 
 
 def describe_batch(batch: Batch, rank: int) -> str:
@@ -66,12 +81,8 @@ def write_wavs(run: Run, batch: Batch, picks: Picks, item: int, folder: Path) ->
     """One item's stored audio, and what the model is given of it. Names never come from the data."""
     if item >= len(batch["ids"]):
         raise UsageError(f"There is no item {item}: the batch has {len(batch['ids'])}, which count from 0.")
-    sounds = _stored_audio(run, picks, int(batch["source"][item]), batch["ids"][item]) | _heard(run, batch, item)
-    if run.context.codec and {"y", "y_lens"} <= batch.keys():
-        codec = load_run_codec(run, batch["y"].device)
-        for name, codes in _plain_codes(run, batch, item, codec.codebook_size).items():
-            if codes.numel():
-                sounds[name] = codec.decode(codes).cpu().numpy(), codec.sample_rate
+    sounds = _stored_audio(run, picks, int(batch["source"][item]), batch["ids"][item])
+    sounds |= _heard(run, view_item(run, batch, item), batch["source"].device)
     folder.mkdir(parents=True, exist_ok=True)
     for name, (wave, sample_rate) in sounds.items():
         target = folder / f"step{batch['step']}-item{item}-{name}.wav"
@@ -87,26 +98,15 @@ def _stored_audio(run: Run, picks: Picks, source: int, id: str) -> dict[str, Sou
     return {name: decode_audio(data) for name, data in samples.get(key, [AUDIO]).members.items()}
 
 
-def _heard(run: Run, batch: Batch, item: int) -> dict[str, Sound]:
-    """The item's waves, and its mel made audible."""
-    waves = {}
-    if {"wav", "wav_lengths"} <= batch.keys():
-        waves["batch"] = batch["wav"][item].flatten()[: batch["wav_lengths"][item]]
-    for number, clip in enumerate(batch["conditioning"][item] if "conditioning" in batch else ()):
-        waves[f"conditioning{number}"] = clip.flatten()
-    if isinstance(run.recipe, MelRecipe):
-        waves["mel"] = griffin_lim(batch["mel"][item, :, : batch["mel_lengths"][item]].cpu(), run.recipe.mel_settings)
-    rate = getattr(run.recipe, "sample_rate", int(run.frame_rate))
-    return {name: (wave.cpu().numpy(), rate) for name, wave in waves.items()}
-
-
-def _plain_codes(run: Run, batch: Batch, item: int, codebook_size: int) -> dict[str, torch.Tensor]:
-    """Without separators, delays or padding."""
-    y, frames = batch["y"][item], int(batch["y_lens"][item])
-    if "y_sep_token_position" in batch:
-        start = int(batch["y_sep_token_position"][item])
-        parts = {"codes": y[:, start:frames], "prompt-codes": y[:, :start]}
-        return {name: codes[:, codes[0] < codebook_size] for name, codes in parts.items()}
-    # Semantic codes from a column of their own aren't this codec's.
-    foreign = getattr(run.recipe, "semantic_codebooks", 0) if getattr(run.recipe, "semantic_column", None) else 0
-    return {"codes": torch.stack([row[row < codebook_size][:frames] for row in y[foreign:]])}
+def _heard(run: Run, view: View, device: torch.device) -> dict[str, Sound]:
+    """The item's waves, and its mel and its codes made audible."""
+    sounds = {name: (wave, view.sample_rate) for name, wave in view.waves.items()}
+    if view.mel:
+        wave = griffin_lim(torch.from_numpy(view.mel.values[:, : view.frames]), view.mel.settings)
+        sounds["mel"] = wave.numpy(), view.sample_rate
+    if view.codes:
+        codec = load_run_codec(run, device)
+        for name, rows in view.codes.items():
+            if (codes := torch.from_numpy(np.stack(rows))).numel():
+                sounds[name] = codec.decode(codes.to(device)).cpu().numpy(), codec.sample_rate
+    return sounds

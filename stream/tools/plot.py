@@ -1,28 +1,26 @@
 """A batch as a picture: mels with pitch and phones, the layout of codes and padding, or waves."""
 
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from shardwriter.common.extras import require_extra
 from shardwriter.errors import UsageError, first_line
 from stream.pipeline.delivery import Batch
-from stream.recipes.mels import MelRecipe
+from stream.recipes.view import Mel, Role, Tokens, View
 from stream.run.run import Run
-from stream.tools.peek import describe_length
+from stream.tools.peek import describe_length, view_item
 
 # matplotlib is an extra, so its classes aren't named here.
 Axes = Any
-Row = dict[str, Any]
 
 _DRAWN_ITEMS = 6
 _INCHES = 14, 2.0
 _PADDING = "#d9d9d9"
+# In the order of `Role`.
 _ROLES = {
     "padding": _PADDING,
     "text": "#2a9d8f",
@@ -30,7 +28,6 @@ _ROLES = {
     "separator or infer id": "#c1121f",
     "codes": "#3d6fb4",
 }
-_PAD, _TEXT, _PROMPT, _SPECIAL, _CODES = range(len(_ROLES))
 _WAVE_COLUMNS = 2000
 
 
@@ -54,106 +51,69 @@ def plot_batch(run: Run, batch: Batch, path: Path) -> None:
 
 def draw_batch(figure: Any, run: Run, batch: Batch) -> None:
     count = len(batch["ids"])
-    items = _spread(count, pairs=run.recipe.name == "preference_pairs")
+    items = _spread(count, run.group_size)
     figure.set_size_inches(_INCHES[0], _INCHES[1] * len(items) + 0.6)
     figure.suptitle(f"{run.recipe.name}: epoch {batch['epoch']}, step {batch['step']}, {len(items)} of {count} items")
-    draw, panels = _drawing(run, batch), figure.subplots(len(items), squeeze=False, sharex=True)[:, 0]
-    for item, axes in zip(items, panels, strict=True):
-        row = {
-            key: value[item].cpu().numpy() if isinstance(value, torch.Tensor) else value[item]
-            for key, value in batch.items()
-            if (isinstance(value, list) or getattr(value, "ndim", 0) > 0) and len(value) == count
-        }
-        draw(axes, row | {"text_offset": batch.get("text_offset")}, run)
-        speed = f", speed {row['speed']:.3f}" if row.get("speed", 1) != 1 else ""
-        axes.set_title(f"{item}: {row['ids'][:80]!r}{describe_length(batch, item)}{speed}", loc="left")
-    panels[-1].set_xlabel("frames")
-    if draw in (_prompted_codes, _delayed_codes):
+    for item, axes in zip(items, figure.subplots(len(items), squeeze=False, sharex=True)[:, 0], strict=True):
+        view = view_item(run, batch, item)
+        if view.mel:
+            _mel(axes, view.mel, view.frames or 0)
+        elif view.tokens:
+            _tokens(axes, view.tokens)
+        elif "batch" in view.waves:
+            _wave(axes, view.waves["batch"], view.row["wav"].size)
+        else:
+            _largest_array(axes, view, run.recipe.name)
+        speed = f", speed {view.row['speed']:.3f}" if view.row.get("speed", 1) != 1 else ""
+        axes.set_title(f"{item}: {view.row['ids'][:80]!r}{describe_length(batch, item)}{speed}", loc="left")
+    axes.set_xlabel("frames")
+    if view.tokens:
         from matplotlib.patches import Patch
 
         handles = [Patch(color=colour, label=role) for role, colour in _ROLES.items()]
         figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
 
 
-def _spread(count: int, pairs: bool) -> list[int]:
-    """From the first item to the last, which has the most padding."""
-    size = 1 + pairs
-    firsts = np.unique(np.linspace(0, count // size - 1, _DRAWN_ITEMS // size).round().astype(int)) * size
+def _spread(count: int, size: int) -> list[int]:
+    """From the first item to the last, which has the most padding, in whole groups of `size`."""
+    firsts = np.unique(np.linspace(0, count // size - 1, max(_DRAWN_ITEMS // size, 1)).round().astype(int)) * size
     return [first + offset for first in firsts.tolist() for offset in range(size)]
 
 
-def _drawing(run: Run, batch: Batch) -> Callable[[Axes, Row, Run], None]:
-    if isinstance(run.recipe, MelRecipe):
-        return _mel
-    if {"y", "y_lens", "y_sep_token_position"} <= batch.keys():
-        return _prompted_codes
-    if {"x", "y_lens", "text_lengths", "text_offset"} <= batch.keys():
-        return _delayed_codes
-    return _wave if {"wav", "wav_lengths"} <= batch.keys() else _largest_array
-
-
-def _mel(axes: Axes, row: Row, run: Run) -> None:
-    frames = int(row["mel_lengths"])
-    _image(axes, row["mel"], frames)
+def _mel(axes: Axes, mel: Mel, frames: int) -> None:
+    _image(axes, mel.values, frames)
     axes.set_ylabel("mel band")
-    edges = np.cumsum([0, *row["phone_durations"][: row["phone_lengths"]]]) if "phone_durations" in row else None
-    if edges is not None:
-        axes.vlines(edges, 0, len(row["mel"]), color="white", linewidth=0.5)
-        for symbol, first, stop in zip(row["phone_symbols"], edges, edges[1:], strict=False):
-            if stop > first:
-                style = {"rotation": 90, "size": 6} if symbol.startswith("[") else {"size": 8}
-                axes.text(
-                    (first + stop) / 2, len(row["mel"]) - 2, symbol, color="white", ha="center", va="top", **style
-                )
-    if "gate" in row:
-        axes.axvline(row["gate"].argmax(), color="cyan", linewidth=1)
-    if "pitch" in row:
-        by_phone = edges is not None and getattr(run.recipe, "measure_per", None) == "phone"
-        pitch = np.repeat(row["pitch"], row["phone_durations"]) if by_phone else row["pitch"].ravel()[:frames]
-        twin = axes.twinx()
+    if mel.edges:
+        axes.vlines(mel.edges, 0, len(mel.values), color="white", linewidth=0.5)
+    for symbol, first, stop in zip(mel.phones, mel.edges, mel.edges[1:], strict=False):
+        if stop > first:
+            style = {"rotation": 90, "size": 6} if symbol.startswith("[") else {"size": 8}
+            axes.text((first + stop) / 2, len(mel.values) - 2, symbol, color="white", ha="center", va="top", **style)
+    if mel.stop_frame is not None:
+        axes.axvline(mel.stop_frame, color="cyan", linewidth=1)
+    if mel.pitch is not None:
+        twin, pitch = axes.twinx(), mel.pitch[:frames]
         twin.plot(np.arange(frames) + 0.5, np.where(pitch == 0, np.nan, pitch), color="cyan", linewidth=1.2)
-        twin.set_ylabel("pitch, normalised" if edges is None else "pitch, Hz")
+        twin.set_ylabel(f"pitch, {mel.pitch_unit}")
         twin.margins(y=0.4)
 
 
-def _prompted_codes(axes: Axes, row: Row, run: Run) -> None:
-    assert run.context.codec is not None
-    roles = np.where(row["y"] < run.context.codec.codebook_size, _CODES, _SPECIAL)
-    prompt = roles[:, : row["y_sep_token_position"]]
-    prompt[prompt == _CODES] = _PROMPT
-    roles[:, row["y_lens"] :] = _PAD
-    _layout(axes, roles, row["y"])
-    axes.set_ylabel("codebook")
-
-
-def _delayed_codes(axes: Axes, row: Row, run: Run) -> None:
-    x, offset = row["x"], row["text_offset"]
-    # An input row has pad ids before the audio, or else after it.
-    pads = np.where(offset > 0, x[:, 0], x[:, -1])[:, None]
-    roles = np.where(x == pads, _PAD, _CODES)
-    roles[1:, offset] = _SPECIAL
-    roles[0] = np.where(np.arange(x.shape[1]) < row["text_lengths"], _TEXT, _PAD)
-    _layout(axes, roles, x)
-    axes.set_ylabel("row of x")
-
-
-def _wave(axes: Axes, row: Row, run: Run) -> None:
-    wave, length = row["wav"].ravel(), int(row["wav_lengths"])
-    starts = np.arange(0, length, max(len(wave) // _WAVE_COLUMNS, 1))
-    low, high = (extreme.reduceat(wave[:length], starts) for extreme in (np.minimum, np.maximum))
+def _wave(axes: Axes, wave: NDArray[Any], width: int) -> None:
+    starts = np.arange(0, len(wave), max(width // _WAVE_COLUMNS, 1))
+    low, high = (extreme.reduceat(wave, starts) for extreme in (np.minimum, np.maximum))
     axes.fill_between(starts, low, high, color=_ROLES["codes"], linewidth=0.4)
-    axes.axvspan(length, len(wave), color=_PADDING)
-    axes.set(xlim=(0, len(wave)), ylabel="wav")
+    axes.axvspan(len(wave), width, color=_PADDING)
+    axes.set(xlim=(0, width), ylabel="wav")
 
 
-def _largest_array(axes: Axes, row: Row, run: Run) -> None:
-    """For a recipe of the user's own."""
-    arrays = {key: value for key, value in row.items() if getattr(value, "ndim", 0) and value.size}
+def _largest_array(axes: Axes, view: View, recipe_name: str) -> None:
+    """For a recipe that doesn't say what its keys mean."""
+    arrays = {key: value for key, value in view.row.items() if getattr(value, "ndim", 0) and value.size}
     if not arrays:
-        raise UsageError(f"The batches of {run.recipe.name} hold no array to draw. Leave --plot out.")
+        raise UsageError(f"The batches of {recipe_name} hold no array to draw. Leave --plot out.")
     key = max(arrays, key=lambda key: arrays[key].size)
     values = arrays[key].reshape(-1, arrays[key].shape[-1])
-    length = int(row.get(f"{key}_lengths", values.shape[1]))
+    length = int(view.row.get(f"{key}_lengths", values.shape[1]))
     if len(values) > 1:
         _image(axes, values, length)
     else:
@@ -167,12 +127,13 @@ def _image(axes: Axes, values: NDArray[Any], length: int) -> None:
     axes.set(xlim=(0, values.shape[1]), facecolor=_PADDING)
 
 
-def _layout(axes: Axes, roles: NDArray[Any], ids: NDArray[Any]) -> None:
+def _tokens(axes: Axes, tokens: Tokens) -> None:
     """A colour for each role, shaded by the id, so that equal codes show as such."""
     from matplotlib.colors import to_rgba_array
 
+    ids, roles, axis = tokens
     colours = to_rgba_array(list(_ROLES.values()))[roles]
-    colours[..., 3] = np.where((roles == _PAD) | (roles == _SPECIAL), 1, 0.55 + 0.45 * (ids % 17) / 16)
+    colours[..., 3] = np.where(np.isin(roles, [Role.PADDING, Role.SPECIAL]), 1, 0.55 + 0.45 * (ids % 17) / 16)
     extent = 0, ids.shape[1], len(ids) - 0.5, -0.5
     axes.imshow(colours, aspect="auto", interpolation="nearest", extent=extent)
-    axes.set_yticks(range(0, len(ids), -(-len(ids) // 9)))
+    axes.set(yticks=range(0, len(ids), -(-len(ids) // 9)), ylabel=axis)

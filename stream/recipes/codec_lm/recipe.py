@@ -22,6 +22,7 @@ from stream.recipes.prompting.rules import PromptRules, Targets
 from stream.recipes.seconds import default_seconds, outside_seconds
 from stream.recipes.transforms.chain import Limits, resampled_lengths
 from stream.recipes.unasked import Unasked, missing_column
+from stream.recipes.view import Role, Tokens, View
 
 # VoiceStar caps only a prompt that it cuts at a word's end. A whole utterance just has to fit beside the target.
 _VOICESTAR_PROMPTS: dict[str, Any] = {"prompt_seconds": (0.5, float("inf")), "prefix_seconds": 10}
@@ -179,6 +180,17 @@ class CodecLM(CodecLMArguments):
             "text_padding_mask": padding_mask(batch["x_lens"], batch["x"].shape[1]),
             "audio_padding_mask": padding_mask(batch["y_lens"], batch["y"].shape[2]),
         }
+
+    def show(self, view: View) -> None:
+        row, y, start = view.row, view.row["y"], view.row["y_sep_token_position"]
+        roles = np.where(y < view.codebook_size, Role.CODES, Role.SPECIAL)
+        roles[:, :start][roles[:, :start] == Role.CODES] = Role.PROMPT
+        roles[:, row["y_lens"] :] = Role.PADDING
+        view.tokens = Tokens(y, roles, "codebook")
+        view.codes = {"codes": [*y[:, roles[0] == Role.CODES]], "prompt-codes": [*y[:, roles[0] == Role.PROMPT]]}
+        if row["prompt_ids"] is not None:
+            speed = f" at speed {row['prompt_speed']:.3f}" if row["prompt_speed"] != 1 else ""
+            view.notes.append(f"prompt {row['prompt_ids']!r}{speed}")
 
 
 def _require_audio(selection: Selection) -> None:

@@ -9,6 +9,7 @@ import pytest
 import stream
 from examples.custom_recipe import Letters
 from stream import UsageError
+from tests.outside.recipe import CodePieces
 from tests.support.batches import assert_same_batches, ids, loader
 from tests.support.commands import ROOT
 from tests.support.datasets import coded_corpus
@@ -81,6 +82,35 @@ def test_a_recipe_without_audio_gets_the_defaults(small):
         assert batch["codes"].numel() <= 4000
         for id, codes, length in zip(batch["ids"], batch["codes"], batch["codes_lengths"], strict=True):
             assert np.array_equal(codes[:length], corpus[id].codes[0])
+
+
+def test_a_recipe_from_outside_draws_reads_other_samples_and_resumes(small):
+    corpus = {one.id: one.codes for one in coded_corpus(120, 6)}
+    batches, epoch, states = loader(small, CodePieces(), max_frames=3000), [], []
+    for batch in batches:
+        epoch.append(batch)
+        states.append(batches.state_dict())
+        assert batch["piece"][:, 0].numel() <= 3000
+        for n, id in enumerate(batch["ids"]):
+            start, frames = batch["start"][n], batch["piece_lengths"][n]
+            assert frames >= corpus[id].shape[1] / 2
+            assert np.array_equal(batch["piece"][n, :, :frames], corpus[id][:, start : start + frames])
+            assert np.array_equal(batch["negative"][n], corpus[batch["negative_id"][n]][:, :8])
+    assert sorted(ids(epoch)) == sorted(corpus)
+    assert sum(batch["start"].count_nonzero() for batch in epoch) > 100
+    resumed = loader(small, CodePieces(), max_frames=3000, num_workers=2)
+    resumed.load_state_dict(states[2])
+    assert_same_batches(resumed, epoch[3:])
+    with pytest.raises(UsageError, match=r"the recipe's least_share \(the default then, 0.9 now\)"):
+        loader(small, CodePieces(least_share=0.9), max_frames=3000).load_state_dict(states[2])
+
+
+def test_a_subclass_that_changes_finish_is_given_whole_codes():
+    class Mine(stream.CodecLM):
+        def finish(self, batch):
+            return super().finish(batch) | {"first": batch["y"][:, 0]}
+
+    assert (stream.CodecLM().narrow_keys, Mine().narrow_keys) == (("y",), ())
 
 
 def test_it_mixes_by_weight(data):

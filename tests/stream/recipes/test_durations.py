@@ -226,7 +226,9 @@ def test_a_table_for_phonemes_is_not_ignored_and_a_state_notices_other_ids(data)
 def test_alignments_are_read_once_and_an_append_reads_only_its_own(tmp_path, monkeypatch):
     out, cache = pack_sung([sung("a"), sung("b")], tmp_path / "out"), tmp_path / "cache"
     seen = []
-    monkeypatch.setattr("stream.recipes.alignments.tokenize", lambda *given: seen.append(1) or tokenize(*given))
+    monkeypatch.setattr(
+        "stream.recipes.durations.alignments.tokenize", lambda *given: seen.append(1) or tokenize(*given)
+    )
     assert_same_batches(loader(out, Durations(), cache_dir=cache), loader(out, Durations(), cache_dir=cache))
     assert len(seen) == 2
     shardwriter.pack([sung("c")], out, append=True, jobs=1)

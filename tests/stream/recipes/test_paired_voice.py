@@ -17,8 +17,8 @@ from shardwriter import Utterance
 from shardwriter.text.characters import SYMBOLS
 from stream import DatasetError, Loader, PairedVoice, Source, UsageError
 from stream.catalog import summaries
-from stream.recipes.ctc import stretch_ctc
-from stream.recipes.voice_text import VoiceText
+from stream.recipes.paired_voice.ctc import stretch_ctc
+from stream.recipes.paired_voice.voice_text import VoiceText
 from tests.stream.cases.voices import voices
 from tests.support.batches import ids, loader
 from tests.support.speech import audio_bytes, tone

@@ -7,7 +7,7 @@ import pytest
 
 from stream import UsageError
 from stream.plan.random import Random, key_of, keys_for
-from stream.recipes.song_text import Crop, SongTextRules
+from stream.recipes.delayed_codes.song_text import Crop, SongTextRules
 
 DRAWS = 30_000
 TAGS = ["aA-aA aA", "bB-bB bB", "cC-cC cC"]

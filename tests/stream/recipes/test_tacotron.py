@@ -15,7 +15,7 @@ from stream import FastPitch, Source, Tacotron, UsageError
 from stream.pipeline.builder import Builder
 from stream.pipeline.steps import windows
 from stream.plan.position import Position
-from stream.recipes.prior import attention_priors
+from stream.recipes.fast_pitch.prior import attention_priors
 from tests.shardwriter.audio.test_mel import librosa_mel
 from tests.support.batches import assert_same_batches, ids, loader
 from tests.support.datasets import members

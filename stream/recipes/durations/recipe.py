@@ -1,6 +1,6 @@
-"""Batches of aligned phones and their durations, for FastSpeech 2 and its kin."""
+"""`Durations`: its arguments, its draws and its batch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -15,15 +15,16 @@ from shardwriter.utterance import Alignment
 from stream.catalog.selection import Selection
 from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
-from stream.recipes.alignments import alignment_facts
 from stream.recipes.audio import AudioItem
 from stream.recipes.base import Context, Work
+from stream.recipes.durations.alignments import alignment_facts
 from stream.recipes.items import pad_stack
 from stream.recipes.mels import MelRecipe
 from stream.recipes.phones import FIXED_TOKENS, PAUSES, tokenize
 from stream.recipes.pitch import pitch_hertz
 from stream.recipes.transforms.chain import resampled_lengths
 from stream.recipes.unasked import Unasked, default_limit
+from stream.recipes.view import Mel
 from stream.recipes.vocabulary import Vocabulary
 
 MEASURES = ("pitch", "energy", "snr", "srmr")
@@ -127,6 +128,13 @@ class Durations(MelRecipe):
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch | {"mel": self.mel(batch)}
+
+    def _mel_view(self, row: Mapping[str, Any]) -> Mel:
+        durations, pitch = row["phone_durations"], row.get("pitch")
+        if pitch is not None and self.measure_per == "phone":
+            pitch = np.repeat(pitch, durations)
+        edges = np.cumsum([0, *durations[: row["phone_lengths"]]]).tolist()
+        return Mel(row["mel"], self.mel_settings, row["phone_symbols"], edges, pitch=pitch)
 
     def _durations(self, item: AudioItem, starts: list[float]) -> Ints:
         """Boundaries are rounded rather than lengths, so that errors don't add up."""

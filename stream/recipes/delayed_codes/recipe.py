@@ -1,4 +1,4 @@
-"""Batches of codes in a delay pattern behind their text, for models in the style of Bark and MusicGen."""
+"""`DelayedCodes`: its arguments, its draws and its batch."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,8 +18,9 @@ from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.arguments import require_flags
 from stream.recipes.base import NO_ROW, Context, Draws, Read, Recipe, Work
-from stream.recipes.song_text import Crop, SongText, SongTextRules
+from stream.recipes.delayed_codes.song_text import Crop, SongText, SongTextRules
 from stream.recipes.unasked import Unasked, default_limit, missing_column
+from stream.recipes.view import Role, Tokens, View
 
 _BYTES = 256
 # Two encoders may pad one clip a little differently.
@@ -173,6 +174,16 @@ class DelayedCodes(SongTextRules, Recipe):
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch | {"x": batch["x"].long(), "y": batch["y"].long()}
+
+    def show(self, view: View) -> None:
+        if self.semantic_column:  # Its codes aren't those of the run's codec.
+            view.codes["codes"] = view.codes["codes"][self.semantic_codebooks :]
+        x, offset = view.row["x"], view.row["text_offset"]
+        # An input row has pad ids before the audio, or else after it.
+        roles = np.where(x == x[:, [0 if offset else -1]], Role.PADDING, Role.CODES)
+        roles[1:, offset] = Role.SPECIAL
+        roles[0] = np.where(np.arange(x.shape[1]) < view.row["text_lengths"], Role.TEXT, Role.PADDING)
+        view.tokens = Tokens(x, roles, "row of x")
 
     @cached_property
     def _subwords(self) -> Subwords | None:

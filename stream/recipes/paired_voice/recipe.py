@@ -1,4 +1,4 @@
-"""Batches of text tokens with their audio, for Tortoise and XTTS."""
+"""`PairedVoice`: its arguments, its draws and its batch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -21,12 +21,13 @@ from stream.plan.random import Random
 from stream.recipes.arguments import refuse_without, require_flags
 from stream.recipes.audio import AudioItem, WaveRecipe
 from stream.recipes.base import NO_ROW, Context, Draws, Probe, Read, Work, timed
-from stream.recipes.conditioning import choose_clips, resampled_part
-from stream.recipes.ctc import ctc_runs, move_ctc, stretch_ctc
+from stream.recipes.paired_voice.conditioning import choose_clips, resampled_part
+from stream.recipes.paired_voice.ctc import ctc_runs, move_ctc, stretch_ctc
+from stream.recipes.paired_voice.voice_text import VoiceText
 from stream.recipes.transforms.chain import Limits, resampled_lengths
 from stream.recipes.transforms.transform import Transform
 from stream.recipes.unasked import Unasked, way_to_more_clips
-from stream.recipes.voice_text import VoiceText
+from stream.recipes.view import View
 
 _UNLIMITED = 2**40
 _CTC_CODES, _CTC_RATE = "ctc_codes", "ctc_frame_rate"
@@ -182,6 +183,10 @@ class PairedVoice(WaveRecipe):
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch if "type" in batch else batch | {"type": batch["source"] * 0}
+
+    def show(self, view: View) -> None:
+        super().show(view)
+        view.waves |= {f"conditioning{n}": clip.ravel() for n, clip in enumerate(view.row.get("conditioning", ()))}
 
     @cached_property
     def _tokens(self) -> VoiceText:
