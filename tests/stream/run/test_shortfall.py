@@ -13,7 +13,6 @@ import pytest
 import shardwriter
 import stream
 from stream import CodecLM, DelayedCodes, Durations, PairedVoice, Source, UsageError, Waveform
-from stream.run.shortfall import log_epoch
 from tests.support.batches import ids, loader, ranks
 from tests.support.commands import error_line, run
 from tests.support.datasets import FRAME_RATE, coded, pack_coded
@@ -263,7 +262,7 @@ def test_a_server_logs_the_line_for_its_clients(tmp_path):
 
 def test_the_line_follows_the_epochs_size_and_is_quiet_if_nothing_is_left_out(audiobook, caplog):
     caplog.set_level(logging.INFO, "speechshards")
-    log_epoch(loader(audiobook, epoch_samples=120)._engine.run)
+    next(iter(loader(audiobook, epoch_samples=120)))
     (record,) = caplog.records
     assert record.levelno == logging.INFO
     assert record.getMessage() == f"An epoch of {audiobook} holds 120 samples, 0.50 hours. Nothing is left out."

@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from stream import DelayedCodes, Durations, UsageError
+from stream.run.options import Options, as_sources
+from stream.run.run import Run
 from stream.tools.peek import describe_batch, rebuild, write_wavs
 from stream.tools.plot import draw_batch, plot_batch
 from tests.stream.cases import all_cases
-from tests.support.batches import loader
 from tests.support.commands import run
 from tests.support.datasets import listing
 from tests.support.sung import pack_sung, sung, sung_dataset
@@ -19,14 +20,14 @@ from tests.support.sung import pack_sung, sung, sung_dataset
 CASES = all_cases()
 
 
-def first_batch(batches):
-    opened = batches._engine.run
+def first_batch(data, recipe, **options):
+    opened = Run(as_sources(data), recipe, Options(**options), 1)
     return opened, *next(rebuild(opened, 0, 0, range(1), torch.device("cpu")))
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_every_recipe_can_be_printed_and_drawn(case, request):
-    opened, batch, _ = first_batch(case.loader(request.getfixturevalue))
+    opened, batch, _ = first_batch(**case.arguments(request.getfixturevalue))
     printed = describe_batch(batch, 0)
     assert f"1: {batch['ids'][1]!r}, " in printed
     assert not case.lengths or f"{int(batch[case.lengths][1]):,}" in printed
@@ -49,7 +50,7 @@ def test_every_recipe_can_be_printed_and_drawn(case, request):
 )
 def test_the_sounds_are_those_of_the_item_asked_for(name, sounds, request, tmp_path):
     case = next(case for case in CASES if case.name == name)
-    opened, batch, picks = first_batch(case.loader(request.getfixturevalue))
+    opened, batch, picks = first_batch(**case.arguments(request.getfixturevalue))
     for item in range(2):
         files = {
             path.stem.split("-")[2]: soundfile.info(path) for path in write_wavs(opened, batch, picks, item, tmp_path)
@@ -63,7 +64,7 @@ def test_the_sounds_are_those_of_the_item_asked_for(name, sounds, request, tmp_p
 def test_delayed_codes_are_decoded_without_their_delays(spoken_dataset, tmp_path):
     sounds = []
     for shift in (0, 3):
-        opened, batch, picks = first_batch(loader(spoken_dataset, DelayedCodes(coarse_shift=shift), batch_size=2))
+        opened, batch, picks = first_batch(spoken_dataset, DelayedCodes(coarse_shift=shift), batch_size=2)
         *_, path = write_wavs(opened, batch, picks, 1, tmp_path)
         sounds.append(soundfile.read(path)[0])
     assert len(sounds[0]) == 320 * batch["y_lens"][1]
@@ -72,7 +73,7 @@ def test_delayed_codes_are_decoded_without_their_delays(spoken_dataset, tmp_path
 
 def test_boundaries_and_pitch_are_drawn_where_they_are(request):
     recipe = Durations(measures="pitch", measure_per="phone")
-    opened, batch, _ = first_batch(loader(sung_dataset(request.getfixturevalue), recipe, batch_size=1))
+    opened, batch, _ = first_batch(sung_dataset(request.getfixturevalue), recipe, batch_size=1)
     draw_batch(figure := Figure(), opened, batch)
     mel, pitch = figure.axes
     durations = batch["phone_durations"][0]
@@ -86,6 +87,6 @@ def test_the_command_writes_a_picture_whatever_the_ids(tmp_path):
     result = run("shardstream", "peek", tmp_path / "run.toml", "--plot", tmp_path / "new/batch.png")
     assert not result.stderr
     assert imread(tmp_path / "new/batch.png").std() > 0.1
-    opened, batch, _ = first_batch(loader(out, Durations()))
+    opened, batch, _ = first_batch(out, Durations())
     with pytest.raises(UsageError, match=r"Can't write the picture .*batch.doc"):
         plot_batch(opened, batch, tmp_path / "batch.doc")
