@@ -65,6 +65,8 @@ class Selection:
             reason: Loss(samples, microseconds / 1e6 + unmeasured * mean)
             for reason, (samples, microseconds, unmeasured) in _by_reason(kept).items()
         }
+        # The recipe's other datasets, such as one of noises, by name. The run fills it in.
+        self.others: Mapping[str, Selection] = {}
 
     def narrowed(self, key: str, more: Exclusions) -> "Selection":
         """Less the rows that `more` rules out. `key` must name all that it depends on."""
