@@ -12,26 +12,30 @@ from tests.support.batches import loader
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    """`data`, and `recipe` if it needs files, are functions of `fixture`, which is `request.getfixturevalue`.
+    """`data`, `corpora`, and `recipe` if it needs files, are functions of `fixture`, which is `request.getfixturevalue`.
 
-    The recipe must keep at least 12 samples, and the budget must give each of 3 ranks 2 steps or more.
+    The recipe must keep all samples, at least 12, and the budget must give each of 3 ranks 2 steps or more.
 
     Attributes:
+        corpora: The utterances that were packed into each of the datasets.
         max_frames: The budget, on the rows of batch[`padded`] times its last dimension.
         lengths: The key of each row's real frames, if there is one.
         stretch: The recipe's arguments that turn its time-stretch on, if it has audio.
         rows_per_sample: 2 where a sample is a pair.
+        reencodes: Whether a stretch runs the codec, whose rounding depends on the batch.
         options: Further arguments of the loader.
     """
 
     name: str
     data: Callable
+    corpora: Callable
     recipe: Any
     max_frames: int
     padded: str
     lengths: str | None = None
     stretch: Mapping[str, Any] | None = None
     rows_per_sample: int = 1
+    reencodes: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def arguments(self, fixture, stretched=False):

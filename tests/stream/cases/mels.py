@@ -1,9 +1,10 @@
 from examples.custom_recipe import Letters
 from stream import Durations, FastPitch, Tacotron
 from tests.stream.cases import Case
-from tests.support.sung import sung_dataset
+from tests.support.sung import sung_corpus, sung_dataset
 
-MELS = {"data": sung_dataset, "max_frames": 500, "padded": "mel"}
+SUNG = {"data": sung_dataset, "corpora": lambda fixture: [sung_corpus()]}
+MELS = SUNG | {"max_frames": 500, "padded": "mel"}
 STRETCHED = {"lengths": "mel_lengths", "stretch": {"stretch_prob": 0.5, "stretch": 0.3}}
 
 CASES = [
@@ -14,7 +15,7 @@ CASES = [
     Case(name="durations", recipe=Durations(measures=("pitch", "energy", "snr")), **MELS, **STRETCHED),
     Case(
         name="custom",
-        data=sung_dataset,
+        **SUNG,
         recipe=Letters(),
         max_frames=600,
         padded="spectrogram",

@@ -8,17 +8,21 @@ def voices(fixture):
     return pack_audio(spoken_utterances(fixture("spoken")), fixture("tmp_path_factory").mktemp("voices"))
 
 
+def albums():
+    """A rejected and a chosen take, in opposite orders."""
+    return [album(30, "bad"), album(30, "good")[::-1]]
+
+
 @once
 def takes(fixture):
-    """A rejected and a chosen dataset, in opposite orders."""
-    folders = fixture("tmp_path_factory")
-    return [pack_songs(album(30, take)[::step], folders.mktemp(take)) for take, step in (("bad", 1), ("good", -1))]
+    return [pack_songs(songs, fixture("tmp_path_factory").mktemp("take")) for songs in albums()]
 
 
 CASES = [
     Case(
         name="paired_voice",
         data=voices,
+        corpora=lambda fixture: [spoken_utterances(fixture("spoken"))],
         recipe=PairedVoice(conditioning=True, num_conditioning=2, aligned_codes=True, ctc_metadata=True, clean=False),
         max_frames=220_000,
         padded="wav",
@@ -28,6 +32,7 @@ CASES = [
     Case(
         name="delayed_codes",
         data=lambda fixture: takes(fixture)[0],
+        corpora=lambda fixture: albums()[:1],
         recipe=DelayedCodes(block_size=100, t_text=64, crop=True),
         max_frames=350,
         padded="x",
@@ -36,6 +41,7 @@ CASES = [
     Case(
         name="preference_pairs",
         data=takes,
+        corpora=lambda fixture: albums(),
         recipe=PreferencePairs(block_size=100, t_text=64, crop=True),
         max_frames=550,
         padded="x",

@@ -1,7 +1,6 @@
 """What every recipe promises. A recipe joins by adding a case to tests/stream/cases."""
 
 import json
-from collections import Counter
 from functools import partial
 from itertools import islice
 
@@ -47,21 +46,14 @@ def test_all_ranks_take_the_steps_that_they_announce(open_rank, epoch):
     assert [[batch["step"] for batch in batches] for batches in epoch] == [list(range(steps))] * WORLD_SIZE
 
 
-def test_each_sample_comes_once(case, open_rank, epoch):
-    run = open_rank(rank=0)._engine.run
-    kept = Counter()
-    for source, selection in enumerate(run.selections):
-        stored = [id for piece in selection.table.pieces("id") for id in piece.to_pylist()]
-        if run.quotas[source]:
-            kept.update({(source, stored[row]): 1 for row in selection.rows})
-    step = case.rows_per_sample
-    seen = Counter(
-        (source, id)
-        for batch in flat(epoch)
-        for source, id in zip(batch["source"][::step].tolist(), batch["ids"][::step], strict=True)
-    )
-    assert len(kept) >= 12
-    assert seen == kept
+def test_each_sample_of_the_corpus_comes_once(case, request, epoch):
+    corpora = case.corpora(request.getfixturevalue)
+    packed = [(source, utterance.id) for source, corpus in enumerate(corpora) for utterance in corpus]
+    seen = [pair for batch in flat(epoch) for pair in zip(batch["source"].tolist(), batch["ids"], strict=True)]
+    assert len(packed) >= 12
+    assert sorted(seen) == sorted(packed)
+    for batch in flat(epoch):
+        assert batch["ids"] == [id for id in batch["ids"][:: case.rows_per_sample] for _ in range(case.rows_per_sample)]
     assert not any(batch["repeated"].any() for batch in flat(epoch))
 
 
@@ -82,18 +74,17 @@ def test_batches_hold_only_tensors_and_json_values(epoch):
         assert all(batch[key].isfinite().all() for key in batch.keys() - plain.keys())
 
 
-def test_a_resume_is_exact(open_rank, epoch):
+def test_a_resume_is_exact(case, open_rank, epoch):
     interrupted, resumed = open_rank(rank=2), open_rank(rank=2)
     before = list(islice(interrupted, len(epoch[2]) // 2))
     resumed.load_state_dict(json.loads(json.dumps(interrupted.state_dict())))
-    assert_same_batches([*before, *resumed], epoch[2], exact=not resumed.recipe.encodes)
+    assert_same_batches([*before, *resumed], epoch[2], exact=not case.reencodes)
     assert resumed.epoch == 1
 
 
 @pytest.mark.parametrize("workers", [1, 3])
-def test_workers_never_change_a_batch(open_rank, epoch, workers):
-    batches = open_rank(rank=0, num_workers=workers)
-    assert_same_batches(batches, epoch[0], exact=not batches.recipe.encodes)
+def test_workers_never_change_a_batch(case, open_rank, epoch, workers):
+    assert_same_batches(open_rank(rank=0, num_workers=workers), epoch[0], exact=not case.reencodes)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.stretch], ids=lambda case: case.name)
