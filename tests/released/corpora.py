@@ -20,7 +20,7 @@ def spoken():
 def short_codes():
     """`dataset`: 2 codebooks at 75 frames a second."""
     for n in range(24):
-        random, seconds = np.random.default_rng(list(f"u{n}".encode())), 1 + n % 12 / 10
+        random, seconds = np.random.default_rng(list(f"u{n}".encode())), 1 + n % 7 / 5
         codes = random.integers(1024, size=(2, round(seconds * 75)))
         phonemes = random.choice(list("abcde"), round(seconds * 3)).tolist()
         yield Utterance(f"u{n}", speaker=f"s{n % 3}", codes=codes, phonemes=phonemes)

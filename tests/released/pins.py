@@ -10,8 +10,10 @@ import numpy as np
 import torch
 
 PROJECTIONS = 6
-# As a share of the row's norm.
+# As a share of the row's norm. Without vector instructions, rounding moves a mel's by up to 7e-6.
 TOLERANCE = 1e-4
+# It moves these by 3e-4, since the estimate is steep where speech is clean.
+WIDER_TOLERANCES = {"snr": 3e-3}
 
 
 def pin(batch):
@@ -40,6 +42,7 @@ def assert_pinned(batches, pinned):
             if isinstance(expected, dict) and "projections" in expected:
                 assert (value["dtype"], value["shape"]) == (expected["dtype"], expected["shape"]), where
                 sums, expected_sums = np.array(value["projections"]), np.array(expected["projections"])
-                assert (np.abs(sums - expected_sums) <= TOLERANCE * expected_sums[:, :1]).all(), where
+                allowed = WIDER_TOLERANCES.get(key, TOLERANCE) * expected_sums[:, :1]
+                assert (np.abs(sums - expected_sums) <= allowed).all(), where
             else:
                 assert value == expected, where
