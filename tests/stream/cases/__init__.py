@@ -12,7 +12,7 @@ from tests.support.batches import loader
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    """`data`, `corpora`, and `recipe` if it needs files, are functions of `fixture`, which is `request.getfixturevalue`.
+    """`data`, `corpora`, and `recipe` if it needs files, are functions of `fixture`, or `request.getfixturevalue`.
 
     The recipe must keep all samples, at least 12, and the budget must give each of 3 ranks 2 steps or more.
 
