@@ -23,6 +23,9 @@ DEFAULT_CODEBOOKS = 8
 class BatchedCodec(ABC):
     """Encoding is this project's own, to be exact in batches. Decoding is transformers'."""
 
+    # Matches the names of the tensors that decide the codes. Only those are in the fingerprint.
+    ENCODING_TENSORS = ".*"
+
     def __init__(
         self,
         name: str,
@@ -47,7 +50,7 @@ class BatchedCodec(ABC):
         self.info = CodecInfo(
             name=name,
             source=weights.origin,
-            fingerprint=weights.fingerprint(),
+            fingerprint=weights.fingerprint(self.ENCODING_TENSORS),
             sample_rate=sample_rate,
             hop_length=hop_length,
             frame_rate=self.frame_rate,

@@ -35,6 +35,8 @@ _CPU_BATCH_SAMPLES = 240_000
 
 
 class Mimi(BatchedCodec):
+    ENCODING_TENSORS = r"^(encoder|downsample)|\.(embed_sum|cluster_usage|input_proj\.weight)$"
+
     def __init__(self, config: Mapping[str, Any], weights: Weights, codebooks: int | None) -> None:
         self._stated_config, self._weights = dict(config), weights
         config = _DEFAULTS | dict(config) | dict(config.get("rope_parameters") or {})

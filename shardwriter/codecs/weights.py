@@ -28,8 +28,6 @@ _RENAMES = (
     (r"\.parametrizations\.weight\.original0$", ".weight_g"),
     (r"\.parametrizations\.weight\.original1$", ".weight_v"),
 )
-# What decides the codes. Decoders and training statistics are left out of the fingerprint.
-_ENCODING_TENSOR = re.compile(r"^(encoder|downsample)|\.(embed|embed_sum|cluster_usage|input_proj\.weight)$")
 
 
 class Weights:
@@ -63,10 +61,10 @@ class Weights:
     def count(self, pattern: str) -> int:
         return sum(re.fullmatch(pattern, name) is not None for name in self.tensors)
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, pattern: str) -> str:
         """The same for the same weights, whichever library saved them."""
         digest = hashlib.sha256()
-        for name in sorted(filter(_ENCODING_TENSOR.search, self.tensors)):
+        for name in sorted(filter(re.compile(pattern).search, self.tensors)):
             digest.update(name.encode())
             digest.update(self.tensors[name].detach().float().contiguous().numpy().data)
         return digest.hexdigest()

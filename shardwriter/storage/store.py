@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -37,7 +37,6 @@ __all__ = [
     "is_outside",
     "is_remote",
     "local_path",
-    "read_local_ranges",
     "redact",
     "storage_errors",
 ]
@@ -107,10 +106,13 @@ class Store:
         if not ranges:
             return []
         if any(is_outside(wanted.path) for wanted in ranges):
-            return self._read_from_several(ranges)
+            stores, names = zip(*(self.resolve(wanted.path) for wanted in ranges), strict=True)
+            by_url = {store.url: store for store in stores}
+            inside = [wanted._replace(path=name) for wanted, name in zip(ranges, names, strict=True)]
+            return _in_groups([store.url for store in stores], inside, lambda url, own: by_url[url].read_ranges(own))
         if self.remote:
             return self._remote.read([ByteRange(self.locate(path), offset, size) for path, offset, size in ranges])
-        return read_local_ranges(self.url, ranges)
+        return _in_groups([wanted.path for wanted in ranges], ranges, self._read_local)
 
     def chunks(self, path: str, size: int = 8 << 20) -> Iterator[bytes]:
         """A whole file, in bounded memory."""
@@ -183,15 +185,9 @@ class Store:
     def _remote(self) -> Remote:
         return remote_for(self.url, self.options)
 
-    def _read_from_several(self, ranges: Sequence[Range]) -> list[bytes]:
-        groups: dict[str, tuple[Store, dict[int, Range]]] = {}
-        for place, wanted in enumerate(ranges):
-            store, name = self.resolve(wanted.path)
-            groups.setdefault(store.url, (store, {}))[1][place] = wanted._replace(path=name)
-        found: dict[int, bytes] = {}
-        for store, own in groups.values():
-            found.update(zip(own, store.read_ranges(list(own.values())), strict=True))
-        return [found[place] for place in range(len(ranges))]
+    def _read_local(self, path: str, ranges: list[Range]) -> list[bytes]:
+        with storage_errors("read", f"{self.url}/{path}"):
+            return disk.read_extents(f"{self.url}/{path}", [wanted[1:] for wanted in ranges])
 
     def _require_inside(self, action: str, path: str) -> None:
         self.require_writable()
@@ -213,14 +209,12 @@ class Store:
             ) from error
 
 
-def read_local_ranges(folder: str, ranges: Sequence[Range]) -> list[bytes]:
-    by_file: dict[str, list[int]] = {}
-    for place, wanted in enumerate(ranges):
-        by_file.setdefault(wanted.path, []).append(place)
-    found: dict[int, bytes] = {}
-    for path, places in by_file.items():
-        with storage_errors("read", f"{folder}/{path}"):
-            found.update(
-                zip(places, disk.read_extents(f"{folder}/{path}", [ranges[n][1:] for n in places]), strict=True)
-            )
-    return [found[place] for place in range(len(ranges))]
+def _in_groups(
+    keys: list[str], ranges: Sequence[Range], read: Callable[[str, list[Range]], list[bytes]]
+) -> list[bytes]:
+    """The ranges of one key are read together."""
+    groups: dict[str, list[Range]] = {}
+    for key, wanted in zip(keys, ranges, strict=True):
+        groups.setdefault(key, []).append(wanted)
+    found = {key: iter(read(key, own)) for key, own in groups.items()}
+    return [next(found[key]) for key in keys]

@@ -240,9 +240,10 @@ def test_a_botocore_without_conditional_writes_is_refused(bucket, monkeypatch, t
     folder.mkdir(parents=True)
     (folder / "service-2.json").write_text(json.dumps(model))
     monkeypatch.setenv("AWS_DATA_PATH", str(tmp_path))
+    own = {"max_attempts": 71}  # A client is kept for each set of options, and no other test may get this one.
     with pytest.raises(UsageError, match=r"conditional write.*pip install --upgrade"):
-        pack_coded(coded_corpus(4, 2), bucket, storage_options={"max_attempts": 7})  # So it gets a new client.
-    assert Store(bucket).files() == {}
+        pack_coded(coded_corpus(4, 2), bucket, storage_options=own)
+    assert Store(bucket, own).files() == {}
 
 
 @pytest.mark.skipif(not shutil.which("minio"), reason="needs minio, since moto checks no rights")
