@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 from zipfile import BadZipFile
 
 import msgspec
@@ -102,5 +102,6 @@ def _summarised(table: Table, shard: Shard, column: str, summarise: Summarise, p
         warnings.warn(f"{faults[0]} Members of that shard with such a fault: {len(faults):,}.", stacklevel=1)
     else:
         # A file that is cut short isn't a zip, so it is made again. Before numpy 2.2, savez has no allow_pickle.
-        np.savez(path, **cast("dict[str, Any]", arrays))
+        named: dict[str, Any] = arrays
+        np.savez(path, **named)
     return arrays

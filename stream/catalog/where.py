@@ -35,7 +35,7 @@ def matching(table: Table, where: str) -> Mask:
     """As in SQL, a comparison with a missing value is unknown, and such a sample doesn't match."""
     try:
         tree = ast.parse(f"({where}\n)", mode="eval").body
-        return _to_mask(_Filter(table).evaluate(tree))
+        return to_mask(_Filter(table).evaluate(tree))
     except UsageError as error:
         raise UsageError(f"where={where!r}: {error}") from None
     except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
@@ -44,7 +44,7 @@ def matching(table: Table, where: str) -> Mask:
 
 def among(table: Table, field: str, names: Collection[str]) -> Mask:
     wanted = pa.array(list(names), pa.string())
-    return _to_mask(_each_piece(table, field, lambda piece: pc.is_in(piece, wanted), absent=False))
+    return to_mask(_each_piece(table, field, lambda piece: pc.is_in(piece, wanted), absent=False))
 
 
 class _Filter:
@@ -117,5 +117,5 @@ def _each_piece(table: Table, field: str, test: Callable[[pa.Array], pa.Array], 
     return pa.concat_arrays([test(piece) for piece in table.pieces(field)])
 
 
-def _to_mask(result: pa.Array) -> Mask:
+def to_mask(result: pa.Array | pa.ChunkedArray) -> Mask:
     return np.asarray(result.fill_null(False).to_numpy(zero_copy_only=False), bool)

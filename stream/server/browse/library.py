@@ -1,16 +1,19 @@
 """The run's datasets, as the page sees them. Each part is read when it is first asked for."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwriter.format.members import AUDIO, JSON
+from shardwriter.format.members import AUDIO, CODES, JSON, PHONEMES, decode_phonemes
 from shardwriter.format.samples import Samples
+from shardwriter.storage.urls import redact_text
 from stream.catalog.table import Table
+from stream.catalog.where import to_mask
 from stream.plan.arrays import Floats, Ints, Mask
 from stream.run.run import Run
 from stream.server.browse.overview import first_rejects, overview
@@ -30,11 +33,12 @@ class Browsed:
         self.table, self.name = table, str(table.store).rpartition("/")[2]
         self.samples = Samples(table.store, table.manifest, {JSON, AUDIO, table.phonemes_column, table.codes_column})
         self.transcripts = Transcripts(table)
+        self._names = cache(self._read_names)
         self._holding = lru_cache(_KEPT_SEARCHES)(self._find)  # So that turning a page searches nothing.
 
     @cached_property
     def overview(self) -> dict[str, Any]:
-        return overview(self.table, self._seconds, self._speakers)
+        return overview(self.table, self._seconds, self._names("speaker"))
 
     @cached_property
     def rejects(self) -> dict[str, list[dict[str, str]]]:
@@ -47,7 +51,7 @@ class Browsed:
         """
         found = (self._seconds >= seconds[0]) & (self._seconds < seconds[1])
         if speaker is not None:
-            found &= _mask(pc.equal(self._speakers, speaker))
+            found &= to_mask(pc.equal(self._names("speaker"), speaker))
         searched = len(found)
         if words and field in ("any", "text"):
             self.transcripts.start(_INDEX_WAIT_SECONDS)
@@ -56,36 +60,43 @@ class Browsed:
             found &= self._holding(words, field, searched)
         return np.flatnonzero(found), searched / len(found)
 
-    def split_of(self, row: int) -> str | None:
-        return self._splits[row].as_py() or None
+    def summaries(self, rows: Ints) -> list[dict[str, Any]]:
+        facts = [msgspec.json.decode(data or b"{}") for data in self.samples.members(rows, JSON)]
+        return [
+            {"row": row, "seconds": length} | {name: fact.get(name) for name in ("id", "speaker", "text")}
+            for row, length, fact in zip(rows.tolist(), self.table.seconds(rows).tolist(), facts, strict=True)
+        ]
+
+    def details(self, row: int) -> dict[str, Any]:
+        table, rows = self.table, np.array([row])
+        members = self.samples.get(row, [JSON, table.phonemes_column]).members
+        details: dict[str, Any] = msgspec.json.decode(members.get(JSON, b"{}"))
+        if recording := details.get("recording"):
+            details["recording"] = redact_text(recording)  # It can be the URL that the audio came from.
+        return details | {
+            "row": row,
+            "seconds": float(table.seconds(rows)[0]),
+            "frames": int(table.frames(rows)[0]),
+            PHONEMES: decode_phonemes(members.get(table.phonemes_column, b"")),
+            f"has_{AUDIO}": bool(table.counts("num_samples", rows)[0]),
+            f"has_{CODES}": bool(table.frames(rows)[0]),
+            "split": self._names("split")[row].as_py() or None,  # The catalog has the last word on it.
+        }
 
     def _find(self, words: str, field: Field, indexed: int) -> Mask:
         holding = np.zeros(len(self.table), bool)
         if field in ("any", "text"):
             holding[:indexed] = self.transcripts.matching(words)[:indexed]
-        if field in ("any", "speaker"):
-            holding |= _mask(pc.match_substring(self._speakers, words, ignore_case=True))
-        if field in ("any", "id"):
-            holding |= _mask(pc.match_substring(self._ids, words, ignore_case=True))
+        for name in ("speaker", "id"):
+            if field in ("any", name):
+                holding |= to_mask(pc.match_substring(self._names(name), words, ignore_case=True))
         return holding
 
     @cached_property
     def _seconds(self) -> Floats:
         return np.concatenate([self.table.seconds(rows) for rows in self.table.row_pieces()])
 
-    @cached_property
-    def _ids(self) -> pa.ChunkedArray:
-        return self._names("id")
-
-    @cached_property
-    def _speakers(self) -> pa.ChunkedArray:
-        return self._names("speaker")
-
-    @cached_property
-    def _splits(self) -> pa.ChunkedArray:
-        return self._names("split")
-
-    def _names(self, field: str) -> pa.ChunkedArray:
+    def _read_names(self, field: str) -> pa.ChunkedArray:
         table = self.table
         return pa.chunked_array(list(table.pieces(field)) if table.has(field) else [pa.nulls(len(table), pa.string())])
 
@@ -104,7 +115,3 @@ class Library:
         self.threads.shutdown(wait=False, cancel_futures=True)
         for dataset in self.datasets:
             dataset.transcripts.close()
-
-
-def _mask(found: pa.ChunkedArray) -> Mask:
-    return np.asarray(found.fill_null(False).to_numpy(), bool)

@@ -12,7 +12,6 @@ from shardwriter.audio.stretch import FASTEST, SLOWEST
 from shardwriter.errors import DatasetError, UsageError
 from shardwriter.format.members import AUDIO
 from stream.server.browse.library import Browsed, Field
-from stream.server.browse.samples import sample_details, summarise_samples
 from stream.server.browse.sounds import LONGEST_SECONDS
 from stream.server.browse.steps import describe_step
 from stream.server.limits import LAST_STEP
@@ -91,7 +90,7 @@ def browse_routes(service: Service) -> APIRouter:
             rows, indexed = browsed.search(words, field, speaker, (from_seconds, under_seconds))
             return {
                 "total": len(rows),
-                "samples": summarise_samples(browsed.table, browsed.samples, rows[offset : offset + limit]),
+                "samples": browsed.summaries(rows[offset : offset + limit]),
                 "indexed": indexed,
                 "index_error": browsed.transcripts.error if indexed < 1 else None,
             }
@@ -102,9 +101,7 @@ def browse_routes(service: Service) -> APIRouter:
     async def describe_sample(dataset: Number, row: Number) -> dict[str, Any]:
         """A sample's text, phonemes and facts. Rows count from 0 in stored order."""
         browsed = find(dataset, row)
-        return await in_thread(
-            lambda: sample_details(browsed.table, browsed.samples, row) | {"split": browsed.split_of(row)}
-        )
+        return await in_thread(lambda: browsed.details(row))
 
     @router.get("/datasets/{dataset}/samples/{row}/{sound}.wav", response_class=Response)
     async def play(
