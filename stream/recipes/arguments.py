@@ -1,6 +1,6 @@
 """Checks on a recipe's own arguments."""
 
-from shardwriter.errors import UsageError
+from shardwriter.errors import UsageError, require_integer
 
 
 def spelled(recipe: object, name: str) -> str:
@@ -22,3 +22,9 @@ def refuse_without(recipe: object, flag: str, *names: str) -> None:
     for name in () if getattr(recipe, flag) else names:
         if getattr(recipe, name) != getattr(type(recipe), name):
             raise UsageError(f"{name} has no effect without {flag}=True. Add that, or leave {name} out.")
+
+
+def require_integers_or_none(recipe: object, least: int, *names: str) -> None:
+    for name in names:
+        if getattr(recipe, name) is not None:
+            require_integer(name, getattr(recipe, name), least)

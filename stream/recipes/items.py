@@ -51,7 +51,7 @@ class Item:
     def phoneme_ids(self, column: str = PHONEMES, unknown: int | None = None) -> Ints:
         """By `loader.vocab`."""
         to_ids = self.context.vocabulary.encoder(unknown, self.work.tally)
-        return np.array(to_ids(self.member(column), None), np.int64)
+        return np.array(to_ids(self.member(column)), np.int64)
 
     def codes(self, column: str = CODES) -> Ints:
         """[K, T], as stored."""

@@ -13,7 +13,7 @@ from shardwriter.format.members import AUDIO, PHONEMES
 from stream.catalog.selection import Selection
 from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
-from stream.recipes.arguments import refuse_without, require_flags
+from stream.recipes.arguments import refuse_without, require_flags, require_integers_or_none
 from stream.recipes.audio import AudioItem
 from stream.recipes.base import Context, Work
 from stream.recipes.items import pad_stack, padding_mask
@@ -35,9 +35,8 @@ class TextToMel(MelRecipe):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_integer("text_pad", self.text_pad, 0)
-        for name, least in (("max_phonemes", 1), ("text_unknown", 0)):
-            if getattr(self, name) is not None:
-                require_integer(name, getattr(self, name), least)
+        require_integers_or_none(self, 1, "max_phonemes")
+        require_integers_or_none(self, 0, "text_unknown")
         require_flags(self, "remove_silence")
         refuse_without(self, "remove_silence", "silence_threshold")
         require_number("silence_threshold", self.silence_threshold, -1e9, 1e9)
@@ -49,10 +48,7 @@ class TextToMel(MelRecipe):
     def check(self, selections: Sequence[Selection], context: Context) -> None:
         super().check(selections, context)
         context.vocabulary.require_unused("text_pad", self.text_pad)
-        if self.text_unknown is None:
-            context.vocabulary.require_complete("Add them to it, or map them to one id with text_unknown=.")
-        else:
-            context.vocabulary.require_unused("text_unknown", self.text_unknown)
+        context.vocabulary.require_covered("text_unknown", self.text_unknown)
 
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
         too_many = table.phoneme_counts(rows) > (self.max_phonemes or np.inf)

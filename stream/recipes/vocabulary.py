@@ -44,6 +44,13 @@ class Vocabulary:
         if lacking := [symbol for symbol in self._stored if symbol not in self.ids]:
             raise UsageError(f"vocab= lacks {len(lacking)} of the data's symbols: {' '.join(lacking[:20])}. {way_out}")
 
+    def require_covered(self, name: str, unknown: int | None) -> None:
+        """`unknown` is the argument `name`: the id of the symbols that the table lacks, if they may be lacking."""
+        if unknown is None:
+            self.require_complete(f"Add them to it, or map them to one id with {name}=.")
+        else:
+            self.require_unused(name, unknown)
+
     def require_unused(self, name: str, id: int) -> None:
         """A pinned table may list its own special tokens, so only the data's symbols count."""
         for symbol in self._stored:
@@ -59,17 +66,15 @@ class Vocabulary:
         if found := self._lookups[marks](texts):
             return found
         to_ids = self.encoder(unknown, tally, marks)
-        ids = [to_ids(text, None) for text in texts]
+        ids = [to_ids(text) for text in texts]
         return np.array([id for own in ids for id in own], np.int64), np.array(list(map(len, ids)))
 
-    def encoder(
-        self, unknown: int | None, tally: Counter[str], marks: Marks = ()
-    ) -> Callable[[bytes, int | None], list[int]]:
-        """From a phonemes member, or its first so many symbols, to ids. Symbols that become `unknown` are counted."""
+    def encoder(self, unknown: int | None, tally: Counter[str], marks: Marks = ()) -> Callable[[bytes], list[int]]:
+        """From a phonemes member to ids. Symbols that become `unknown` are counted."""
         table = self._by_bytes | dict(marks) if marks else self._by_bytes
 
-        def to_ids(member: bytes, count: int | None) -> list[int]:
-            symbols = member.split()[:count]
+        def to_ids(member: bytes) -> list[int]:
+            symbols = member.split()
             try:
                 return list(map(table.__getitem__, symbols))
             except KeyError as error:

@@ -8,6 +8,7 @@ from typing import Literal
 from shardwriter.codecs import Precision, check_precision
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from shardwriter.format.members import CODES, PHONEMES
+from stream.recipes.arguments import require_integers_or_none
 from stream.recipes.base import Context
 from stream.recipes.seconds import checked_range
 from stream.recipes.transforms.chain import Chain
@@ -67,9 +68,7 @@ class CodecLMArguments(TransformingRecipe):
             require_positive("prefix_seconds", self.prefix_seconds)
         if self.prompt_distance is not None:
             require_number("prompt_distance", self.prompt_distance, 0, float("inf"))
-        for name in ("max_phonemes", "codebooks", "pad_text_to", "pad_audio_to"):
-            if getattr(self, name) is not None:
-                require_integer(name, getattr(self, name), 1)
+        require_integers_or_none(self, 1, "max_phonemes", "codebooks", "pad_text_to", "pad_audio_to")
         require_integer("text_pad", self.text_pad, 0)
         for name in ("min_phonemes", *_TEXT_SPECIALS, "audio_pad", "audio_sep"):
             value = getattr(self, name)

@@ -90,8 +90,7 @@ class CodecLM(CodecLMArguments):
                 raise UsageError(f"{name}={value} is one of the codebook's ids. Use {codec.codebook_size} or more.")
             if name.startswith("text"):
                 context.vocabulary.require_unused(name, value)
-        if self.text_unknown is None:
-            context.vocabulary.require_complete("Add them to it, or map them to one id with text_unknown=.")
+        context.vocabulary.require_covered("text_unknown", self.text_unknown)
         for selection in selections if self.encodes else ():
             _require_audio(selection)
 

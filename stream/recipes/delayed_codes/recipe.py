@@ -16,7 +16,7 @@ from stream.catalog.selection import Selection
 from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
-from stream.recipes.arguments import require_flags
+from stream.recipes.arguments import require_flags, require_integers_or_none
 from stream.recipes.base import NO_ROW, Context, Draws, Read, Recipe, Work
 from stream.recipes.delayed_codes.song_text import Crop, SongText, SongTextRules
 from stream.recipes.unasked import Unasked, default_limit, missing_column
@@ -72,9 +72,8 @@ class DelayedCodes(SongTextRules, Recipe):
         for name in ("t_text", "min_text_offset", "semantic_codebooks", "semantic_shift", "coarse_shift"):
             require_integer(name, getattr(self, name), 0)
         require_integer("block_size", self.block_size, self.t_text + 1)
-        for name in ("coarse_codebooks", "text_pad", "semantic_pad", "semantic_infer", "coarse_pad", "coarse_infer"):
-            if getattr(self, name) is not None:
-                require_integer(name, getattr(self, name), int(name == "coarse_codebooks"))
+        require_integers_or_none(self, 1, "coarse_codebooks")
+        require_integers_or_none(self, 0, "text_pad", "semantic_pad", "semantic_infer", "coarse_pad", "coarse_infer")
         if self.min_text_offset > self.t_text:
             raise UsageError(f"min_text_offset={self.min_text_offset} must be at most t_text={self.t_text}.")
         if self.semantic_column is not None and (

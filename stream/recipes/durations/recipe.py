@@ -15,6 +15,7 @@ from shardwriter.utterance import Alignment
 from stream.catalog.selection import Selection
 from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
+from stream.recipes.arguments import require_integers_or_none
 from stream.recipes.audio import AudioItem
 from stream.recipes.base import Context, Work
 from stream.recipes.durations.alignments import alignment_facts
@@ -54,9 +55,8 @@ class Durations(MelRecipe):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_integer("phone_pad", self.phone_pad, 0)
-        for name, least in (("max_phones", 1), ("phone_unknown", 0)):
-            if getattr(self, name) is not None:
-                require_integer(name, getattr(self, name), least)
+        require_integers_or_none(self, 1, "max_phones")
+        require_integers_or_none(self, 0, "phone_unknown")
         require_number("edge_seconds", self.edge_seconds, 0, float("inf"))
         names = self.measures if isinstance(self.measures, list | tuple) else [self.measures] * bool(self.measures)
         refuse_unknown("measure", names, MEASURES)
@@ -96,10 +96,7 @@ class Durations(MelRecipe):
         pinned = context.vocabulary.pinned
         vocabulary = context.vocabulary = Vocabulary([FIXED_TOKENS if pinned is None else PAUSES, *found], pinned)
         vocabulary.require_unused("phone_pad", self.phone_pad)
-        if self.phone_unknown is None:
-            vocabulary.require_complete("Add them to it, or map them to one id with phone_unknown=.")
-        else:
-            vocabulary.require_unused("phone_unknown", self.phone_unknown)
+        vocabulary.require_covered("phone_unknown", self.phone_unknown)
 
     def build(self, work: Work, context: Context) -> dict[str, Any]:
         items = self.items(work, context)

@@ -18,7 +18,7 @@ from stream.catalog.summaries import scan
 from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
-from stream.recipes.arguments import refuse_without, require_flags
+from stream.recipes.arguments import refuse_without, require_flags, require_integers_or_none
 from stream.recipes.audio import AudioItem, WaveRecipe
 from stream.recipes.base import NO_ROW, Context, Draws, Probe, Read, Work, timed
 from stream.recipes.paired_voice.conditioning import choose_clips, resampled_part
@@ -71,9 +71,7 @@ class PairedVoice(WaveRecipe):
         require_flags(self, "pad_to_max", "clean", "conditioning", "aligned_codes", "ctc_metadata")
         for name in ("sample_rate", "num_conditioning", "conditioning_length", "max_ctc_repeats", "max_ctc_separators"):
             require_integer(name, getattr(self, name), 1)
-        for name in ("max_wav_length", "max_text_length"):
-            if getattr(self, name) is not None:
-                require_integer(name, getattr(self, name), 1)
+        require_integers_or_none(self, 1, "max_wav_length", "max_text_length")
         if self.conditioning_scope not in ("nearby", "speaker"):
             raise UsageError(f"conditioning_scope must be 'nearby' or 'speaker', not {self.conditioning_scope!r}.")
         refuse_without(self, "conditioning", "num_conditioning", "conditioning_length", "conditioning_scope")

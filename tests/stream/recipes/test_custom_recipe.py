@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from matplotlib.image import imread
 
 import stream
 from examples.custom_recipe import Letters
 from stream import UsageError
+from stream.tools.plot import plot_batch
 from tests.outside.recipe import CodePieces
 from tests.support.batches import assert_same_batches, ids, loader
 from tests.support.commands import ROOT
 from tests.support.datasets import coded_corpus
+from tests.support.servers import remote, serving
 from tests.support.sung import NOTES, sung_corpus, sung_dataset
 
 
@@ -105,12 +108,19 @@ def test_a_recipe_from_outside_draws_reads_other_samples_and_resumes(small):
         loader(small, CodePieces(least_share=0.9), max_frames=3000).load_state_dict(states[2])
 
 
-def test_a_subclass_that_changes_finish_is_given_whole_codes():
-    class Mine(stream.CodecLM):
-        def finish(self, batch):
-            return super().finish(batch) | {"first": batch["y"][:, 0]}
+class OwnFinish(stream.CodecLM):
+    def finish(self, batch):
+        return {key: value for key, value in batch.items() if key != "y"} | {"first": batch["y"][:, 0].long()}
 
-    assert (stream.CodecLM().narrow_keys, Mine().narrow_keys) == (("y",), ())
+
+def test_a_subclass_with_its_own_finish_is_served_and_drawn(small, tmp_path):
+    corpus = {one.id: one.codes for one in coded_corpus(120, 6)}
+    with serving(small, OwnFinish(), batch_size=4) as server:
+        batch = next(iter(remote([server.url])))
+        plot_batch(server.service.run, batch, tmp_path / "batch.png")
+    for id, codes, length in zip(batch["ids"], batch["first"], batch["y_lens"], strict=True):
+        assert np.array_equal(codes[:length], corpus[id][0])
+    assert imread(tmp_path / "batch.png").std() > 0.1
 
 
 def test_it_mixes_by_weight(data):
