@@ -32,7 +32,14 @@ _EXIT_SECONDS = 1
 
 # A forked copy of one of these would keep its worker from seeing the parent's end.
 _links: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-os.register_at_fork(after_in_child=lambda: [link.close() for link in list(_links)])
+
+
+def _close_links() -> None:
+    for link in list(_links):
+        link.close()
+
+
+os.register_at_fork(after_in_child=_close_links)
 
 
 class WorkerDied(Exception):

@@ -17,6 +17,7 @@ from stream.fetch.reader import Reader
 from stream.pipeline.lazy_open import Late
 from stream.pipeline.salvage import DAMAGE, Salvage
 from stream.pipeline.steps import Job
+from stream.plan.cutter import Shapes
 from stream.recipes.base import Work, timed
 from stream.run.run import Run
 
@@ -82,7 +83,7 @@ class Builder:
         self._recipe, self._context, self._on_error = run.recipe, run.context, run.options.on_error
         self._codec = None if codec is None else Late(codec)
         self._finishes = finishes and not run.recipe.narrow_keys
-        self._reader = Reader(run.stores, cache)
+        self._reader, self._cutter = Reader(run.stores, cache), run.cutter
         self.run = Late(run)
         self._salvage = Salvage(self.run)
 
@@ -124,7 +125,9 @@ class Builder:
         tally["nanoseconds/collate"] -= tally["nanoseconds/decode"] + tally["nanoseconds/stretch"]
         lengths = job.draws["frames"]
         width = self._recipe.fixed_frames or self._context.padded(int(lengths.max()))
-        tally.update(batches=1, samples=len(lengths), frames=int(lengths.sum()), padded_frames=len(lengths) * width)
+        shapes = Shapes(*np.array([[len(lengths)], [width], [lengths.sum()]]))
+        padded = self._cutter.padded_frames(shapes).item()
+        tally.update(batches=1, samples=len(lengths), frames=shapes.frames.item(), padded_frames=padded)
         tally["repeated"] += int(job.common["repeated"].sum())
         built = Built(batch, tally)
         if work.to_encode:

@@ -6,10 +6,10 @@ from math import inf
 from pathlib import Path
 
 from shardwriter.common.units import parse_size
+from shardwriter.format.spans import Span
 from shardwriter.storage.abandon import RequestPool
 from stream.fetch.downloader import Downloader
 from stream.fetch.quota import Room
-from stream.fetch.spans import Span
 from stream.pipeline.steps import Job, Window, windows
 from stream.plan.position import Position
 from stream.recipes.base import timed

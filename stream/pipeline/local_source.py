@@ -34,7 +34,7 @@ from stream.run.state import Identity, identify, load_state
 def cache_for(run: Run) -> CacheFolder | None:
     remote = any(
         is_remote(table.store.locate(path))
-        for table in run.tables
+        for table in (*run.tables, *(other.table for other in run.others.values()))
         for path in (MANIFEST, *(shard.files["main"].path for shard in table.manifest.shards))
     )
     try:
