@@ -3,7 +3,8 @@ VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 # make runs a simple command without a shell, and then looks for it on the old PATH.
 SHELL := /usr/bin/env sh
-PYTEST := OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile
+# Without cached bytecode, each process that a test starts would compile the packages again.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= pytest --numprocesses 2 --dist worksteal
 
 .PHONY: install install-base demo test test-all lint dist check-image check-install
 

@@ -6,6 +6,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import shardwriter
+from tests.support import forks
 from tests.support import s3 as s3_support
 from tests.support.commands import ROOT, run
 from tests.support.speech import load_waves, save_seeded_audiocraft, save_seeded_encodec
@@ -20,6 +21,15 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     s3_support.confine_to_loopback()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    if hasattr(config, "workerinput"):  # Under xdist, most of the suite is to come.
+        forks.start_server()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with forks.lasting_objects():
+        return (yield)
 
 
 def pytest_runtest_setup(item):

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.forks import run_script
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -12,9 +14,15 @@ def program(name):
 
 
 def run(name, *arguments, status=0, timeout=500, **options):
-    """Run one of this environment's programs, or one given by its absolute path, and check its exit status."""
+    """Run one of this environment's programs, or one given by its absolute path, and check its exit status.
+
+    Our own two commands start with their imports done, unless they are given by their path or with `options`.
+    """
     command = [program(name), *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False, **options)
+    if name in ("shardwriter", "shardstream") and not options:
+        result = run_script(command, timeout)
+    else:
+        result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False, **options)
     assert result.returncode == status, f"{command} gave {result.returncode}:\n{result.stdout}\n{result.stderr}"
     return result
 
@@ -22,7 +30,7 @@ def run(name, *arguments, status=0, timeout=500, **options):
 def error_line(name, *arguments, status, **options):
     """The one line that a failing command prints."""
     (line,) = run(name, *arguments, status=status, **options).stderr.splitlines()
-    assert line.startswith(f"{name}: error: ")
+    assert line.startswith(f"{Path(name).name}: error: ")
     return line
 
 

@@ -1,7 +1,6 @@
 """Small writer jobs, and ways to stop them."""
 
 import hashlib
-import multiprocessing
 import sys
 import threading
 import time
@@ -14,6 +13,7 @@ import pytest
 
 import shardwriter
 from shardwriter.storage.store import Store
+from tests.support.forks import start_process
 from tests.support.speech import audio_bytes, tone
 
 CHANGES = ("write", "create", "move_in", "remove", "rename")
@@ -134,12 +134,8 @@ def stop_after_shards(count, job):
 
 
 def start_pack(utterances, out, **options):
-    """In a process of its own, forked from one that has done the imports. Its exit status is the command's."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "shardwriter.jobs.pack", "pandas", "s3fs"])
-    process = context.Process(target=_pack, args=(utterances, out, options))
-    process.start()
-    return process
+    """In a process of its own. Its exit status is the command's."""
+    return start_process(_pack, utterances, out, options)
 
 
 def _pack(utterances, out, options):

@@ -12,10 +12,8 @@ from pathlib import Path
 import torch.distributed
 
 from tests.support.commands import free_port
+from tests.support.forks import start_process
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-# Imported once, and not by every rank of every test.
-_CONTEXT.set_forkserver_preload(["lightning", "pytest", "stream.dataset", "stream.hf", "torchdata.stateful_dataloader"])
 _SECONDS = 300
 
 
@@ -50,14 +48,11 @@ def on_ranks(size, function, *arguments, launcher=torchrun, killed=False):
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, str(rank)) for rank in range(size)]
         processes = [
-            _CONTEXT.Process(
-                target=_rank,
-                args=(shared | launcher(rank, size) | {"TEST_PLACE": f"{rank} {size}"}, file, function, arguments),
+            start_process(
+                _rank, shared | launcher(rank, size) | {"TEST_PLACE": f"{rank} {size}"}, file, function, arguments
             )
             for rank, file in enumerate(files)
         ]
-        for process in processes:
-            process.start()
         try:
             while running := [process.sentinel for process in processes if process.exitcode is None]:
                 assert wait(running, _SECONDS), "the ranks hang"
@@ -78,7 +73,7 @@ def on_ranks(size, function, *arguments, launcher=torchrun, killed=False):
 def _rank(variables, file, function, arguments):
     os.environ.update({name: str(value) for name, value in variables.items()})
     multiprocessing.set_start_method("fork", force=True)  # For the rank's own workers, as under a real launcher.
-    _CONTEXT.set_forkserver_preload(["stream.dataset"])
+    multiprocessing.set_forkserver_preload(["stream.dataset"])
     try:
         file.write_bytes(pickle.dumps(function(*arguments)))
     except BaseException:

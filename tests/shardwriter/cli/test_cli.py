@@ -46,7 +46,7 @@ def test_a_failure_is_one_line(spoken, tmp_path, s3_server):
     assert "Not a directory" in error_line(*pack, tmp_path / "file/out", spoken, status=1)
     assert "Create the bucket" in error_line(*pack, "s3://no-such-bucket/a", spoken, status=1)
     assert "too long: " in error_line(*pack, tmp_path / "out", spoken, "--max-seconds", "0.1", "--jobs", 1, status=1)
-    assert "No dataset at" in error_line("shardwriter", "info", tmp_path, status=1)
+    assert "No dataset at" in error_line(program("shardwriter"), "info", tmp_path, status=1)
 
 
 def test_damage_is_named(spoken_dataset, tmp_path):
@@ -70,16 +70,16 @@ def test_info(spoken_dataset):
     assert facts["seconds"] == pytest.approx(sum(r["num_samples"] / r["sample_rate"] for r in records))
     assert set(facts["columns"]["phonemes"]["used"]) == {symbol for record in records for symbol in record["phonemes"]}
     assert {symbol: 8 + place for place, symbol in enumerate(facts["vocabulary"])} == loader(spoken_dataset).vocab
-    assert "8 codebooks of encodec_24khz" in run("shardwriter", "info", spoken_dataset).stdout
+    assert "8 codebooks of encodec_24khz" in run(program("shardwriter"), "info", spoken_dataset).stdout
 
 
 def test_help_and_info_start_without_torch(spoken_dataset):
-    for module, arguments in [
+    for name, arguments in [
         ("shardwriter", ["info", spoken_dataset]),
         ("shardwriter", ["--help"]),
-        ("stream", ["--help"]),
+        ("shardstream", ["--help"]),
     ]:
-        imports = run("python", "-X", "importtime", "-c", f"from {module}.cli import main; main()", *arguments).stderr
+        imports = run("python", "-X", "importtime", program(name), *arguments).stderr
         assert "typer" in imports
         assert " torch" not in imports
 
@@ -88,7 +88,7 @@ def test_help_and_info_start_without_torch(spoken_dataset):
     ("name", "typed", "completed"), [("shardwriter", "ve", "verify"), ("shardstream", "pl", "plan")]
 )
 def test_version_and_shell_completion(name, typed, completed):
-    assert run(name, "--version").stdout == f"{name} {metadata.version('speechshards')}\n"
+    assert run(program(name), "--version").stdout == f"{name} {metadata.version('speechshards')}\n"
     script = f"""
         eval "$({name} --show-completion)"
         COMP_WORDS=({name} {typed}) COMP_CWORD=1
@@ -114,7 +114,7 @@ def test_two_sources_that_share_a_speakers_name_are_asked_about(spoken, tmp_path
     pack = ["shardwriter", "pack", "--codec", "none", "--out", tmp_path / "out"]
     assert "speaker 'ada' is in both" in error_line(*pack, tmp_path / "one", tmp_path / "two", status=2)
     run(*pack, tmp_path / "one", tmp_path / "two", "--shared-names", "same")
-    run(*pack, spoken / "cleo", "--append", "--speaker", "Cleo")
+    run(program("shardwriter"), *pack[1:], spoken / "cleo", "--append", "--speaker", "Cleo")
     assert Counter(r["speaker"] for r in listing(tmp_path / "out").values()) == {
         "ada": 2,
         "ben": 1,
