@@ -5,14 +5,15 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 
-def measure_apart(name: str, speech: Path) -> dict[str, float]:
+def measure_apart(name: str, speech: Path, **sizes: Any) -> dict[str, float]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        return fresh.submit(_measure, name, speech).result()
+        return fresh.submit(_measure, name, speech, sizes).result()
 
 
-def _measure(name: str, speech: Path) -> dict[str, float]:
+def _measure(name: str, speech: Path, sizes: dict[str, Any]) -> dict[str, float]:
     multiprocessing.set_start_method(None, force=True)  # Or a loader's workers would be spawned, as this was.
     measure = import_module(f"benchmarks.{name}").measure
-    return dict(measure(speech) if "speech" in inspect.signature(measure).parameters else measure())
+    return dict(measure(speech, **sizes) if "speech" in inspect.signature(measure).parameters else measure(**sizes))

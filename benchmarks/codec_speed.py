@@ -27,12 +27,12 @@ MINUTES = (1, 3, 15)
 OURS, LOWER, ALONE, BATCHED = "speechshards", "speechshards in bfloat16", "library, one at a time", "library, batched"
 
 
-def compare(label: str, ways: Mapping[str, Encode], waves: Sequence[torch.Tensor]) -> dict[str, float]:
+def compare(label: str, ways: Mapping[str, Encode], waves: Sequence[torch.Tensor], turns: int) -> dict[str, float]:
     """The ratio is to the library's faster way in each turn. Codes are compared with those of one item at a time."""
     seconds = sum(map(len, waves)) / RATE
     speeds: dict[str, list[float]] = {name: [] for name in ways}
     codes = {name: encode([min(waves, key=len)]) for name, encode in ways.items()}
-    for _ in range(TURNS):
+    for _ in range(turns):
         for name, encode in ways.items():
             before = cpu_seconds()
             codes[name] = encode(waves)
@@ -53,10 +53,10 @@ def _status_megabytes(name: str) -> float:
     return int(re.findall(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 
-def _peak_megabytes(load: Callable[[], Encode], path: Path, minutes: int) -> float:
+def _peak_megabytes(load: Callable[[], Encode], path: Path, minutes: float) -> float:
     """Above the loaded model and the recording itself."""
     torch.set_num_threads(1)
-    encode, (wave,), samples = load(), load_waves([path]), minutes * 60 * RATE
+    encode, (wave,), samples = load(), load_waves([path]), round(minutes * 60 * RATE)
     encode([wave[:RATE]])
     recording = wave.repeat(-(-samples // len(wave)))[:samples]
     Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
@@ -65,10 +65,12 @@ def _peak_megabytes(load: Callable[[], Encode], path: Path, minutes: int) -> flo
     return _status_megabytes("VmHWM") - before
 
 
-def memory(label: str, name: str | Path, library: Callable[[], Encode], path: Path) -> dict[str, float]:
+def memory(
+    label: str, name: str | Path, library: Callable[[], Encode], path: Path, lengths: Sequence[float]
+) -> dict[str, float]:
     """Each in a process of its own. The library gets only the shortest, since its memory grows with the length."""
-    runs: list[tuple[str, Callable[[], Encode], int]] = [(OURS, partial(ours, name), minutes) for minutes in MINUTES]
-    runs.append(("library", library, MINUTES[0]))
+    runs: list[tuple[str, Callable[[], Encode], float]] = [(OURS, partial(ours, name), minutes) for minutes in lengths]
+    runs.append(("library", library, lengths[0]))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         return {
             f"{label}: {who}, peak MB on {minutes} min": pool.submit(_peak_megabytes, load, path, minutes).result()
@@ -76,7 +78,9 @@ def memory(label: str, name: str | Path, library: Callable[[], Encode], path: Pa
         }
 
 
-def measure(speech: Path, seconds: float = SECONDS) -> dict[str, float]:
+def measure(
+    speech: Path, seconds: float = SECONDS, minutes: Sequence[float] = MINUTES, turns: int = TURNS
+) -> dict[str, float]:
     torch.set_num_threads(1)
     paths = sorted(speech.rglob("*.flac"))[:200]
     # The seeded codebooks are drawn from other speech than that which is timed.
@@ -96,9 +100,9 @@ def measure(speech: Path, seconds: float = SECONDS) -> dict[str, float]:
                 ALONE: library(),
                 BATCHED: library(batch_size=PEER_BATCH),
             }
-            figures |= compare(label, ways, waves) | memory(label, name, library, paths[0])
+            figures |= compare(label, ways, waves, turns) | memory(label, name, library, paths[0], minutes)
     return figures
 
 
 if __name__ == "__main__":
-    show(measure(Path(sys.argv[1]), *map(float, sys.argv[2:])))
+    show(measure(Path(sys.argv[1]), float(sys.argv[2]) if sys.argv[2:] else SECONDS))

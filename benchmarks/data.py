@@ -1,5 +1,7 @@
 """The benchmarks' corpora."""
 
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import numpy as np
 
 import shardwriter
 from shardwriter import Utterance
+from tests.support.commands import ROOT
 
 FRAME_RATE, CODEBOOKS, CODEBOOK_SIZE = 75, 8, 1024
 _SYMBOLS = "_ _ _ _ _ _ ə ɪ n t s d l k m ð ɹ z ɛ æ w v p b f h iː ʌ eɪ aɪ ɚ oʊ uː ŋ ɑː , .".split()
@@ -31,6 +34,12 @@ def pack_coded(count: int, out: Path | str) -> None:
     shardwriter.pack(
         coded(count), out, codec=None, frame_rate=FRAME_RATE, codebook_size=CODEBOOK_SIZE, shard_size="50MB"
     )
+
+
+def speak(folder: Path) -> Path:
+    """Synthetic speech. It is made in another process, since the phonemizer may use another espeak-ng."""
+    subprocess.run([sys.executable, ROOT / "examples/speak_corpus.py", folder], check=True)
+    return folder
 
 
 def spoken(speech: Path, copies: int) -> list[Utterance]:

@@ -9,8 +9,6 @@ this code runs. Times are the clock's, so the machine must be otherwise idle.
 import argparse
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -24,12 +22,12 @@ import torch
 
 import shardwriter
 import stream
+from benchmarks import data
 from benchmarks.peers import stock_codecs
 from benchmarks.peers.stock_codecs import Encode
 from benchmarks.turns import show
 from shardwriter.codecs import Precision
 from shardwriter.codecs.device import full_precision, resolve_device
-from tests.support.commands import ROOT
 from tests.support.speech import audio_bytes, equal_share, load_waves, save_seeded_encodec
 
 RATE, STEP_SECONDS = 24_000, 0.1
@@ -157,8 +155,7 @@ def measure(device: str = "cuda", size: Size = FULL) -> dict[str, float]:
         torch.cuda.set_device(chosen)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        subprocess.run([sys.executable, ROOT / "examples/speak_corpus.py", folder / "spoken"], check=True)
-        spoken = load_waves(sorted(folder.rglob("*.wav")))
+        spoken = load_waves(sorted(data.speak(folder / "spoken").rglob("*.wav")))
         weights, waves = save_seeded_encodec(spoken[-6:], folder / "seeded.th"), cut_utterances(torch.cat(spoken), size)
         utterances = (
             shardwriter.Utterance(

@@ -14,7 +14,7 @@ from benchmarks import data
 from benchmarks.turns import show
 from stream import CodecLM, Loader
 
-SAMPLES, EPOCHS, WARM_EPOCHS = (20_000, 200_000), 200, 10
+SAMPLES, EPOCHS, WARM_EPOCHS = 20_000, 200, 10
 
 
 def _loader(dataset: Path, workers: int) -> Loader:
@@ -32,32 +32,33 @@ def _peak(dataset: Path) -> tuple[float, float]:
     return _megabytes(), max(_megabytes() for _ in _loader(dataset, 0))
 
 
-def _after_epochs(dataset: Path) -> list[tuple[float, int]]:
+def _after_epochs(dataset: Path, warm_epochs: int, epochs: int) -> list[tuple[float, int]]:
     multiprocessing.set_start_method(None, force=True)  # Or each epoch's workers would be spawned, as this was.
     loader, marks = _loader(dataset, 2), []
-    for epoch in range(1, EPOCHS + 1):
+    for epoch in range(1, epochs + 1):
         list(loader)
-        if epoch in (WARM_EPOCHS, EPOCHS):
+        if epoch in (warm_epochs, epochs):
             marks.append((_megabytes(), psutil.Process().num_fds()))
     return marks
 
 
-def measure() -> dict[str, float]:
+def measure(samples: int = SAMPLES, warm_epochs: int = WARM_EPOCHS, epochs: int = EPOCHS) -> dict[str, float]:
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as folder, fresh:
-        peaks = []
-        for count in SAMPLES:
+        counts, peaks = (samples, 10 * samples), []
+        for count in counts:
             data.pack_coded(count, Path(folder, str(count)))
             peaks.append(fresh.submit(_peak, Path(folder, str(count))).result())
         data.pack_coded(200, Path(folder, "short"))
-        (early, early_files), (late, late_files) = fresh.submit(_after_epochs, Path(folder, "short")).result()
+        marks = fresh.submit(_after_epochs, Path(folder, "short"), warm_epochs, epochs)
+        (early, early_files), (late, late_files) = marks.result()
     return {
         "memory: MB after the imports": peaks[0][0],
-        **{f"memory: peak MB with {count:,} samples": peak for count, (_, peak) in zip(SAMPLES, peaks, strict=True)},
+        **{f"memory: peak MB with {count:,} samples": peak for count, (_, peak) in zip(counts, peaks, strict=True)},
         "memory: ratio at 10 times the data": peaks[1][1] / peaks[0][1],
-        "memory: further bytes for each further sample": 1e6 * (peaks[1][1] - peaks[0][1]) / (SAMPLES[1] - SAMPLES[0]),
-        f"memory: after {EPOCHS} epochs / after {WARM_EPOCHS}": late / early,
-        f"open files: after {EPOCHS} epochs / after {WARM_EPOCHS}": late_files / early_files,
+        "memory: further bytes for each further sample": 1e6 * (peaks[1][1] - peaks[0][1]) / (counts[1] - counts[0]),
+        f"memory: after {epochs} epochs / after {warm_epochs}": late / early,
+        f"open files: after {epochs} epochs / after {warm_epochs}": late_files / early_files,
     }
 
 

@@ -8,14 +8,15 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.pack_scale import seconds_and_megabytes
+from benchmarks.turns import show
 
-COPIES = (10, 100)
+COPIES = 10
 
 
-def main() -> None:
-    paths = sorted(Path(sys.argv[1]).resolve().rglob("*.flac"))
-    peaks = []
-    for copies in COPIES:
+def measure(speech: Path, fewer_copies: int = COPIES) -> dict[str, float]:
+    paths = sorted(speech.resolve().rglob("*.flac"))
+    peaks = {}
+    for copies in (fewer_copies, 10 * fewer_copies):
         with tempfile.TemporaryDirectory() as name:
             for copy in range(copies):
                 (folder := Path(name, "corpus", str(copy))).mkdir(parents=True)
@@ -24,9 +25,10 @@ def main() -> None:
                     (folder / f"{number}.txt").write_text("A sentence about as long as an utterance's text would be.")
             program = str(Path(sys.executable).with_name("shardwriter"))
             command = [program, "pack", f"{name}/corpus", "--out", f"{name}/out", "--codec", "none"]
-            peaks.append(seconds_and_megabytes(command)[1])
-    print(f"{COPIES[1] // COPIES[0]}x the audio: {peaks[0]:,.0f} MB to {peaks[1]:,.0f} MB, {peaks[1] / peaks[0]:.2f}x")
+            peaks[f"pack: peak MB with {copies} copies"] = seconds_and_megabytes(command)[1]
+    fewer, more = peaks.values()
+    return peaks | {"pack: memory at 10 times the audio": more / fewer}
 
 
 if __name__ == "__main__":
-    main()
+    show(measure(Path(sys.argv[1])))

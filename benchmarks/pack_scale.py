@@ -6,6 +6,7 @@ Each row has its own id and text, one of many speakers, and one of a hundred sho
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
@@ -17,8 +18,7 @@ import numpy as np
 import psutil
 import soundfile
 
-from shardwriter.format.manifest import read_manifest
-from shardwriter.storage.store import Store
+from benchmarks.turns import show
 
 FILES = 100
 WORDS = "one two three four five six seven eight nine ten".split()
@@ -38,7 +38,7 @@ def seconds_and_megabytes(command: list[str]) -> tuple[float, float]:
     return time.perf_counter() - began, peak / 1e6
 
 
-def measure(rows: int) -> tuple[float, float]:
+def pack_rows(rows: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as name:
         folder, random = Path(name), np.random.default_rng(0)
         for number in range(FILES):
@@ -52,19 +52,23 @@ def measure(rows: int) -> tuple[float, float]:
         result = seconds_and_megabytes(
             [program, "pack", f"{name}/table.tsv", "--out", f"{name}/out", "--codec", "none", "--column", "end="]
         )
-        print(
-            f"{read_manifest(Store(folder / 'out')).samples:,} rows: {result[0]:,.1f} s, {result[1]:,.0f} MB",
-            flush=True,
-        )
+        if (packed := json.loads((folder / "out/dataset.json").read_text())["samples"]) != rows:
+            raise RuntimeError(f"Only {packed} of {rows} rows were packed.")
         return result
+
+
+def measure(rows: int) -> dict[str, float]:
+    fewer, more = pack_rows(rows), pack_rows(10 * rows)
+    figures: dict[str, float] = {}
+    for count, (seconds, megabytes) in ((rows, fewer), (10 * rows, more)):
+        figures |= {f"{count:,} rows: seconds": seconds, f"{count:,} rows: peak MB": megabytes}
+    return figures | {"10 times the rows: time": more[0] / fewer[0], "10 times the rows: memory": more[1] / fewer[1]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000)
-    rows = parser.parse_args().rows
-    fewer, more = measure(rows), measure(10 * rows)
-    print(f"10x the rows: {more[0] / fewer[0]:.1f}x the time, {more[1] / fewer[1]:.2f}x the memory")
+    show(measure(parser.parse_args().rows))
 
 
 if __name__ == "__main__":

@@ -38,26 +38,26 @@ def timed_pack(utterances: list[Utterance], **options: Any) -> Took:
         return Took(time.perf_counter() - wall, cpu_seconds() - cpu, time.process_time() - main, summary.seconds)
 
 
-def two_jobs_against_one(speech: Path, copies: int) -> dict[str, float]:
+def two_jobs_against_one(speech: Path, copies: int, turns: int) -> dict[str, float]:
     utterances = data.spoken(speech, copies)
     timed_pack(utterances[:4], codec=None, jobs=1)
-    turns = [[timed_pack(utterances, codec=None, jobs=jobs) for jobs in (1, 2)] for _ in range(TURNS)]
+    pairs = [[timed_pack(utterances, codec=None, jobs=jobs) for jobs in (1, 2)] for _ in range(turns)]
     figures = {
-        "1 job, times real time": [one.speech / one.wall for one, _ in turns],
-        "2 jobs, times real time": [two.speech / two.wall for _, two in turns],
-        "ratio": [one.wall / two.wall for one, two in turns],
-        "CPU time of 2 jobs over that of 1": [two.cpu / one.cpu for one, two in turns],
-        "main process's share of the CPU time of 2 jobs": [two.main_cpu / two.cpu for _, two in turns],
+        "1 job, times real time": [one.speech / one.wall for one, _ in pairs],
+        "2 jobs, times real time": [two.speech / two.wall for _, two in pairs],
+        "ratio": [one.wall / two.wall for one, two in pairs],
+        "CPU time of 2 jobs over that of 1": [two.cpu / one.cpu for one, two in pairs],
+        "main process's share of the CPU time of 2 jobs": [two.main_cpu / two.cpu for _, two in pairs],
     }
     return {f"pack without a codec: {name}": statistics.median(values) for name, values in figures.items()}
 
 
-def against_the_encoder(name: str, codec: Codec, utterances: list[Utterance]) -> dict[str, float]:
+def against_the_encoder(name: str, codec: Codec, utterances: list[Utterance], turns: int) -> dict[str, float]:
     """The encoder is given all the waves at once, decoded and resampled. Both run on one thread."""
     waves = load_waves([one.audio for one in utterances], codec.sample_rate)
     timed_pack(utterances[:4], codec=codec, jobs=1)
     speeds, shares = [], []
-    for _ in range(TURNS):
+    for _ in range(turns):
         before = cpu_seconds()
         codec.encode(waves)
         alone, packed = cpu_seconds() - before, timed_pack(utterances, codec=codec, jobs=1)
@@ -69,13 +69,13 @@ def against_the_encoder(name: str, codec: Codec, utterances: list[Utterance]) ->
     }
 
 
-def measure(speech: Path, copies: int = COPIES) -> dict[str, float]:
+def measure(speech: Path, copies: int = COPIES, turns: int = TURNS) -> dict[str, float]:
     torch.set_num_threads(1)
-    figures, utterances = two_jobs_against_one(speech, copies), data.spoken(speech, 1)
+    figures, utterances = two_jobs_against_one(speech, copies, turns), data.spoken(speech, 1)
     with tempfile.TemporaryDirectory() as folder:
         seeded = save_seeded_encodec(load_waves([one.audio for one in utterances[:6]]), Path(folder, "seeded.th"))
         for name, weights in (("EnCodec", seeded), ("Mimi", "mimi")):
-            figures |= against_the_encoder(name, shardwriter.load_codec(weights), utterances)
+            figures |= against_the_encoder(name, shardwriter.load_codec(weights), utterances, turns)
     return figures
 
 

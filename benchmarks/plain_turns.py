@@ -9,7 +9,7 @@ from typing import Any
 
 import shardwriter
 import stream
-from examples.speak_corpus import speak_corpus
+from benchmarks import data
 
 BATCH_SIZE = 16
 TURNS = 5
@@ -20,8 +20,7 @@ def corpora(scratch: Path) -> dict[str, list[shardwriter.Utterance]]:
     if root := os.environ.get("SPEECH_CORPORA"):
         folders = {name: Path(root, name) for name in ("librispeech", "ljspeech")}
     else:
-        speak_corpus(scratch / "spoken")
-        folders = {"synthetic": scratch / "spoken"}
+        folders = {"synthetic": data.speak(scratch / "spoken")}
     return {
         name: [one for one in shardwriter.read_corpus(folder) if isinstance(one, shardwriter.Utterance)]
         for name, folder in folders.items()

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +23,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import shardwriter
+from benchmarks.turns import show
 from shardwriter.format.catalog import write_catalog
 from shardwriter.format.index import read_parquet
 from shardwriter.format.manifest import read_manifest, write_manifest
 from shardwriter.storage.store import Store
 from stream import CodecLM, Loader
-from stream.pipeline.local_source import Engine
-from stream.run.state import save_state
 
 SHARD_SAMPLES = 4000
 
@@ -63,7 +63,7 @@ def open_loader(folder: Path, world_size: int) -> Loader:
     )
 
 
-def first_batch(folder: Path, world_size: int, state: dict[str, Any] | None) -> str:
+def first_batch(folder: Path, world_size: int, state: dict[str, Any] | None) -> dict[str, float]:
     """From building the loader to its first batch, while the next round is planned behind it."""
     process, samples = psutil.Process(), []
 
@@ -83,37 +83,40 @@ def first_batch(folder: Path, world_size: int, state: dict[str, Any] | None) -> 
     step = next(batches)["step"]
     seconds = time.perf_counter() - began
     time.sleep(seconds if seconds < 10 else 0)
-    return f"step {step:,} after {seconds:.1f} s, peak {(max(samples) - samples[0]) / 1e6:,.0f} MB above the imports"
+    return {"step": step, "seconds": seconds, "peak MB above the imports": (max(samples) - samples[0]) / 1e6}
 
 
 def late_state(folder: Path, world_size: int) -> dict[str, Any]:
-    engine = open_loader(folder, world_size)._engine
-    assert isinstance(engine, Engine)
-    legs = engine.run.planner.legs(engine.position, engine.run.layout)
-    positions = [leg.position_after(step) for leg in legs for step in range(leg.round.steps)]
-    return save_state(engine.identity, positions[int(0.99 * len(positions)) - 1])
+    loader = open_loader(folder, world_size)
+    for _ in islice(loader, int(0.99 * len(loader))):
+        pass
+    return loader.state_dict()
 
 
-def in_new_process(function: Any, *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+def measure(samples: int, world_size: int) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+
+        def start(case: str, ranks: int, state: dict[str, Any] | None = None) -> dict[str, float]:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                found = fresh.submit(first_batch, folder, ranks, state).result()
+            return {f"{case}: {figure}": value for figure, value in found.items()}
+
+        figures = {"hours": write_dataset(folder, samples)} | start("first rank on a new node", world_size)
+        table = sum(path.stat().st_size for path in (folder / "tables").rglob("*.npy"))
+        figures |= {"shared table: MB": table / 1e6, "shared table: bytes a sample": table / samples}
+        figures |= start("with the table in place", world_size)
+        late = late_state(folder, world_size)
+        figures |= start("resuming at 99%", world_size, late)
+        return figures | start("resuming there on half the ranks", max(world_size // 2, 1), late)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=40_000_000)
     parser.add_argument("--world-size", type=int, default=1024)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        folder, ranks = Path(name), arguments.world_size
-        print(f"{arguments.samples:,} samples, {write_dataset(folder, arguments.samples):,.0f} hours, {ranks:,} ranks")
-        print("first rank on a new node:", in_new_process(first_batch, folder, ranks, None), flush=True)
-        table = sum(path.stat().st_size for path in (folder / "tables").rglob("*.npy"))
-        print(f"the node's shared table: {table / 1e6:,.0f} MB, {table / arguments.samples:.1f} bytes a sample")
-        print("with the table in place:", in_new_process(first_batch, folder, ranks, None), flush=True)
-        state = in_new_process(late_state, folder, ranks)
-        print("resuming at 99%:", in_new_process(first_batch, folder, ranks, state), flush=True)
-        print("resuming there on half the ranks:", in_new_process(first_batch, folder, max(ranks // 2, 1), state))
+    given = parser.parse_args()
+    show(measure(given.samples, given.world_size))
 
 
 if __name__ == "__main__":

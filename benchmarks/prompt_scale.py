@@ -41,7 +41,7 @@ def plan(folder: Path, wide_range: int) -> tuple[float, int]:
         return time.process_time() - began, steps
 
 
-def measure_size(samples: int) -> dict[str, float]:
+def measure(samples: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as name:
         write_dataset(Path(name), samples)
         turns = [[plan(Path(name), wide_range) for wide_range in SEARCHES.values()] for _ in range(TURNS)]
@@ -56,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, nargs="+", default=[20_000, 60_000])
     for samples in parser.parse_args().samples:
-        show(measure_size(samples))
+        show(measure(samples))
 
 
 if __name__ == "__main__":

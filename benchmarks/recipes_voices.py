@@ -15,6 +15,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import soundfile
@@ -28,13 +29,7 @@ from benchmarks.plain_turns import BATCH_SIZE, corpora, times_as_fast
 from benchmarks.plain_voices import BLOCK_SIZE, CODEBOOK_SIZE, T_TEXT, Item, PlainSongs, PlainVoices
 from benchmarks.turns import show
 from shardwriter.text.english import clean_english
-from stream.pipeline.local_source import Engine
-from stream.pipeline.steps import Job, windows
-from stream.plan.position import Position
-from stream.plan.random import Random
-from stream.recipes.delayed_codes import DelayedCodes
-from stream.recipes.paired_voice import PairedVoice
-from stream.recipes.preference_pairs import PreferencePairs
+from stream import Context, DelayedCodes, Draws, PairedVoice, PreferencePairs, Random, Work
 
 _TAKES = ("rejected", "chosen")
 
@@ -71,10 +66,10 @@ def _measure_voices(name: str, found: list[shardwriter.Utterance], folder: Path,
     tokenizer.train_from_iterator([clean_english(text) for _, text in files.values()], trainer)
     tokenizer.save(str(saved := folder / "tokenizer.json"))
 
-    def indices(job: Job, batch: Item) -> list[Any]:
+    def indices(draws: Draws, batch: Item) -> list[Any]:
         if "conditioning" not in batch:
             return [(id, None, 0) for id in batch["ids"]]
-        clips = zip(batch["ids"], batch["conditioning_ids"], job.draws["clip_starts"].tolist(), strict=True)
+        clips = zip(batch["ids"], batch["conditioning_ids"], draws["clip_starts"].tolist(), strict=True)
         return [(id, others[0], starts[0]) for id, others, starts in clips]
 
     return {
@@ -129,11 +124,11 @@ def _measure_songs(folder: Path, count: int) -> dict[str, float]:
     tokenizer.train_from_iterator(map(str, described), trainer)
     tokenizer.save(str(saved := folder / "tokenizer.json"))
 
-    def training(job: Job, batch: Item) -> list[Any]:
-        draws = Random(job.draws["key"]).uniforms("text", 64).tolist()
-        return [(_TAKES[0] + id, own) for id, own in zip(batch["ids"], draws, strict=True)]
+    def training(draws: Draws, batch: Item) -> list[Any]:
+        uniforms = Random(draws["key"]).uniforms("text", 64).tolist()
+        return [(_TAKES[0] + id, own) for id, own in zip(batch["ids"], uniforms, strict=True)]
 
-    def pairs(job: Job, batch: Item) -> list[Any]:
+    def pairs(draws: Draws, batch: Item) -> list[Any]:
         return [(_TAKES[row % 2] + id, None) for row, id in enumerate(batch["ids"])]
 
     plain, takes = PlainSongs(folder, saved), [folder / take for take in _TAKES]
@@ -144,14 +139,21 @@ def _measure_songs(folder: Path, count: int) -> dict[str, float]:
     }
 
 
-def _ratio(data: Any, recipe: Any, plain: PlainVoices | PlainSongs, indices: Callable[[Job, Item], list[Any]]) -> float:
+def _ratio(
+    data: Any, recipe: Any, plain: PlainVoices | PlainSongs, indices: Callable[[Draws, Item], list[Any]]
+) -> float:
+    """The plain side is told what the recipe drew, so that both must give the same batches."""
+    build, order = type(recipe).build, []
+
+    def build_with_draws(self: Any, work: Work, context: Context) -> Item:
+        return {**build(self, work, context), "draws": work.draws}
+
     with tempfile.TemporaryDirectory() as cache:
         ours = stream.Loader(data, recipe, batch_size=BATCH_SIZE, device="cpu", cache_dir=cache)
-    assert isinstance(ours._engine, Engine)
-    jobs = (one.job(n) for one in windows(ours._engine.run, Position(), 0) for n in range(len(one.steps)))
-    order = []
-    for job, batch in zip(jobs, ours, strict=True):
-        order.append(indices(job, batch))
+    with patch.object(type(recipe), "build", build_with_draws):
+        batches = list(ours)
+    for batch in batches:
+        order.append(indices(batch["draws"], batch))
         for key, value in plain.collate([plain[index] for index in order[-1]]).items():
             if isinstance(value, torch.Tensor):
                 assert batch[key].shape == value.shape, key

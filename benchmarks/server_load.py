@@ -29,8 +29,9 @@ import torch
 import webdataset
 
 import shardwriter
+from benchmarks import data
 from benchmarks.turns import show
-from examples.speak_corpus import SENTENCES, speak_corpus
+from examples.speak_corpus import SENTENCES
 from shardwriter.format.manifest import read_manifest, write_manifest
 from shardwriter.storage.store import Store
 from stream import Loader
@@ -48,6 +49,7 @@ class Setup:
     samples: int
     workers: int
     codec: str
+    turns: int
 
     def run_file(self, dataset: str, rest: str) -> Path:
         path = self.folder / f"{dataset}.toml"
@@ -134,7 +136,8 @@ def delivery(setup: Setup) -> dict[str, float]:
             "remote": lambda: sizes(Loader.remote(url, device="cpu")),
             "stock webdataset": lambda: (len(sample["json"]["ids"]) for shard in shards for sample in shard.decode()),
         }
-        turns = [{name: rate(read(), setup.seconds / 8, server) for name, read in readers.items()} for _ in range(3)]
+        seconds = setup.seconds / 8
+        turns = [{name: rate(read(), seconds, server) for name, read in readers.items()} for _ in range(setup.turns)]
 
     def over_local(name: str) -> float:
         return median(turn[name].wall / max(turn["local"].wall, turn["local with workers"].wall) for turn in turns)
@@ -151,8 +154,8 @@ def delivery(setup: Setup) -> dict[str, float]:
 
 def trainer_cpu(setup: Setup) -> dict[str, float]:
     """The trainer's own CPU time, threads included, for the same epoch with 30% of its samples stretched."""
-    speak_corpus(setup.folder / "corpus")
-    shardwriter.pack(setup.folder / "corpus", setup.folder / "spoken", codec=setup.codec, jobs=1, device="cpu")
+    corpus = data.speak(setup.folder / "corpus")
+    shardwriter.pack(corpus, setup.folder / "spoken", codec=setup.codec, jobs=1, device="cpu")
     run_file = setup.run_file("spoken", STRETCHED)
 
     def milliseconds_a_batch(loader: Loader) -> float:
@@ -245,11 +248,16 @@ PARTS = {part.__name__: part for part in (delivery, trainer_cpu, crowd, page)}
 
 
 def measure(
-    seconds: float = 20, samples: int = 1_000_000, workers: int = 2, codec: str = "mimi", parts: Iterable[str] = PARTS
+    seconds: float = 20,
+    samples: int = 1_000_000,
+    workers: int = 2,
+    codec: str = "mimi",
+    parts: Iterable[str] = PARTS,
+    turns: int = 3,
 ) -> dict[str, float]:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
-        setup = Setup(Path(folder), seconds, samples, workers, codec)
+        setup = Setup(Path(folder), seconds, samples, workers, codec, turns)
         return {name: value for part in parts for name, value in PARTS[part](setup).items()}
 
 

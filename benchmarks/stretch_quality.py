@@ -5,12 +5,14 @@ Usage: python -m benchmarks.stretch_quality CORPUS...
 
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import jiwer
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
+from benchmarks.turns import show
 from shardwriter import Utterance, read_corpus, time_stretch
 from shardwriter.audio.decode import Wave, decode_audio
 from shardwriter.audio.resample import resample
@@ -49,14 +51,14 @@ class Listener:
         return list(self._processor.batch_decode(tokens, skip_special_tokens=True))
 
 
-def main() -> None:
-    speech, listener = read_speech(map(Path, sys.argv[1:])), Listener()
-    print(f"{len(speech)} utterances, {sum(len(text.split()) for _, text in speech)} words")
-    print(f"unstretched: {listener.word_error_rate(speech, 1, 'wsola'):.2%}", flush=True)
-    for speed in (0.8, 1.25):
-        ours, theirs = (listener.word_error_rate(speech, speed, method) for method in ("wsola", "atempo"))
-        print(f"speed {speed}: wsola {ours:.2%}, atempo {theirs:.2%}", flush=True)
+def measure(*corpora: Path) -> dict[str, float]:
+    speech, listener = read_speech(corpora), Listener()
+    figures: dict[str, float] = {"utterances": len(speech), "words": sum(len(text.split()) for _, text in speech)}
+    figures["unstretched: % of words wrong"] = 100 * listener.word_error_rate(speech, 1, "wsola")
+    for speed, method in product((0.8, 1.25), ("wsola", "atempo")):
+        figures[f"speed {speed}, {method}: % of words wrong"] = 100 * listener.word_error_rate(speech, speed, method)
+    return figures
 
 
 if __name__ == "__main__":
-    main()
+    show(measure(*map(Path, sys.argv[1:])))
