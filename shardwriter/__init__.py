@@ -20,19 +20,25 @@ if TYPE_CHECKING:
     from shardwriter.codecs.protocol import Codec
     from shardwriter.corpora.corpus import open_corpus, read_corpus
     from shardwriter.corpora.options import ReadOptions
+    from shardwriter.format.forms import ColumnForm
     from shardwriter.jobs.add import add
+    from shardwriter.jobs.columns.kind import ColumnKind, Made
+    from shardwriter.jobs.columns.registry import register_kind
     from shardwriter.jobs.commit import commit, discard
     from shardwriter.jobs.export import export
     from shardwriter.jobs.pack import index, pack
     from shardwriter.jobs.split import split
-    from shardwriter.jobs.summary import Summary
+    from shardwriter.jobs.transaction.summary import Summary
     from shardwriter.jobs.verify import Verification, verify
     from shardwriter.text.espeak import phonemize
 
 _HOMES = {
     "Codec": "codecs.protocol",
+    "ColumnForm": "format.forms",
+    "ColumnKind": "jobs.columns.kind",
+    "Made": "jobs.columns.kind",
     "ReadOptions": "corpora.options",
-    "Summary": "jobs.summary",
+    "Summary": "jobs.transaction.summary",
     "Verification": "jobs.verify",
     "add": "jobs.add",
     "commit": "jobs.commit",
@@ -44,6 +50,7 @@ _HOMES = {
     "pack": "jobs.pack",
     "phonemize": "text.espeak",
     "read_corpus": "corpora.corpus",
+    "register_kind": "jobs.columns.registry",
     "split": "jobs.split",
     "time_stretch": "audio.stretch",
     "verify": "jobs.verify",
@@ -54,10 +61,13 @@ __all__ = [
     "AudioError",
     "Codec",
     "CodecError",
+    "ColumnForm",
+    "ColumnKind",
     "Command",
     "CorpusError",
     "DatasetError",
     "Interval",
+    "Made",
     "ReadOptions",
     "Rejected",
     "SpeechShardsError",
@@ -77,6 +87,7 @@ __all__ = [
     "pack",
     "phonemize",
     "read_corpus",
+    "register_kind",
     "split",
     "time_stretch",
     "verify",

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from dataclasses import fields
 from itertools import islice
 from typing import Annotated, Any
 
@@ -97,7 +98,7 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
     from shardwriter.corpora.corpus import open_corpus
     from shardwriter.corpora.options import ReadOptions
     from shardwriter.jobs import pack
-    from shardwriter.jobs.options import PackOptions
+    from shardwriter.jobs.packing.options import PackOptions
     from shardwriter.jobs.packing.sources import each_input
     from shardwriter.storage.store import Store
 
@@ -111,7 +112,7 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
         if not (shape := re.fullmatch(r"(\d+)[,x] ?(\d+)", given["array_shape"])):
             raise UsageError(f"--array-shape takes FRAMES,CODEBOOKS, not {given['array_shape']!r}.")
         given["array_shape"] = int(shape[1]), int(shape[2])
-    for_reading = {name: given.pop(name) for name in ReadOptions.__dataclass_fields__ if name in given}
+    for_reading = {field.name: given.pop(field.name) for field in fields(ReadOptions) if field.name in given}
     reading = ReadOptions(storage_options=storage_options, **for_reading)
     # Now, so that a dry run checks them too, and no large corpus is listed in vain.
     PackOptions(**given)

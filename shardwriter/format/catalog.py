@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardwriter.format.index import require_sound
+from shardwriter.format.index import METADATA_PREFIX, require_sound
 from shardwriter.format.manifest import File, Manifest, publish_file
 from shardwriter.format.parquet import open_parquet, require_bounded
 from shardwriter.storage.store import Store
@@ -16,6 +16,11 @@ from shardwriter.storage.store import Store
 Catalog = dict[str, list[File]]
 
 _ROWS_PER_GROUP = 1 << 18
+
+
+def is_catalogued(field: str) -> bool:
+    """Whether a field of an added column's index is in the catalog too."""
+    return field.startswith(METADATA_PREFIX) or field.endswith((".length", ".word_ends"))
 
 
 def write_catalog(

@@ -1,7 +1,7 @@
 """How each kind of column is stored and read. `shardwriter.jobs.columns` has how it is made."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,9 @@ class ColumnForm:
     length: Callable[[Any], int] | None = lambda _: 1
     way_to_get: str = "`shardwriter.add(url, column=...)` from Python, with the name {name}"
     has_symbols: bool = False
+
+    def symbols(self, member: bytes) -> Sequence[str]:
+        return self.decode(member) if self.has_symbols else ()
 
 
 _ADD = "`shardwriter add {{url}} {} --name {{name}}`".format

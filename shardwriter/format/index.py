@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from shardwriter.common.limits import MAX_MEMBER_BYTES
 from shardwriter.errors import DatasetError
-from shardwriter.format.manifest import File, Shard
+from shardwriter.format.manifest import CodecInfo, File, Shard
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
 from shardwriter.format.parquet import open_parquet, require_bounded
 from shardwriter.format.tar import Extent
@@ -56,6 +56,12 @@ def fact_fields(metadata_types: Mapping[str, str]) -> dict[str, pa.DataType]:
 def index_schema(metadata_types: Mapping[str, str]) -> pa.Schema:
     extents = {field: pa.int64() for column in BASE_COLUMNS for field in extent_fields(column)}
     return pa.schema(fact_fields(metadata_types) | _NAMES | extents)
+
+
+def sample_seconds(index: pa.Table, codec: CodecInfo | None) -> pa.ChunkedArray:
+    """By its audio, or else by its codes."""
+    seconds = pc.divide(index["num_samples"].cast(pa.float64()), index["sample_rate"])
+    return pc.coalesce(seconds, pc.divide(index[f"{CODES}.length"], float(codec.frame_rate))) if codec else seconds
 
 
 def require_sound(table: pa.Table) -> None:

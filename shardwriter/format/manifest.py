@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -82,6 +82,7 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One member of the samples, and what made it. `samples` counts those that have it.
 
     Where the `vocabulary` began as a fixed table, `used` lists the symbols that some sample has.
+    `settings` and `statistics` are those of a kind from outside the package.
     """
 
     kind: str
@@ -95,6 +96,11 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     frame_rate: float | None = None
     mean: float | None = None
     std: float | None = None
+    settings: dict[str, Any] | None = None
+    statistics: dict[str, Any] | None = None
+
+    def replace(self, **changes: Any) -> "Column":
+        return msgspec.structs.replace(self, **changes)
 
     @property
     def symbols(self) -> list[str]:
@@ -108,6 +114,7 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             self.symbols and f"{len(self.symbols)} symbols from {self.phonemizer or 'the corpus'}",
             self.language,
             self.feature and f"{self.feature} at {self.frame_rate:g} frames a second",
+            *(f"{name} {value}" for facts in (self.settings, self.statistics) for name, value in (facts or {}).items()),
         )
         return ", ".join(detail for detail in details if isinstance(detail, str))
 
@@ -174,6 +181,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
                 raise ValueError(f"the column {name!r} lacks its codec or its frame rate")
         if not all(self.catalog.values()):
             raise ValueError("a field of the catalog has no files")
+
+    def of_kind(self, kind: str) -> dict[str, Column]:
+        return {name: column for name, column in self.columns.items() if column.kind == kind}
 
     def files(self) -> Iterator[tuple[str, File]]:
         """Each with its role in its shard, or else "rejected", "superseded" or "catalog"."""

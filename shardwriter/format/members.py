@@ -1,10 +1,12 @@
 """The bytes of a sample's tar members."""
 
+import hashlib
 import io
 import math
 import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import msgspec
 import numpy as np
@@ -25,16 +27,13 @@ ALIGNMENT = "alignment"
 FEATURE = "feature"
 PITCH = "pitch"
 
-# A member is named KEY.COLUMN.SUFFIX, but for KEY.json and the audio, whose ending is its format.
-SUFFIXES = {PHONEMES: "txt", CODES: "npy", ALIGNMENT: "json", FEATURE: "npy"}
-ENDINGS = {JSON: "json"} | {column: f"{column}.{suffix}" for column, suffix in SUFFIXES.items()}
-
 # Only numbers in C order: an array of objects would be a pickle.
 _NPY_HEADER = re.compile(
     rb"\x93NUMPY\x01\x00..\{'descr': '(<[iuf][248])', 'fortran_order': False, "
     rb"'shape': \((\d{1,10}),(?: (\d{1,10}))?\), \} *\n",
     re.S,
 )
+_LONGEST_NAME = 200
 
 
 class MemberError(DatasetError, msgspec.DecodeError):
@@ -55,6 +54,13 @@ def shard_of_key(key: str) -> str:
     if not re.fullmatch(r"[0-9]{6,12}-[0-9]{6,12}", key):
         raise DatasetError(f"The dataset's index has the impossible key {key[:100]!r}. Restore it, or pack again.")
     return key.partition("-")[0]
+
+
+def file_name(name: str) -> str:
+    """The user's text, percent-encoded, or its hash where that would be hidden or too long for a file's name."""
+    quoted = quote(name, safe="")
+    usable = len(quoted) <= _LONGEST_NAME and not quoted.startswith(".")
+    return quoted if usable else hashlib.sha256(name.encode()).hexdigest()[:32]
 
 
 def encode_phonemes(symbols: Sequence[str]) -> bytes:
@@ -112,9 +118,9 @@ def codes_dtype(codebook_size: int) -> np.dtype[Any]:
     return np.dtype("<i2" if codebook_size <= 2**15 else "<i4")
 
 
-def encode_array(values: NDArray[Any], dtype: np.dtype[Any] | None = None) -> bytes:
+def encode_array(values: NDArray[Any]) -> bytes:
     buffer = io.BytesIO()
-    np.save(buffer, np.ascontiguousarray(values, dtype), allow_pickle=False)
+    np.save(buffer, np.ascontiguousarray(values), allow_pickle=False)
     return buffer.getvalue()
 
 
@@ -129,16 +135,8 @@ def decode_array(data: bytes) -> NDArray[Any]:
     return np.frombuffer(data, dtype, offset=header.end()).reshape(shape).copy()
 
 
-def encode_alignment(alignment: Alignment) -> bytes:
-    return msgspec.json.encode(alignment)
-
-
 def decode_alignment(data: bytes) -> Alignment:
     return _decode_json(ALIGNMENT, data, Alignment)
-
-
-def encode_codes(codes: Codes, codebook_size: int) -> bytes:
-    return encode_array(codes, codes_dtype(codebook_size))
 
 
 def decode_codes(data: bytes | memoryview, codebooks: int, dtype: np.dtype[Any]) -> Codes:

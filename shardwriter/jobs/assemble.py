@@ -1,114 +1,94 @@
 """From the receipts of a job's shards to its summary, and to the dataset's next manifest."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-
-import msgspec
 
 from shardwriter.common.counts import describe_counts
 from shardwriter.errors import CorpusError
-from shardwriter.format.manifest import File, Manifest, Shard
-from shardwriter.format.members import CODES, PHONEMES
-from shardwriter.jobs.columns.column import column_facts, write_column_catalog
-from shardwriter.jobs.columns.vocabulary import require_listed, with_symbols
-from shardwriter.jobs.columns.voiced import PITCH, voiced_statistics
+from shardwriter.format.manifest import Manifest, Shard
+from shardwriter.jobs.columns.adding import column_fields, write_column_catalog
+from shardwriter.jobs.columns.kind import Written
+from shardwriter.jobs.columns.phonemizing.vocabulary import require_listed
+from shardwriter.jobs.columns.registry import KINDS, kind_of
+from shardwriter.jobs.packing.new_shards import with_new_shards
 from shardwriter.jobs.splits.membership import Membership
-from shardwriter.jobs.summary import ColumnSummary, Summary
-from shardwriter.jobs.transaction.next_manifest import NewShards, catalog_folder, changed_manifest, with_new_shards
-from shardwriter.jobs.transaction.records import ColumnPlan, Outcome, PackPlan, Receipt
+from shardwriter.jobs.transaction.next_manifest import catalog_folder, changed_manifest
+from shardwriter.jobs.transaction.records import ColumnPlan, Outcome, PackPlan
 from shardwriter.jobs.transaction.recovery import clear_up
 from shardwriter.jobs.transaction.rejects import Rejects, rejected_path
+from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
 from shardwriter.jobs.transaction.workspace import Workspace
 
 
-@dataclass
 class Totals:
-    """`files` are by shard, for those that have any."""
+    """Of the receipts of some shards. `shards` are by number, for those that have files."""
 
-    files: dict[int, Shard] = field(default_factory=dict)
-    samples: int = 0
-    seconds: float = 0.0
-    copied: int = 0
-    symbols: set[str] = field(default_factory=set)
-    filled: set[str] = field(default_factory=set)
-    without: Counter[str] = field(default_factory=Counter)
-    without_word_ends: Counter[str] = field(default_factory=Counter)
-
-    @classmethod
-    def of(cls, workspace: Workspace, numbers: Sequence[int], rejects: Rejects | None = None) -> "Totals":
-        totals = cls()
+    def __init__(self, workspace: Workspace, numbers: Sequence[int], rejects: Rejects | None = None) -> None:
+        self._url, self.samples, self.seconds, self.copied = str(workspace.store), 0, 0.0, 0
+        self.shards: dict[int, Shard] = {}
+        self.symbols, self.filled = set[str](), set[str]()
+        self.without, self.without_word_ends = Counter[str](), Counter[str]()
         for number, receipt in zip(numbers, workspace.receipts(numbers), strict=True):
-            totals._add(number, receipt)
+            if receipt.files:
+                self.shards[number] = Shard(receipt.samples, receipt.files)
+            self.samples += receipt.samples
+            self.seconds += receipt.seconds
+            self.copied += receipt.copied
+            self.symbols.update(receipt.symbols)
+            self.filled.update(receipt.filled)
+            self.without.update(receipt.without)
+            self.without_word_ends.update(receipt.without_word_ends)
             if rejects:
                 rejects.add_lines(receipt.rejected)
-        return totals
 
-    def _add(self, number: int, receipt: Receipt) -> None:
-        if receipt.files:
-            self.files[number] = Shard(receipt.samples, receipt.files)
-        self.samples += receipt.samples
-        self.seconds += receipt.seconds
-        self.copied += receipt.copied
-        self.symbols.update(receipt.symbols)
-        self.filled.update(receipt.filled)
-        self.without.update(receipt.without)
-        self.without_word_ends.update(receipt.without_word_ends)
-
-    def of_samples(self, url: str, rejects: Rejects, rejected_path: str) -> Summary:
+    def of_samples(self, rejects: Rejects) -> Summary:
         """Its time is still to be set."""
         return Summary(
-            url=url,
+            url=self._url,
             samples=self.samples,
             seconds=self.seconds,
-            shards=len(self.files),
+            shards=len(self.shards),
             rejected=dict(sorted(rejects.counts.items())),
-            rejected_path=rejected_path,
+            rejected_path=rejects.path,
             without_phonemes=dict(self.without),
             without_word_ends=dict(self.without_word_ends),
             notes=[],
             elapsed_seconds=0.0,
         )
 
-    def of_column(self, url: str, name: str) -> ColumnSummary:
-        return ColumnSummary(url, name, self.samples, dict(self.without), dict(self.without_word_ends))
+    def of_column(self, name: str) -> ColumnSummary:
+        return ColumnSummary(self._url, name, self.samples, dict(self.without), dict(self.without_word_ends))
 
 
 def commit_samples(
     workspace: Workspace, plan: PackPlan, numbers: Sequence[int], earlier: Manifest | None, scratch: Path
 ) -> Summary:
-    path = rejected_path(earlier)
-    with closing(Rejects(scratch / "all-rejects", path, plan.max_rejected)) as rejects:
+    with closing(Rejects(scratch / "all-rejects", rejected_path(earlier), plan.max_rejected)) as rejects:
         rejects.inputs = plan.inputs
         if plan.listing_rejects:
             rejects.add_lines(_lines(workspace.store.chunks(plan.listing_rejects)))
-        totals = Totals.of(workspace, numbers, rejects)
+        totals = Totals(workspace, numbers, rejects)
         rejects.check(workspace)
-        if not totals.files and not earlier:
+        if not totals.shards and not earlier:
             raise rejects.failure(workspace, "Every input was rejected", "Mend them and run again.")
-        if plan.has_vocab:
-            require_listed(totals.symbols, plan.phonemes.vocabulary or ())
-        rejected_file: File = rejects.publish(workspace)
-    new = NewShards(
-        list(totals.files.values()),
-        plan.settings,
-        plan.codec,
-        plan.phonemes,
-        totals.symbols,
-        plan.metadata_types,
-        rejects.counts,
-        rejected_file,
-    )
+        if plan.allowed_symbols is not None:
+            require_listed(totals.symbols, plan.allowed_symbols)
+        files = [*(earlier.rejected_files if earlier else ()), rejects.publish(workspace)]
+    counts = dict(sorted((rejects.counts + Counter(earlier.rejected if earlier else {})).items()))
     workspace.announce("catalog", [catalog_folder(earlier)])
-    members = Membership(workspace.target, earlier, new.shards, plan.codec)
+    store, shards = workspace.target, list(totals.shards.values())
+    members = Membership(store, earlier, shards, plan.codec)
     members.place_new()
-    manifest = with_new_shards(workspace.target, new, earlier, members, scratch)
+    manifest = with_new_shards(
+        store, earlier, plan, shards, totals.symbols, members, scratch, rejected=counts, rejected_files=files
+    )
     summary = replace(
-        totals.of_samples(str(workspace.store), rejects, path),
+        totals.of_samples(rejects),
         seconds=manifest.seconds - (earlier.seconds if earlier else 0),
-        notes=members.notes() + _notes(manifest, totals.copied, plan.mixed_fields, members.moved[None]),
+        notes=[*members.notes(), *_notes(manifest, plan, totals.copied, members.moved[None])],
     )
     workspace.commit(manifest, Outcome(workspace.job, pack=summary))
     return summary
@@ -121,17 +101,16 @@ def _lines(chunks: Iterable[bytes]) -> Iterable[bytes]:
         yield from lines
 
 
-def _notes(manifest: Manifest, copied: int, mixed_fields: list[str], kept_out: int) -> list[str]:
-    notes = []
+def _notes(manifest: Manifest, plan: PackPlan, copied: int, kept_out: int) -> Iterator[str]:
     if copied:
-        notes.append(f"Copied as FLAC, as the loader can't decode them where they lie: {copied:,}")
-    if CODES in manifest.columns and (uncoded := manifest.samples - manifest.columns[CODES].samples):
-        notes.append(f"Samples without codes: {uncoded:,}. Pack with the --codec that made the others' codes.")
+        yield f"Copied as FLAC, as the loader can't decode them where they lie: {copied:,}"
+    for name in (name for name in plan.columns if name in manifest.columns and name in KINDS):
+        if KINDS[name].if_lacking and (lacking := manifest.samples - manifest.columns[name].samples):
+            yield f"Samples without {name}: {lacking:,}. {KINDS[name].if_lacking}"
     if manifest.splits and (unsplit := manifest.samples - sum(manifest.splits.values()) - kept_out):
-        notes.append(f"In no split: {unsplit:,}. `shardwriter split --rest NAME` gives them one.")
-    if mixed_fields:
-        notes.append(f"Metadata of mixed types, whose odd values filters take as missing: {', '.join(mixed_fields)}")
-    return notes
+        yield f"In no split: {unsplit:,}. `shardwriter split --rest NAME` gives them one."
+    if plan.mixed_fields:
+        yield f"Metadata of mixed types, whose odd values filters take as missing: {', '.join(plan.mixed_fields)}"
 
 
 def commit_column(
@@ -143,8 +122,8 @@ def commit_column(
     is_last: bool = True,
 ) -> ColumnSummary:
     """A column that is completed for an append isn't the last of its command's work, and leaves no outcome."""
-    store, name, totals = workspace.store, plan.name, Totals.of(workspace, numbers)
-    summary = totals.of_column(str(store), name)
+    store, name, totals = workspace.store, plan.name, Totals(workspace, numbers)
+    summary = totals.of_column(name)
     if not totals.samples:
         if name not in earlier.columns:
             raise CorpusError(f"No sample of {store} could be given {name}: {describe_counts(totals.without)}.")
@@ -152,16 +131,14 @@ def commit_column(
         clear_up(store)
         return summary
     shards = [
-        Shard(shard.samples, shard.files | totals.files[number].files) if number in totals.files else shard
+        Shard(shard.samples, shard.files | totals.shards[number].files) if number in totals.shards else shard
         for number, shard in enumerate(earlier.shards)
     ]
-    column = msgspec.structs.replace(plan.column, samples=plan.column.samples + totals.samples)
-    if column.kind == PHONEMES:
-        column = with_symbols(column, totals.symbols)
-    if column.feature == PITCH:
-        column = msgspec.structs.replace(column, **voiced_statistics(store, shards, name))
-    facts = column_facts(earlier, name, column)
-    fields = {field: facts[field] for field in sorted({f"{name}.length", *totals.filled})}
+    column = plan.column.replace(samples=plan.column.samples + totals.samples)
+    column = kind_of(column).summarise(column, Written(store, shards, name, totals.symbols))
+    fields = {
+        field: type for field, type in sorted(column_fields(earlier, name, column).items()) if field in totals.filled
+    }
     workspace.announce("catalog", [catalog_folder(earlier)])
     catalog = write_column_catalog(store, earlier, shards, name, fields, scratch)
     manifest = changed_manifest(earlier, catalog, shards=shards, columns=earlier.columns | {name: column})

@@ -15,7 +15,6 @@ from shardwriter.jobs.add import end_packing
 from shardwriter.jobs.assemble import commit_column, commit_samples
 from shardwriter.jobs.execution.runner import Workers
 from shardwriter.jobs.execution.scratch import scratch_folder
-from shardwriter.jobs.summary import ColumnSummary, Summary
 from shardwriter.jobs.transaction.part import Part
 from shardwriter.jobs.transaction.records import (
     CLAIMS,
@@ -29,6 +28,7 @@ from shardwriter.jobs.transaction.records import (
     record_paths,
 )
 from shardwriter.jobs.transaction.recovery import base_of, clear_up, recover
+from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
 from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.storage.store import StorageOptions, Store, Url
 

@@ -1,23 +1,20 @@
 """`shardwriter.export`: a dataset as the input of the Montreal Forced Aligner."""
 
-import hashlib
 from collections import Counter
 from itertools import islice
 from pathlib import Path
-from urllib.parse import quote
 
 import soundfile
 
 from shardwriter.audio.decode import decode_audio
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import read_manifest
-from shardwriter.format.members import AUDIO, JSON, decode_text
+from shardwriter.format.members import AUDIO, JSON, decode_text, file_name
 from shardwriter.format.stored import read_members, stored_samples
 from shardwriter.jobs.execution.progress import show_progress
 from shardwriter.storage.store import StorageOptions, Store, Url, is_remote, local_path
 
 _SAMPLES_PER_READ = 32
-_LONGEST_NAME = 200
 
 
 def export(
@@ -46,13 +43,6 @@ def export(
                         _write(folder / file_name(sample.facts["speaker"] or id), file_name(id), audio, text)
                 advance(len(some))
     return dict(counts)
-
-
-def file_name(name: str) -> str:
-    """The user's text, percent-encoded, or its hash where that would be hidden or too long for a file's name."""
-    quoted = quote(name, safe="")
-    usable = len(quoted) <= _LONGEST_NAME and not quoted.startswith(".")
-    return quoted if usable else hashlib.sha256(name.encode()).hexdigest()[:32]
 
 
 def _write(folder: Path, stem: str, audio: bytes, text: str) -> None:

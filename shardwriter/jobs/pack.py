@@ -14,10 +14,10 @@ from shardwriter.common.units import parse_share, parse_size
 from shardwriter.corpora.corpus import Corpus, open_corpus
 from shardwriter.corpora.options import ReadOptions
 from shardwriter.errors import CorpusError, DatasetError, UsageError, refuse_unknown
+from shardwriter.format.index import BASE_COLUMNS
 from shardwriter.format.manifest import (
     MANIFEST,
     AudioSettings,
-    CodecInfo,
     Column,
     Manifest,
     PackSettings,
@@ -25,36 +25,39 @@ from shardwriter.format.manifest import (
     manifest_bytes,
     read_manifest,
 )
-from shardwriter.format.members import CODES, PHONEMES
+from shardwriter.format.members import ALIGNMENT, CODES, PHONEMES
 from shardwriter.jobs.add import end_packing
 from shardwriter.jobs.assemble import Totals, commit_samples, progress_notes
-from shardwriter.jobs.columns.codes import AUTO, CodecChoice, codec_identity
-from shardwriter.jobs.columns.phoneme_column import PhonemeSurvey
-from shardwriter.jobs.columns.phonemes import ESPEAK, Phonemizer
-from shardwriter.jobs.columns.vocabulary import read_vocab
+from shardwriter.jobs.columns.alignment import Alignments
+from shardwriter.jobs.columns.codec_choice import AUTO, CodecChoice
+from shardwriter.jobs.columns.codes import CodecCodes
+from shardwriter.jobs.columns.kind import ColumnKind
+from shardwriter.jobs.columns.phonemes import Phonemes
+from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
+from shardwriter.jobs.columns.phonemizing.survey import PhonemeSurvey, phonemizer_for
+from shardwriter.jobs.columns.phonemizing.vocabulary import read_vocab
+from shardwriter.jobs.execution.encoding import Encoder
 from shardwriter.jobs.execution.processes import choose_jobs
 from shardwriter.jobs.execution.progress import counted
-from shardwriter.jobs.execution.runner import Encoder, Workers, make_shards
+from shardwriter.jobs.execution.runner import Workers, make_shards
 from shardwriter.jobs.execution.scratch import scratch_folder
-from shardwriter.jobs.options import PackOptions
 from shardwriter.jobs.packing import append
 from shardwriter.jobs.packing.audio_source import AudioSource
 from shardwriter.jobs.packing.held_out import require_held_out
+from shardwriter.jobs.packing.options import PackOptions
 from shardwriter.jobs.packing.prepare import Preparer
 from shardwriter.jobs.packing.shard import PackWork
 from shardwriter.jobs.packing.sources import datasets_of, each_input, places_of, ready_codes_of
 from shardwriter.jobs.packing.spool import Spool
 from shardwriter.jobs.packing.validate import normalise
-from shardwriter.jobs.summary import Summary
-from shardwriter.jobs.transaction.input_versions import phonemizer_identity
 from shardwriter.jobs.transaction.part import WHOLE, parse_part
 from shardwriter.jobs.transaction.records import FinishedPart, JobRecord, PackPlan, digest
 from shardwriter.jobs.transaction.recovery import base_of, open_dataset, recover
 from shardwriter.jobs.transaction.rejects import DUPLICATE, Rejects, rejected_path
 from shardwriter.jobs.transaction.safe_paths import require_outside
+from shardwriter.jobs.transaction.summary import Summary
 from shardwriter.jobs.transaction.workspace import RELEASE, Workspace
 from shardwriter.storage.store import Store, Url, redact
-from shardwriter.text.voices import require_voice
 from shardwriter.utterance import Rejected, TarMember, Utterance
 
 Inputs = Iterable[Utterance | Rejected]
@@ -83,7 +86,9 @@ class _Job:
         self._workers = Workers(options.jobs, options.device, options.dask, options.progress)
         self._store = store = Store(out, options.storage_options)
         self._outcome = recover(store)
-        earlier, self._base = open_dataset(store) if options.append else (None, base_of(manifest_bytes(store)))
+        _, earlier, self._base = (
+            open_dataset(store) if options.append else (store, None, base_of(manifest_bytes(store)))
+        )
         self._earlier, self._replaces = earlier, not earlier and self._base is not None
         if self._replaces and not (options.overwrite or self._outcome):
             raise self._occupied()
@@ -92,14 +97,7 @@ class _Job:
         self._settings = options.settings(earlier.settings if earlier else PackSettings())
         if adopts and self._settings.audio != AudioSettings():
             raise UsageError("`index` leaves audio as it lies, so it can't convert, trim or level it. Use `pack`.")
-        inherited = append.inherited_phonemizer(earlier) if earlier else ESPEAK
-        self._phonemizer = Phonemizer.choose(inherited if options.phonemizer == AUTO else options.phonemizer)
-        if self._phonemizer.is_espeak:
-            require_voice(self._settings.language)
-        if earlier:
-            append.require_same_phonemizer(earlier, self._phonemizer)
-            if PHONEMES in earlier.columns:
-                self._phonemizer = replace(self._phonemizer, language=earlier.columns[PHONEMES].language)
+        self._phonemizer = phonemizer_for(options.phonemizer, self._settings.language, earlier)
         self._vocab = [] if options.vocab is None else read_vocab(options.vocab, options.storage_options)
         self._survey = PhonemeSurvey(self._phonemizer, self._settings, self._vocab)
 
@@ -133,18 +131,31 @@ class _Job:
 
     def _pack(self, spool: Spool, choice: CodecChoice, phonemes: Column, rejects: Rejects, scratch: Path) -> Summary:
         options = self._options
-        codec, info = choice.settle(spool.given_codebooks)
-        job = self._describe(spool, info)
+        encoder, info = choice.settle(spool.given_codebooks)
+        encoder = encoder if spool.needs_encoder else None
+        audio = AudioSource(self._settings.audio, options.max_seconds, self._adopts, spool.storage_options, scratch)
+
+        def preparer(phonemizer: Phonemizer, encoder: Encoder | None) -> Preparer:
+            rate = encoder.codec.sample_rate if encoder else None
+            kinds = {
+                CODES: CodecCodes(info, rate, choice.fixes_codebooks, options.max_seconds),
+                PHONEMES: Phonemes(phonemizer, phonemes),
+                ALIGNMENT: Alignments({PHONEMES: phonemizer}),
+            }
+            return Preparer(audio, self._settings, kinds)
+
+        making, only_taking = preparer(self._phonemizer, encoder), preparer(Phonemizer.choose(None), None)
+        job = self._describe(spool, making.kinds.values())
         if self._outcome and self._outcome.pack and self._outcome.is_of(job):
             return self._outcome.pack
         if self._replaces and not options.overwrite:
             raise self._occupied()
-        encoder = Encoder(codec, choice.by_name) if codec and spool.needs_encoder else None
-        audio = AudioSource(self._settings.audio, options.max_seconds, self._adopts, spool.storage_options, scratch)
-        preparer = Preparer(audio, self._phonemizer, self._settings, info, encoder is not None, choice.fixes_codebooks)
         workspace = Workspace(self._store, job, self._part or WHOLE)
         with workspace.claimed(take_over=options.overwrite):
-            return self._write(workspace, spool, rejects, preparer, encoder, phonemes)
+            if workspace.part.number == 0:
+                jobs = choose_jobs(options.jobs)
+                append.drop_already_stored(spool, only_taking, rejects, self._store, self._earlier, jobs)
+            return self._write(workspace, spool, rejects, making, encoder)
 
     def _choose_codec(self, ready: set[tuple[float, int]]) -> CodecChoice:
         options, earlier = self._options, self._earlier
@@ -192,28 +203,20 @@ class _Job:
         if spool.given_codebooks and (self._settings.audio.trim_silence or self._settings.audio.loudness is not None):
             raise UsageError("Ready codes wouldn't match audio that is trimmed or levelled. Leave those options out.")
 
-    def _describe(self, spool: Spool, codec: CodecInfo | None) -> JobRecord:
+    def _describe(self, spool: Spool, kinds: Iterable[ColumnKind]) -> JobRecord:
         options = self._options
         settings = self._settings, parse_size("", options.shard_size), float(options.max_seconds), self._vocab
         identity = RELEASE | {"input": spool.fingerprint, "settings": digest(settings)}
-        identity |= codec_identity(codec) | phonemizer_identity(self._phonemizer)
+        identity |= (pair for kind in kinds for pair in kind.identity().items())
         title = ("index" if self._adopts else "pack") + (" --append" if options.append else "")
         return JobRecord(title, identity, self._base, self._replaces)
 
     def _write(
-        self,
-        workspace: Workspace,
-        spool: Spool,
-        rejects: Rejects,
-        preparer: Preparer,
-        encoder: Encoder | None,
-        phonemes: Column,
+        self, workspace: Workspace, spool: Spool, rejects: Rejects, preparer: Preparer, encoder: Encoder | None
     ) -> Summary:
         options, store, earlier, scratch = self._options, self._store, self._earlier, preparer.audio.scratch
-        listing_rejects = None
-        if workspace.part.number == 0:
-            append.drop_already_stored(spool, preparer, rejects, store, earlier, choose_jobs(options.jobs))
-            listing_rejects = workspace.keep("rejected.jsonl", rejects.copy()) if rejects.counts else None
+        has_listing = workspace.part.number == 0 and rejects.counts
+        listing_rejects = workspace.keep("rejected.jsonl", rejects.copy()) if has_listing else None
 
         def on_rejects(lines: list[str]) -> None:
             rejects.add_lines(lines)
@@ -228,11 +231,13 @@ class _Job:
         with_inputs = Store(store.url, spool.storage_options, named=())  # It is asked for adopted tars' sizes.
         numbers, work = workspace.part.share(shards), PackWork(preparer, types, with_inputs)
         kept = make_shards(workspace, numbers, spool, work, encoder, self._workers, scratch, "Packing", on_rejects)
+        columns = {name: Column(kind=name, samples=0) for name in BASE_COLUMNS}
+        columns |= {name: kind.column() for name, kind in preparer.kinds.items()}
         plan = PackPlan(
             settings=self._settings,
-            codec=preparer.codec,
-            phonemes=phonemes,
-            has_vocab=bool(self._vocab),
+            codec=columns[CODES].codec,
+            columns=columns,
+            allowed_symbols=columns[PHONEMES].vocabulary if self._vocab else None,
             metadata_types=types,
             mixed_fields=spool.metadata.with_gaps(types),
             inputs=rejects.inputs,
@@ -241,7 +246,7 @@ class _Job:
         )
         workspace.finish_part(FinishedPart(list(numbers), plan), commits=self._part is None)
         if self._part:
-            summary = Totals.of(workspace, numbers).of_samples(str(store), rejects, rejected_path(earlier))
+            summary = Totals(workspace, numbers).of_samples(rejects)
         else:
             summary = commit_samples(workspace, plan, numbers, earlier, scratch)
         return replace(summary, notes=summary.notes + progress_notes(workspace, kept, self._part is not None))

@@ -44,7 +44,7 @@ def split(
     """Take new splits out of one pool of samples, and give every split's size. docs/growing.md has the rules."""
     store = Store(url, storage_options)
     recover(store)
-    manifest, base = open_dataset(store)
+    _, manifest, base = open_dataset(store)
     rules: list[tuple[str, Any]] = [pair for group in (speakers, last, fractions) for pair in (group or {}).items()]
     new = [name for name, _ in rules]
     if not rules and rest is None:

@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from shardwriter.errors import DatasetError, require_integer
-from shardwriter.format import members
 from shardwriter.format.catalog import read_catalog
+from shardwriter.format.forms import FORMS
 from shardwriter.format.index import BASE_COLUMNS, added_roles
-from shardwriter.format.manifest import MANIFEST, Column, File, Manifest, Shard, read_manifest
-from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, JSON, PHONEMES
+from shardwriter.format.manifest import MANIFEST, File, Manifest, Shard, read_manifest
+from shardwriter.format.members import AUDIO
 from shardwriter.format.stored import StoredSample, stored_samples
 from shardwriter.format.tar import BLOCK, padded
 from shardwriter.jobs.execution.progress import show_progress
@@ -37,12 +37,13 @@ class Fault:
 
 @dataclass(frozen=True)
 class Verification:
-    """True if the dataset is whole."""
+    """True if the dataset is whole. The `unknown` columns are of kinds that aren't registered, and weren't decoded."""
 
     url: str
     files: int
     samples: int
     faults: list[Fault]
+    unknown: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -53,7 +54,10 @@ class Verification:
 
     def __str__(self) -> str:
         if self.ok:
-            return f"{self.url} is whole: {self.samples:,} samples in {self.files:,} files"
+            note = f"\nOf a kind that isn't registered, so checked only by checksum: {', '.join(self.unknown)}"
+            return (
+                f"{self.url} is whole: {self.samples:,} samples in {self.files:,} files{note if self.unknown else ''}"
+            )
         files, ids = {fault.path for fault in self.faults}, {id for fault in self.faults for id in fault.samples}
         total = f"{self.url} is damaged. Files at fault: {len(files):,}. Samples named: {len(ids):,}"
         return "\n".join([*map(str, self.faults), total])
@@ -81,11 +85,12 @@ def verify(
                 counts += own_counts
                 advance(shard.samples)
         others = [file for role, file in manifest.files() if role in ("rejected", "superseded", "catalog")]
-        faults += filter(None, pool.map(partial(check_file, store), others))
+        faults += filter(None, pool.map(partial(_check_file, store), others))
     finally:
         pool.shutdown(cancel_futures=True)
     faults = faults or list(_check_totals(store, manifest, counts))
-    return Verification(str(store), 1 + sum(1 for _ in manifest.files()), manifest.samples, faults)
+    unknown = [name for name, column in manifest.columns.items() if column.kind not in FORMS]
+    return Verification(str(store), 1 + sum(1 for _ in manifest.files()), manifest.samples, faults, unknown)
 
 
 class _Member(NamedTuple):
@@ -97,7 +102,7 @@ class _Member(NamedTuple):
     decode: Callable[[bytes], Any] | None = None
 
 
-def check_file(store: Store, file: File, inside: Iterable[_Member] = ()) -> Fault | None:
+def _check_file(store: Store, file: File, inside: Iterable[_Member] = ()) -> Fault | None:
     """One pass over the file gives both its own checksum and its members'."""
     waiting = sorted(inside, key=lambda member: member.offset + member.size, reverse=True)
     damaged: dict[str, list[str]] = defaultdict(list)
@@ -133,14 +138,14 @@ def _member_fault(member: _Member, data: bytes) -> str | None:
     try:
         if member.decode:
             member.decode(data)
-    except DatasetError:
+    except Exception:  # noqa: BLE001  A kind from outside the package may raise anything.
         return "is malformed"
     return None
 
 
 def _check_shard(store: Store, manifest: Manifest, shard: Shard) -> tuple[list[Fault], Counter[str]]:
     """Also gives the number of samples that have each column."""
-    indexes = {role: check_file(store, file) for role, file in shard.files.items() if role.startswith("index")}
+    indexes = {role: _check_file(store, file) for role, file in shard.files.items() if role.startswith("index")}
     faults = list(filter(None, indexes.values()))
     readable = [name for name in manifest.columns if not indexes.get(added_roles(name)[1])]
     inside: dict[str, list[_Member]] = defaultdict(list)
@@ -150,15 +155,15 @@ def _check_shard(store: Store, manifest: Manifest, shard: Shard) -> tuple[list[F
     except DatasetError as error:
         samples = []
         faults.append(Fault(shard.files["index"].path, str(error)))
-    decoders = {name: _decoder(column) for name, column in manifest.columns.items()}
+    decoders = {name: FORMS[column.kind].decode for name, column in manifest.columns.items() if column.kind in FORMS}
     for sample in samples:
         counts.update(sample.places.keys())
         for column, (path, offset, size, crc32) in sample.places.items():
-            inside[path].append(_Member(offset, size, crc32, column, sample.facts["id"], decoders[column]))
+            inside[path].append(_Member(offset, size, crc32, column, sample.facts["id"], decoders.get(column)))
     if shard.files["main"].sha256 is not None:
         inside[shard.files["main"].path] += _twins_in_main(shard, samples)
     tars = [file for role, file in shard.files.items() if role not in indexes]
-    return faults + list(filter(None, (check_file(store, file, inside[file.path]) for file in tars))), counts
+    return faults + list(filter(None, (_check_file(store, file, inside[file.path]) for file in tars))), counts
 
 
 def _twins_in_main(shard: Shard, samples: list[StoredSample]) -> list[_Member]:
@@ -172,17 +177,6 @@ def _twins_in_main(shard: Shard, samples: list[StoredSample]) -> list[_Member]:
                 end += BLOCK + padded(place.size)
     # They are left to the file's checksum if a column has since been completed in a tar of its own.
     return twins if end + 2 * BLOCK == shard.files["main"].size else []
-
-
-def _decoder(column: Column) -> Callable[[bytes], Any] | None:
-    decoders: dict[str, Callable[[bytes], Any]] = {
-        JSON: members.decode_text,
-        PHONEMES: members.decode_phonemes,
-        CODES: members.decode_array,
-        ALIGNMENT: members.decode_alignment,
-        FEATURE: members.decode_array,
-    }
-    return decoders.get(column.kind)
 
 
 def _check_totals(store: Store, manifest: Manifest, counts: Counter[str]) -> Iterator[Fault]:

@@ -1,1 +1,1 @@
-"""A file for each kind of column."""
+"""How each kind of column is made. `shardwriter.format.forms` has how it is stored and read."""

@@ -1,105 +1,94 @@
-"""Where a job's codes come from: a codec, the utterances themselves, or both."""
+"""A codec's codes: made from the audio, or ready in the corpus."""
 
-import os
-from typing import TYPE_CHECKING
+import math
+from dataclasses import dataclass
 
 import msgspec
+import numpy as np
 
-from shardwriter.codecs import Precision
-from shardwriter.errors import UsageError, require_integer, require_positive
-from shardwriter.format.manifest import CodecInfo
+from shardwriter.audio.resample import resample
+from shardwriter.errors import AudioError, UsageError
+from shardwriter.format.forms import FORMS
+from shardwriter.format.manifest import CodecInfo, Column
+from shardwriter.format.members import AUDIO, CODES, codes_dtype
+from shardwriter.jobs.columns.codec_choice import CodecChoice
+from shardwriter.jobs.columns.kind import ColumnKind, Draft, Made, Plan
+from shardwriter.jobs.execution.encoding import Unencoded
 from shardwriter.jobs.transaction.records import digest
-from shardwriter.storage.store import Url
+from shardwriter.jobs.transaction.recovery import OpenDataset
+from shardwriter.utterance import Utterance
 
-if TYPE_CHECKING:
-    from shardwriter.codecs.protocol import Codec
-
-AUTO = "auto"
+# Ready codes may come from an encoder that pads or trims a little differently.
+_FRAME_SLACK = 2
 
 
-class CodecChoice:
-    """Loads the codec at once, so that missing weights show before a long listing does.
+@dataclass(frozen=True)
+class CodecCodes(ColumnKind):
+    """`sample_rate` is the encoder's, or None if the job runs none.
 
-    `stored` describes the codes that the dataset already has, which new ones must match.
+    Ready codes with more codebooks than the dataset are cut if it `drops_codebooks`, and else rejected.
     """
 
-    def __init__(
-        self,
-        codec: "Url | Codec | None",
-        codebooks: int | None,
-        device: str,
-        frame_rate: float | None = None,
-        codebook_size: int | None = None,
-        stored: CodecInfo | None = None,
-        precision: Precision | None = None,
-    ) -> None:
-        if codebooks is not None:
-            require_integer("--codebooks", codebooks, 1)
-        self.fixes_codebooks = codebooks is not None
-        if stored:
-            codec = stored.source if codec == AUTO else codec
-            if stored.source is None:
-                frame_rate, codebook_size = frame_rate or stored.frame_rate, codebook_size or stored.codebook_size
-        self._codebooks, self._frame_rate, self._codebook_size = codebooks, frame_rate, codebook_size
-        self._stored = stored
-        self.by_name = isinstance(codec, str | os.PathLike)
-        self._codec: Codec | None = None
-        described = frame_rate is not None or codebook_size is not None
-        if codec is None or codec == "none" or (codec == AUTO and described):
-            if precision is not None:
-                raise UsageError("--precision is the codec's, and no codec runs here. Leave it out.")
-            return
-        if described:
-            raise UsageError("--frame-rate and --codebook-size describe ready codes. Leave them out, or --codec.")
-        if isinstance(codec, str | os.PathLike):
-            precision = precision or (stored and stored.precision) or "float32"
-            self._codec = _load("mimi" if codec == AUTO else codec, codebooks, device, precision)
-        elif not hasattr(codec, "encode") or not hasattr(codec, "info"):
-            raise UsageError(f"codec= takes a name, a path or what load_codec gives, not {codec!r}.")
-        elif codebooks not in (None, codec.codebooks):
-            raise UsageError(f"The codec was loaded with {codec.codebooks} codebooks, and {codebooks} are needed.")
-        elif precision not in (None, codec.info.precision or "float32"):
-            raise UsageError(f"The codec wasn't loaded in {precision}. Give load_codec that precision=.")
-        else:
-            self._codec, self._codebooks = codec, codec.codebooks
+    form = FORMS[CODES]
+    needs = (AUDIO,)
+    if_lacking = "Pack with the --codec that made the others' codes."
 
-    def settle(self, given_codebooks: int | None = None) -> "tuple[Codec | None, CodecInfo | None]":
-        """The encoder and the column's description. Ready codes keep all their codebooks unless a number was given."""
-        codec, stored = self._codec, self._stored
-        codebooks = self._codebooks or (stored.codebooks if stored else given_codebooks)
-        if codec and codebooks not in (None, codec.codebooks) and (not stored or stored.same_codes(codec.info)):
-            codec = _load(codec.info.source or "", codebooks, str(codec.device), codec.precision)
-        info = codec.info if codec else self._describe(codebooks) if given_codebooks else None
-        if stored and not (info and msgspec.structs.replace(info, source=stored.source) == stored):
-            raise UsageError(
-                f"The dataset's codes are {stored.codebooks} codebooks of {stored.describe()}, "
-                f"but the new ones would be {f'{info.codebooks} of {info.describe()}' if info else 'absent'}. "
-                "Use that codec here, and `shardwriter add` for another."
+    codec: CodecInfo | None
+    sample_rate: int | None
+    drops_codebooks: bool = False
+    max_seconds: float = math.inf
+
+    def make(self, sample: Draft) -> Made:
+        return Made(Unencoded(resample(*sample.audio(), self.sample_rate)) if self.sample_rate else None)
+
+    def given(self, utterance: Utterance, sample: Draft) -> Made | None:
+        codec, codes = self.codec, utterance.codes
+        if codes is None:
+            return None
+        assert codec is not None
+        if not codes.size:
+            raise AudioError("the codes have no frames", "empty")
+        if len(codes) < codec.codebooks or (len(codes) > codec.codebooks and not self.drops_codebooks):
+            raise AudioError(f"it has {len(codes)} codebooks, not {codec.codebooks}; see --codebooks", "bad codes")
+        codes, frames = codes[: codec.codebooks], codes.shape[1]
+        if np.min(codes) < 0 or np.max(codes) >= codec.codebook_size:
+            raise AudioError(f"codes must lie from 0 to {codec.codebook_size - 1}; see --codebook-size", "bad codes")
+        if utterance.audio is None:
+            sample.seconds = frames / codec.frame_rate
+            if sample.seconds > self.max_seconds:
+                raise AudioError(f"longer than --max-seconds, which is {self.max_seconds:g}", "too long")
+        elif abs(frames - sample.seconds * codec.frame_rate) > _FRAME_SLACK + 0.02 * frames:
+            raise AudioError(
+                f"{frames} frames at {codec.frame_rate:g} a second don't fit {sample.seconds:.2f} s of audio",
+                "bad codes",
             )
-        return codec, info
+        return Made(codes.astype(codes_dtype(codec.codebook_size)))
 
-    def _describe(self, codebooks: int | None) -> CodecInfo:
-        if self._frame_rate is None or self._codebook_size is None:
-            raise UsageError("Ready codes need the codec= that made them, or else frame_rate= and codebook_size=.")
-        require_positive("--frame-rate", self._frame_rate)
-        require_integer("--codebook-size", self._codebook_size, 1)
-        return CodecInfo(
-            name="imported",
-            frame_rate=float(self._frame_rate),
-            codebooks=int(codebooks or 0),
-            codebook_size=int(self._codebook_size),
-        )
+    def column(self) -> Column:
+        return Column(kind=CODES, samples=0, codec=self.codec)
+
+    def identity(self) -> dict[str, str]:
+        if self.codec is None:
+            return {"codec settings": "none"}
+        described = digest(msgspec.structs.replace(self.codec, source=None, fingerprint=None))
+        return {"codec settings": described, "codec weights": self.codec.fingerprint or ""}
+
+    @classmethod
+    def origin(cls, column: Column) -> Column:
+        """Where the weights lie makes no difference."""
+        return super().origin(column.replace(codec=column.codec and msgspec.structs.replace(column.codec, source=None)))
+
+    @classmethod
+    def again(cls, dataset: OpenDataset, name: str, device: str) -> Plan | None:
+        if not (codec := dataset.manifest.columns[name].codec) or not codec.source:
+            return None
+        choice = CodecChoice(codec.source, codec.codebooks, device, precision=codec.precision or None)
+        return plan_codes(dataset, name, choice)
 
 
-def codec_identity(info: CodecInfo | None) -> dict[str, str]:
-    """Where the weights lie makes no difference."""
-    if info is None:
-        return {"codec settings": "none"}
-    described = digest(msgspec.structs.replace(info, source=None, fingerprint=None))
-    return {"codec settings": described, "codec weights": info.fingerprint or ""}
-
-
-def _load(name: Url, codebooks: int | None, device: str, precision: Precision) -> "Codec":
-    from shardwriter.codecs.load import load_codec  # Packing without a codec needs no torch.
-
-    return load_codec(name, codebooks, device, precision)
+def plan_codes(dataset: OpenDataset, name: str | None, choice: CodecChoice) -> Plan:
+    encoder, info = choice.settle()
+    if encoder is None or info is None:
+        raise UsageError("--codec must be mimi, encodec_24khz or a checkpoint's path.")
+    kind = CodecCodes(info, encoder.codec.sample_rate)
+    return Plan(name or kind.default_name(dataset.manifest, kind.column(), info.name), kind, encoder)

@@ -1,85 +1,86 @@
-"""A job's phonemizer: espeak, a user's function, or none."""
+"""Phonemes: made from the text, or ready in the corpus."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from shardwriter.errors import UsageError
+from shardwriter.format.forms import FORMS
 from shardwriter.format.manifest import Column
-from shardwriter.text.arabic import lacks_vowels
-from shardwriter.text.arabic.tokens import is_msa
-from shardwriter.text.espeak import phonemize
-from shardwriter.text.language import foreign_language
-from shardwriter.text.revisions import phonemizer_name, same_convention
-from shardwriter.text.symbols import ready_symbols
-from shardwriter.text.voices import find_voice, is_accepted
-from shardwriter.text.word_ends import WordEnds, find_word_ends
-from shardwriter.utterance import Alignment
-
-PhonemizerFunction = Callable[[list[str], str], Sequence[Sequence[str]]]
-
-ESPEAK = "espeak"
-
-
-def made_by_espeak(column: Column) -> bool:
-    """Of any version."""
-    return (column.phonemizer or "").startswith(ESPEAK)
+from shardwriter.format.members import ALIGNMENT, JSON, PHONEMES
+from shardwriter.jobs.columns.alignment import with_word_ends
+from shardwriter.jobs.columns.kind import ColumnKind, Draft, Made, Plan, Written
+from shardwriter.jobs.columns.phonemizing.conventions import Convention, difference
+from shardwriter.jobs.columns.phonemizing.languages import require_english_dataset
+from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, Phonemizer, PhonemizerFunction, made_by_espeak
+from shardwriter.jobs.columns.phonemizing.vocabulary import espeak_table, with_symbols, with_table
+from shardwriter.jobs.transaction.recovery import OpenDataset
+from shardwriter.text.voices import require_voice
+from shardwriter.utterance import Utterance
 
 
 @dataclass(frozen=True)
-class Phonemizer:
-    """`name` is what the dataset records. A `language` of its own replaces each sample's."""
+class Phonemes(ColumnKind):
+    """It `uses` the dataset's columns of alignments, for the word ends."""
 
-    function: PhonemizerFunction | None
-    name: str | None
-    language: str | None = None
+    form = FORMS[PHONEMES]
+    needs = (JSON,)
+
+    phonemizer: Phonemizer
+    recorded: Column
+    uses: Sequence[str] = ()
+
+    def make(self, sample: Draft) -> Made:
+        id, language, text = sample.facts["id"], sample.facts["language"], sample.values[JSON]["text"]
+        symbols, why_not = self.phonemizer.symbols(id, text, language, sample.assumes_language)
+        if symbols is None:
+            return Made(why_not=why_not)
+        if alignments := [sample.values[name] for name in self.uses if name in sample.values]:
+            return with_word_ends(
+                symbols, {"word_ends": self.phonemizer.word_ends(id, alignments[-1], symbols, language)}
+            )
+        return Made(symbols)
+
+    def given(self, utterance: Utterance, sample: Draft) -> Made | None:
+        return None if utterance.phonemes is None else Made(utterance.phonemes or None, why_not="given as empty")
+
+    def column(self) -> Column:
+        return self.recorded
+
+    def identity(self) -> dict[str, str]:
+        return self.phonemizer.identity()
 
     @classmethod
-    def choose(cls, choice: PhonemizerFunction | str | None) -> "Phonemizer":
-        if choice is None or choice == "none":
-            return cls(None, None)
-        if choice == ESPEAK or choice is phonemize:
-            return cls(phonemize, phonemizer_name())
-        if not callable(choice):
-            raise UsageError(f"--phonemizer must be espeak or none (or a function, from Python), not {choice!r}.")
-        return cls(choice, getattr(choice, "__qualname__", type(choice).__qualname__))
+    def origin(cls, column: Column) -> Column:
+        """espeak's version is checked apart."""
+        return super().origin(column.replace(phonemizer=ESPEAK) if made_by_espeak(column) else column)
 
-    @property
-    def is_espeak(self) -> bool:
-        return self.function is phonemize
+    @classmethod
+    def summarise(cls, column: Column, written: Written) -> Column:
+        return with_symbols(column, written.symbols)
 
-    def continues(self, column: Column, language: str) -> bool:
-        """Whether its phonemes for that language follow the convention of the column's own phonemizer."""
-        if self.is_espeak and made_by_espeak(column):
-            return same_convention(column.phonemizer or "", self.language or language)
-        return self.name == column.phonemizer
+    @classmethod
+    def again(cls, dataset: OpenDataset, name: str, device: str) -> Plan | None:
+        column = dataset.manifest.columns[name]
+        return plan_phonemes(dataset, name, ESPEAK, column.language) if made_by_espeak(column) else None
 
-    def symbols(
-        self, id: str, text: str | None, language: str, is_assumed: bool = False
-    ) -> tuple[list[str] | None, str | None]:
-        """The text's phonemes, or else why it has none. With `is_assumed`, nobody named the language."""
-        language = self.language or language
-        if self.function is None:
-            return None, "no phonemizer"
-        if not text or not text.strip():
-            return None, "no text"
-        voice = find_voice(language) if self.is_espeak else None
-        if self.is_espeak and voice is None:
-            return None, "unknown language"
-        if self.is_espeak and is_assumed and self.language is None and foreign_language(text):
-            return None, "not English"
-        # One text a call, so that no odd text can shift its neighbours' phonemes.
-        found = self.function([text], language)
-        try:
-            (symbols,) = map(ready_symbols, found)
-        except (TypeError, ValueError) as error:
-            raise UsageError(
-                f"The phonemizer must give a list of symbols for each text, but for {id!r}: {error}."
-            ) from None
-        if symbols and self.is_espeak and is_msa(language) and lacks_vowels(text):
-            return None, "no vowel marks"
-        if symbols:
-            return symbols, None
-        return None, "no reliable voice" if voice and not is_accepted(voice) else "unreadable text"
 
-    def word_ends(self, id: str, alignment: Alignment, phonemes: Sequence[str], language: str) -> WordEnds:
-        return find_word_ends(alignment.words, phonemes, lambda word: self.symbols(id, word, language)[0] or [])
+def plan_phonemes(
+    dataset: OpenDataset, name: str | None, choice: PhonemizerFunction | str, language: str | None
+) -> Plan:
+    (store, manifest, _), phonemizer = dataset, replace(Phonemizer.choose(choice), language=language)
+    if phonemizer.function is None:
+        raise UsageError("--phonemizer must be espeak, or a function, from Python.")
+    if phonemizer.is_espeak and language is not None:
+        require_voice(language)
+    elif phonemizer.is_espeak and manifest.settings.assumes_english:
+        require_english_dataset(store, manifest)
+    column = Column(kind=PHONEMES, samples=0, phonemizer=phonemizer.name, language=language)
+    name = name or Phonemes.default_name(manifest, column, f"{PHONEMES}_{language}" if language else PHONEMES)
+    languages = [language] if language else list(manifest.languages)
+    if name in manifest.columns and Phonemes.continues(manifest.columns[name], column):
+        made = Convention(phonemizer.name, "that are still to be made", Counter(languages), has_markup=True)
+        if why := difference(old := Convention.of_column(store, manifest, name), made, phonemizer, is_stored=True):
+            raise UsageError(f"The phonemes {old}, and those {made}. {why}. Give the new ones their own --name.")
+    column = with_table(column, espeak_table(languages) if phonemizer.is_espeak else ())
+    return Plan(name, Phonemes(phonemizer, column, list(manifest.of_kind(ALIGNMENT))))

@@ -15,7 +15,8 @@ from shardwriter.common.extras import require_extra
 from shardwriter.common.version import release
 from shardwriter.errors import CodecError, SpeechShardsError, UsageError, first_line
 from shardwriter.format.manifest import CodecInfo
-from shardwriter.jobs.execution.runner import Encoder, Observer, ShardInputs, ShardWork, Workers, build_shards
+from shardwriter.jobs.execution.building import Observer, ShardInputs, ShardWork, build_shards
+from shardwriter.jobs.execution.encoding import Encoder
 from shardwriter.jobs.execution.scratch import scratch_folder
 from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.storage.store import redact
@@ -55,17 +56,18 @@ def build_on_cluster(
     inputs: ShardInputs,
     work: ShardWork,
     encoder: Encoder | None,
-    workers: Workers,
+    dask: Any,
+    device: str,
     observe: Observer,
 ) -> None:
     import cloudpickle
     from distributed import CancelledError, KilledWorker, as_completed
 
-    with _connected(workers.dask) as client:
+    with _connected(dask) as client:
         order = None
         if encoder:
             pickled = None if encoder.by_name else cloudpickle.dumps(encoder.codec)
-            order = _CodecOrder(encoder.codec.info, workers.device, pickled, _slots(client))
+            order = _CodecOrder(encoder.codec.info, device, pickled, _slots(client))
         # As bytes, since Dask would search a shard's thousands of inputs for tasks.
         shared, run = cloudpickle.dumps((workspace, work, order)), uuid.uuid4().hex
         waiting, finishing = iter(numbers), as_completed(loop=client.loop)

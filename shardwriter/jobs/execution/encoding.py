@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from shardwriter.audio.decode import Wave
-from shardwriter.format.members import Codes
+from shardwriter.format.members import codes_dtype
 
 if TYPE_CHECKING:
     from shardwriter.codecs.protocol import Codec
@@ -15,12 +15,24 @@ Result = TypeVar("Result")
 _SECONDS_PER_GPU_CALL = 2400
 
 
+class Encoder(NamedTuple):
+    """`by_name` is false for a codec object of the caller's, which is sent as it is."""
+
+    codec: "Codec"
+    by_name: bool
+
+
+class Unencoded(NamedTuple):
+    """A wave at the codec's rate, which stands in for its codes until the codec has run."""
+
+    wave: Wave
+
+
 @dataclass(kw_only=True)
 class Encodable:
-    """`wave` is at the codec's rate, and is set only until `codes` are."""
+    """`values` are by column, and any of them may be `Unencoded`."""
 
-    wave: Wave | None = None
-    codes: Codes | None = None
+    values: dict[str, Any]
 
 
 def encode_waiting(codec: "Codec", results: Sequence[object]) -> None:
@@ -31,11 +43,11 @@ def encode_waiting(codec: "Codec", results: Sequence[object]) -> None:
     if not (waiting := _waiting(results)):
         return
     with one_thread():
-        encoded = codec.encode([torch.from_numpy(result.wave) for result in waiting])
+        encoded = codec.encode([torch.from_numpy(values[column].wave) for values, column in waiting])
     # One copy back from the device, rather than a wait for each item.
     on_host = torch.cat(encoded, dim=1).cpu().split([codes.shape[1] for codes in encoded], dim=1)
-    for result, codes in zip(waiting, on_host, strict=True):
-        result.codes, result.wave = codes.numpy().copy(), None
+    for (values, column), codes in zip(waiting, on_host, strict=True):
+        values[column] = codes.numpy().astype(codes_dtype(codec.info.codebook_size))
 
 
 def encode_here(chunks: Iterable[tuple[int, list[Result]]], codec: "Codec") -> Iterator[tuple[int, list[Result]]]:
@@ -49,11 +61,12 @@ def encode_here(chunks: Iterable[tuple[int, list[Result]]], codec: "Codec") -> I
             held, samples = [], 0
         held_shard = shard
         held += results
-        samples += sum(len(result.wave) for result in _waiting(results) if result.wave is not None)
+        samples += sum(len(values[column].wave) for values, column in _waiting(results))
     if held:
         encode_waiting(codec, held)
         yield held_shard, held
 
 
-def _waiting(results: Sequence[object]) -> list[Encodable]:
-    return [result for result in results if isinstance(result, Encodable) and result.wave is not None]
+def _waiting(results: Sequence[object]) -> list[tuple[dict[str, Any], str]]:
+    found = (result.values for result in results if isinstance(result, Encodable))
+    return [(values, column) for values in found for column in values if isinstance(values[column], Unencoded)]

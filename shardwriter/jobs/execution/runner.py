@@ -1,65 +1,20 @@
 """Making the shards of a job that aren't finished yet: in this process's pool, or on a Dask cluster."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
-from shardwriter.common.signals import raise_if_stopped
+from shardwriter.jobs.execution.building import ShardInputs, ShardWork, build_shards
+from shardwriter.jobs.execution.dask import build_on_cluster, require_dask
+from shardwriter.jobs.execution.encoding import Encoder
 from shardwriter.jobs.execution.processes import choose_jobs, run_chunks
 from shardwriter.jobs.execution.progress import show_progress
-from shardwriter.jobs.transaction.records import Receipt
 from shardwriter.jobs.transaction.rejects import unread_ids
-from shardwriter.jobs.transaction.workspace import LocalFiles, Workspace
+from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.utterance import Rejected
-
-if TYPE_CHECKING:
-    from shardwriter.codecs.protocol import Codec
-
-
-class ShardBuilder(Protocol):
-    """Builds one shard's files on local disk, so that the store never holds part of one."""
-
-    def add(self, results: list[Any]) -> list[str]:
-        """Gives the rejects among them, as a receipt has them."""
-        ...
-
-    def finish(self) -> tuple[Receipt, LocalFiles]: ...
-    def close(self) -> None: ...
-
-
-class ShardWork(Protocol):
-    """How a job makes a shard. It is sent to other processes."""
-
-    def prepare(self, tasks: list[Any]) -> list[Any]:
-        """A result for each task. One that is `Encodable` may be left with a wave for the codec."""
-        ...
-
-    def complete(self, result: Any) -> Any:
-        """Once it has its codes: all else that needn't be done in order."""
-        ...
-
-    def builder(self, number: int, scratch: Path) -> ShardBuilder: ...
-
-    def on_another_machine(self, parcel: Any, scratch: Path) -> tuple["ShardWork", Iterable[Any]]:
-        """The work and the tasks of a shard's parcel."""
-        ...
-
-
-class ShardInputs(Protocol):
-    """What a job makes its shards from. It stays in the job's own process."""
-
-    def count(self, shard: int) -> int: ...
-    def stamp(self, shard: int) -> str: ...
-    def tasks(self, shard: int) -> Iterable[Any]: ...
-    def tasks_named(self, shard: int, ids: Iterable[str]) -> Iterable[Any]: ...
-    def parcel(self, shard: int) -> Any:
-        """All that another machine needs, apart from the store and the corpus."""
-        ...
 
 
 @dataclass(frozen=True)
@@ -74,25 +29,12 @@ class Workers:
     def __post_init__(self) -> None:
         choose_jobs(self.jobs)
         if self.dask is not None:
-            from shardwriter.jobs.execution.dask import require_dask
-
             require_dask(self.dask, self.jobs)
 
     @property
     def device_here(self) -> str:
         """With Dask, this process loads the codec only to describe it."""
         return self.device if self.dask is None else "cpu"
-
-
-@dataclass(frozen=True)
-class Encoder:
-    """`by_name` is false for a codec object of the caller's, which is sent as it is."""
-
-    codec: "Codec"
-    by_name: bool
-
-
-Observer = Callable[[int, list[str]], None]
 
 
 def make_shards(
@@ -133,9 +75,7 @@ def make_shards(
             codec, jobs = encoder.codec if encoder else None, choose_jobs(workers.jobs)
             build_shards(workspace, tasks, inputs.stamp, work, codec, jobs, scratch, observe)
         elif waiting:
-            from shardwriter.jobs.execution.dask import build_on_cluster
-
-            build_on_cluster(workspace, waiting, inputs, work, encoder, workers, observe)
+            build_on_cluster(workspace, waiting, inputs, work, encoder, workers.dask, workers.device, observe)
     return len(stamps)
 
 
@@ -155,51 +95,3 @@ def _mended_shards(
 
 def _is_rejected(result: object) -> bool:
     return isinstance(result, Rejected)
-
-
-def build_shards(
-    workspace: Workspace,
-    tasks: Iterable[Any],
-    stamp: Callable[[int], str],
-    work: ShardWork,
-    codec: "Codec | None",
-    jobs: int,
-    scratch: Path,
-    observe: Observer,
-) -> None:
-    """One shard is uploaded while the next is built."""
-    stamps: dict[int, str] = {}
-
-    def stamped() -> Iterator[Any]:
-        for task in tasks:
-            if task.shard not in stamps:
-                stamps[task.shard] = stamp(task.shard)  # Before any of its audio is read.
-            yield task
-
-    def publish(number: int, builder: ShardBuilder) -> None:
-        with closing(builder):
-            receipt, files = builder.finish()
-        receipt.stamp = stamps[number]
-        workspace.publish_shard(number, receipt, files)
-
-    upload: Future[None] | None = None
-    with (
-        ThreadPoolExecutor(1) as uploader,
-        closing(run_chunks(work.prepare, stamped(), codec, jobs, work.complete)) as chunks,
-    ):
-        for number, own in groupby(chunks, key=lambda chunk: chunk[0]):
-            builder = work.builder(number, scratch)
-            try:
-                for _, results in own:
-                    raise_if_stopped()
-                    observe(len(results), builder.add(results))
-                    if upload and upload.done():
-                        upload.result()
-                if upload:
-                    upload.result()  # One at a time bounds the scratch space.
-            except BaseException:
-                builder.close()
-                raise
-            upload = uploader.submit(publish, number, builder)
-    if upload:
-        upload.result()

@@ -1,23 +1,22 @@
-"""What appending asks of a job: the dataset's own settings, and no id twice."""
+"""What appending asks of a job: no id twice, and the dataset's own types of metadata."""
 
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 
 import msgspec
 
-from shardwriter.errors import CorpusError, UsageError
+from shardwriter.errors import CorpusError
 from shardwriter.format.catalog import read_catalog
 from shardwriter.format.index import METADATA_PREFIX, METADATA_TYPES, read_index
-from shardwriter.format.manifest import CodecInfo, Manifest
+from shardwriter.format.manifest import Manifest
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
-from shardwriter.jobs.columns.phonemes import ESPEAK, Phonemizer, made_by_espeak
 from shardwriter.jobs.execution.processes import run_chunks
-from shardwriter.jobs.packing.prepare import Preparer, Sample
-from shardwriter.jobs.packing.shard import sample_checksums, sample_json
-from shardwriter.jobs.packing.spool import Placed, Spool
+from shardwriter.jobs.packing.items import Placed
+from shardwriter.jobs.packing.prepare import NewSample, Preparer
+from shardwriter.jobs.packing.shard import BASE_FORMS
+from shardwriter.jobs.packing.spool import Spool
 from shardwriter.jobs.transaction.rejects import DUPLICATE, Rejects
 from shardwriter.storage.store import Store
 from shardwriter.utterance import Rejected
@@ -49,10 +48,12 @@ def _neighbors_checksum(neighbors: object) -> int:
 def drop_already_stored(
     spool: Spool, preparer: Preparer, rejects: Rejects, store: Store, earlier: Manifest | None, jobs: int
 ) -> None:
-    """An input that the dataset has is a repeat if it would be stored the same way, and else an error."""
-    without_extras = replace(preparer, phonemizer=Phonemizer(None, None), encodes=False)
-    summed = partial(_with_checksums, preparer.codec, [None, *(earlier.splits if earlier else ())])
-    with closing(run_chunks(without_extras, spool.already_stored(), None, jobs, summed)) as chunks:
+    """An input that the dataset has is a repeat if it would be stored the same way, and else an error.
+
+    The `preparer` is to make nothing, and to take only what the input gives.
+    """
+    summed = partial(_with_checksums, [None, *(earlier.splits if earlier else ())])
+    with closing(run_chunks(preparer, spool.already_stored(), None, jobs, summed)) as chunks:
         for result in (result for _, results in chunks for result in results):
             if isinstance(result, Rejected):
                 rejects.add(result)
@@ -69,18 +70,17 @@ def drop_already_stored(
 
 
 def _with_checksums(
-    codec: CodecInfo | None, splits: list[str | None], result: Sample | Rejected
+    splits: list[str | None], result: NewSample | Rejected
 ) -> tuple[Placed, dict[str, list[int]]] | Rejected:
     """Those that a repeat may have. Only what the input gives counts, since the rest would be made from that."""
     if isinstance(result, Rejected):
         return result
     item, utterance = result.item, result.item.utterance
-    checksums = {column: [checksum] for column, checksum in sample_checksums(result, codec).items()}
+    checksums = {column: [zlib.crc32(data)] for column, data in result.encode(BASE_FORMS).items()}
+    if result.adopted:
+        checksums[AUDIO] = [result.adopted.crc32]
     # Packing a dataset again writes the splits that were drawn into the JSON.
-    for split in splits:
-        checksums[JSON].append(
-            zlib.crc32(sample_json(replace(result, item=replace(item, utterance=replace(utterance, split=split)))))
-        )
+    checksums[JSON] += [zlib.crc32(BASE_FORMS[JSON].encode(result.as_json(split))) for split in splits]
     if utterance.neighbors is not None:
         checksums[_NEIGHBORS] = [_neighbors_checksum(utterance.neighbors)]
     return item, checksums
@@ -93,18 +93,3 @@ def stored_metadata_types(store: Store, manifest: Manifest) -> dict[str, str]:
         for field in manifest.catalog
         if field.startswith(METADATA_PREFIX)
     }
-
-
-def inherited_phonemizer(manifest: Manifest) -> str:
-    column = manifest.columns.get(PHONEMES)
-    return ESPEAK if (column.phonemizer if column else manifest.settings.phonemizes) else "none"
-
-
-def require_same_phonemizer(manifest: Manifest, phonemizer: Phonemizer) -> None:
-    column = manifest.columns.get(PHONEMES)
-    if column is None or phonemizer.name in (None, column.phonemizer):
-        return
-    if column.phonemizer and not (phonemizer.is_espeak and made_by_espeak(column)):
-        raise UsageError(
-            f"The dataset's phonemes are from {column.phonemizer}, not {phonemizer.name}. Pass that as phonemizer=."
-        )

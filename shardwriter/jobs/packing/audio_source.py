@@ -22,7 +22,8 @@ from shardwriter.audio.shaping import set_loudness, trim_silence
 from shardwriter.errors import AudioError, CorpusError
 from shardwriter.format.manifest import AudioSettings
 from shardwriter.jobs.execution.scratch import require_room
-from shardwriter.jobs.packing.spool import Cut, Placed, spans_of
+from shardwriter.jobs.packing.items import Placed
+from shardwriter.jobs.packing.spans import Cut, spans_of
 from shardwriter.storage.store import Range, StorageOptions, Store, is_remote, redact
 from shardwriter.utterance import Command, TarMember
 

@@ -7,9 +7,17 @@ from itertools import groupby, islice
 
 import numpy as np
 
+from shardwriter.storage.store import is_remote
+from shardwriter.utterance import TarMember, Utterance
+
 RUN_LENGTH = 16
 # The loader reads a shard's index whole, so tiny samples don't get to fill a large shard.
 _MOST_SAMPLES_PER_SHARD = 16_384
+# For estimating stored sizes before anything is decoded or fetched.
+_BYTES_PER_SECOND = 24_000
+_FLAC_TO_WAV = 0.6
+_BYTES_PER_SAMPLE = 4096
+_BYTES_IF_UNKNOWN = 150_000
 
 # Its shard, the order of its first item, and its rows in the spool as int64.
 PlacedRun = tuple[int, int, bytes]
@@ -71,3 +79,19 @@ def _weighed_runs(database: sqlite3.Connection, least_weight: int) -> Iterator[t
             weight = sum(max(size, least_weight) for size in sizes)
             yield unit, shuffle, weight, first, np.array(numbers, np.int64).tobytes()
             first += len(ids)
+
+
+def estimate_size(utterance: Utterance, size_on_disk: int) -> int:
+    audio = utterance.audio
+    size = _BYTES_PER_SAMPLE + (0 if utterance.codes is None else 2 * int(utterance.codes.size))
+    if audio is None:
+        return size
+    if utterance.end is not None:
+        return size + int(min(utterance.end - (utterance.start or 0), 86_400) * _BYTES_PER_SECOND)
+    if isinstance(audio, TarMember):
+        name, as_it_lies = audio.name, audio.size
+    elif isinstance(audio, str) and not is_remote(audio):
+        name, as_it_lies = audio, size_on_disk
+    else:
+        return size + _BYTES_IF_UNKNOWN  # Asking the store would cost a request for each input, one after another.
+    return size + int(as_it_lies * (_FLAC_TO_WAV if name.lower().endswith(".wav") else 1))

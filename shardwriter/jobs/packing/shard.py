@@ -1,30 +1,29 @@
 """Making one shard of new samples: its main tar, its tar of tokens and its index."""
 
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
-
 from shardwriter.common.limits import MAX_MEMBER_BYTES
-from shardwriter.format import members
+from shardwriter.format.forms import FORMS
 from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX, extent_fields, index_schema, write_index
-from shardwriter.format.manifest import CodecInfo, File
-from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
+from shardwriter.format.manifest import File
+from shardwriter.format.members import AUDIO, JSON, sample_key
 from shardwriter.format.tar import TarWriter
+from shardwriter.jobs.packing.items import Spooled
 from shardwriter.jobs.packing.metadata import indexed_value
-from shardwriter.jobs.packing.prepare import Preparer, Sample
-from shardwriter.jobs.packing.spool import Parcel, Spooled
-from shardwriter.jobs.packing.unpack import unpack_parcel
+from shardwriter.jobs.packing.parcel import Parcel, unpack_parcel
+from shardwriter.jobs.packing.prepare import NewSample, Preparer
 from shardwriter.jobs.transaction.records import Receipt
 from shardwriter.jobs.transaction.rejects import as_line
 from shardwriter.jobs.transaction.workspace import LocalFiles
 from shardwriter.storage.store import Store
 from shardwriter.utterance import Rejected, TarMember
 
+BASE_FORMS = {column: FORMS[column] for column in BASE_COLUMNS}
+_ENDINGS = {column: f"{column}.{form.suffix}" for column, form in BASE_FORMS.items()} | {JSON: "json"}
 _EXTENT_FIELDS = {column: extent_fields(column) for column in BASE_COLUMNS}
 
 
@@ -36,7 +35,7 @@ class ReadySample(NamedTuple):
     run: int
     seconds: float
     adopted_tar: str | None
-    why_no_phonemes: str | None
+    why_not: str | None
     why_no_word_ends: str | None
 
 
@@ -46,13 +45,13 @@ class PackWork:
     metadata_types: Mapping[str, str]
     store: Store
 
-    def prepare(self, tasks: list[Spooled]) -> list[Sample | Rejected]:
+    def prepare(self, tasks: list[Spooled]) -> list[NewSample | Rejected]:
         return self.preparer(tasks)
 
-    def complete(self, sample: Sample | Rejected) -> ReadySample | Rejected:
+    def complete(self, sample: NewSample | Rejected) -> ReadySample | Rejected:
         if isinstance(sample, Rejected):
             return sample
-        utterance, contents = sample.item.utterance, sample_members(sample, self.preparer.codec)
+        utterance, contents = sample.item.utterance, sample.encode(BASE_FORMS)
         sizes = {column: len(data) for column, data in contents.items()} | (
             {AUDIO: sample.adopted.size} if sample.adopted else {}
         )
@@ -71,7 +70,7 @@ class PackWork:
             sample.item.run,
             sample.seconds,
             tar,
-            sample.why_no_phonemes,
+            sample.why_not,
             sample.why_no_word_ends,
         )
 
@@ -82,23 +81,14 @@ class PackWork:
         preparer = replace(self.preparer, audio=replace(self.preparer.audio, scratch=scratch))
         return replace(self, preparer=preparer), unpack_parcel(parcel, scratch)
 
-    def _row(self, sample: Sample) -> dict[str, Any]:
+    def _row(self, sample: NewSample) -> dict[str, Any]:
         item, neighbors = sample.item, sample.item.utterance.neighbors
-        metadata = item.utterance.metadata or {}
-        row = sample.facts() | {
-            METADATA_PREFIX + name: indexed_value(metadata.get(name), kind)
-            for name, kind in self.metadata_types.items()
-        }
-        del row["text"]
-        return row | {
-            "audio.format": sample.audio_format,
-            "order": item.order,
-            "origin": sample.origin,
-            "neighbors": list(neighbors.items()) if isinstance(neighbors, Mapping) else None,
-            f"{PHONEMES}.length": sample.phonemes and len(sample.phonemes),
-            f"{PHONEMES}.word_ends": sample.word_ends,
-            f"{CODES}.length": None if sample.codes is None else sample.codes.shape[1],
-        }
+        row: dict[str, Any] = sample.values[JSON] | sample.fields
+        metadata, _ = row.pop("metadata"), row.pop("text")
+        for name, kind in self.metadata_types.items():
+            row[METADATA_PREFIX + name] = indexed_value(metadata.get(name), kind)
+        row.update(order=item.order, neighbors=list(neighbors.items()) if isinstance(neighbors, Mapping) else None)
+        return row
 
 
 class ShardWriter:
@@ -115,8 +105,7 @@ class ShardWriter:
         self._rows: list[dict[str, Any]] = []
         self._last_run: int | None = None
         self._adopted_tar: str | None = None
-        self._symbols: set[str] = set()
-        self._receipt = Receipt(without=Counter(), without_word_ends=Counter())
+        self._receipt = Receipt()
 
     def add(self, results: list[ReadySample | Rejected]) -> list[str]:
         for result in results:
@@ -127,32 +116,28 @@ class ShardWriter:
         return rejected
 
     def _add(self, sample: ReadySample) -> None:
-        key, row, receipt = members.sample_key(self._number, len(self._rows)), sample.row, self._receipt
+        key, row, receipt = sample_key(self._number, len(self._rows)), sample.row, self._receipt
         row["key"], row["run_start"] = key, sample.run != self._last_run
         self._last_run, self._adopted_tar = sample.run, sample.adopted_tar
         stays_in_its_tar = row.get("audio.copied") is False
         for column, data, crc32 in sample.members:
-            name = f"{key}.{members.ENDINGS.get(column, row['audio.format'])}"
+            name = f"{key}.{row['audio.format'] if column == AUDIO else _ENDINGS[column]}"
             if not stays_in_its_tar:
                 extent = self._whole.add(name, data, crc32)
             if column != AUDIO:
                 extent = self._tokens.add(name, data, crc32)
-            if column == PHONEMES:
-                self._symbols.update(members.decode_phonemes(data))
+            receipt.symbols.update(BASE_FORMS[column].symbols(data))
             row.update(zip(_EXTENT_FIELDS[column], extent, strict=True))
         self._rows.append(row)
         receipt.seconds += sample.seconds
         receipt.copied += bool(row.get("audio.copied"))
-        if sample.why_no_phonemes:
-            receipt.without[sample.why_no_phonemes] += 1
-        if sample.why_no_word_ends:
-            receipt.without_word_ends[sample.why_no_word_ends] += 1
+        receipt.note_gaps(sample.why_not, sample.why_no_word_ends)
 
     def finish(self) -> tuple[Receipt, LocalFiles]:
         self._whole.finish()
         self._tokens.finish()
         receipt, name, files = self._receipt, f"{self._number:06d}", {}
-        receipt.samples, receipt.symbols = len(self._rows), sorted(self._symbols)
+        receipt.samples = len(self._rows)
         if not self._rows:
             return receipt, {}
         write_index(self._rows, index_schema(self._metadata_types), self._index_path)
@@ -167,23 +152,3 @@ class ShardWriter:
     def close(self) -> None:
         self._whole.close()
         self._tokens.close()
-
-
-def sample_json(sample: Sample) -> bytes:
-    return msgspec.json.encode(sample.facts() | {"metadata": sample.item.utterance.metadata or {}})
-
-
-def sample_members(sample: Sample, codec: CodecInfo | None) -> dict[str, bytes]:
-    contents = {
-        JSON: sample_json(sample),
-        AUDIO: sample.audio,
-        PHONEMES: members.encode_phonemes(sample.phonemes or ()),
-        CODES: codec and sample.codes is not None and members.encode_codes(sample.codes, codec.codebook_size),
-        ALIGNMENT: sample.alignment and members.encode_alignment(sample.alignment),
-    }
-    return {column: data for column, data in contents.items() if isinstance(data, bytes) and data}
-
-
-def sample_checksums(sample: Sample, codec: CodecInfo | None) -> dict[str, int]:
-    checksums = {column: zlib.crc32(data) for column, data in sample_members(sample, codec).items()}
-    return checksums | ({AUDIO: sample.adopted.crc32} if sample.adopted else {})

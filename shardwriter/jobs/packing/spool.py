@@ -5,35 +5,29 @@ import os
 import pickle
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
-from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from shardwriter.errors import CorpusError
+from shardwriter.jobs.packing.items import Placed, Spooled
 from shardwriter.jobs.packing.metadata import MetadataTypes
-from shardwriter.jobs.packing.placement import PlacedRun, runs_as_they_lie, shuffled_runs
+from shardwriter.jobs.packing.parcel import Parcel
+from shardwriter.jobs.packing.placement import PlacedRun, estimate_size, runs_as_they_lie, shuffled_runs
+from shardwriter.jobs.packing.spans import DATABASE, with_recording
 from shardwriter.jobs.packing.speakers import SharedNames, Use, new_names
+from shardwriter.jobs.packing.validate import require_same
 from shardwriter.jobs.transaction.input_versions import (
+    RemoteVersions,
     audio_name,
     described,
-    listed_versions,
     local_version,
-    remote_versions,
 )
 from shardwriter.storage.scopes import scope_of, scoped
 from shardwriter.storage.store import StorageOptions, is_remote
 from shardwriter.utterance import TarMember, Utterance
 
-# For estimating stored sizes before anything is decoded or fetched.
-_BYTES_PER_SECOND = 24_000
-_FLAC_TO_WAV = 0.6
-_BYTES_PER_SAMPLE = 4096
-_BYTES_IF_UNKNOWN = 150_000
-_DATABASE = "inputs.sqlite"
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
     PRAGMA synchronous = OFF;
@@ -46,7 +40,6 @@ _SCHEMA = """
     CREATE TABLE stored (id TEXT PRIMARY KEY, speaker TEXT, checksums TEXT) WITHOUT ROWID;
     CREATE TABLE placed (shard INTEGER, first INTEGER, members BLOB);
     CREATE INDEX shards ON placed (shard);
-    CREATE TABLE remote (url TEXT PRIMARY KEY, version TEXT) WITHOUT ROWID;
 """
 _USES = """
     SELECT speaker, NULL, min(id), NULL, 0 AS first FROM stored WHERE speaker IS NOT NULL GROUP BY speaker
@@ -57,44 +50,6 @@ _USES = """
 """
 
 
-class Cut(NamedTuple):
-    start: float | None
-    end: float | None
-    channel: int | None
-
-
-@dataclass(frozen=True)
-class Placed:
-    """An utterance with its place in the dataset.
-
-    Attributes:
-        number: Its row in the spool.
-        order: Rises through a speaker's utterances in recording order.
-        recording_key: Shared by the spans of one audio file; None for a whole file.
-    """
-
-    utterance: Utterance
-    number: int
-    recording_key: str | None
-    run: int
-    order: int
-
-
-class Spooled(NamedTuple):
-    """An item on its way to the process that unpickles it. `size` is an estimate of its stored bytes."""
-
-    pickled: bytes
-    size: int
-    number: int
-    shard: int = 0
-    run: int = 0
-    order: int = 0
-
-    def item(self) -> Placed:
-        utterance, key = pickle.loads(self.pickled)
-        return Placed(utterance, self.number, key, self.run, self.order)
-
-
 class Stated(NamedTuple):
     """How many new samples a corpus gives a speaker in a split."""
 
@@ -102,17 +57,6 @@ class Stated(NamedTuple):
     speaker: str
     split: str
     samples: int
-
-
-class Parcel(NamedTuple):
-    """A shard's items for another machine, with the audio that lay in the spool, by its path there.
-
-    `file_sizes` has for each item the size of its audio's file on the job's machine, or 0 if there is none.
-    """
-
-    tasks: list[Spooled]
-    audio: dict[str, bytes]
-    file_sizes: list[int]
 
 
 class Spool:
@@ -133,8 +77,9 @@ class Spool:
         self._hash = hashlib.sha256()
         self._counts: dict[int, int] = {}
         self._has_stored = False
-        self._database = sqlite3.connect(scratch / _DATABASE)
+        self._database = sqlite3.connect(scratch / DATABASE)
         self._database.executescript(_SCHEMA)
+        self._remote_versions = RemoteVersions(self._database)
 
     def note_stored(self, samples: Iterable[tuple[str, str | None, str]]) -> None:
         """Ids that the dataset already has, each with its speaker and its members' checksums."""
@@ -156,7 +101,7 @@ class Spool:
 
     def add(self, utterance: Utterance, on_new: Callable[[Utterance], None]) -> bool:
         """False if exactly this utterance has come before. `on_new` is told of it unless the dataset has its id."""
-        u, key = self._with_recording(self._with_audio_on_disk(utterance))
+        u, key = with_recording(self._with_audio_on_disk(utterance), self._scratch)
         query = "SELECT checksums FROM stored WHERE id = ?"
         (stored,) = (self._has_stored and self._database.execute(query, (u.id,)).fetchone()) or (None,)
         tar = u.audio.tar if isinstance(u.audio, TarMember) else None
@@ -166,7 +111,7 @@ class Spool:
         if url and is_remote(named := u.corpus or url):
             self._named.add(scope_of(named))
         on_disk = local_version(path) if path and not url else (0, 0)
-        size = _estimate_size(u, on_disk[0])
+        size = estimate_size(u, on_disk[0])
         self._hash.update(described(u, size, on_disk[0], key, ascii(u.audio) if self._adopts else None))
         place = u.recording, u.start if key else u.offset, u.end, u.channel, u.position, u.order
         values = (u.id, u.split, u.speaker, *place, size, key, tar, os.fsencode(u.corpus or ""), stored)
@@ -174,7 +119,7 @@ class Spool:
             self._database.execute(f"INSERT INTO inputs VALUES ({', '.join('?' * len(values))})", values)
         except sqlite3.IntegrityError:
             (row,) = self._database.execute("SELECT rowid FROM inputs WHERE id = ?", (u.id,)).fetchone()
-            _require_same(self._spooled(row).item().utterance, u)
+            require_same(self._spooled(row).item().utterance, u)
             return False
         # Bytes lie in the spool under their own hash.
         is_held = isinstance(utterance.audio, bytes)
@@ -247,7 +192,7 @@ class Spool:
         """Changes with the path, size, time or tag of any of the shard's audio files."""
         query = "SELECT version, url FROM utterances WHERE rowid = ?"
         inputs = [self._database.execute(query, (row,)).fetchone() for row, _, _ in self._rows(shard)]
-        remote = self._remote_versions({url for _, url in inputs if url})
+        remote = self._remote_versions.of({url for _, url in inputs if url}, self.storage_options)
         return hashlib.sha256(b"".join(version + remote.get(url, b"") for version, url in inputs)).hexdigest()
 
     def parcel(self, shard: int) -> Parcel:
@@ -281,24 +226,6 @@ class Spool:
         ).fetchone()
         return Spooled(pickled, size, row, *place)
 
-    def _remote_versions(self, urls: set[str]) -> dict[str, bytes]:
-        """Each is found once. A folder is listed if it can be, which costs less than asking after each file."""
-        options = self.storage_options
-        folders = {url.rpartition("/")[0] + "/" for url in urls}
-        for folder in (folder for folder in folders if self._noted_version(folder) is None):
-            self._note_versions([(folder, ""), *listed_versions(folder, options)])
-        self._note_versions(remote_versions([url for url in urls if self._noted_version(url) is None], options))
-        return {url: os.fsencode(self._noted_version(url) or "") for url in urls}
-
-    def _noted_version(self, url: str) -> str | None:
-        found = self._database.execute("SELECT version FROM remote WHERE url = ?", (url,)).fetchone()
-        return str(found[0]) if found else None
-
-    def _note_versions(self, versions: list[tuple[str, str]]) -> None:
-        self._database.executemany("INSERT OR IGNORE INTO remote VALUES (?, ?)", versions)
-        # At once, since a write would keep the workers from reading their spans.
-        self._database.commit()
-
     def _with_audio_on_disk(self, utterance: Utterance) -> Utterance:
         if not isinstance(utterance.audio, bytes):
             return utterance
@@ -308,68 +235,3 @@ class Spool:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(utterance.audio)
         return replace(utterance, audio=str(path))
-
-    def _with_recording(self, utterance: Utterance) -> tuple[Utterance, str | None]:
-        """Spans of one file must be known to overlap, without a local path going into the dataset."""
-        if utterance.audio is None or (utterance.start, utterance.end) == (None, None):
-            return utterance, None
-        origin = audio_name(utterance.audio).removeprefix(str(self._scratch))
-        digest = hashlib.sha256(os.fsencode(origin)).hexdigest()[:16]
-        on_this_disk = isinstance(utterance.audio, str) and os.path.isfile(utterance.audio)
-        recording = utterance.recording or (_content_name(str(utterance.audio)) if on_this_disk else digest)
-        return replace(utterance, recording=recording), f"{recording} {digest}"
-
-
-def spans_of(scratch: Path, recording_key: str) -> dict[int, Cut]:
-    """For any process: the spans of one file, by their rows in the spool."""
-    with closing(sqlite3.connect(scratch / _DATABASE)) as database:
-        query = 'SELECT rowid, start, "end", channel FROM inputs WHERE recording_key = ?'
-        return {row: Cut(*span) for row, *span in database.execute(query, (recording_key,))}
-
-
-def write_spans(scratch: Path, items: Iterable[Placed]) -> None:
-    """Leaves in `scratch` as much of a spool as `spans_of` needs."""
-    query = 'INSERT INTO inputs (rowid, start, "end", channel, recording_key) VALUES (?, ?, ?, ?, ?)'
-    with closing(sqlite3.connect(scratch / _DATABASE)) as database:
-        database.executescript(_SCHEMA)
-        for item in items:
-            u = item.utterance
-            database.execute(query, (item.number, u.start, u.end, u.channel, item.recording_key))
-        database.commit()
-
-
-@lru_cache(4096)
-def _content_name(path: str) -> str:
-    """The same after the corpus has moved."""
-    start = b""
-    with suppress(OSError), open(path, "rb") as file:
-        start = file.read(1 << 16)
-    return hashlib.sha256(os.fsencode(f"{os.path.basename(path)} {os.path.getsize(path)}") + start).hexdigest()[:16]
-
-
-def _estimate_size(utterance: Utterance, size_on_disk: int) -> int:
-    audio = utterance.audio
-    size = _BYTES_PER_SAMPLE + (0 if utterance.codes is None else 2 * int(utterance.codes.size))
-    if audio is None:
-        return size
-    if utterance.end is not None:
-        return size + int(min(utterance.end - (utterance.start or 0), 86_400) * _BYTES_PER_SECOND)
-    if isinstance(audio, TarMember):
-        name, as_it_lies = audio.name, audio.size
-    elif isinstance(audio, str) and not is_remote(audio):
-        name, as_it_lies = audio, size_on_disk
-    else:
-        return size + _BYTES_IF_UNKNOWN  # Asking the store would cost a request for each input, one after another.
-    return size + int(as_it_lies * (_FLAC_TO_WAV if name.lower().endswith(".wav") else 1))
-
-
-def _require_same(first: Utterance, second: Utterance) -> None:
-    for field in fields(Utterance):
-        one, other = getattr(first, field.name), getattr(second, field.name)
-        if field.name not in ("source", "corpus") and not (
-            np.array_equal(one, other) if field.name == "codes" else one == other
-        ):
-            raise CorpusError(
-                f"Two utterances have the id {first.id!r} but differ in their {field.name}: "
-                f"one at {first.source}, one at {second.source}. Give each its own id."
-            )

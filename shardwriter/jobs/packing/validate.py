@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from shardwriter.common.limits import MAX_JSON_DEPTH, nests_too_deep
-from shardwriter.errors import UsageError
+from shardwriter.errors import CorpusError, UsageError
 from shardwriter.storage.urls import is_remote, local_path, redact, redact_text
 from shardwriter.text.symbols import ready_symbols
 from shardwriter.utterance import Alignment, Command, Interval, Rejected, TarMember, Utterance
@@ -145,3 +145,15 @@ def _require_unicode(utterance: Utterance) -> None:
     "".join(
         filter(None, [utterance.id, utterance.text, *labels, *(utterance.phonemes or ()), *(utterance.neighbors or ())])
     ).encode()
+
+
+def require_same(first: Utterance, second: Utterance) -> None:
+    for field in fields(Utterance):
+        one, other = getattr(first, field.name), getattr(second, field.name)
+        if field.name not in ("source", "corpus") and not (
+            np.array_equal(one, other) if field.name == "codes" else one == other
+        ):
+            raise CorpusError(
+                f"Two utterances have the id {first.id!r} but differ in their {field.name}: "
+                f"one at {first.source}, one at {second.source}. Give each its own id."
+            )

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardwriter.corpora.names import less_audio_ending
-from shardwriter.format.index import read_parquet
+from shardwriter.format.index import read_parquet, sample_seconds
 from shardwriter.format.manifest import CodecInfo, Shard
 from shardwriter.format.members import AUDIO, CODES, PHONEMES
 from shardwriter.storage.store import Store
@@ -45,8 +45,8 @@ def speech_groups(store: Store, shards: Sequence[Shard], codec: CodecInfo | None
     unplaced: set[str] = set()
     for shard in shards:
         found: dict[str, list[tuple[int, int, float, float]]] = {kind: [] for kind in _KINDS}
-        for row, facts in enumerate(_facts(read_parquet(store, shard.files["index"])), count):
-            for kind, (key, low, high) in _claims(facts, codec, unplaced):
+        for row, facts in enumerate(_facts(read_parquet(store, shard.files["index"]), codec), count):
+            for kind, (key, low, high) in _claims(facts, unplaced):
                 found[kind].append((row, hash(key), low, high))
         for kind in _KINDS:
             claims[kind].append(np.array(found[kind], _CLAIM))
@@ -66,20 +66,17 @@ def connected(count: int, ones: Numbers, others: Numbers) -> Numbers:
     return labels
 
 
-def _facts(index: pa.Table) -> Iterable[dict[str, Any]]:
-    fields = ["id", "speaker", "recording", "start", "origin", "num_samples", "sample_rate"]
+def _facts(index: pa.Table, codec: CodecInfo | None) -> Iterable[dict[str, Any]]:
+    fields = ["id", "speaker", "recording", "start", "origin", "num_samples", "seconds"]
     fields += [f"{column}.{part}" for column in (AUDIO, CODES, PHONEMES) for part in ("size", "crc32", "length")]
+    index = index.append_column("seconds", sample_seconds(index, codec))
     rows: list[dict[str, Any]] = index.select([field for field in fields if field in index.column_names]).to_pylist()
     return rows
 
 
-def _claims(facts: dict[str, Any], codec: CodecInfo | None, unplaced: set[str]) -> Iterator[tuple[str, _Claim]]:
+def _claims(facts: dict[str, Any], unplaced: set[str]) -> Iterator[tuple[str, _Claim]]:
     """`unplaced` gathers the recordings that have a span with no origin."""
-    column = CODES if facts["num_samples"] is None else AUDIO
-    if column == CODES and codec:
-        seconds = facts[f"{CODES}.length"] / codec.frame_rate
-    else:
-        seconds = facts["num_samples"] / facts["sample_rate"]
+    column, seconds = CODES if facts["num_samples"] is None else AUDIO, facts["seconds"]
     yield "bytes", _Claim((facts[f"{column}.size"], facts[f"{column}.crc32"]))
     length, phonemes = (seconds, seconds + _SLACK_SECONDS), facts[f"{PHONEMES}.crc32"]
     id, speeds = _SPEED.subn("", less_audio_ending(facts["id"]))

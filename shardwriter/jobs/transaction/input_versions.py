@@ -4,26 +4,26 @@ import hashlib
 import inspect
 import os
 import re
-from collections.abc import Iterator, Sequence
+import sqlite3
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from shardwriter.errors import StorageError
-from shardwriter.jobs.columns.phonemes import Phonemizer
 from shardwriter.jobs.transaction.records import digest
 from shardwriter.storage.abandon import RequestPool
 from shardwriter.storage.clients import remote_for
 from shardwriter.storage.remote import CONCURRENT_REQUESTS, version_of
 from shardwriter.storage.store import StorageOptions, Store, Url, is_remote, redact, storage_errors
 from shardwriter.storage.urls import is_web
-from shardwriter.text.espeak import espeak_version
 from shardwriter.utterance import TarMember, Utterance
 
-_FIELDS = [name for name in Utterance.__dataclass_fields__ if name not in ("audio", "codes", "source", "corpus")]
+_FIELDS = [field.name for field in fields(Utterance) if field.name not in ("audio", "codes", "source", "corpus")]
 # The parameters by which S3, Google Cloud, CloudFront and Azure sign a URL.
 _SIGNATURE = re.compile(r"(x-amz-|x-goog-)?signature=|sig=", re.I)
 _SIGNING = re.compile(
@@ -62,8 +62,34 @@ def local_version(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def listed_versions(folder: str, options: StorageOptions) -> Iterator[tuple[str, str]]:
-    """Each file's URL, with its size and tag. A web server can't be listed, and a store may not allow it."""
+class RemoteVersions:
+    """The sizes and tags of remote files. Each is found once, and kept in the `database`."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        database.execute("CREATE TABLE remote (url TEXT PRIMARY KEY, version TEXT) WITHOUT ROWID")
+
+    def of(self, urls: set[str], options: StorageOptions) -> dict[str, bytes]:
+        """A folder is listed if it can be, which costs less than asking after each file."""
+        for folder in {url.rpartition("/")[0] + "/" for url in urls}:
+            if self._noted(folder) is None:
+                self._note([(folder, ""), *_listed_versions(folder, options)])
+        with RequestPool(CONCURRENT_REQUESTS) as pool:
+            self._note(list(pool.map(partial(_asked_version, options), [u for u in urls if self._noted(u) is None])))
+        return {url: os.fsencode(self._noted(url) or "") for url in urls}
+
+    def _noted(self, url: str) -> str | None:
+        found = self._database.execute("SELECT version FROM remote WHERE url = ?", (url,)).fetchone()
+        return str(found[0]) if found else None
+
+    def _note(self, versions: list[tuple[str, str]]) -> None:
+        self._database.executemany("INSERT OR IGNORE INTO remote VALUES (?, ?)", versions)
+        # At once, since a write would keep the workers from reading their spans.
+        self._database.commit()
+
+
+def _listed_versions(folder: str, options: StorageOptions) -> Iterator[tuple[str, str]]:
+    """A web server can't be listed, and a store may not allow it."""
     if is_web(folder):
         return
     with suppress(StorageError, FileNotFoundError), storage_errors("list", folder):
@@ -71,22 +97,11 @@ def listed_versions(folder: str, options: StorageOptions) -> Iterator[tuple[str,
             yield folder + entry["name"].rpartition("/")[2], version_of(entry)
 
 
-def remote_versions(urls: Sequence[str], options: StorageOptions) -> list[tuple[str, str]]:
-    """Like `listed_versions`, at a request for each file. One that is missing has an empty version."""
-
-    def ask(url: str) -> tuple[str, str]:
-        with suppress(FileNotFoundError), storage_errors("read", url):
-            return url, remote_for(url, options).version(url)
-        return url, ""
-
-    with RequestPool(CONCURRENT_REQUESTS) as pool:
-        return list(pool.map(ask, urls))
-
-
-def phonemizer_identity(phonemizer: Phonemizer) -> dict[str, str]:
-    if phonemizer.is_espeak:
-        return {"espeak": espeak_version()}
-    return {"phonemizer settings": digest([phonemizer.name, function_version(phonemizer.function)])}
+def _asked_version(options: StorageOptions, url: str) -> tuple[str, str]:
+    """A file that is missing has an empty version."""
+    with suppress(FileNotFoundError), storage_errors("read", url):
+        return url, remote_for(url, options).version(url)
+    return url, ""
 
 
 def folder_version(folder: Url, options: StorageOptions | None, ending: str) -> str:

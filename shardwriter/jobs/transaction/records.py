@@ -10,7 +10,7 @@ import msgspec
 
 from shardwriter.errors import DatasetError
 from shardwriter.format.manifest import CodecInfo, Column, File, PackSettings
-from shardwriter.jobs.summary import ColumnSummary, Summary
+from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
 from shardwriter.storage.store import Store
 
 FOLDER = ".unfinished"
@@ -71,23 +71,28 @@ class Receipt(msgspec.Struct, kw_only=True):
     samples: int = 0
     seconds: float = 0.0
     copied: int = 0
-    symbols: list[str] = []
-    filled: list[str] = []
+    symbols: set[str] = set()
+    filled: set[str] = set()
     rejected: list[str] = []
     without: dict[str, int] = {}
     without_word_ends: dict[str, int] = {}
+
+    def note_gaps(self, why_not: str | None, why_no_word_ends: str | None) -> None:
+        for counts, reason in ((self.without, why_not), (self.without_word_ends, why_no_word_ends)):
+            if reason:
+                counts[reason] = counts.get(reason, 0) + 1
 
 
 class PackPlan(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     """`listing_rejects` are those that were found before any shard was begun. Only part 0 has them.
 
-    `phonemes` is their column, still without the new samples. If the user gave its table, it `has_vocab`.
+    `columns` are still without the new samples. There are `allowed_symbols` if the user gave a table of them.
     """
 
     settings: PackSettings
     codec: CodecInfo | None
-    phonemes: Column
-    has_vocab: bool
+    columns: dict[str, Column]
+    allowed_symbols: list[str] | None
     metadata_types: dict[str, str]
     mixed_fields: list[str]
     inputs: int

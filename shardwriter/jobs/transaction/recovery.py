@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from shardwriter.errors import DatasetError, StorageError
 from shardwriter.format.manifest import MANIFEST, Manifest, decode_manifest, manifest_bytes, no_dataset
@@ -33,12 +34,19 @@ def base_of(manifest: bytes | None) -> str | None:
     return None if manifest is None else hashlib.sha256(manifest).hexdigest()
 
 
-def open_dataset(store: Store) -> tuple[Manifest, str | None]:
-    """The manifest, and the `base` of a job that starts from it."""
+class OpenDataset(NamedTuple):
+    """`base` is that of a job that starts from this manifest."""
+
+    store: Store
+    manifest: Manifest
+    base: str | None
+
+
+def open_dataset(store: Store) -> OpenDataset:
     data = manifest_bytes(store)
     if data is None:
         raise no_dataset(store)
-    return decode_manifest(data, store.describe(MANIFEST)), base_of(data)
+    return OpenDataset(store, decode_manifest(data, store.describe(MANIFEST)), base_of(data))
 
 
 def recover(store: Store) -> Outcome | None:

@@ -38,7 +38,7 @@ class Rejects:
         self.counts: Counter[str] = Counter()
         self.inputs = 0
         self.max_share = max_share
-        self._local, self._path = local, path
+        self._local, self.path = local, path
         self._file = local.open("w", encoding="utf-8", newline="\n")
         self._first: Rejected | None = None
 
@@ -72,12 +72,12 @@ class Rejects:
         self.publish(workspace)
         return CorpusError(
             f"{problem}: {describe_counts(self.counts)}. The first is {self._first.id!r} at {self._first.source}: "
-            f"{self._first.detail.rstrip('.')}. See {workspace.target.describe(self._path)}. {way_out}"
+            f"{self._first.detail.rstrip('.')}. See {workspace.target.describe(self.path)}. {way_out}"
         )
 
     def publish(self, workspace: Workspace) -> File:
         self._file.close()
-        return workspace.publish("rejected", {"rejected": (self._local, self._path)})["rejected"]
+        return workspace.publish("rejected", {"rejected": (self._local, self.path)})["rejected"]
 
     def close(self) -> None:
         with suppress(OSError):

@@ -4,6 +4,7 @@ Nothing here waits or expires. Equal jobs write equal files, so any number of th
 killed needs no telling from one that is slow.
 """
 
+import hashlib
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -40,7 +41,6 @@ from shardwriter.jobs.transaction.records import (
 )
 from shardwriter.jobs.transaction.recovery import base_of, carry_out, clear_up_if_idle
 from shardwriter.jobs.transaction.safe_paths import REPLACEMENT, require_replaceable
-from shardwriter.jobs.verify import check_file
 from shardwriter.storage.store import Store
 
 RELEASE = {"release of speechshards": release()}
@@ -220,7 +220,10 @@ class Workspace:
 
     def _is_intact(self, file: File, read_back: bool) -> bool:
         try:
-            return check_file(self.target, file) is None if read_back else self.target.size(file.path) == file.size
+            checksum = hashlib.sha256()
+            for chunk in self.target.chunks(file.path) if read_back else ():
+                checksum.update(chunk)
+            return checksum.hexdigest() == file.sha256 if read_back else self.target.size(file.path) == file.size
         except FileNotFoundError:
             return False
 

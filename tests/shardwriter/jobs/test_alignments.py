@@ -17,7 +17,7 @@ from praatio import textgrid
 import shardwriter
 from shardwriter import Alignment, CorpusError, Interval, Utterance
 from shardwriter.audio.resample import resample
-from shardwriter.jobs.columns.phonemes import Phonemizer
+from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
 from stream import CodecLM
 from tests.support.batches import assert_same_batches, loader
 from tests.support.commands import run

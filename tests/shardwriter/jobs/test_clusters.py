@@ -163,7 +163,7 @@ def test_commit_names_the_parts_that_stand_in_the_way(corpus, pack, audiocraft, 
         part(3, shard_size="20kB")
     part(4, codec=encodec_path, codebooks=4)
     with monkeypatch.context() as patch:
-        patch.setattr("shardwriter.jobs.transaction.input_versions.espeak_version", lambda: "espeak-ng 0.1")
+        patch.setattr("shardwriter.jobs.columns.phonemizing.phonemizer.espeak_version", lambda: "espeak-ng 0.1")
         part(5)
     part(6, corpus[:-1])
     stop_after_shards(1, lambda: part(7))

@@ -25,7 +25,7 @@ def espeak_table(languages: Iterable[str]) -> list[str]:
 def with_table(column: Column, table: Sequence[str]) -> Column:
     """The table's symbols get ids after the column's own, whether or not a sample will have them."""
     vocabulary = list(dict.fromkeys([*(column.vocabulary or ()), *table]))
-    return msgspec.structs.replace(column, vocabulary=vocabulary, used=column.symbols if table else column.used)
+    return column.replace(vocabulary=vocabulary, used=column.symbols if table else column.used)
 
 
 def with_symbols(column: Column, symbols: Iterable[str]) -> Column:
@@ -33,7 +33,7 @@ def with_symbols(column: Column, symbols: Iterable[str]) -> Column:
     known, used = column.vocabulary or [], {*column.symbols, *symbols}
     vocabulary = known + sorted(used - set(known))
     listed = None if column.used is None else [symbol for symbol in vocabulary if symbol in used]
-    return msgspec.structs.replace(column, vocabulary=vocabulary, used=listed)
+    return column.replace(vocabulary=vocabulary, used=listed)
 
 
 def require_listed(symbols: set[str], table: Sequence[str]) -> None:

@@ -1,15 +1,28 @@
-"""Making a shard's parcel ready for work, on a machine that has no spool."""
+"""A shard's inputs on their way to a machine that has no spool."""
 
 import os
 import pickle
 import socket
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from shardwriter.errors import StorageError
-from shardwriter.jobs.packing.spool import Parcel, Spooled, write_spans
+from shardwriter.jobs.packing.items import Spooled
+from shardwriter.jobs.packing.spans import write_spans
 from shardwriter.jobs.transaction.input_versions import local_version
 from shardwriter.utterance import TarMember
+
+
+class Parcel(NamedTuple):
+    """A shard's items for another machine, with the audio that lay in the spool, by its path there.
+
+    `file_sizes` has for each item the size of its audio's file on the job's machine, or 0 if there is none.
+    """
+
+    tasks: list[Spooled]
+    audio: dict[str, bytes]
+    file_sizes: list[int]
 
 
 def unpack_parcel(parcel: Parcel, scratch: Path) -> list[Spooled]:

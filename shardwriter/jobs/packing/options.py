@@ -12,8 +12,8 @@ from shardwriter.common.limits import MAX_UTTERANCE_SECONDS
 from shardwriter.common.units import parse_share, parse_size
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from shardwriter.format.manifest import PackSettings
-from shardwriter.jobs.columns.codes import AUTO
-from shardwriter.jobs.columns.phonemes import ESPEAK, PhonemizerFunction
+from shardwriter.jobs.columns.codec_choice import AUTO
+from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, PhonemizerFunction
 from shardwriter.jobs.packing.speakers import SharedNames
 from shardwriter.jobs.transaction.part import PartChoice, parse_part
 from shardwriter.storage.store import StorageOptions, Url

@@ -13,7 +13,7 @@ from rapidfuzz.distance import Levenshtein
 from shardwriter.format.manifest import DEFAULT_LANGUAGE, Column, Manifest
 from shardwriter.format.members import JSON, PHONEMES, decode_phonemes, decode_text
 from shardwriter.format.stored import read_members, stored_samples
-from shardwriter.jobs.columns.phonemes import ESPEAK, Phonemizer, made_by_espeak
+from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, Phonemizer, made_by_espeak
 from shardwriter.storage.store import Store
 from shardwriter.text.arabic.tokens import TOKENS
 from shardwriter.text.inventory import SYMBOLS

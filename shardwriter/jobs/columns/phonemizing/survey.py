@@ -1,17 +1,18 @@
 """The column of phonemes that a `pack` writes, settled from its inputs before any shard is made."""
 
 from collections.abc import Sequence
-
-import msgspec
+from dataclasses import replace
 
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import Column, Manifest, PackSettings
 from shardwriter.format.members import PHONEMES
-from shardwriter.jobs.columns.conventions import Convention, Example, difference, is_current
-from shardwriter.jobs.columns.languages import UnnamedTexts
-from shardwriter.jobs.columns.phonemes import Phonemizer, made_by_espeak
-from shardwriter.jobs.columns.vocabulary import espeak_table, require_listed, with_table
+from shardwriter.jobs.columns.codec_choice import AUTO
+from shardwriter.jobs.columns.phonemizing.conventions import Convention, Example, difference, is_current
+from shardwriter.jobs.columns.phonemizing.languages import UnnamedTexts
+from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, Phonemizer, PhonemizerFunction, made_by_espeak
+from shardwriter.jobs.columns.phonemizing.vocabulary import espeak_table, require_listed, with_table
 from shardwriter.storage.store import Store
+from shardwriter.text.voices import require_voice
 from shardwriter.utterance import Utterance
 
 
@@ -55,7 +56,7 @@ class PhonemeSurvey:
         name = self._recorded_name(conventions[:1] if stored else conventions)
         if stored:
             self._require_same_ids(store, stored)
-            return with_table(msgspec.structs.replace(stored, phonemizer=name), self._vocab)
+            return with_table(stored.replace(phonemizer=name), self._vocab)
         column = Column(kind=PHONEMES, samples=0, phonemizer=name)
         languages = [language for one in conventions for language in one.languages]
         return with_table(
@@ -95,3 +96,21 @@ class PhonemeSurvey:
                     f"--vocab has {new!r} where {store} has {old!r}, and a dataset keeps its ids. "
                     "Begin it with the vocabulary that `shardwriter info --json` prints."
                 )
+
+
+def phonemizer_for(choice: PhonemizerFunction | str | None, language: str, earlier: Manifest | None) -> Phonemizer:
+    """An append keeps to the dataset's own, and to its column's language."""
+    column = earlier.columns.get(PHONEMES) if earlier else None
+    if choice == AUTO:
+        choice = ESPEAK if not earlier or (column.phonemizer if column else earlier.settings.phonemizes) else None
+    phonemizer = Phonemizer.choose(choice)
+    if phonemizer.is_espeak:
+        require_voice(language)
+    if column is None:
+        return phonemizer
+    is_other = column.phonemizer and phonemizer.name not in (None, column.phonemizer)
+    if is_other and not (phonemizer.is_espeak and made_by_espeak(column)):
+        raise UsageError(
+            f"The dataset's phonemes are from {column.phonemizer}, not {phonemizer.name}. Pass that as phonemizer=."
+        )
+    return replace(phonemizer, language=column.language)

@@ -1,0 +1,203 @@
+"""Making a column for the shards that lack it. No earlier file is changed."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from shardwriter.common.limits import MAX_MEMBER_BYTES
+from shardwriter.errors import UsageError
+from shardwriter.format.catalog import Catalog, catalog_values, is_catalogued, write_catalog
+from shardwriter.format.forms import FORMS
+from shardwriter.format.index import WORD_ENDS, added_roles, extent_fields, read_index, read_parquet, write_index
+from shardwriter.format.manifest import Column, Manifest, Shard
+from shardwriter.format.members import shard_of_key
+from shardwriter.format.stored import StoredSample, read_members, stored_samples
+from shardwriter.format.tar import TarWriter
+from shardwriter.jobs.columns.kind import Draft, Plan, field_name
+from shardwriter.jobs.columns.registry import kind_of
+from shardwriter.jobs.transaction.next_manifest import next_generation
+from shardwriter.jobs.transaction.records import Receipt, for_each
+from shardwriter.jobs.transaction.workspace import LocalFiles
+from shardwriter.storage.store import Store
+
+
+class _Task(NamedTuple):
+    sample: StoredSample
+    shard: int
+
+    @property
+    def size(self) -> int:
+        return sum(place.size for place in self.sample.places.values())
+
+
+@dataclass(kw_only=True)
+class _Added(Draft):
+    """`member` is the one that it has already, unless it `is_new`."""
+
+    member: bytes | None
+    is_new: bool
+
+
+def lacking_shards(store: Store, manifest: Manifest, plan: Plan) -> list[int]:
+    """By their places in the manifest."""
+
+    def lacks(shard: Shard) -> bool:
+        if plan.name not in manifest.columns:
+            return True
+        gaps: int = read_index(store, shard, [plan.name], ["key"])[f"{plan.name}.size"].null_count
+        return gaps == shard.samples or (gaps > 0 and plan.kind.fills_gaps)
+
+    return [number for number, lacking in enumerate(for_each(store, lacks, manifest.shards)) if lacking]
+
+
+def column_fields(manifest: Manifest, name: str, column: Column) -> dict[str, pa.DataType]:
+    """Those of the column's index, apart from its extents."""
+    forms = {other: FORMS.get(stored.kind) for other, stored in (manifest.columns | {name: column}).items()}
+    word_ends = {f"{other}.word_ends": WORD_ENDS for other, form in forms.items() if form and form.has_symbols}
+    own = {field_name(name, field): type for field, type in kind_of(column).fields.items()}
+    return {f"{name}.length": pa.int64()} | word_ends | own
+
+
+@dataclass(frozen=True)
+class ColumnInputs:
+    store: Store
+    manifest: Manifest
+    reads: tuple[str, ...]
+
+    def count(self, shard: int) -> int:
+        return self.manifest.shards[shard].samples
+
+    def stamp(self, shard: int) -> str:
+        return ""  # A dataset's files never change.
+
+    def tasks(self, shard: int) -> Iterator[_Task]:
+        return _tasks(self.store, *self.parcel(shard))
+
+    def tasks_named(self, shard: int, ids: Iterable[str]) -> Iterable[_Task]:
+        return ()  # A column rejects no sample.
+
+    def parcel(self, shard: int) -> tuple[int, Shard, tuple[str, ...]]:
+        return shard, self.manifest.shards[shard], self.reads
+
+
+def _tasks(store: Store, number: int, shard: Shard, reads: tuple[str, ...]) -> Iterator[_Task]:
+    return (_Task(sample, number) for sample in stored_samples(store, shard, reads))
+
+
+class ColumnWork:
+    """It brings the kind and the forms of what that `reads` along, so other processes need no registry."""
+
+    def __init__(self, store: Store, manifest: Manifest, plan: Plan) -> None:
+        self.name, self.kind = name, kind = plan.name, plan.kind
+        columns, settings = manifest.columns, manifest.settings
+        read = {other: columns[other] for other in (*kind.needs, *kind.uses) if other in columns}
+        self.reads = {other: FORMS.get(column.kind) or kind_of(column).form for other, column in read.items()}
+        self.fields = column_fields(manifest, name, kind.column())
+        # A shard that has files of the column already needs other names for the new ones.
+        self.renewed = {number for number, shard in enumerate(manifest.shards) if added_roles(name)[0] in shard.files}
+        self.generation = next_generation(manifest)
+        self._store, self._assumed_language = store, settings.language if settings.assumes_english else None
+
+    def prepare(self, tasks: list[_Task]) -> list[_Added]:
+        stored = [task.sample for task in tasks]
+        found = (read_members(self._store, stored, column) for column in (self.name, *self.reads))
+        samples = [self._draft(sample.facts, *members) for sample, *members in zip(stored, *found, strict=True)]
+        waiting = [sample for sample in samples if sample.is_new and not sample.why_not]
+        results = list(self.kind.make_batch(waiting)) if waiting else []
+        if len(results) != len(waiting):
+            raise UsageError(f"{self.name} gave {len(results)} results for {len(waiting)} samples. Give one for each.")
+        for sample in samples:
+            sample.values = {}
+        for sample, made in zip(waiting, results, strict=True):
+            sample.take(self.name, made)
+        return samples
+
+    def _draft(self, facts: dict[str, Any], kept: bytes | None, *members: bytes | None) -> _Added:
+        found = zip(self.reads.items(), members, strict=True)
+        values = {column: form.decode(member) for (column, form), member in found if member is not None and not kept}
+        return _Added(
+            facts=facts,
+            values=values,
+            assumes_language=facts["language"] == self._assumed_language,
+            seconds=facts["num_samples"] / facts["sample_rate"] if facts["num_samples"] else math.inf,
+            why_not=next((f"no {column}" for column in self.kind.needs if column not in values), None),
+            member=kept,
+            is_new=kept is None,
+        )
+
+    def complete(self, sample: _Added) -> _Added:
+        if sample.is_new:
+            sample.member, sample.values = sample.encode({self.name: self.kind.form}).get(self.name), {}
+        if unknown := sample.fields.keys() - self.fields.keys():
+            raise UsageError(f"{self.name} gave the field {min(unknown)}. Declare it among its kind's fields.")
+        if len(sample.member or b"") > MAX_MEMBER_BYTES:
+            sample.member, sample.why_not = None, f"larger than the limit of {MAX_MEMBER_BYTES:,} bytes"
+        return sample
+
+    def builder(self, number: int, scratch: Path) -> "ColumnWriter":
+        return ColumnWriter(self, number, scratch)
+
+    def on_another_machine(self, parcel: Any, scratch: Path) -> tuple["ColumnWork", Iterable[_Task]]:
+        return self, _tasks(self._store, *parcel)
+
+
+class ColumnWriter:
+    def __init__(self, work: ColumnWork, number: int, scratch: Path) -> None:
+        self._work, self._number = work, number
+        self._tar, self._index_path = TarWriter(scratch / f"column-{number}"), scratch / f"index-{number}"
+        self._rows: list[dict[str, Any]] = []
+        self._receipt, self._stem = Receipt(), ""
+
+    def add(self, results: list[_Added]) -> list[str]:
+        self._rows += map(self._add, results)
+        return []
+
+    def _add(self, sample: _Added) -> dict[str, Any]:
+        name, form, receipt = self._work.name, self._work.kind.form, self._receipt
+        self._stem = shard_of_key(sample.facts["key"])
+        if sample.member is None:
+            receipt.note_gaps(sample.why_not or "no reason given", None)
+            return {}
+        receipt.note_gaps(None, sample.why_no_word_ends)
+        receipt.samples += sample.is_new
+        receipt.filled.update(filter(is_catalogued, sample.fields))
+        receipt.symbols.update(form.symbols(sample.member))
+        extent = self._tar.add(f"{sample.facts['key']}.{name}.{form.suffix}", sample.member)
+        return sample.fields | dict(zip(extent_fields(name), extent, strict=True))
+
+    def finish(self) -> tuple[Receipt, LocalFiles]:
+        self._tar.finish()
+        work, receipt = self._work, self._receipt
+        if not receipt.samples:
+            self._tar.path.unlink()
+            return receipt, {}  # A later job may yet give it the column.
+        schema = pa.schema(work.fields | dict.fromkeys(extent_fields(work.name), pa.int64()))
+        write_index(self._rows, schema, self._index_path)
+        stem = f"columns/{work.name}/{self._stem}" + (f"-{work.generation:06d}" if self._number in work.renewed else "")
+        files = (self._tar.path, f"{stem}.tar"), (self._index_path, f"{stem}.parquet")
+        return receipt, dict(zip(added_roles(work.name), files, strict=True))
+
+    def close(self) -> None:
+        self._tar.close()
+
+
+def write_column_catalog(
+    store: Store, manifest: Manifest, shards: Sequence[Shard], name: str, fields: dict[str, pa.DataType], scratch: Path
+) -> Catalog:
+    """The fields that a job gave values, anew for all samples: the new value, or else the old."""
+    old = {field: catalog_values(store, manifest, field) for field in fields}
+
+    def tables() -> Iterator[pa.Table]:
+        for shard, before in zip(shards, manifest.shards, strict=True):
+            values = {field: list(islice(old[field], shard.samples)) for field in fields}
+            if shard is not before:
+                new = read_parquet(store, shard.files[added_roles(name)[1]], list(fields)).to_pydict()
+                values = {f: [b if a is None else a for a, b in zip(new[f], values[f], strict=True)] for f in fields}
+            yield pa.table(values, pa.schema(fields))
+
+    return write_catalog(store, tables(), scratch, next_generation(manifest))

@@ -1,0 +1,1 @@
+"""What makes phonemes, and what keeps a column of them to one convention and one table of ids."""

@@ -1,0 +1,38 @@
+"""The kinds of column that this process knows. A dataset names a kind, and never a module to import."""
+
+import re
+
+from shardwriter.errors import UsageError
+from shardwriter.format.forms import FORMS
+from shardwriter.format.manifest import Column
+from shardwriter.format.members import PITCH
+from shardwriter.jobs.columns.alignment import Alignments
+from shardwriter.jobs.columns.codes import CodecCodes
+from shardwriter.jobs.columns.feature import Feature
+from shardwriter.jobs.columns.kind import ColumnKind
+from shardwriter.jobs.columns.phonemes import Phonemes
+from shardwriter.jobs.columns.pitch import Pitch
+
+KINDS: dict[str, type[ColumnKind]] = {
+    **{kind.form.kind: kind for kind in (Alignments, CodecCodes, Feature, Phonemes)},
+    PITCH: Pitch,
+}
+
+
+def register_kind(kind: type[ColumnKind]) -> None:
+    """Lets this process add, complete and verify such columns. A class may be defined again, as in a notebook."""
+    name, suffix = kind.form.kind, kind.form.suffix
+    if name in KINDS | FORMS and repr(KINDS.get(name)) != repr(kind):
+        raise UsageError(f"There is already a kind of column named {name}. Give {kind.__name__}'s form another kind.")
+    if not re.fullmatch(r"[a-z0-9]{1,10}", suffix):
+        raise UsageError(f"{suffix!r} can't end a member's name. Use up to 10 lower-case letters and digits.")
+    KINDS[name], FORMS[name] = kind, kind.form
+
+
+def kind_of(column: Column) -> type[ColumnKind]:
+    if kind := KINDS.get(column.feature or "") or KINDS.get(column.kind):
+        return kind
+    raise UsageError(
+        f"This process doesn't know the kind of column {column.kind!r}. "
+        "Import the module that calls shardwriter.register_kind for it, and run the job from Python."
+    )

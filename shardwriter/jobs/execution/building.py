@@ -1,0 +1,107 @@
+"""Building shards on one machine, and what a job must offer for that."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from shardwriter.common.signals import raise_if_stopped
+from shardwriter.jobs.execution.processes import run_chunks
+from shardwriter.jobs.transaction.records import Receipt
+from shardwriter.jobs.transaction.workspace import LocalFiles, Workspace
+
+if TYPE_CHECKING:
+    from shardwriter.codecs.protocol import Codec
+
+Observer = Callable[[int, list[str]], None]
+
+
+class ShardBuilder(Protocol):
+    """Builds one shard's files on local disk, so that the store never holds part of one."""
+
+    def add(self, results: list[Any]) -> list[str]:
+        """Gives the rejects among them, as a receipt has them."""
+        ...
+
+    def finish(self) -> tuple[Receipt, LocalFiles]: ...
+    def close(self) -> None: ...
+
+
+class ShardWork(Protocol):
+    """How a job makes a shard. It is sent to other processes."""
+
+    def prepare(self, tasks: list[Any]) -> list[Any]:
+        """A result for each task. One that is `Encodable` may be left with a wave for the codec."""
+        ...
+
+    def complete(self, result: Any) -> Any:
+        """Once it has its codes: all else that needn't be done in order."""
+        ...
+
+    def builder(self, number: int, scratch: Path) -> ShardBuilder: ...
+
+    def on_another_machine(self, parcel: Any, scratch: Path) -> tuple["ShardWork", Iterable[Any]]:
+        """The work and the tasks of a shard's parcel."""
+        ...
+
+
+class ShardInputs(Protocol):
+    """What a job makes its shards from. It stays in the job's own process."""
+
+    def count(self, shard: int) -> int: ...
+    def stamp(self, shard: int) -> str: ...
+    def tasks(self, shard: int) -> Iterable[Any]: ...
+    def tasks_named(self, shard: int, ids: Iterable[str]) -> Iterable[Any]: ...
+    def parcel(self, shard: int) -> Any:
+        """All that another machine needs, apart from the store and the corpus."""
+        ...
+
+
+def build_shards(
+    workspace: Workspace,
+    tasks: Iterable[Any],
+    stamp: Callable[[int], str],
+    work: ShardWork,
+    codec: "Codec | None",
+    jobs: int,
+    scratch: Path,
+    observe: Observer,
+) -> None:
+    """One shard is uploaded while the next is built."""
+    stamps: dict[int, str] = {}
+
+    def stamped() -> Iterator[Any]:
+        for task in tasks:
+            if task.shard not in stamps:
+                stamps[task.shard] = stamp(task.shard)  # Before any of its audio is read.
+            yield task
+
+    def publish(number: int, builder: ShardBuilder) -> None:
+        with closing(builder):
+            receipt, files = builder.finish()
+        receipt.stamp = stamps[number]
+        workspace.publish_shard(number, receipt, files)
+
+    upload: Future[None] | None = None
+    with (
+        ThreadPoolExecutor(1) as uploader,
+        closing(run_chunks(work.prepare, stamped(), codec, jobs, work.complete)) as chunks,
+    ):
+        for number, own in groupby(chunks, key=lambda chunk: chunk[0]):
+            builder = work.builder(number, scratch)
+            try:
+                for _, results in own:
+                    raise_if_stopped()
+                    observe(len(results), builder.add(results))
+                    if upload and upload.done():
+                        upload.result()
+                if upload:
+                    upload.result()  # One at a time bounds the scratch space.
+            except BaseException:
+                builder.close()
+                raise
+            upload = uploader.submit(publish, number, builder)
+    if upload:
+        upload.result()
