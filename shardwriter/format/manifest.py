@@ -240,10 +240,7 @@ def decode_manifest(data: bytes, place: str) -> Manifest:
                 "Upgrade speechshards."
             )
         if data != _with_checksum(data[:-_ENDING_SIZE]):
-            # The first release wrote no checksum. A key that it didn't know is the checksum's, perhaps damaged.
-            keys = msgspec.json.decode(data, type=dict[str, msgspec.Raw]).keys()
-            if keys - set(Manifest.__struct_fields__):
-                raise msgspec.DecodeError("it fails its checksum")
+            raise msgspec.DecodeError("it fails its checksum")
         return msgspec.json.decode(data, type=Manifest)
     except (msgspec.MsgspecError, UnicodeError) as error:
         raise DatasetError(f"{place} is damaged: {error}. Restore it, or pack again with --overwrite.") from error

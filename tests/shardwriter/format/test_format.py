@@ -42,8 +42,7 @@ def read(folder):
     text = (folder / "dataset.json").read_bytes()
     manifest = json.loads(text)
     assert (manifest["format"], manifest["version"]) == ("speechshards", 1)
-    if "checksum" in manifest:
-        assert manifest["checksum"] == hashlib.sha256(text.rpartition(b",")[0]).hexdigest()
+    assert manifest["checksum"] == hashlib.sha256(text.rpartition(b",")[0]).hexdigest()
     catalog = {name: [row[name] for file in own for row in rows(file)] for name, own in manifest["catalog"].items()}
     samples = {}
     for files in (shard["files"] for shard in manifest["shards"]):

@@ -1,5 +1,6 @@
 """A stranger's dataset is safe to open and to change, limits hold, and a URL's secrets stay out of a dataset."""
 
+import hashlib
 import io
 import json
 import os
@@ -37,7 +38,9 @@ def edit_manifest(dataset, change):
     manifest = json.loads((dataset / "dataset.json").read_text())
     del manifest["checksum"]
     change(manifest)
-    (dataset / "dataset.json").write_text(json.dumps(manifest))
+    start = json.dumps(manifest).removesuffix("}")
+    checksum = hashlib.sha256(start.encode()).hexdigest()
+    (dataset / "dataset.json").write_text(f'{start},\n "checksum": "{checksum}"\n}}\n')
 
 
 def edit_index(dataset, first_row):
@@ -66,6 +69,12 @@ def assert_refused(dataset, words):
 def test_a_manifests_path_cant_leave_its_folder(dataset, path):
     edit_manifest(dataset, lambda manifest: manifest["shards"][0]["files"]["tokens"].update(path=path))
     assert_refused(dataset, "not a plain name")
+
+
+def test_a_manifest_without_its_checksum_is_refused(dataset):
+    start, _, _ = (dataset / "dataset.json").read_text().rpartition(",")
+    (dataset / "dataset.json").write_text(start + "\n}\n")
+    assert_refused(dataset, "fails its checksum")
 
 
 def test_a_newer_version_is_refused_by_name(dataset):
