@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, get_type_hints
 
 import msgspec
 import pyarrow as pa
@@ -141,7 +141,8 @@ class ColumnKind:
         """What the manifest records, before there are samples."""
         try:
             settings = msgspec.json.decode(msgspec.json.encode(asdict(self)))  # type: ignore[call-overload]
-            msgspec.convert(settings, type(self))
+            if self._with_settings(settings) != self:
+                raise TypeError("they come back changed")
         except (TypeError, msgspec.ValidationError) as error:
             raise UsageError(
                 f"The settings of {type(self).__name__} can't be recorded: {error}. Make it a dataclass of JSON values."
@@ -166,9 +167,15 @@ class ColumnKind:
     def again(cls, dataset: OpenDataset, name: str, device: str) -> Plan | None:
         """How to make a stored column for appended samples, or None if only the user knows."""
         try:
-            return Plan(name, msgspec.convert(dataset.manifest.columns[name].settings, cls))
-        except msgspec.ValidationError as error:
+            return Plan(name, cls._with_settings(dataset.manifest.columns[name].settings or {}))
+        except (TypeError, msgspec.ValidationError) as error:
             raise UsageError(f"The recorded settings of {name} don't fit {cls.__name__}: {error}.") from None
+
+    @classmethod
+    def _with_settings(cls, settings: Mapping[str, Any]) -> "ColumnKind":
+        """Field by field, since msgspec would leave a cache on the class that can't be pickled."""
+        types = get_type_hints(cls)
+        return cls(**{name: msgspec.convert(value, types.get(name, Any)) for name, value in settings.items()})
 
     @classmethod
     def continues(cls, stored: Column, column: Column) -> bool:

@@ -15,6 +15,7 @@ from shardwriter import CorpusError, DatasetError, SpeechShardsError, StorageErr
 from shardwriter.format.manifest import read_manifest
 from shardwriter.jobs.transaction.part import parse_part
 from shardwriter.storage.store import Store
+from tests.outside.column_kind import Pauses
 from tests.support.codes import assert_stored_codes_are_encodecs
 from tests.support.commands import error_line, free_port, run
 from tests.support.datasets import listing
@@ -91,6 +92,7 @@ def test_one_process_three_parts_and_dask_give_the_same_bytes(corpus, options, a
     assert contents(tmp_path / "dask") == expected
     for out, where in ((tmp_path / "whole", {"jobs": 1}), (tmp_path / "dask", {"dask": cluster})):
         shardwriter.add(out, codec=audiocraft[0], codebooks=2, name="fewer", device="cpu", **where)
+        assert shardwriter.add(out, column=Pauses(), **where).samples == whole.samples
     assert contents(tmp_path / "dask") == contents(tmp_path / "whole")
 
     def loads():
