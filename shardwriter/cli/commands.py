@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+import shardwriter
 from shardwriter.cli import options as o
 from shardwriter.cli.storage_option import StorageOptionTexts, parse_storage_options
 from shardwriter.common.command import FAILED, new_app, run
@@ -95,9 +96,6 @@ def index(
 
 
 def _write(job: str, sources: list[str], out: str | None, layout: str | None, dry_run: bool, **options: Any) -> None:
-    from shardwriter.corpora.corpus import open_corpus
-    from shardwriter.corpora.options import ReadOptions
-    from shardwriter.jobs import pack
     from shardwriter.jobs.packing.options import PackOptions
     from shardwriter.jobs.packing.sources import each_input
     from shardwriter.storage.store import Store
@@ -112,20 +110,20 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
         if not (shape := re.fullmatch(r"(\d+)[,x] ?(\d+)", given["array_shape"])):
             raise UsageError(f"--array-shape takes FRAMES,CODEBOOKS, not {given['array_shape']!r}.")
         given["array_shape"] = int(shape[1]), int(shape[2])
-    for_reading = {field.name: given.pop(field.name) for field in fields(ReadOptions) if field.name in given}
-    reading = ReadOptions(storage_options=storage_options, **for_reading)
+    for_reading = {one.name: given.pop(one.name) for one in fields(shardwriter.ReadOptions) if one.name in given}
+    reading = shardwriter.ReadOptions(storage_options=storage_options, **for_reading)
     # Now, so that a dry run checks them too, and no large corpus is listed in vain.
     PackOptions(**given)
     if out is not None:
         Store(out, storage_options).require_writable()
-    corpora = [open_corpus(source, layout, reading) for source in sources]
+    corpora = [shardwriter.open_corpus(source, layout, reading) for source in sources]
     for corpus in corpora:
         rows = list(islice(each_input([corpus], given.get("speaker")), _DRY_RUN_ROWS)) if dry_run else []
         lines = [f"Reading {corpus.source} as {corpus.layout}", *corpus.notes, *(row.describe() for row in rows)]
         print("\n  ".join(lines), flush=True)
     if out is not None and not dry_run:
         shown = [len(corpus.notes) for corpus in corpora]
-        summary = getattr(pack, job)(corpora, out, storage_options=storage_options, progress=True, **given)
+        summary = getattr(shardwriter, job)(corpora, out, storage_options=storage_options, progress=True, **given)
         later_notes = [note for corpus, count in zip(corpora, shown, strict=True) for note in corpus.notes[count:]]
         print(*later_notes, summary, sep="\n")
 
@@ -149,9 +147,7 @@ def add(
 ) -> None:
     """Add a column to a dataset, without rewriting it."""
     arguments: dict[str, Any] = locals() | {"storage_options": parse_storage_options(storage_options)}
-    from shardwriter.jobs.add import add
-
-    print(add(progress=True, **arguments))
+    print(shardwriter.add(progress=True, **arguments))
 
 
 @app.command()
@@ -165,17 +161,13 @@ def commit(
 ) -> None:
     """Finish a job that was run in parts, or name the parts that stand in the way."""
     arguments: dict[str, Any] = locals() | {"storage_options": parse_storage_options(storage_options)}
-    from shardwriter.jobs.commit import commit
-
-    print(commit(progress=True, **arguments) or "Nothing to commit: the dataset has no unfinished parts")
+    print(shardwriter.commit(progress=True, **arguments) or "Nothing to commit: the dataset has no unfinished parts")
 
 
 @app.command()
 def discard(url: o.DatasetUrl, storage_options: StorageOptionTexts = None) -> None:
     """Delete the work of an unfinished job. A finished dataset stays as it is."""
-    from shardwriter.jobs.commit import discard
-
-    found = discard(url, storage_options=parse_storage_options(storage_options))
+    found = shardwriter.discard(url, storage_options=parse_storage_options(storage_options))
     print("Deleted the unfinished work" if found else "Nothing to discard: there is no unfinished job")
 
 
@@ -186,9 +178,11 @@ def verify(
     storage_options: StorageOptionTexts = None,
 ) -> None:
     """Check every file and sample against the manifest, and name what is damaged or missing."""
-    from shardwriter.jobs.verify import verify
-
-    print(found := verify(url, jobs=jobs, storage_options=parse_storage_options(storage_options), progress=True))
+    print(
+        found := shardwriter.verify(
+            url, jobs=jobs, storage_options=parse_storage_options(storage_options), progress=True
+        )
+    )
     if not found.ok:
         raise Exit(FAILED)
 
@@ -206,7 +200,6 @@ def split(
     storage_options: StorageOptionTexts = None,
 ) -> None:
     """Take named, reproducible splits out of a dataset. Each option may be repeated."""
-    from shardwriter.jobs.split import split
 
     def counts(option: str, given: list[str] | None) -> dict[str, Any]:
         for name, value in o.pairs(option, given):
@@ -220,7 +213,7 @@ def split(
             raise UsageError(f"Give the split {name} either --speakers or --speaker, not both.")
         held_out[name].append(person)
     shares = dict(o.pairs("--fraction", fraction))
-    sizes = split(
+    sizes = shardwriter.split(
         url,
         speakers=held_out,
         last=counts("--last", last),
@@ -241,9 +234,9 @@ def export(
     storage_options: StorageOptionTexts = None,
 ) -> None:
     """Write a dataset's audio and texts as an aligner's input."""
-    from shardwriter.jobs.export import export
-
-    counts = export(url, out, layout=layout, storage_options=parse_storage_options(storage_options), progress=True)
+    counts = shardwriter.export(
+        url, out, layout=layout, storage_options=parse_storage_options(storage_options), progress=True
+    )
     print(f"Exported {counts.pop('exported'):,} samples to {out}. Left out: {describe_counts(counts)}")
 
 

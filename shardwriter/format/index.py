@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from shardwriter.common.limits import MAX_MEMBER_BYTES
 from shardwriter.errors import DatasetError
-from shardwriter.format.manifest import CodecInfo, File, Shard
+from shardwriter.format.manifest import Column, File, Shard
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
 from shardwriter.format.parquet import open_parquet, require_bounded
 from shardwriter.format.tar import Extent
@@ -58,8 +58,9 @@ def index_schema(metadata_types: Mapping[str, str]) -> pa.Schema:
     return pa.schema(fact_fields(metadata_types) | _NAMES | extents)
 
 
-def sample_seconds(index: pa.Table, codec: CodecInfo | None) -> pa.ChunkedArray:
+def sample_seconds(index: pa.Table, columns: Mapping[str, Column]) -> pa.ChunkedArray:
     """By its audio, or else by its codes."""
+    codec = columns[CODES].codec if CODES in columns else None
     seconds = pc.divide(index["num_samples"].cast(pa.float64()), index["sample_rate"])
     return pc.coalesce(seconds, pc.divide(index[f"{CODES}.length"], float(codec.frame_rate))) if codec else seconds
 

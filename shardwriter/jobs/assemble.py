@@ -80,7 +80,7 @@ def commit_samples(
     counts = dict(sorted((rejects.counts + Counter(earlier.rejected if earlier else {})).items()))
     workspace.announce("catalog", [catalog_folder(earlier)])
     store, shards = workspace.target, list(totals.shards.values())
-    members = Membership(store, earlier, shards, plan.codec)
+    members = Membership(store, earlier, shards, plan.columns)
     members.place_new()
     manifest = with_new_shards(
         store, earlier, plan, shards, totals.symbols, members, scratch, rejected=counts, rejected_files=files

@@ -4,6 +4,7 @@ import re
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -138,12 +139,7 @@ def _agreeing_parts(store: Store, parts: list[_Claimed]) -> list[_Claimed]:
 
 def _name_parts(numbers: list[int], total: int) -> str:
     """Such as "0/9, 2/9 to 7/9"."""
-    spans: list[list[int]] = []
-    for number in numbers:
-        if spans and spans[-1][-1] == number - 1:
-            spans[-1].append(number)
-        else:
-            spans.append([number])
+    spans = ([n for _, n in span] for _, span in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
     return ", ".join(
         f"{span[0]}/{total} to {span[-1]}/{total}" if len(span) > 4 else ", ".join(f"{n}/{total}" for n in span)
         for span in spans

@@ -47,7 +47,7 @@ from shardwriter.jobs.packing.held_out import require_held_out
 from shardwriter.jobs.packing.options import PackOptions
 from shardwriter.jobs.packing.prepare import Preparer
 from shardwriter.jobs.packing.shard import PackWork
-from shardwriter.jobs.packing.sources import datasets_of, each_input, places_of, ready_codes_of
+from shardwriter.jobs.packing.sources import corpora_of, each_input
 from shardwriter.jobs.packing.spool import Spool
 from shardwriter.jobs.packing.validate import normalise
 from shardwriter.jobs.transaction.part import WHOLE, parse_part
@@ -106,9 +106,10 @@ class _Job:
         if isinstance(given, str | os.PathLike):
             given = open_corpus(given, layout, ReadOptions(storage_options=options.storage_options))
         parts: Any = [given] if isinstance(given, Corpus | Utterance) else given
-        choice = self._choose_codec(ready_codes_of(parts))
+        corpora = corpora_of(parts)
+        choice = self._choose_codec({corpus.ready_codes for corpus in corpora if corpus.ready_codes})
         share = parse_share("--max-rejected", options.max_rejected)
-        named = [self._store.url, *places_of(parts)]
+        named = [self._store.url, *(place for corpus in corpora for place in corpus.places)]
         with (
             scratch_folder() as scratch,
             closing(Rejects(scratch / "rejects", rejected_path(earlier), share)) as rejects,
@@ -118,7 +119,7 @@ class _Job:
                 spool.note_stored(append.stored_checksums(self._store, earlier))
             self._take_in(counted(each_input(parts, options.speaker), options.progress), spool, rejects)
             spool.tell_speakers_apart("same" if options.speaker else options.shared_names)
-            datasets = datasets_of(parts)
+            datasets = [corpus for corpus in corpora if corpus.layout == "dataset"]
             if earlier or datasets:
                 require_held_out(self._store, earlier, spool.stated_splits(), [one.source for one in datasets])
             # A dataset that is packed again keeps its ids.
@@ -158,6 +159,7 @@ class _Job:
             return self._write(workspace, spool, rejects, making, encoder)
 
     def _choose_codec(self, ready: set[tuple[float, int]]) -> CodecChoice:
+        """`ready` are the usual frame rates and codebook sizes of the corpora that hold codes."""
         options, earlier = self._options, self._earlier
         stored = earlier.columns[CODES].codec if earlier and CODES in earlier.columns else None
         if ready and options.codec in (AUTO, "none", None):
@@ -235,7 +237,6 @@ class _Job:
         columns |= {name: kind.column() for name, kind in preparer.kinds.items()}
         plan = PackPlan(
             settings=self._settings,
-            codec=columns[CODES].codec,
             columns=columns,
             allowed_symbols=columns[PHONEMES].vocabulary if self._vocab else None,
             metadata_types=types,

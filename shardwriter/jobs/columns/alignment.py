@@ -74,10 +74,6 @@ class Alignments(ColumnKind):
     def identity(self) -> dict[str, str]:
         return self.versions
 
-    @classmethod
-    def again(cls, dataset: OpenDataset, name: str, device: str) -> None:
-        return None
-
 
 def _fitted(alignment: Alignment, sample: Draft) -> tuple[Alignment | None, str | None]:
     """In the seconds of the audio that is stored, or else why it can't be that audio's."""

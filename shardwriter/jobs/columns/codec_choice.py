@@ -76,7 +76,7 @@ class CodecChoice:
                 f"but the new ones would be {f'{info.codebooks} of {info.describe()}' if info else 'absent'}. "
                 "Use that codec here, and `shardwriter add` for another."
             )
-        return codec and Encoder(codec, self._by_name), stored or info
+        return Encoder(codec, self._by_name) if codec else None, stored or info
 
     def _describe(self, codebooks: int | None) -> CodecInfo:
         if self._frame_rate is None or self._codebook_size is None:

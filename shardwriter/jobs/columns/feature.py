@@ -14,7 +14,6 @@ from shardwriter.format.members import AUDIO, FEATURE
 from shardwriter.jobs.columns.kind import ColumnKind, Draft, Made, Plan
 from shardwriter.jobs.transaction.input_versions import function_version
 from shardwriter.jobs.transaction.records import digest
-from shardwriter.jobs.transaction.recovery import OpenDataset
 
 FeatureFunction = Callable[[Wave, int], Any]
 
@@ -39,10 +38,6 @@ class Feature(ColumnKind):
 
     def identity(self) -> dict[str, str]:
         return {"function": digest(function_version(self.function))}
-
-    @classmethod
-    def again(cls, dataset: OpenDataset, name: str, device: str) -> Plan | None:
-        return None
 
 
 def plan_feature(name: str | None, function: FeatureFunction, frame_rate: float | None) -> Plan:

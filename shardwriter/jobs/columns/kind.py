@@ -166,8 +166,9 @@ class ColumnKind:
     @classmethod
     def again(cls, dataset: OpenDataset, name: str, device: str) -> Plan | None:
         """How to make a stored column for appended samples, or None if only the user knows."""
+        settings = dataset.manifest.columns[name].settings
         try:
-            return Plan(name, cls._with_settings(dataset.manifest.columns[name].settings or {}))
+            return None if settings is None else Plan(name, cls._with_settings(settings))
         except (TypeError, msgspec.ValidationError) as error:
             raise UsageError(f"The recorded settings of {name} don't fit {cls.__name__}: {error}.") from None
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +15,10 @@ from shardwriter.jobs.columns.kind import Draft, Made, Plan, Written
 from shardwriter.jobs.transaction.recovery import OpenDataset
 
 _SUMS = {"frames": pa.int64(), "sum": pa.float64(), "squares": pa.float64()}
-_FIELDS = {"voiced": pa.struct(_SUMS)}
 
 
 class Pitch(Feature):
-    fields = _FIELDS
+    fields: ClassVar = {"voiced": pa.struct(_SUMS)}
 
     def make(self, sample: Draft) -> Made:
         hertz = super().make(sample).value

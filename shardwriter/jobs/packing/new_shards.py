@@ -47,7 +47,7 @@ def with_new_shards(
                 index.column_names.index("split"), "split", members.split_names(samples, len(index))
             )
             samples += len(index)
-            seconds += pc.sum(sample_seconds(index, plan.codec)).as_py()
+            seconds += pc.sum(sample_seconds(index, plan.columns)).as_py()
             speakers.update(index["speaker"].drop_null().unique().to_pylist())
             splits.update(index["split"].drop_null().to_pylist())
             languages.update(index["language"].to_pylist())

@@ -27,19 +27,6 @@ def _corpora_opened(parts: Iterable[Any]) -> Iterator[Any]:
             yield replace(item, source=f"{item.source} of {part.source}") if several else item
 
 
-def ready_codes_of(parts: Iterable[Any]) -> set[tuple[float, int]]:
-    """The usual frame rates and codebook sizes of the corpora that hold codes."""
-    return {corpus.ready_codes for corpus in _corpora(parts) if corpus.ready_codes}
-
-
-def datasets_of(parts: Iterable[Any]) -> list[Corpus]:
-    return [corpus for corpus in _corpora(parts) if corpus.layout == "dataset"]
-
-
-def places_of(parts: Iterable[Any]) -> list[str]:
-    """Where the user said that the corpora lie."""
-    return [place for corpus in _corpora(parts) for place in corpus.places]
-
-
-def _corpora(parts: Iterable[Any]) -> list[Corpus]:
+def corpora_of(parts: Iterable[Any]) -> list[Corpus]:
+    """An iterator can be read only once, so it isn't looked into."""
     return [part for part in parts if isinstance(part, Corpus)] if isinstance(parts, list | tuple) else []

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from shardwriter.format.catalog import catalog_values
 from shardwriter.format.index import read_parquet
-from shardwriter.format.manifest import CodecInfo, Manifest, Shard
-from shardwriter.format.members import CODES
+from shardwriter.format.manifest import Column, Manifest, Shard
 from shardwriter.jobs.splits.shared_speech import Numbers, speech_groups
 from shardwriter.storage.store import Store
 
@@ -48,13 +47,13 @@ class Labels:
 
 
 class Membership:
-    """Of a dataset's samples, followed by those of `new` shards. `moved` counts what `place` didn't put as asked."""
+    """Of a dataset's samples, then those of `new` shards with `columns`. `moved` counts what wasn't put as asked."""
 
     def __init__(
-        self, store: Store, manifest: Manifest | None, new: Sequence[Shard] = (), codec: CodecInfo | None = None
+        self, store: Store, manifest: Manifest | None, new: Sequence[Shard] = (), columns: Mapping[str, Column] = {}
     ) -> None:
         self._store, self._manifest, self._new = store, manifest, new
-        self._codec = manifest.columns[CODES].codec if manifest and CODES in manifest.columns else codec
+        self._columns = columns or (manifest.columns if manifest else {})
         self._old = manifest.shards if manifest else []
         self.splits = self._labels("split")
         self._first_splits = self.splits.of[: manifest.samples if manifest else 0].copy()
@@ -68,7 +67,7 @@ class Membership:
     @cached_property
     def groups(self) -> Numbers:
         """The same number for samples that share speech."""
-        return speech_groups(self._store, [*self._old, *self._new], self._codec)
+        return speech_groups(self._store, [*self._old, *self._new], self._columns)
 
     @cached_property
     def _are_drawn(self) -> NDArray[np.bool_]:

@@ -1,7 +1,7 @@
 """Which of a dataset's samples hold the same speech, told from their index alone."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shardwriter.corpora.names import less_audio_ending
 from shardwriter.format.index import read_parquet, sample_seconds
-from shardwriter.format.manifest import CodecInfo, Shard
+from shardwriter.format.manifest import Column, Shard
 from shardwriter.format.members import AUDIO, CODES, PHONEMES
 from shardwriter.storage.store import Store
 
@@ -38,14 +38,14 @@ _CLAIM = np.dtype([("row", np.int64), ("key", np.int64), ("low", np.float32), ("
 _KINDS = ("bytes", "id", "words", "span", "take")
 
 
-def speech_groups(store: Store, shards: Sequence[Shard], codec: CodecInfo | None) -> Numbers:
+def speech_groups(store: Store, shards: Sequence[Shard], columns: Mapping[str, Column]) -> Numbers:
     """A number for each sample, the same for all that share speech, directly or through others."""
     claims: dict[str, list[NDArray[Any]]] = {kind: [] for kind in _KINDS}
     count = 0
     unplaced: set[str] = set()
     for shard in shards:
         found: dict[str, list[tuple[int, int, float, float]]] = {kind: [] for kind in _KINDS}
-        for row, facts in enumerate(_facts(read_parquet(store, shard.files["index"]), codec), count):
+        for row, facts in enumerate(_facts(read_parquet(store, shard.files["index"]), columns), count):
             for kind, (key, low, high) in _claims(facts, unplaced):
                 found[kind].append((row, hash(key), low, high))
         for kind in _KINDS:
@@ -66,10 +66,10 @@ def connected(count: int, ones: Numbers, others: Numbers) -> Numbers:
     return labels
 
 
-def _facts(index: pa.Table, codec: CodecInfo | None) -> Iterable[dict[str, Any]]:
+def _facts(index: pa.Table, columns: Mapping[str, Column]) -> Iterable[dict[str, Any]]:
     fields = ["id", "speaker", "recording", "start", "origin", "num_samples", "seconds"]
     fields += [f"{column}.{part}" for column in (AUDIO, CODES, PHONEMES) for part in ("size", "crc32", "length")]
-    index = index.append_column("seconds", sample_seconds(index, codec))
+    index = index.append_column("seconds", sample_seconds(index, columns))
     rows: list[dict[str, Any]] = index.select([field for field in fields if field in index.column_names]).to_pylist()
     return rows
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from shardwriter.errors import DatasetError
-from shardwriter.format.manifest import CodecInfo, Column, File, PackSettings
+from shardwriter.format.manifest import Column, File, PackSettings
 from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
 from shardwriter.storage.store import Store
 
@@ -90,7 +90,6 @@ class PackPlan(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     """
 
     settings: PackSettings
-    codec: CodecInfo | None
     columns: dict[str, Column]
     allowed_symbols: list[str] | None
     metadata_types: dict[str, str]
