@@ -25,7 +25,7 @@ from benchmarks.plain_turns import BATCH_SIZE, corpora, times_as_fast
 from benchmarks.turns import show
 from shardwriter.audio.decode import Wave
 from shardwriter.text.symbols import WORD_BREAK, is_punctuation
-from stream.recipes.phones import tokenize
+from stream.recipes.durations.phones import tokenize
 
 _CODEBOOKS, _CODEC_FRAME_RATE = 8, 12.5
 # Rounding in the two resamplers, and in the plain side's float32 FFT, shows in a mel's quietest bands.

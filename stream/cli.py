@@ -66,7 +66,7 @@ def peek(
     rank = Ranks((opened.options.rank or 0) if rank is None else rank, opened.layout.world_size).place.rank
     steps = range(step or 0, (step or 0) + (batches or (3 if step is None else 1)))
     for batch, picks in rebuild(opened, rank, epoch, steps, resolve_device(device or arguments.get("device"))):
-        print(describe_batch(batch, rank), flush=True)
+        print(describe_batch(opened, batch, rank), flush=True)
         if wav and batch["step"] == steps.start:
             for path in write_wavs(opened, batch, picks, item, wav):
                 print(f"  wrote {path}")

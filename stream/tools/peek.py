@@ -55,26 +55,20 @@ def view_item(run: Run, batch: Batch, item: int) -> View:
     return view
 
 
-def describe_batch(batch: Batch, rank: int) -> str:
+def describe_batch(run: Run, batch: Batch, rank: int) -> str:
     count = len(batch["ids"])
     lines = [f"epoch {batch['epoch']}, step {batch['step']}, rank {rank}: {count} items"]
     tensors = {key: value for key, value in batch.items() if isinstance(value, torch.Tensor)}
     lines += [f"  {key} {list(value.shape)} {value.dtype}" for key, value in tensors.items() if value.ndim > 1]
     for item, id in enumerate(batch["ids"][:_LISTED_ITEMS]):
-        line = f"  {item}: {id!r}{describe_length(batch, item)}"
-        if "speed" in batch and batch["speed"][item] != 1:
-            line += f", speed {batch['speed'][item]:.3f}"
-        if "prompt_ids" in batch and batch["prompt_ids"][item] is not None:
-            line += f", prompt {batch['prompt_ids'][item]!r}"
-            line += f" at speed {batch['prompt_speed'][item]:.3f}" if batch["prompt_speed"][item] != 1 else ""
-        lines.append(line + (", repeated" if batch["repeated"][item] else ""))
+        view = view_item(run, batch, item)
+        lines.append(", ".join([f"  {item}: {id!r}", *describe_item(view), *["repeated"] * int(view.row["repeated"])]))
     return "\n".join(lines + [f"  and {count - _LISTED_ITEMS} more"] * (count > _LISTED_ITEMS))
 
 
-def describe_length(batch: Batch, item: int) -> str:
-    if known := [key for key in ("y_lens", "mel_lengths", "wav_lengths") if key in batch]:
-        return f", {int(batch[known[0]][item]):,} frames"
-    return "".join(f", {key} {int(batch[key][item]):,}" for key in batch if key.endswith("_lengths"))
+def describe_item(view: View) -> list[str]:
+    lengths = [f"{key} {int(value):,}" for key, value in view.row.items() if key.endswith("_lengths")]
+    return [*(lengths if view.frames is None else [f"{view.frames:,} frames"]), *view.notes]
 
 
 def write_wavs(run: Run, batch: Batch, picks: Picks, item: int, folder: Path) -> Iterator[Path]:

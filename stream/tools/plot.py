@@ -12,7 +12,7 @@ from shardwriter.errors import UsageError, first_line
 from stream.pipeline.delivery import Batch
 from stream.recipes.view import Mel, Role, Tokens, View
 from stream.run.run import Run
-from stream.tools.peek import describe_length, view_item
+from stream.tools.peek import describe_item, view_item
 
 # matplotlib is an extra, so its classes aren't named here.
 Axes = Any
@@ -64,8 +64,7 @@ def draw_batch(figure: Any, run: Run, batch: Batch) -> None:
             _wave(axes, view.waves["batch"], view.row["wav"].size)
         else:
             _largest_array(axes, view, run.recipe.name)
-        speed = f", speed {view.row['speed']:.3f}" if view.row.get("speed", 1) != 1 else ""
-        axes.set_title(f"{item}: {view.row['ids'][:80]!r}{describe_length(batch, item)}{speed}", loc="left")
+        axes.set_title(", ".join([f"{item}: {view.row['ids'][:80]!r}", *describe_item(view)]), loc="left")
     axes.set_xlabel("frames")
     if view.tokens:
         from matplotlib.patches import Patch

@@ -7,7 +7,7 @@ import numpy as np
 from shardwriter.format.members import decode_alignment
 from stream.catalog.summaries import summaries
 from stream.catalog.table import Arrays, Table
-from stream.recipes.phones import tokenize
+from stream.recipes.durations.phones import tokenize
 
 # Raise it when `tokenize` would give other results.
 _VERSION = 1

@@ -19,9 +19,9 @@ from stream.recipes.arguments import require_integers_or_none
 from stream.recipes.audio import AudioItem
 from stream.recipes.base import Context, Work
 from stream.recipes.durations.alignments import alignment_facts
+from stream.recipes.durations.phones import FIXED_TOKENS, PAUSES, tokenize
 from stream.recipes.items import pad_stack
 from stream.recipes.mels import MelRecipe
-from stream.recipes.phones import FIXED_TOKENS, PAUSES, tokenize
 from stream.recipes.pitch import pitch_hertz
 from stream.recipes.transforms.chain import resampled_lengths
 from stream.recipes.unasked import Unasked, default_limit

@@ -12,7 +12,7 @@ import shardwriter
 from shardwriter import Alignment, Interval
 from shardwriter.audio import measures
 from stream import Durations, Tacotron, UsageError
-from stream.recipes.phones import phone_symbol, tokenize
+from stream.recipes.durations.phones import phone_symbol, tokenize
 from tests.shardwriter.audio.test_mel import librosa_mel
 from tests.support.batches import assert_same_batches, ids, loader
 from tests.support.speech import audio_bytes, tone

@@ -28,7 +28,7 @@ def first_batch(data, recipe, **options):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_every_recipe_can_be_printed_and_drawn(case, request):
     opened, batch, _ = first_batch(**case.arguments(request.getfixturevalue))
-    printed = describe_batch(batch, 0)
+    printed = describe_batch(opened, batch, 0)
     assert f"1: {batch['ids'][1]!r}, " in printed
     assert not case.lengths or f"{int(batch[case.lengths][1]):,}" in printed
     draw_batch(figure := Figure(), opened, batch)
