@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock
@@ -11,14 +12,14 @@ from stream.fetch import sparse_copy
 # The rest of the cache is for what is not kept. Nothing is evicted: in a shuffled order, no block is likelier to
 # be wanted soon than another.
 _KEPT_SHARE = 0.75
-_CONCURRENT_DOWNLOADS = 32
+_CONCURRENT_DOWNLOADS, _FEWEST_THREADS = 32, 4
 
 
 class Room:
-    """Up to `capacity` bytes and half of the disk's free space, for one downloader or for several."""
+    """Up to `capacity` bytes and half of the disk's free space, for one downloader or for a server's `streams`."""
 
-    def __init__(self, folder: Path, capacity: int, keeps: bool) -> None:
-        self.folder, self.keeps = folder, keeps
+    def __init__(self, folder: Path, capacity: int, keeps: bool, streams: Callable[[], int] = lambda: 0) -> None:
+        self.folder, self.keeps, self._streams = folder, keeps, streams
         held, free = 0, 0
         with suppress(OSError):  # A sweeper of temporary files may have taken the folder.
             folder.mkdir(parents=True, exist_ok=True)
@@ -30,12 +31,12 @@ class Room:
 
     @property
     def bytes_each(self) -> int:
-        """The most that one downloader may borrow."""
-        return self._capacity
+        """The most that one may borrow. A share is left over, or a client that stalled while alone would keep all."""
+        return self._capacity // (self._streams() + 1)
 
     @property
     def threads_each(self) -> int:
-        return _CONCURRENT_DOWNLOADS
+        return max(_CONCURRENT_DOWNLOADS // max(self._streams(), 1), _FEWEST_THREADS)
 
     def keep(self, size: int) -> bool:
         """Take `size` bytes for good, if they are free."""

@@ -1,6 +1,5 @@
 """The routes for trainers and operators, and how errors become answers."""
 
-import json
 from typing import Annotated, Any
 
 import msgspec
@@ -13,20 +12,18 @@ from starlette.types import ASGIApp
 
 from shardwriter.errors import SpeechShardsError, StorageError, UsageError
 from shardwriter.storage.urls import redact_text
-from stream.plan.position import Position
 from stream.run.description import PROTOCOL
-from stream.run.state import Identity, identify, parse_state, save_state
+from stream.run.state import identify, save_state
 from stream.server import page
 from stream.server.browse.routes import browse_routes
+from stream.server.files import DatasetFiles
 from stream.server.guard import HEALTH, Guard
-from stream.server.limits import LAST_STEP, MOST_STATE_CHARACTERS
-from stream.server.parameters import EpochNumber, WorldSize, check_ranks
-from stream.server.refusals import RETRY_AFTER_SECONDS, Busy, report
+from stream.server.limits import LAST_STEP, Number, State, WorldSize, check_ranks
+from stream.server.refusals import Busy, report
 from stream.server.responses import LongResponse
 from stream.server.service import Service
 from stream.server.streams import BatchStream
 
-State = Annotated[str | None, Query(max_length=MOST_STATE_CHARACTERS, description="A loader's state_dict(), as JSON.")]
 AllowNewData = Annotated[bool, Query(description="As in load_state_dict.")]
 
 _TAR = "application/x-tar"
@@ -51,9 +48,9 @@ def build_app(service: Service) -> ASGIApp:
         """For Prometheus."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    for kind in (Busy, SpeechShardsError, RequestValidationError):
+    for kind in (SpeechShardsError, RequestValidationError):
         app.add_exception_handler(kind, _answer_error)
-    return Guard(app, service.settings, service.metrics)
+    return Guard(app, service)
 
 
 def _batch_routes(service: Service) -> APIRouter:
@@ -73,17 +70,16 @@ def _batch_routes(service: Service) -> APIRouter:
     @router.get("/state")
     async def check_state(state: State = None, allow_new_data: AllowNewData = False) -> dict[str, Any]:
         """The state that a loader has after loading this one, or 400 if it is from another run."""
-        saved = _parse(state) or (service.description.identity, Position())
-        run, position = await service.epochs.resume(*saved, allow_new_data)
+        run, position = await service.epochs.resume(state, allow_new_data)
         return save_state(service.description.identity if run is service.run else identify(run), position)
 
     @router.get("/epochs/{world_size}/{epoch}")
     async def count_steps(
-        world_size: WorldSize, epoch: EpochNumber, state: State = None, allow_new_data: AllowNewData = False
+        world_size: WorldSize, epoch: Number, state: State = None, allow_new_data: AllowNewData = False
     ) -> dict[str, int]:
         """The epoch's steps, which are the same for every rank."""
-        check_ranks(service.settings, world_size)
-        return {"steps": (await service.epochs.plan(world_size, epoch, _parse(state), allow_new_data)).steps}
+        check_ranks(world_size, 0, service.settings.max_world_size)
+        return {"steps": (await service.epochs.plan(world_size, epoch, state, allow_new_data)).steps}
 
     @router.get(
         "/batches/{world_size}/{epoch}/{rank}.tar",
@@ -92,7 +88,7 @@ def _batch_routes(service: Service) -> APIRouter:
     )
     async def stream_batches(
         world_size: WorldSize,
-        epoch: EpochNumber,
+        epoch: Number,
         rank: Annotated[int, Path(ge=0)],
         start: Annotated[
             int | None, Query(ge=0, le=LAST_STEP, description="The first step: the state's, or 0.")
@@ -102,31 +98,31 @@ def _batch_routes(service: Service) -> APIRouter:
         narrow: Annotated[bool, Query(description="Send large int64 tensors as int16 where they fit.")] = False,
     ) -> Response:
         """A WebDataset shard with a sample for each of the rank's batches, streamed as it is made."""
-        check_ranks(service.settings, world_size, rank)
-        with service.streams.slots:  # A full server plans nothing.
+        check_ranks(world_size, rank, service.settings.max_world_size)
+        with service.streams:  # A full server plans nothing.
             pass
-        planned = await service.epochs.plan(world_size, epoch, _parse(state), allow_new_data)
+        planned = await service.epochs.plan(world_size, epoch, state, allow_new_data)
         start = planned.origin.step if start is None else start
         if not planned.origin.step <= start <= planned.steps:
             raise UsageError(f"start must be from {planned.origin.step} to {planned.steps}, where the epoch ends.")
-        stream = BatchStream(service.shared, planned, rank, start, narrow)
+        stream = BatchStream(service, planned, rank, start, narrow)
         headers = {"Content-Type": _TAR, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        return LongResponse(service.streams, stream.chunks(), stream.last_words, headers)
+        return LongResponse(service, "batches", stream.chunks(), stream.last_words, headers)
 
     return router
 
 
 def _file_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["files"])
+    files = [DatasetFiles(service, dataset.table) for dataset in service.library.datasets]
 
     @router.head("/datasets/{dataset}/{path:path}", include_in_schema=False)
     @router.get("/datasets/{dataset}/{path:path}", response_class=Response)
     async def read_file(request: Request, dataset: Annotated[int, Path(ge=0)], path: str) -> Response:
         """A file of any of the run's datasets, with Range and ETag. An empty path lists them."""
-        if dataset >= len(service.files):
-            raise HTTPException(404, f"The run has {len(service.files)} datasets, which count from 0.")
-        files = service.files[dataset]
-        return await files.answer(request, path, service.downloads) if path else JSONResponse(files.paths())
+        if dataset >= len(files):
+            raise HTTPException(404, f"The run has {len(files)} datasets, which count from 0.")
+        return await files[dataset].answer(request, path)
 
     @router.head("/data/{path:path}", include_in_schema=False)
     @router.get("/data/{path:path}", response_class=Response)
@@ -137,22 +133,10 @@ def _file_routes(service: Service) -> APIRouter:
     return router
 
 
-def _parse(state: str | None) -> tuple[Identity, Position] | None:
-    if state is None:
-        return None
-    try:
-        given = json.loads(state)
-    except (ValueError, RecursionError):
-        raise UsageError("state must be a loader's state_dict(), as JSON.") from None
-    return parse_state(given)
-
-
 async def _answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         problems = (f"{problem['loc'][-1]}: {problem['msg']}." for problem in error.errors())
         return JSONResponse({"detail": " ".join(dict.fromkeys(problems))}, 422)
-    if isinstance(error, Busy):
-        return JSONResponse({"detail": str(error)}, 503, {"Retry-After": str(RETRY_AFTER_SECONDS)})
     if isinstance(error, UsageError):
         return JSONResponse({"detail": redact_text(str(error))}, 400)
     detail = report(error, repr(request.url.path))

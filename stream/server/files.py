@@ -9,14 +9,16 @@ from functools import lru_cache
 
 import msgspec
 from fastapi import HTTPException, Request, Response
+from fastapi.responses import JSONResponse
 
 from shardwriter.errors import DatasetError
-from shardwriter.format.manifest import MANIFEST, File, Manifest, encode_manifest
+from shardwriter.format.manifest import MANIFEST, File, encode_manifest
 from shardwriter.format.stored import read_stored_ranges
-from shardwriter.storage.store import Range, Store
-from stream.catalog.table import digest
+from shardwriter.storage.store import Range
+from stream.catalog.table import Table, digest
 from stream.server.refusals import report
-from stream.server.responses import LongResponse, Traffic
+from stream.server.responses import LongResponse
+from stream.server.service import Service
 
 _CHUNK_BYTES = 1 << 20
 _KEPT_MANIFESTS = 4
@@ -26,21 +28,20 @@ _TYPES = {"json": "application/json", "jsonl": "application/jsonl", "tar": "appl
 class DatasetFiles:
     """Adopted tars lie elsewhere. They are served under adopted/, and the manifest that is served says so."""
 
-    def __init__(self, store: Store, manifest: Manifest) -> None:
-        self._store, self._manifest = store, manifest
-        self._files = {file.path: file for file in manifest.own_files()}
+    def __init__(self, service: Service, table: Table) -> None:
+        self._service, self._store, self._manifest = service, table.store, table.manifest
+        self._files = {file.path: file for file in table.manifest.own_files()}
         self._tags = {path: str(file.sha256) for path, file in self._files.items()}
-        for number, shard in enumerate(manifest.shards):
+        for number, shard in enumerate(table.manifest.shards):
             if (tar := shard.files["main"]).sha256 is None:
                 self._files[_adopted(number)] = tar
                 self._tags[_adopted(number)] = digest(shard.files["index"].sha256, tar.size)
         self._checked: set[str] = set()
         self._manifest_at = lru_cache(_KEPT_MANIFESTS)(self._encode_manifest)
 
-    def paths(self) -> list[str]:
-        return [MANIFEST, *sorted(self._files)]
-
-    async def answer(self, request: Request, path: str, traffic: Traffic) -> Response:
+    async def answer(self, request: Request, path: str) -> Response:
+        if not path:
+            return JSONResponse([MANIFEST, *sorted(self._files)])
         if path == MANIFEST:
             manifest, tag = await asyncio.to_thread(self._manifest_at, _folder_url(request))
             size = len(manifest)
@@ -72,7 +73,7 @@ class DatasetFiles:
             report(error, f"sending {path}")
             return b""  # The body is then shorter than Content-Length, which every client notices.
 
-        return LongResponse(traffic, self._chunks(file, part), last_words, headers, status)
+        return LongResponse(self._service, "files", self._chunks(file, part), last_words, headers, status)
 
     def _encode_manifest(self, folder_url: str) -> tuple[bytes, str]:
         """With its ETag. The format names an adopted tar only by its whole URL."""

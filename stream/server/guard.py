@@ -7,9 +7,9 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stream.server.metrics import Metrics
-from stream.server.page import STATIC_PREFIX, page_response
-from stream.server.settings import Settings, is_loopback
+from stream.server.page import STATIC_PREFIX, page_file
+from stream.server.service import Service
+from stream.server.settings import is_loopback
 
 HEALTH = "/healthz"
 
@@ -27,8 +27,8 @@ _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
-        self._app, self._settings, self._metrics = app, settings, metrics
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._settings, self._metrics = app, service.settings, service.metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_counted(message: Message) -> None:
@@ -56,7 +56,7 @@ class Guard:
         if scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode()):
             return None
         if path == "/" and "text/html" in headers.get("accept", ""):
-            return page_response(401, _CHALLENGE)  # It holds no data, and asks for the token.
+            return page_file("index.html", 401, _CHALLENGE)  # It holds no data, and asks for the token.
         problem = "The token is wrong." if scheme.lower() == "bearer" else "This server needs a bearer token."
         return _refuse(401, problem, _CHALLENGE)
 

@@ -1,14 +1,19 @@
 """Bounds on what a client may ask to have planned."""
 
+from typing import Annotated
+
 import numpy as np
+from fastapi import Path, Query
 
 from shardwriter.errors import UsageError
 from stream.plan.planner import RANK_SAMPLES
 from stream.plan.position import Batching, Position
 from stream.run.run import Run
 
-LAST_EPOCH = LAST_STEP = 10**12
-MOST_STATE_CHARACTERS = 16_384
+LAST_STEP = 10**12
+Number = Annotated[int, Path(ge=0, le=LAST_STEP)]
+WorldSize = Annotated[int, Path(ge=1, description="The job's ranks, up to --max-world-size.")]
+State = Annotated[str | None, Query(max_length=16_384, description="A loader's state_dict(), as JSON.")]
 
 _MOST_ATTEMPTS = 128
 _MOST_BUCKETS = 256
@@ -17,6 +22,13 @@ _MOST_ROUND_SAMPLES = 16_000_000
 _MOST_REPLAYED_SAMPLES = 200_000_000
 _MOST_REPLAYED_STEPS = 2_000_000
 _USUAL_ROUND_SAMPLES = 4_000_000
+
+
+def check_ranks(world_size: int, rank: int, max_world_size: int) -> None:
+    if world_size > max_world_size:
+        raise UsageError(f"This server plans for up to {max_world_size:,} ranks. See --max-world-size.")
+    if rank >= world_size:
+        raise UsageError(f"The rank must be below the world size, {world_size}, since ranks count from 0.")
 
 
 def check_position(run: Run, position: Position, max_world_size: int) -> None:

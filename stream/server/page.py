@@ -1,7 +1,5 @@
 """The page's own files."""
 
-from collections.abc import Mapping
-from functools import cache
 from importlib.resources import files
 
 from fastapi import APIRouter, HTTPException, Response
@@ -9,31 +7,27 @@ from fastapi import APIRouter, HTTPException, Response
 STATIC_PREFIX = "/static/"
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_FILES = {
+    file.name: (file.read_bytes(), media_type)
+    for file in (files(__package__) / "static").iterdir()
+    if (media_type := _TYPES.get(file.name.split(".")[-1]))
+}
 
 router = APIRouter(include_in_schema=False)
 
 
 @router.get("/")
 async def page() -> Response:
-    return page_response(200, {})
+    return page_file("index.html")
 
 
 @router.get(STATIC_PREFIX + "{name}")
 async def static(name: str) -> Response:
-    if name not in _contents():
+    if name not in _FILES:
         raise HTTPException(404, "The page has no such file.")
-    return _response(name, 200, {})
+    return page_file(name)
 
 
-def page_response(status: int, headers: Mapping[str, str]) -> Response:
-    return _response("index.html", status, headers)
-
-
-def _response(name: str, status: int, headers: Mapping[str, str]) -> Response:
-    return Response(_contents()[name], status, {"Cache-Control": "no-cache", **headers}, _TYPES[name.split(".")[-1]])
-
-
-@cache
-def _contents() -> dict[str, bytes]:
-    folder = files(__package__) / "static"
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name.split(".")[-1] in _TYPES}
+def page_file(name: str, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    content, media_type = _FILES[name]
+    return Response(content, status, {"Cache-Control": "no-cache", **(headers or {})}, media_type)

@@ -1,17 +1,15 @@
 """The workers and encoders that all streams share."""
 
 import asyncio
-import multiprocessing
 import pickle
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 import torch
-from loky import cpu_count
 
 from shardwriter.codecs.device import resolve_device
 from shardwriter.common.pool import ProcessPool, WorkerDied
@@ -23,15 +21,13 @@ from stream.pipeline.steps import Job
 from stream.run.run import Run
 from stream.server.encoder import Encoders
 from stream.server.metrics import Metrics
-from stream.server.packing import Packed, pack
 from stream.server.refusals import log
-from stream.server.worker import Results, Task, Worker, get_ready
+from stream.server.worker import Packed, Results, Task, get_ready, make, pack
 
-_MOST_DEFAULT_WORKERS = 16
 _THREADS = 2
 # A plain fork isn't safe beside threads and CUDA. With a fork server, the workers still share one import of torch.
 # A Mac's system libraries don't survive even that fork.
-_START_METHOD = "spawn" if sys.platform == "darwin" else "forkserver"
+_CONTEXT = get_context("spawn") if sys.platform == "darwin" else get_context("forkserver")
 
 
 def resolve_devices(names: str | None) -> list[torch.device]:
@@ -42,10 +38,6 @@ def resolve_devices(names: str | None) -> list[torch.device]:
     if len({device.type for device in devices}) > 1:
         raise UsageError(f"--device {names} mixes the CPU and GPUs. Give one kind.")
     return devices
-
-
-def default_workers() -> int:
-    return int(min(cpu_count(), _MOST_DEFAULT_WORKERS))
 
 
 class Pool:
@@ -63,25 +55,20 @@ class Pool:
         self.size = workers or _THREADS
         codecs = [load_run_codec(run, device) for device in devices] if run.recipe.encodes else []
         own_codec = codecs[0] if codecs and not shared_encoders else None
-        self._worker = Worker(Builder(run, cache, own_codec), run.recipe)
-        self.processes = _start(self._worker, workers, metrics) if workers else None
+        self._builder, self._recipe = Builder(run, cache, own_codec), run.recipe
+        self.processes = _start(pickle.dumps((self._builder, run.recipe)), workers, metrics) if workers else None
         self._threads = RequestPool(_THREADS, "speechshards-build")
         self._encoders = Encoders(codecs if shared_encoders else [], metrics.encoded_together.observe)
 
-    async def make(self, jobs: Sequence[Job], narrow: bool) -> list[Packed | SpeechShardsError]:
-        async def complete(result: Packed | Built | SpeechShardsError) -> Packed | SpeechShardsError:
-            if not isinstance(result, Built):
-                return result
-            try:
-                built = await asyncio.wrap_future(self._encoders.submit(result))
-                return await asyncio.to_thread(pack, built, self._worker.recipe, narrow)
-            except SpeechShardsError as error:
-                return error
+    async def make(self, jobs: Sequence[Job], narrow: bool) -> list[Packed | BaseException]:
+        async def encode(built: Built) -> Packed:
+            await asyncio.wrap_future(self._encoders.submit(built))
+            return await asyncio.to_thread(pack, built, self._recipe, narrow)
 
         results = await self._build((jobs, narrow))
-        if any(isinstance(result, Built) for result in results):
-            return await asyncio.gather(*map(complete, results))
-        return [await complete(result) for result in results]
+        encoding = (encode(result) for result in results if isinstance(result, Built))
+        encoded = iter(await asyncio.gather(*encoding, return_exceptions=True))
+        return [next(encoded) if isinstance(result, Built) else result for result in results]
 
     def close(self) -> None:
         self._threads.abandon()
@@ -91,23 +78,22 @@ class Pool:
 
     async def _build(self, task: Task) -> Results:
         if self.processes is None:
-            return await asyncio.wrap_future(self._threads.submit(self._worker.make, task))
+            return await asyncio.wrap_future(self._threads.submit(make, self._builder, self._recipe, task))
         for _ in range(2):
             with suppress(WorkerDied):
                 return await asyncio.wrap_future(self.processes.submit(task))
         raise WorkerError("Two workers died on this batch. If memory ran out, lower --workers or the budget.")
 
 
-def _start(worker: Worker, count: int, metrics: Metrics) -> ProcessPool[Task, Results]:
+def _start(pickled: bytes, count: int, metrics: Metrics) -> ProcessPool[Task, Results]:
     """Each worker loads its codec now, and not while a client waits."""
 
     def note_replacement() -> None:
         log.warning("A worker died, perhaps for lack of memory. Starting another.")
         metrics.worker_restarts.inc()
 
-    prepare_start(_START_METHOD)
-    context: Any = multiprocessing.get_context(_START_METHOD)
-    pool = ProcessPool(partial(get_ready, pickle.dumps(worker)), count, context.Process, 1, None, note_replacement)
+    prepare_start(_CONTEXT.get_start_method())
+    pool = ProcessPool(partial(get_ready, pickled), count, _CONTEXT.Process, 1, None, note_replacement)
     try:
         for results in pool.map([([], False)] * count, count):
             if results and isinstance(results[0], SpeechShardsError):

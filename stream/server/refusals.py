@@ -2,22 +2,23 @@
 
 import logging
 
+from starlette.exceptions import HTTPException
+
 from shardwriter.errors import SpeechShardsError, StorageError
 from shardwriter.storage.urls import redact_text
 
 log = logging.getLogger("speechshards.server")
 
-RETRY_AFTER_SECONDS = 2
 
-
-class Busy(Exception):
-    """Answered with 503 and Retry-After."""
+class Busy(HTTPException):
+    def __init__(self, detail: str) -> None:
+        super().__init__(503, detail, {"Retry-After": "2"})
 
 
 def report(error: BaseException, doing: str) -> str:
     """Log a failure, and give the words for the client."""
     if isinstance(error, Busy):
-        return str(error)
+        return error.detail
     ours = isinstance(error, SpeechShardsError)
     log.error("Failed %s: %s", doing, error, exc_info=None if ours else error)
     if isinstance(error, StorageError):

@@ -3,25 +3,14 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
 
-from prometheus_client import Counter
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from stream.server.refusals import Busy, Slots
+from stream.server.refusals import Busy
+from stream.server.service import Service
 
 _LAST_WORDS_SECONDS = 1
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """Long answers of one kind: their limit, their counters, and the event that ends them all."""
-
-    slots: Slots
-    sent_bytes: Counter
-    failures: Counter
-    stopping: asyncio.Event
 
 
 class LongResponse(Response):
@@ -29,22 +18,23 @@ class LongResponse(Response):
 
     def __init__(
         self,
-        traffic: Traffic,
+        service: Service,
+        kind: str,
         chunks: AsyncGenerator[bytes],
         last_words: Callable[[BaseException], bytes],
         headers: Mapping[str, str],
         status_code: int = 200,
     ) -> None:
-        self._traffic, self._chunks, self._last_words = traffic, chunks, last_words
+        self._service, self._kind, self._chunks, self._last_words = service, kind, chunks, last_words
         self.status_code, self.background = status_code, None
         self.init_headers(headers)
         self._unsent = b""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._traffic.slots:
+        with self._service.slots[self._kind]:
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
             sending, gone = asyncio.create_task(self._send_all(send)), asyncio.create_task(_disconnect(receive))
-            tasks = sending, gone, asyncio.create_task(self._traffic.stopping.wait())
+            tasks = sending, gone, asyncio.create_task(self._service.stopping.wait())
             try:
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             finally:
@@ -53,7 +43,7 @@ class LongResponse(Response):
                 await asyncio.wait(tasks)
             error = sending.exception() if sending in done else Busy("The server is stopping.")
             if error and gone not in done:
-                self._traffic.failures.inc()
+                self._service.metrics.failures.inc()
                 with suppress(TimeoutError):
                     words = self._unsent + self._last_words(error)
                     await asyncio.wait_for(_send_body(send, words), _LAST_WORDS_SECONDS)
@@ -62,7 +52,7 @@ class LongResponse(Response):
         async with aclosing(self._chunks) as chunks:
             async for self._unsent in chunks:
                 await _send_body(send, self._unsent)  # It waits for room, and only then writes.
-                self._traffic.sent_bytes.inc(len(self._unsent))
+                self._service.metrics.sent_bytes[self._kind].inc(len(self._unsent))
                 self._unsent = b""
         await send({"type": "http.response.body"})
 

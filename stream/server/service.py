@@ -1,48 +1,51 @@
 """All that a server holds while it runs."""
 
 import asyncio
+import weakref
 
+from loky import cpu_count
+
+from shardwriter.common.units import parse_size
+from stream.fetch.quota import Room
+from stream.pipeline.local_source import cache_for
 from stream.run.description import describe
 from stream.run.run import Run
 from stream.server.browse.library import Library
-from stream.server.cache import SharedCache
 from stream.server.epochs import Epochs
-from stream.server.files import DatasetFiles
 from stream.server.metrics import Metrics
-from stream.server.pool import Pool, default_workers, resolve_devices
+from stream.server.pool import Pool, resolve_devices
 from stream.server.refusals import Slots
-from stream.server.responses import Traffic
 from stream.server.settings import Settings
-from stream.server.streams import Shared
 
+_MOST_DEFAULT_WORKERS = 16
 _MOST_DOWNLOADS = 512
 
 
 class Service:
-    """Datasets are numbered in the order of the run's sources, and one that several sources share counts once."""
-
     def __init__(self, run: Run, settings: Settings) -> None:
         self.run, self.settings, self.description = run, settings, describe(run)
-        self.metrics, self.stopping = Metrics(), asyncio.Event()
+        self.streams = Slots(settings.max_streams, f"All {settings.max_streams} streams are in use. See --max-streams.")
+        self.slots = {"batches": self.streams, "files": Slots(_MOST_DOWNLOADS, "Too many files are being sent.")}
+        self.metrics, self.stopping = Metrics(lambda: self.streams.taken, settings.max_streams), asyncio.Event()
         self.devices = resolve_devices(settings.device)
-        self.workers = default_workers() if settings.workers is None else settings.workers
-        most = settings.max_streams
-        self.streams = self._traffic("batches", most, f"All {most} streams are in use. See --max-streams.")
-        self.downloads = self._traffic("files", _MOST_DOWNLOADS, "Too many files are being sent.")
-        self.metrics.streams.set_function(lambda: self.streams.slots.taken)
-        self.metrics.max_streams.set(most)
-        self.library = Library(run)
-        self.files = [DatasetFiles(dataset.table.store, dataset.table.manifest) for dataset in self.library.datasets]
-        self.epochs = Epochs(run, settings.max_world_size)
+        self.workers = min(cpu_count(), _MOST_DEFAULT_WORKERS) if settings.workers is None else settings.workers
+        self.library, self.epochs = Library(run), Epochs(run, settings.max_world_size)
+        self._cache = cache_for(run)
+        self._room: weakref.ref[Room] | None = None
         shared_encoders = self.devices[0].type == "cuda" or not self.workers
-        cache = SharedCache(run, self.streams.slots)
-        self.pool = Pool(run, self.workers, self.devices, shared_encoders, cache.path, self.metrics)
-        self.shared = Shared(self.pool, cache, self.streams.slots, self.metrics, self.description.identity)
+        cache_path = self._cache.path if self._cache else None
+        self.pool = Pool(run, self.workers, self.devices, shared_encoders, cache_path, self.metrics)
+
+    def room(self) -> Room | None:
+        """One `cache_size` for all streams. The disk is measured anew whenever no stream is left to hold the room."""
+        room = self._room() if self._room else None
+        if room is None and self._cache:
+            capacity = parse_size("cache_size", self.run.options.cache_size)
+            room = Room(self._cache.path, capacity, self.run.options.keep_cache, lambda: self.streams.taken)
+            self._room = weakref.ref(room)
+        return room
 
     def close(self) -> None:
         self.library.close()
         self.epochs.close()
         self.pool.close()
-
-    def _traffic(self, kind: str, most: int, refusal: str) -> Traffic:
-        return Traffic(Slots(most, refusal), self.metrics.sent_bytes.labels(kind), self.metrics.failures, self.stopping)

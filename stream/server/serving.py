@@ -28,8 +28,8 @@ _EXPECTED = ("ASGI callable returned without completing response", "Cancel %s ru
 class Server(uvicorn.Server):
     """Its port is taken from the start, and answers once `serve_forever` is called."""
 
-    def __init__(self, run: Run, settings: Settings) -> None:
-        self._listener = _bind(settings.host, settings.port)
+    def __init__(self, run: Run, settings: Settings, owns_process: bool = False) -> None:
+        self._listener, self._owns_process = _bind(settings.host, settings.port), owns_process
         try:
             self.service = Service(run, settings)
         except BaseException:
@@ -50,7 +50,6 @@ class Server(uvicorn.Server):
             h11_max_incomplete_event_size=1 << 16,
         )
         super().__init__(config)
-        logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
 
     def serve_forever(self) -> None:
         """Until SIGTERM, Ctrl-C or `should_exit`."""
@@ -68,7 +67,12 @@ class Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """A stream can last for hours, so it is cut rather than waited for. Its client goes on elsewhere."""
-        log.info("Stopping (open streams: %d)", self.service.streams.slots.taken)
+        if self._owns_process:
+            # Python would wait for threads that plan an epoch or wait for a store, and nothing of theirs needs saving.
+            deadline = threading.Timer(_LAST_SECONDS, os._exit, (0,))
+            deadline.daemon = True
+            deadline.start()
+        log.info("Stopping (open streams: %d)", self.service.streams.taken)
         self.service.stopping.set()
         await super().shutdown(sockets)
 
@@ -77,21 +81,11 @@ class Server(uvicorn.Server):
         self.force_exit, self.should_exit = self.should_exit, True
 
 
-class _Program(Server):
-    """A server that has its process to itself."""
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Python would wait for threads that plan an epoch or wait for a store, and nothing of theirs needs saving."""
-        deadline = threading.Timer(_LAST_SECONDS, os._exit, (0,))
-        deadline.daemon = True
-        deadline.start()
-        await super().shutdown(sockets)
-
-
 def serve_until_stopped(run: Run, settings: Settings) -> None:
     logging.basicConfig(stream=sys.stderr, format="shardstream: %(message)s")
     log.setLevel(logging.INFO)
-    _Program(run, settings).serve_forever()
+    logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
+    Server(run, settings, owns_process=True).serve_forever()
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -107,7 +101,3 @@ def _bind(host: str, port: int) -> socket.socket:
         listener.close()
         raise UsageError(f"Can't listen on {host} port {port}: {error}. Choose another --host or --port.") from error
     return listener
-
-
-def _is_unexpected(record: logging.LogRecord) -> bool:
-    return not str(record.msg).startswith(_EXPECTED)

@@ -5,71 +5,43 @@ import time
 from collections import Counter, deque
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass
 from itertools import islice
 
 import msgspec
 
-from shardwriter.errors import DatasetError
 from shardwriter.storage.abandon import RequestPool
 from stream.pipeline.failures import FailureBudget
 from stream.pipeline.feed import Feed
 from stream.plan.position import Position
 from stream.remote import wire
-from stream.run.state import Identity, save_state
-from stream.server.cache import SharedCache
+from stream.run.state import save_state
 from stream.server.epochs import Epoch
-from stream.server.metrics import Metrics
-from stream.server.packing import Packed
-from stream.server.pool import Pool
-from stream.server.refusals import Slots, report
+from stream.server.refusals import report
+from stream.server.service import Service
+from stream.server.worker import Packed
 
 # Cheap batches go to a worker several at a time, or the trip would cost more than the work.
 _TASK_BATCHES, _TASK_BYTES, _TASK_NANOSECONDS = 16, 2_000_000, 30_000_000
 # Tasks that a stream has in hand: more while there are workers to spare.
 _FEWEST_TASKS, _MOST_TASKS = 2, 8
 
-_Made = list[tuple[Packed | Exception, Position]]
-
-
-@dataclass(frozen=True)
-class Shared:
-    """What all streams have in common. `identity` is the run's as it is now."""
-
-    pool: Pool
-    cache: SharedCache
-    slots: Slots
-    metrics: Metrics
-    identity: Identity
+_Made = list[tuple[Packed | BaseException, Position]]
 
 
 class BatchStream:
     """Nothing is asked of the pool until the client has taken what is ready, so a stalled one holds no worker."""
 
-    def __init__(self, shared: Shared, epoch: Epoch, rank: int, start: int, narrow: bool) -> None:
-        self._shared, self._epoch, self._rank, self._narrow = shared, epoch, rank, narrow
+    def __init__(self, service: Service, epoch: Epoch, rank: int, start: int, narrow: bool) -> None:
+        self._service, self._epoch, self._rank, self._narrow = service, epoch, rank, narrow
         self._step, self._padding = start, b""
         self._task_batches, self._failures = 1, FailureBudget(epoch.run.options.max_failures)
 
     async def chunks(self) -> AsyncGenerator[bytes]:
-        metrics = self._shared.metrics
         async with aclosing(self._made()) as tasks:
             async for made in tasks:
-                parts: list[bytes | memoryview] = []
-                tally: Counter[str] = Counter()
-                failure = None
-                for result, after in made:
-                    if isinstance(result := self._within_budget(result), Exception):
-                        failure = result
-                        break
-                    parts += self._sample(result, after)
-                    tally.update(result.tally)
+                chunk, failure = self._join(made)
                 made.clear()
-                metrics.count(tally)
-                if parts:
-                    chunk = b"".join(parts)
-                    self._resize_tasks(len(chunk), tally)
-                    del parts, result
+                if chunk:
                     yield chunk
                 if failure:
                     raise failure
@@ -79,17 +51,28 @@ class BatchStream:
         message = report(error, f"step {self._step} of rank {self._rank} in epoch {self._epoch.origin.epoch}")
         return self._padding + wire.pack_failure(wire.sample_key(self._step), type(error).__name__, message)
 
-    def _within_budget(self, result: Packed | Exception) -> Packed | Exception:
+    def _join(self, made: _Made) -> tuple[bytes, BaseException | None]:
+        """The samples up to the first failure, and that failure."""
+        parts: list[bytes | memoryview] = []
+        tally: Counter[str] = Counter()
+        failure = None
         try:
-            if isinstance(result, Packed):
+            for result, after in made:
+                if isinstance(result, BaseException):
+                    raise result
                 self._failures.count({"epoch": self._epoch.origin.epoch, "skipped": result.skipped})
-        except DatasetError as error:
-            return error
-        return result
+                parts += self._sample(result, after)
+                tally.update(result.tally)
+        except Exception as error:  # noqa: BLE001 - raised once the batches before it have been sent
+            failure = error
+        self._service.metrics.count(tally)
+        if chunk := b"".join(parts):
+            self._resize_tasks(len(chunk), tally)
+        return chunk, failure
 
     def _sample(self, packed: Packed, after: Position) -> list[bytes | memoryview]:
         epoch = self._epoch
-        identity = epoch.identity if after.epoch == epoch.origin.epoch else self._shared.identity
+        identity = epoch.identity if after.epoch == epoch.origin.epoch else self._service.description.identity
         place = msgspec.json.encode({wire.STEPS: epoch.steps, wire.STATE: save_state(identity, after)})
         member, padding = wire.pack_json(wire.sample_key(self._step), b"%b,%b" % (packed.facts[:-1], place[1:]))
         parts: list[bytes | memoryview] = [self._padding, packed.members.data, member]
@@ -103,16 +86,16 @@ class BatchStream:
         self._task_batches = max(min(int(room), 2 * self._task_batches, _TASK_BATCHES), 1)
 
     async def _made(self) -> AsyncGenerator[_Made]:
-        shared, epoch, loop = self._shared, self._epoch, asyncio.get_running_loop()
+        service, epoch, loop = self._service, self._epoch, asyncio.get_running_loop()
         position, in_flight = Position(epoch.origin.epoch, self._step), _MOST_TASKS * _TASK_BATCHES
-        feed = Feed(epoch.run, position, self._rank, shared.cache.room(), in_flight, Counter())
+        feed = Feed(epoch.run, position, self._rank, service.room(), in_flight, Counter())
         # The feed waits for plans and downloads. One thread keeps its jobs in order.
         jobs, thread = iter(feed), RequestPool(1, "speechshards-feed")
 
         async def make(count: int) -> _Made:
             try:
                 taken = await loop.run_in_executor(thread, list, islice(jobs, count))
-                results = await shared.pool.make([job for job, _ in taken], self._narrow)
+                results = await service.pool.make([job for job, _ in taken], self._narrow)
                 return [(result, after) for result, (_, after) in zip(results, taken, strict=False)]
             except Exception as error:  # noqa: BLE001 - raised once the batches before it have been sent
                 return [(error, position)]
@@ -121,14 +104,14 @@ class BatchStream:
         left = epoch.steps - self._step
         try:
             while left or tasks:
-                depth = min(max(2 * shared.pool.size // shared.slots.taken, _FEWEST_TASKS), _MOST_TASKS)
+                depth = min(max(2 * service.pool.size // service.streams.taken, _FEWEST_TASKS), _MOST_TASKS)
                 while left and len(tasks) < depth:
                     count = min(self._task_batches, left)
                     tasks.append(loop.create_task(make(count)))
                     left -= count
                 began = time.monotonic()
                 made = await tasks.popleft()
-                shared.metrics.waited.inc(time.monotonic() - began)
+                service.metrics.waited.inc(time.monotonic() - began)
                 yield made
         finally:
             for task in tasks:

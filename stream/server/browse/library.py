@@ -35,20 +35,13 @@ class Browsed:
         self.transcripts = Transcripts(table)
         self._names = cache(self._read_names)
         self._holding = lru_cache(_KEPT_SEARCHES)(self._find)  # So that turning a page searches nothing.
+        self.overview = cache(lambda: overview(table, self._seconds, self._names("speaker")))
+        self.rejects = cache(lambda: first_rejects(table))
 
-    @cached_property
-    def overview(self) -> dict[str, Any]:
-        return overview(self.table, self._seconds, self._names("speaker"))
-
-    @cached_property
-    def rejects(self) -> dict[str, list[dict[str, str]]]:
-        return first_rejects(self.table)
-
-    def search(self, words: str, field: Field, speaker: str | None, seconds: tuple[float, float]) -> tuple[Ints, float]:
-        """The rows that hold `words` in the field, are by `speaker`, and last from seconds[0] to under seconds[1].
-
-        With them comes the share of the dataset that could be searched.
-        """
+    def search(
+        self, words: str, field: Field, speaker: str | None, seconds: tuple[float, float], page: slice
+    ) -> dict[str, Any]:
+        """Samples that hold `words` in the field, are by `speaker`, and last from seconds[0] to below seconds[1]."""
         found = (self._seconds >= seconds[0]) & (self._seconds < seconds[1])
         if speaker is not None:
             found &= to_mask(pc.equal(self._names("speaker"), speaker))
@@ -58,9 +51,14 @@ class Browsed:
             searched = self.transcripts.indexed
         if words:
             found &= self._holding(words, field, searched)
-        return np.flatnonzero(found), searched / len(found)
+        return {
+            "total": int(found.sum()),
+            "samples": self._summaries(np.flatnonzero(found)[page]),
+            "indexed": searched / len(found),
+            "index_error": self.transcripts.error if searched < len(found) else None,
+        }
 
-    def summaries(self, rows: Ints) -> list[dict[str, Any]]:
+    def _summaries(self, rows: Ints) -> list[dict[str, Any]]:
         facts = [msgspec.json.decode(data or b"{}") for data in self.samples.members(rows, JSON)]
         return [
             {"row": row, "seconds": length} | {name: fact.get(name) for name in ("id", "speaker", "text")}
@@ -102,7 +100,7 @@ class Browsed:
 
 
 class Library:
-    """`threads` are the page's own and few, so that browsing takes little from the streams."""
+    """A dataset that several sources share counts once. `threads` are few, so browsing takes little from streams."""
 
     def __init__(self, run: Run) -> None:
         tables = list(dict.fromkeys(run.tables))

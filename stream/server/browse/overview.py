@@ -23,7 +23,8 @@ def overview(table: Table, seconds: Floats, speakers: pa.ChunkedArray) -> dict[s
     manifest = table.manifest
     totals = pa.table({"name": speakers, "seconds": seconds}).drop_null().group_by("name", use_threads=False)
     by_speaker = totals.aggregate([("seconds", "sum"), ([], "count_all")])
-    most = by_speaker.sort_by([("seconds_sum", "descending"), ("name", "ascending")])[:_LISTED_SPEAKERS]
+    by_speaker = by_speaker.rename_columns({"seconds_sum": "seconds", "count_all": "samples"})
+    most = by_speaker.sort_by([("seconds", "descending"), ("name", "ascending")])[:_LISTED_SPEAKERS]
     return {
         "samples": manifest.samples,
         "hours": manifest.seconds / 3600,
@@ -35,10 +36,7 @@ def overview(table: Table, seconds: Floats, speakers: pa.ChunkedArray) -> dict[s
         "columns": {name: column.describe() for name, column in manifest.columns.items()},
         "rejected": manifest.rejected,
         "histogram": _histogram(seconds),
-        "top_speakers": [
-            {"name": row["name"], "seconds": row["seconds_sum"], "samples": row["count_all"]}
-            for row in most.to_pylist()
-        ],
+        "top_speakers": most.to_pylist(),
     }
 
 

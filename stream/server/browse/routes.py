@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
-from fastapi import APIRouter, HTTPException, Path, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 
 from shardwriter.audio.stretch import FASTEST, SLOWEST
 from shardwriter.errors import DatasetError, UsageError
@@ -14,14 +14,13 @@ from shardwriter.format.members import AUDIO
 from stream.server.browse.library import Browsed, Field
 from stream.server.browse.sounds import LONGEST_SECONDS
 from stream.server.browse.steps import describe_step
-from stream.server.limits import LAST_STEP
-from stream.server.parameters import EpochNumber, WorldSize, check_ranks
+from stream.server.limits import LAST_STEP, Number, WorldSize, check_ranks
 from stream.server.refusals import Slots
 from stream.server.service import Service
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
-Number = Annotated[int, Path(ge=0, le=LAST_STEP)]
 Seconds = Annotated[float, Query(ge=0, le=1e9)]
 
 _MOST_WAITING = 64
@@ -32,10 +31,10 @@ def browse_routes(service: Service) -> APIRouter:
     router, library = APIRouter(prefix="/api", tags=["page"]), service.library
     waiting = Slots(_MOST_WAITING, "The server is busy with other pages.")
 
-    async def in_thread(work: Callable[[], T]) -> T:
+    async def in_thread(work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
         with waiting:
             try:
-                return await asyncio.wrap_future(library.threads.submit(work))
+                return await asyncio.wrap_future(library.threads.submit(work, *arguments, **named))
             except FileNotFoundError:
                 raise DatasetError("A file of the dataset is missing. `shardwriter verify` tells which.") from None
 
@@ -63,14 +62,12 @@ def browse_routes(service: Service) -> APIRouter:
     @router.get("/datasets/{dataset}")
     async def summarise_dataset(dataset: Number) -> dict[str, Any]:
         """Hours, speakers, a histogram of lengths, and counts of rejects."""
-        browsed = find(dataset)
-        return await in_thread(lambda: browsed.overview)
+        return await in_thread(find(dataset).overview)
 
     @router.get("/datasets/{dataset}/rejects")
     async def list_rejects(dataset: Number) -> dict[str, list[dict[str, str]]]:
         """For each reason, the first inputs that were left out."""
-        browsed = find(dataset)
-        return await in_thread(lambda: browsed.rejects)
+        return await in_thread(find(dataset).rejects)
 
     @router.get("/datasets/{dataset}/samples")
     async def search(
@@ -84,24 +81,13 @@ def browse_routes(service: Service) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=200)] = 50,
     ) -> dict[str, Any]:
         """Samples in stored order. Text is found only in the `indexed` share of the dataset, which grows to 1."""
-        browsed, words = find(dataset), q.strip()
-
-        def work() -> dict[str, Any]:
-            rows, indexed = browsed.search(words, field, speaker, (from_seconds, under_seconds))
-            return {
-                "total": len(rows),
-                "samples": browsed.summaries(rows[offset : offset + limit]),
-                "indexed": indexed,
-                "index_error": browsed.transcripts.error if indexed < 1 else None,
-            }
-
-        return await in_thread(work)
+        seconds, page = (from_seconds, under_seconds), slice(offset, offset + limit)
+        return await in_thread(find(dataset).search, q.strip(), field, speaker, seconds, page)
 
     @router.get("/datasets/{dataset}/samples/{row}")
     async def describe_sample(dataset: Number, row: Number) -> dict[str, Any]:
         """A sample's text, phonemes and facts. Rows count from 0 in stored order."""
-        browsed = find(dataset, row)
-        return await in_thread(lambda: browsed.details(row))
+        return await in_thread(find(dataset, row).details, row)
 
     @router.get("/datasets/{dataset}/samples/{row}/{sound}.wav", response_class=Response)
     async def play(
@@ -126,14 +112,14 @@ def browse_routes(service: Service) -> APIRouter:
 
     @router.get("/steps/{world_size}/{epoch}/{step}")
     async def show_step(
-        world_size: WorldSize, epoch: EpochNumber, step: Number, first_rank: Annotated[int, Query(ge=0)] = 0
+        world_size: WorldSize, epoch: Number, step: Number, first_rank: Annotated[int, Query(ge=0)] = 0
     ) -> dict[str, Any]:
         """The items that 16 ranks get at a step."""
-        check_ranks(service.settings, world_size, first_rank)
+        check_ranks(world_size, first_rank, service.settings.max_world_size)
         planned = await service.epochs.plan(world_size, epoch)
         if step >= planned.steps:
             raise UsageError(f"Epoch {epoch} has {planned.steps:,} steps, which count from 0.")
         ranks = range(first_rank, min(first_rank + _RANKS_A_PAGE, world_size))
-        return await in_thread(lambda: describe_step(library, planned, step, ranks))
+        return await in_thread(describe_step, library, planned, step, ranks)
 
     return router
