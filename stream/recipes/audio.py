@@ -1,7 +1,6 @@
 """What the recipes that give waves share: their items, and planning in frames of audio."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,15 +20,22 @@ from stream.recipes.items import Item
 from stream.recipes.seconds import checked_range, default_seconds
 from stream.recipes.transforms.chain import Limits, Timeline, load_wave, resampled_lengths
 from stream.recipes.transforms.recipe import TransformingRecipe
-from stream.recipes.transforms.transform import Transform
 from stream.recipes.unasked import Unasked
 from stream.recipes.view import View
 
 
+@dataclass(frozen=True, kw_only=True)
 class WaveRecipe(TransformingRecipe):
-    """Its items' waves are at `sample_rate`, which each subclass has as a field."""
+    """Its items' waves are at `sample_rate`. A frame is one of their samples, unless a subclass says otherwise."""
 
-    sample_rate: int
+    sample_rate: int = 16_000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_integer("sample_rate", self.sample_rate, 1)
+
+    def frame_rate(self, context: Context) -> float:
+        return self.sample_rate
 
     def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
         return super().reads(rows, draws) | self.audio_chain.reads(draws)
@@ -45,18 +51,12 @@ class WaveRecipe(TransformingRecipe):
 class AudioRecipe(WaveRecipe):
     """A frame is `hop_length` samples, and an item of N samples has N // `hop_length` frames."""
 
-    sample_rate: int = 16_000
     hop_length: int = 1
     seconds: tuple[float, float] = (0.0, float("inf"))
-    stretch_prob: float = 0.0
-    stretch: float = 0.1
-    stretch_method: str = "wsola"
-    augment: Sequence[Transform] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "seconds", checked_range("seconds", self.seconds))
-        require_integer("sample_rate", self.sample_rate, 1)
         require_integer("hop_length", self.hop_length, 1)
 
     @property
@@ -71,8 +71,13 @@ class AudioRecipe(WaveRecipe):
         return self.sample_rate / self.hop_length
 
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
-        lacking = {f"no {name}": ~has_member(table, rows, name) for _, name in self.columns}
-        return lacking | self._outside_limits(self.span(table, rows)[1])
+        samples = self.span(table, rows)[1]
+        seconds = samples / self.sample_rate
+        return {
+            **{f"no {name}": ~has_member(table, rows, name) for _, name in self.columns},
+            "too short": (seconds < self.seconds[0]) | (samples < self.fewest_samples),
+            "too long": seconds > self.seconds[1],
+        }
 
     def unasked(self) -> dict[str, Unasked]:
         return super().unasked() | default_seconds(self, self.seconds)
@@ -85,13 +90,6 @@ class AudioRecipe(WaveRecipe):
         limits = Limits(self.sample_rate, self.seconds, self.fewest_samples, (longest + 1.0) * self.hop_length - 1)
         samples, draws = self.audio_chain.draw(selection, rows, random, plain, limits, plain > limits.most_samples)
         return {"frames": samples // self.hop_length, **draws, "first_sample": firsts, "plain_samples": plain}
-
-    def _outside_limits(self, samples: Ints) -> dict[str, Mask]:
-        seconds = samples / self.sample_rate
-        return {
-            "too short": (seconds < self.seconds[0]) | (samples < self.fewest_samples),
-            "too long": seconds > self.seconds[1],
-        }
 
 
 @dataclass

@@ -1,13 +1,13 @@
 """Batches of audio, for recognisers, vocoders and codecs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.errors import require_integer, require_positive
+from shardwriter.errors import require_positive
 from shardwriter.format.members import AUDIO, FEATURE, decode_array
 from stream.catalog.selection import Selection
 from stream.catalog.table import Table
@@ -18,7 +18,6 @@ from stream.recipes.base import Context, Draws, Work
 from stream.recipes.items import pad_stack
 from stream.recipes.seconds import checked_range, default_seconds, outside_seconds
 from stream.recipes.transforms.chain import Limits, Timeline, resampled_lengths
-from stream.recipes.transforms.transform import Transform
 from stream.recipes.unasked import Unasked
 
 
@@ -28,19 +27,13 @@ class Waveform(WaveRecipe):
 
     name: ClassVar[str] = "waveform"
 
-    sample_rate: int = 16_000
     seconds: tuple[float, float] = (0.0, float("inf"))
     crop_seconds: float | None = None
-    stretch_prob: float = 0.0
-    stretch: float = 0.1
-    stretch_method: str = "wsola"
-    augment: Sequence[Transform] = field(default=(), repr=False)
     features: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "seconds", checked_range("seconds", self.seconds))
-        require_integer("sample_rate", self.sample_rate, 1)
         if self.crop_seconds is not None:
             require_positive("crop_seconds", self.crop_seconds)
         object.__setattr__(
@@ -54,9 +47,6 @@ class Waveform(WaveRecipe):
     @property
     def fixed_frames(self) -> int | None:
         return None if self.crop_seconds is None else max(round(self.crop_seconds * self.sample_rate), 1)
-
-    def frame_rate(self, context: Context) -> float:
-        return self.sample_rate
 
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
         return {

@@ -1,7 +1,6 @@
 """`CodecLM`'s arguments, checked, and what follows from them alone."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -14,7 +13,6 @@ from stream.recipes.seconds import checked_range
 from stream.recipes.transforms.chain import Chain
 from stream.recipes.transforms.recipe import TransformingRecipe
 from stream.recipes.transforms.stretch import Stretch, check_stretch
-from stream.recipes.transforms.transform import Transform
 
 _TEXT_SPECIALS = ("text_pad", "text_bos", "text_sep", "text_eos", "text_unknown")
 UNLIMITED = 2**40
@@ -31,10 +29,6 @@ class CodecLMArguments(TransformingRecipe):
     codes_column: str = CODES
     phonemes_column: str = PHONEMES
 
-    stretch_prob: float = 0.0
-    stretch: float = 0.1
-    stretch_method: str = "wsola"
-    augment: Sequence[Transform] = field(default=(), repr=False)
     codec_precision: Precision = "float32"
 
     prompt_prob: float = 0.0

@@ -8,7 +8,6 @@ import numpy as np
 from shardwriter.audio.decode import Wave
 from shardwriter.audio.resample import resample
 from stream.catalog.selection import Selection
-from stream.catalog.table import Arrays
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.base import NO_ROW
@@ -54,19 +53,8 @@ def _searches(selection: Selection, rows: Ints, nearby: bool) -> Iterator[_Searc
         if nearby:
             runs = np.searchsorted(table.run_starts, rows, side="right")
             yield by_speaker, (table.run_starts[runs - 1], table.run_starts[runs]), lambda places: places
-        index = _by_speaker(selection)
+        index = SortedRows.of(selection, "speaker", "nothing", np.zeros_like)
         yield by_speaker, index.between(speakers, np.zeros(1), np.zeros(1)), index.rows
-
-
-def _by_speaker(selection: Selection) -> SortedRows:
-    table = selection.table
-
-    def build() -> Arrays:
-        pieces = ((table.labels("speaker", rows), np.zeros_like(rows), rows) for rows in selection.allowed_pieces())
-        speakers = max(int(table.labels("speaker", rows).max()) for rows in table.row_pieces())
-        return SortedRows.build(pieces, len(table), speakers)
-
-    return SortedRows.from_arrays(table.derive(f"clips by speaker {selection.key}", build))
 
 
 def _is_candidate(selection: Selection, rows: Ints, others: Ints) -> Mask:

@@ -1,7 +1,7 @@
 """`PairedVoice`: its arguments, its draws and its batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
@@ -25,7 +25,6 @@ from stream.recipes.paired_voice.conditioning import choose_clips, resampled_par
 from stream.recipes.paired_voice.ctc import ctc_runs, move_ctc, stretch_ctc
 from stream.recipes.paired_voice.voice_text import VoiceText
 from stream.recipes.transforms.chain import Limits, resampled_lengths
-from stream.recipes.transforms.transform import Transform
 from stream.recipes.unasked import Unasked, way_to_more_clips
 from stream.recipes.view import View
 
@@ -60,16 +59,11 @@ class PairedVoice(WaveRecipe):
     max_ctc_repeats: int = 30
     max_ctc_separators: int = 120
 
-    stretch_prob: float = 0.0
-    stretch: float = 0.1
-    stretch_method: str = "wsola"
-    augment: Sequence[Transform] = field(default=(), repr=False)
-
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "tokenizer", tokenizer_name(self.tokenizer))
         require_flags(self, "pad_to_max", "clean", "conditioning", "aligned_codes", "ctc_metadata")
-        for name in ("sample_rate", "num_conditioning", "conditioning_length", "max_ctc_repeats", "max_ctc_separators"):
+        for name in ("num_conditioning", "conditioning_length", "max_ctc_repeats", "max_ctc_separators"):
             require_integer(name, getattr(self, name), 1)
         require_integers_or_none(self, 1, "max_wav_length", "max_text_length")
         if self.conditioning_scope not in ("nearby", "speaker"):
@@ -89,9 +83,6 @@ class PairedVoice(WaveRecipe):
     @property
     def fingerprint(self) -> str:
         return self._tokens.fingerprint
-
-    def frame_rate(self, context: Context) -> float:
-        return self.sample_rate
 
     def check(self, selections: Sequence[Selection], context: Context) -> None:
         for selection in selections:

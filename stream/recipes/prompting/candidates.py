@@ -1,12 +1,13 @@
 """Picking, for many samples at once, one fitting candidate each from a range of them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stream.catalog.selection import Selection
 from stream.catalog.table import Arrays
 from stream.plan.arrays import Floats, Ints, Mask, expand_ranges
 from stream.plan.random import Random
@@ -70,20 +71,23 @@ class SortedRows:
     row_bits: int
     value_bits: int
 
-    @staticmethod
-    def build(pieces: Iterable[tuple[Ints, Ints, Ints]], count: int, groups: int) -> Arrays:
-        """From (groups, values, rows). Values too large for the bits that are left count as the largest."""
-        row_bits = count.bit_length()
-        layout = SortedRows(np.empty(0, np.int64), row_bits, min(62 - row_bits - groups.bit_length(), 24))
-        packed, filled = np.empty(count, np.int64), 0
-        for own_groups, values, rows in pieces:
-            packed[filled : filled + len(rows)] = layout._pack(own_groups, values) | rows
-            filled += len(rows)
-        packed[:filled].sort()
-        return {"packed": packed[:filled], "bits": np.array([layout.row_bits, layout.value_bits])}
-
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "SortedRows":
+    def of(cls, selection: Selection, group: str, name: str, values: Callable[[Ints], Ints | Floats]) -> "SortedRows":
+        """The allowed rows, by a label and then the `values` that `name` stands for. Too large ones are cut down."""
+        table = selection.table
+
+        def build() -> Arrays:
+            groups = max(int(table.labels(group, rows).max()) for rows in table.row_pieces())
+            row_bits = len(table).bit_length()
+            empty = cls(np.empty(0, np.int64), row_bits, min(62 - row_bits - groups.bit_length(), 24))
+            packed, filled = np.empty(len(table), np.int64), 0
+            for rows in selection.allowed_pieces():
+                packed[filled : filled + len(rows)] = empty._pack(table.labels(group, rows), values(rows)) | rows
+                filled += len(rows)
+            packed[:filled].sort()
+            return {"packed": packed[:filled], "bits": np.array([empty.row_bits, empty.value_bits])}
+
+        arrays = table.derive(f"sorted by {group} and {name} {selection.key}", build)
         return cls(arrays["packed"], *arrays["bits"].tolist())
 
     @property

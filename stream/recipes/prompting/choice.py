@@ -127,7 +127,7 @@ class PromptChooser:
     def _from_speaker(self, targets: Targets) -> Ints:
         assert self._table.codec is not None
         rate = self._table.codec.frame_rate
-        index = self._sorted("speaker", self._shortest_prompts)
+        index = SortedRows.of(self._selection, "speaker", "shortest prompt", self._shortest_prompts)
         # A little wide, since stored frames only approximate the audio's length. `_fits` decides.
         low = (0 if word_ends(self._table) else self._rules.seconds[0]) * rate * targets.speeds * 0.97 - 3
         high = np.minimum(self._rules.seconds[1] * rate, targets.frames) * targets.speeds * 1.03 + 3
@@ -183,7 +183,8 @@ class PromptChooser:
         return self._from_sorted(targets, index, (starts, stops), quick)
 
     def _by_time(self) -> SortedRows:
-        return self._sorted("recording", lambda rows: np.nan_to_num(start_times(self._table)[rows]).astype(np.int64))
+        starts = start_times(self._table)
+        return SortedRows.of(self._selection, "recording", "start", lambda rows: np.nan_to_num(starts[rows]))
 
     def _around(self, rows: Ints, distance: float, longest: Floats | float) -> tuple[Ints, Ints]:
         """Ranges of `_by_time` that hold all clips of up to `longest` seconds within `distance` of each row."""
@@ -204,18 +205,6 @@ class PromptChooser:
             return self._fits_speaker(asking, index.rows(places))
 
         return _search(targets, ranges, index.rows, fits, "prompt", quick)
-
-    def _sorted(self, group: str, values: Callable[[Ints], Ints]) -> SortedRows:
-        table, selection = self._table, self._selection
-
-        def pieces() -> Iterator[tuple[Ints, Ints, Ints]]:
-            return ((table.labels(group, rows), values(rows), rows) for rows in selection.allowed_pieces())
-
-        def build() -> Arrays:
-            groups = max(int(table.labels(group, rows).max()) for rows in table.row_pieces())
-            return SortedRows.build(pieces(), len(table), groups)
-
-        return SortedRows.from_arrays(table.derive(f"sorted by {group} {selection.key}", build))
 
     def _fits_speaker(self, targets: Targets, rows: Ints) -> Mask:
         table = self._table

@@ -1,6 +1,7 @@
 """The base of the recipes whose audio goes through a chain."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from shardwriter.audio.stretch import check_method
@@ -11,13 +12,14 @@ from stream.recipes.transforms.stretch import Stretch, check_stretch
 from stream.recipes.transforms.transform import Transform
 
 
+@dataclass(frozen=True, kw_only=True)
 class TransformingRecipe(Recipe):
-    """Each subclass has these as fields. `augment` stays out of its repr, which keys what the recipe leaves out."""
+    """`augment` stays out of its repr, which keys what the recipe leaves out."""
 
-    stretch_prob: float
-    stretch: float
-    stretch_method: str
-    augment: Sequence[Transform]
+    stretch_prob: float = 0.0
+    stretch: float = 0.1
+    stretch_method: str = "wsola"
+    augment: Sequence[Transform] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         check_stretch("stretch", self.stretch_prob, self.stretch)
