@@ -60,7 +60,8 @@ class FirstCodebook(stream.Recipe):
 
 def test_every_public_name_is_there():
     assert all(getattr(stream, name) is not None for name in stream.__all__)
-    assert stream._HOMES.keys() <= set(stream.__all__)
+    assert {"Loader", "CodecLM", "Transform", "WorkerError", "collate"} <= set(stream.__all__)
+    assert "hf" not in stream.__all__
 
 
 def test_an_items_parts_come_collated_and_in_step(data):
