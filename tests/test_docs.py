@@ -44,6 +44,8 @@ UNRUN_BLOCKS = {
     ("docs/recipes/delayed_codes.md", "stored "): "is a diagram",
     ("docs/recipes/delayed_codes.md", "{start;"): "is an example of a text",
 }
+# They encode with Mimi or start a server, as the tutorial and the server's own tests do in the quick suite.
+LONG_PAGES = ("README.md", "docs/server.md")
 
 
 def is_listed(block):
@@ -73,7 +75,14 @@ def reader(spoken, spoken_dataset, s3_server, tmp_path, monkeypatch, capsys):
     s3.client().delete_bucket(Bucket="speech")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if not all(map(is_listed, blocks(page)))])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.soak] if page in LONG_PAGES else [])
+        for page in PAGES
+        if not all(map(is_listed, blocks(page)))
+    ],
+)
 def test_a_reader_can_follow_the_page(page, reader):
     if prepare := getattr(given, Path(page).stem.lower(), None):
         prepare(reader)
