@@ -121,3 +121,11 @@ def test_commands_in_running_text_have_the_options_that_they_are_given(page):
             command = subcommands(found[1])[found[2]]
             known = {"--help", *(name for parameter in command.params for name in parameter.opts)}
             assert set(re.findall(r"--[a-z-]+", code)) <= known, code
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "docs/development.md", "docs/extending.md"])
+def test_the_paths_that_contributors_are_given_exist(page):
+    paths = [code for code in inline_code(page) if re.fullmatch(r"(\w+/)+(\w+\.pyi?)?", code) and "takes" not in code]
+    assert paths
+    for path in paths:
+        assert any((ROOT / folder / path).exists() for folder in ("", "shardwriter", "stream")), path

@@ -1,4 +1,4 @@
-"""A recipe from outside the package, which uses only what `stream` exports."""
+"""Recipes from outside the package, which use only what `stream` exports."""
 
 from dataclasses import dataclass
 
@@ -46,3 +46,11 @@ class CodePieces(stream.Recipe):
             "negative": item.codes("negative")[:, :8],
             "negative_id": item.work.ids["negative"][item.place],
         }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spoken(stream.SimpleRecipe):
+    """A wave, and its text in lower case."""
+
+    def load(self, item):
+        return {"wave": item.wave(), "said": item.facts["text"].lower()}
