@@ -3,7 +3,6 @@
 import hashlib
 import math
 import warnings
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -50,11 +49,10 @@ class Selection:
         self.table, self._filters, self._exclusions = table, filters, exclusions
         _check_splits(table, filters.splits)
         self.key = digest(filters)
-        filtered = table.derive(f"filters {self.key}", lambda: _apply_filters(table, filters))
-        self._filtered = filtered
+        self._filtered = filtered = table.derive(f"filters {self.key}", lambda: _apply_filters(table, filters))
         self.allowed: Mask = filtered["allowed"]
         self.rows_key = f"rows {self.key} {recipe_key}"
-        kept = table.derive(self.rows_key, lambda: self._apply_recipe(exclusions, filters.limit))
+        kept = table.derive(self.rows_key, self._apply_recipe)
         self.rows = kept["rows"]
         self.seconds = int(kept["microseconds"][0]) / 1e6
         self.fingerprint = kept["fingerprint"].tobytes().hex()
@@ -93,13 +91,13 @@ class Selection:
 
         return self.table.derive(f"{count} of {self.key}", build)["rows"]
 
-    def _apply_recipe(self, exclusions: Exclusions, limit: int) -> Arrays:
+    def _apply_recipe(self) -> Arrays:
         losses: Arrays = {}
         parts, microseconds = [], 0
-        fingerprint = hashlib.sha256(np.packbits(self.allowed[:limit]).tobytes())
+        fingerprint = hashlib.sha256(np.packbits(self.allowed[: self._filters.limit]).tobytes())
         for rows in self.allowed_pieces():
             kept = np.ones(len(rows), bool)
-            for reason, ruled_out in exclusions(self.table, rows).items():
+            for reason, ruled_out in self._exclusions(self.table, rows).items():
                 lost = rows[kept & ruled_out]
                 numbers = len(lost), self.table.microseconds(lost), np.count_nonzero(self.table.seconds(lost) == 0)
                 losses[_REASON + reason] = np.array(numbers) + losses.get(_REASON + reason, 0)
@@ -128,12 +126,10 @@ def _check_splits(table: Table, splits: Sequence[str]) -> None:
 def _apply_filters(table: Table, filters: Filters) -> Arrays:
     allowed = np.zeros(len(table), bool)
     allowed[: filters.limit] = True
-    counts: Counter[str] = Counter()
-
-    found: Arrays = {}
+    arrays: Arrays = {"allowed": allowed}
 
     def keep(reason: str, passing: Mask) -> None:
-        counts[reason] += int(np.count_nonzero(allowed & ~passing))
+        arrays[_REASON + reason] = np.array([np.count_nonzero(allowed & ~passing)]) + arrays.get(_REASON + reason, 0)
         np.logical_and(allowed, passing, out=allowed)
 
     if filters.splits:
@@ -144,8 +140,8 @@ def _apply_filters(table: Table, filters: Filters) -> Arrays:
         if names:
             listed = among(table, field, names)
             keep(f"listed {field}", ~listed)
-            found[f"any {field}"] = np.array([listed.any()])
-    return {"allowed": allowed, **found, **{_REASON + why: np.array([count]) for why, count in counts.items()}}
+            arrays[f"any {field}"] = np.array([listed.any()])
+    return arrays
 
 
 def _by_reason(arrays: Arrays) -> dict[str, list[int]]:

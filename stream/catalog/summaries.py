@@ -32,14 +32,9 @@ _SAMPLES_A_READ = 1024
 def has_member(table: Table, rows: Ints, column: str) -> Mask:
     if table.manifest.columns[column].kind != ALIGNMENT:
         return table.counts("num_samples" if column == AUDIO else f"{column}.length", rows) > 0
-
     # The catalog says nothing of alignments that came with the corpus.
-    def build() -> Arrays:
-        sizes = (read_index(table.store, shard, [column], ["key"])[f"{column}.size"] for shard in table.manifest.shards)
-        return {"values": np.concatenate([size.is_valid().to_numpy() for size in sizes])}
-
-    present: Mask = table.derive(f"has {column}", build)["values"][rows]
-    return present
+    sizes = (read_index(table.store, shard, [column], ["key"])[f"{column}.size"] for shard in table.manifest.shards)
+    return table.joined(f"has {column}", (size.is_valid().to_numpy() for size in sizes))[rows]
 
 
 def scan(table: Table, key: str, measure: Measure) -> NDArray[np.uint32]:

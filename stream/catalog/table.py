@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -50,7 +50,7 @@ class Table:
         return field in self.manifest.catalog
 
     def pieces(self, field: str) -> Iterator[pa.Array]:
-        return read_catalog(self.store, self.manifest, field)
+        yield from read_catalog(self.store, self.manifest, field)
 
     def derive(self, key: str, build: Callable[[], Arrays]) -> Arrays:
         """Build arrays once. `key` must name everything that they depend on, other than the dataset."""
@@ -58,42 +58,37 @@ class Table:
             self._derived[key] = build() if len(self) < SHARED_FROM_SAMPLES else self._shared(key, build)
         return self._derived[key]
 
+    def joined(self, key: str, parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
+        """`derive` for one array, from a generator of its parts."""
+        return self.derive(key, lambda: {"values": np.concatenate(list(parts))})["values"]
+
     def counts(self, field: str, rows: Ints) -> Ints:
         """A field of whole numbers that aren't negative, with 0 for null."""
         if not self.has(field):
             return np.zeros(len(rows), np.int64)
-
-        def build() -> Arrays:
-            return {"values": np.concatenate([narrow(piece.fill_null(0).to_numpy()) for piece in self.pieces(field)])}
-
-        return self.derive(field, build)["values"][rows].astype(np.int64)
+        parts = (narrow(piece.fill_null(0).to_numpy()) for piece in self.pieces(field))
+        return self.joined(field, parts)[rows].astype(np.int64)
 
     def numbers(self, field: str) -> Floats:
         """A whole field, with NaN for null."""
         if not self.has(field):
             return np.broadcast_to(np.nan, len(self))
-
-        def build() -> Arrays:
-            floats = (piece.cast(pa.float64(), safe=False).fill_null(np.nan) for piece in self.pieces(field))
-            return {"values": np.concatenate([piece.to_numpy() for piece in floats])}
-
-        return self.derive(f"{field} as floats", build)["values"]
+        parts = (piece.cast(pa.float64(), safe=False).fill_null(np.nan).to_numpy() for piece in self.pieces(field))
+        return self.joined(f"{field} as floats", parts)
 
     def labels(self, field: str, rows: Ints) -> Ints:
         """A field of names, each numbered from 1 by its first appearance, with 0 for null."""
         if not self.has(field):
             return np.zeros(len(rows), np.int64)
 
-        def build() -> Arrays:
+        def parts() -> Iterator[NDArray[Any]]:
             numbers: dict[str | None, int] = {None: 0}
-            parts = []
             for piece in self.pieces(field):
                 coded = piece.dictionary_encode(null_encoding="encode")
                 known = [numbers.setdefault(name, len(numbers)) for name in coded.dictionary.to_pylist()]
-                parts.append(narrow(np.array(known))[coded.indices.to_numpy()])
-            return {"values": np.concatenate(parts)}
+                yield narrow(np.array(known))[coded.indices.to_numpy()]
 
-        return self.derive(f"{field} as labels", build)["values"][rows].astype(np.int64)
+        return self.joined(f"{field} as labels", parts())[rows].astype(np.int64)
 
     def frames(self, rows: Ints) -> Ints:
         return self.counts(f"{self.codes_column}.length", rows)
@@ -135,15 +130,11 @@ class Table:
     def cache_root(self) -> Path:
         return cache_root(self._cache_dir)
 
-    @cached_property
-    def _folder(self) -> Path:
-        name = digest(_VERSION, self.fingerprint, self.codec, self.codes_column, self.phonemes_column)
-        return self.cache_root / "tables" / name
-
     def _shared(self, key: str, build: Callable[[], Arrays]) -> Arrays:
-        folder = self._folder / digest(key)
+        dataset = digest(_VERSION, self.fingerprint, self.codec, self.codes_column, self.phonemes_column)
+        folder = self.cache_root / "tables" / dataset / digest(key)
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_suffix(".lock")):
                 if not (folder / "names").exists():
                     shutil.rmtree(folder, ignore_errors=True)
@@ -158,7 +149,7 @@ class Table:
                 return {name: np.asarray(np.load(folder / f"{n}.npy", mmap_mode="r")) for n, name in enumerate(names)}
         except (OSError, EOFError) as error:
             raise StorageError(
-                f"Can't keep the planning table in {self._folder}: {error}. Delete that folder and free its disk, "
+                f"Can't keep the planning table in {folder.parent}: {error}. Delete that folder and free its disk, "
                 "or set cache_dir=."
             ) from error
 

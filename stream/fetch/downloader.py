@@ -6,23 +6,16 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from threading import Lock
-from typing import NamedTuple
 
 from shardwriter.errors import SpeechShardsError
 from shardwriter.format.spans import Span
 from shardwriter.storage.abandon import RequestPool
 from shardwriter.storage.disk import replacing
 from shardwriter.storage.store import Range, Store, is_remote
-from stream.fetch import sparse_copy
+from stream.fetch import copies
 from stream.fetch.quota import Room
-from stream.fetch.spans import own_name
 
 _log = logging.getLogger("speechshards")
-
-
-class _Download(NamedTuple):
-    done: Future[None]
-    borrowed: int
 
 
 class Downloader:
@@ -31,7 +24,7 @@ class Downloader:
     def __init__(self, stores: Sequence[Store], room: Room) -> None:
         self._stores, self._room, self._folder = stores, room, room.folder
         self._pool = RequestPool(room.threads_each, "speechshards-download")
-        self._downloads: dict[Span, _Download] = {}
+        self._downloads: dict[Span, tuple[Future[None], int]] = {}  # Each with the bytes that it has borrowed.
         self._claims: Counter[Span] = Counter()
         self._borrowed, self._closed = 0, False
         self._lock, self._disk_fails, self._warned = Lock(), False, False
@@ -52,10 +45,9 @@ class Downloader:
     def wait_for(self, spans: Iterable[Span], unless_over: float) -> None:
         """Wait for the spans that are on their way, unless that is more than `unless_over` bytes."""
         with self._lock:
-            coming = {span: self._downloads[span].done for span in spans if span in self._downloads}
-        coming = {span: download for span, download in coming.items() if not download.done()}
-        if coming and sum(span.size for span in coming) <= unless_over:
-            for download in coming.values():
+            started = {span: self._downloads[span][0] for span in spans if span in self._downloads}
+        if sum(span.size for span, download in started.items() if not download.done()) <= unless_over:
+            for download in started.values():
                 with suppress(CancelledError):  # `futures.wait` would never hear of a closed pool's cancellations.
                     download.exception()
 
@@ -68,22 +60,22 @@ class Downloader:
             self._closed = True
 
     def _start_what_fits(self) -> None:
-        room, most = self._room, self._room.bytes_each
+        room = self._room
         for span in () if self._closed else self._claims:
             if span in self._downloads:
                 continue
-            offset, size = sparse_copy.lacking(self._folder, span) if room.keeps else (0, 0)
+            offset, size = copies.lacking(self._folder, span) if room.keeps else (0, 0)
             if room.keeps and room.keep(size):
-                self._downloads[span] = _Download(self._pool.submit(self._download, span, offset, size, True), 0)
-            elif self._borrowed + span.size <= most and room.borrow(span.size):
+                self._downloads[span] = self._pool.submit(self._download, span, offset, size, True), 0
+            elif room.borrow(span.size, self._borrowed):
                 self._borrowed += span.size
                 download = self._pool.submit(self._download, span, span.offset, span.size, False)
-                self._downloads[span] = _Download(download, span.size)
+                self._downloads[span] = download, span.size
 
     def _drop(self, span: Span) -> None:
         download, borrowed = self._downloads.pop(span)
         download.cancel()
-        download.add_done_callback(lambda _: (self._folder / own_name(span)).unlink(missing_ok=True))
+        download.add_done_callback(lambda _: (self._folder / copies.own_name(span)).unlink(missing_ok=True))
         self._borrowed -= borrowed
         self._room.give_back(borrowed)
 
@@ -96,11 +88,11 @@ class Downloader:
             return  # The step then reads its own ranges, and that read reports what is wrong.
         try:
             if keep:
-                sparse_copy.keep(self._folder, span, offset, data)
+                copies.keep(self._folder, span, offset, data)
             else:
-                with replacing(f"{self._folder}/{own_name(span)}", durable=False) as partial:
+                with replacing(f"{self._folder}/{copies.own_name(span)}", durable=False) as partial:
                     partial.write_bytes(data)
         except OSError as error:
-            self._disk_fails, first, self._warned = True, not self._warned, True
-            if first:
+            has_warned, self._disk_fails, self._warned = self._warned, True, True
+            if not has_warned:
                 _log.warning("Can't cache in %s: %s. Steps read from the store instead.", self._folder, error.strerror)

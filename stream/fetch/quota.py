@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 
-from stream.fetch import sparse_copy
+from stream.fetch.copies import kept_bytes
 
 # The rest of the cache is for what is not kept. Nothing is evicted: in a shuffled order, no block is likelier to
 # be wanted soon than another.
@@ -24,15 +24,10 @@ class Room:
         with suppress(OSError):  # A sweeper of temporary files may have taken the folder.
             folder.mkdir(parents=True, exist_ok=True)
             os.utime(folder)  # Other nodes see by its time that it is in use, even if nothing more is downloaded.
-            held, free = sparse_copy.kept_bytes(folder), shutil.disk_usage(folder).free
+            held, free = kept_bytes(folder), shutil.disk_usage(folder).free
         self._capacity = min(capacity, (held + free) // 2)
         self._free, self._free_to_keep = self._capacity - held, int(self._capacity * _KEPT_SHARE) - held
         self._lock = Lock()
-
-    @property
-    def bytes_each(self) -> int:
-        """The most that one may borrow. A share is left over, or a client that stalled while alone would keep all."""
-        return self._capacity // (self._streams() + 1)
 
     @property
     def threads_each(self) -> int:
@@ -45,9 +40,10 @@ class Room:
                 self._free, self._free_to_keep = self._free - size, self._free_to_keep - size
         return fits
 
-    def borrow(self, size: int) -> bool:
+    def borrow(self, size: int, borrowed: int) -> bool:
+        """On top of `borrowed`. One share is left over, or a stream that stalled while it was alone would keep all."""
         with self._lock:
-            if fits := size <= self._free:
+            if fits := size <= min(self._free, self._capacity // (self._streams() + 1) - borrowed):
                 self._free -= size
         return fits
 

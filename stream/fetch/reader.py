@@ -1,14 +1,15 @@
 """Reading a step's members through the rank's cache."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from shardwriter.format.reader import MemberReader
 from shardwriter.format.spans import Span
 from shardwriter.storage.store import Store
-from stream.fetch import sparse_copy
-from stream.fetch.spans import kept_name, own_name
+from stream.fetch.copies import kept_name, own_name
 
 
 class Reader(MemberReader):
@@ -24,5 +25,8 @@ class Reader(MemberReader):
         return [(f"{cache}/{own_name(span)}", span.offset), (f"{cache}/{kept_name(span)}", 0)] if cache else []
 
     def mend(self, span: Span, offset: int, data: bytes) -> None:
+        """Only where there is no hole, since filling one would take room that nobody has counted."""
         for path, base in self.copies(span):
-            sparse_copy.mend(path, offset - base, data)
+            with suppress(OSError), open(path, "r+b", buffering=0) as file:
+                if file.seek(offset - base, os.SEEK_HOLE) >= offset - base + len(data):
+                    os.pwrite(file.fileno(), data, offset - base)

@@ -141,23 +141,16 @@ class Failover:
 
 def shared_description(replicas: Sequence[Replica], patience: float) -> Description:
     """The run that all replicas serve. One that is down now is checked by each request that it gets later."""
-
-    def ask(replica: Replica) -> Description | Unavailable:
-        try:
-            return replica.describe()
-        except Unavailable as error:
-            return error
-
     with ThreadPoolExecutor(min(len(replicas), 32)) as pool:
-        answers = dict(zip((replica.url for replica in replicas), pool.map(ask, replicas), strict=True))
-    described = {url: answer for url, answer in answers.items() if isinstance(answer, Description)}
+        asked = {replica.url: pool.submit(replica.describe) for replica in replicas}
+    described = {url: one.result() for url, one in asked.items() if not isinstance(one.exception(), Unavailable)}
     if not described:
         return Failover(replicas, 0, patience).ask(Replica.describe)
     first_url, first = next(iter(described.items()))
-    for url, answer in answers.items():
-        if isinstance(answer, Unavailable):
-            warnings.warn(f"{url} doesn't answer ({answer}), so other replicas take its ranks for now.", stacklevel=1)
-        elif answer.fingerprint != first.fingerprint:
+    for url, one in asked.items():
+        if error := one.exception():
+            warnings.warn(f"{url} doesn't answer ({error}), so other replicas take its ranks for now.", stacklevel=1)
+        elif (answer := described[url]).fingerprint != first.fingerprint:
             what = "; ".join(first.differences(answer)).replace(" then,", " against").replace(" now)", ")")
             raise UsageError(
                 f"{first_url} and {url} serve different runs. What differs: {what}. "

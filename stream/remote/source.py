@@ -81,7 +81,8 @@ class RemoteSource(BatchSource):
     def _batches(self, place: Place) -> Generator[Delivered]:
         path = f"/batches/{place.world_size}/{self.position.epoch}/{place.rank}.tar"
         query = self._query | {"run": self.description.fingerprint, "narrow": "true"}
-        with closing(Receiver(self._failover(place.rank), path, query, self.position.step, self._ahead)) as receiver:
+        failover = Failover(self._replicas, place.rank, self._patience)
+        with closing(Receiver(failover, path, query, self.position.step, self._ahead)) as receiver:
             for batch, tally in deliver(receiver, _Widening(), None, self._stream):
                 (self.identity, after), self._steps = parse_state(batch.pop(wire.STATE)), batch.pop(wire.STEPS)
                 yield batch, tally, after
@@ -109,13 +110,10 @@ class RemoteSource(BatchSource):
         rank, world_size = self.ranks.place
         return int(self._ask(f"/epochs/{world_size}/{epoch}", query, rank)["steps"])
 
-    def _failover(self, rank: int) -> Failover:
-        """Each starts at the rank's own replica, so one that comes back gets its ranks again."""
-        return Failover(self._replicas, rank, self._patience)
-
     def _ask(self, path: str, query: dict[str, str], rank: int) -> Any:
+        """The rank's own replica is tried first each time, so one that comes back gets its ranks again."""
         asked = query | {"run": self.description.fingerprint}
-        return self._failover(rank).ask(lambda replica: replica.get_json(path, asked))
+        return Failover(self._replicas, rank, self._patience).ask(lambda replica: replica.get_json(path, asked))
 
 
 def _state_query(state: Mapping[str, Any], allow_new_data: bool) -> dict[str, str]:

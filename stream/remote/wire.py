@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -24,10 +24,6 @@ _HEADER_TAIL = b"0" + bytes(100) + b"ustar\x0000" + bytes(247)
 # The checksum counts its own field as spaces.
 _TAIL_SUM = sum(b" " * 8 + _HEADER_TAIL)
 _NARROW_FROM_BYTES = 1 << 14
-
-
-class Readable(Protocol):
-    def readinto(self, buffer: Any, /) -> int: ...
 
 
 class ServerFailure(Exception):
@@ -70,7 +66,7 @@ def pack_failure(key: str, kind: str, message: str) -> bytes:
     return _header(f"{key}.{_FAILURE}", len(text) + BLOCK) + text
 
 
-def read_samples(source: Readable) -> Iterator[tuple[list[NDArray[Any]], dict[str, Any]]]:
+def read_samples(source: io.BufferedIOBase) -> Iterator[tuple[list[NDArray[Any]], dict[str, Any]]]:
     """Each sample's arrays and json, as soon as it has come. A tar that is cut short raises EOFError."""
     arrays: list[NDArray[Any]] = []
     header = _read(source, BLOCK).tobytes()
@@ -92,13 +88,10 @@ def read_samples(source: Readable) -> Iterator[tuple[list[NDArray[Any]], dict[st
         header = data[-BLOCK:].tobytes()
 
 
-def _read(source: Readable, size: int) -> NDArray[np.uint8]:
+def _read(source: io.BufferedIOBase, size: int) -> NDArray[np.uint8]:
     data = np.empty(size, np.uint8)
-    rest = data.data
-    while rest:
-        if not (count := source.readinto(rest)):
-            raise EOFError("the stream ended in the middle of the epoch")
-        rest = rest[count:]
+    if source.readinto(data.data) < size:
+        raise EOFError("the stream ended in the middle of the epoch")
     return data
 
 

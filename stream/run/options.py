@@ -11,6 +11,7 @@ from shardwriter.errors import UsageError, refuse_unknown, require_integer, requ
 from shardwriter.storage.store import StorageOptions, Url, redact
 from stream.plan.budget import Budget
 from stream.plan.position import MOST_FRAMES, MOST_PADDING, MOST_RANKS, MOST_STEPS_MULTIPLE
+from stream.recipes.arguments import require_flags
 from stream.recipes.vocabulary import Pinned
 
 DEFAULT_MAX_SECONDS = 200
@@ -120,9 +121,7 @@ class Options:
                 require_positive(name, getattr(self, name))
         for name in ("max_left_out", "min_prompt_share"):
             require_number(name, getattr(self, name), 0, 1)
-        for name in ("shuffle", "largest_first", "keep_cache"):
-            if not isinstance(getattr(self, name), bool):
-                raise UsageError(f"{name} must be true or false, not {getattr(self, name)!r}.")
+        require_flags(self, "shuffle", "largest_first", "keep_cache")
         for name in ("exclude_ids", "exclude_speakers"):
             object.__setattr__(self, name, _names(name, getattr(self, name)))
         for name, most in _MOST.items():

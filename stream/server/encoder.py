@@ -41,10 +41,10 @@ class Encoders:
             thread.join()
 
     def _work(self, codec: Codec) -> None:
-        while (requests := self._gather(codec.sample_rate * _MOST_SECONDS)) is not None:
+        while requests := self._gather(codec.sample_rate * _MOST_SECONDS):
             self._answer(codec, requests)
 
-    def _gather(self, room: int) -> list[_Request] | None:
+    def _gather(self, room: int) -> list[_Request]:
         requests: list[_Request] = []
         while room > 0:
             try:
@@ -53,7 +53,7 @@ class Encoders:
                 break
             if request is None:
                 self._waiting.put(None)  # For the other encoders.
-                return None
+                return []
             if request[1].set_running_or_notify_cancel():
                 requests.append(request)
                 room -= sum(request[0].wave_sizes)
@@ -61,27 +61,24 @@ class Encoders:
 
     def _answer(self, codec: Codec, requests: list[_Request]) -> None:
         try:
-            self._encode(codec, [built for built, _ in requests])
+            self._encode(codec, requests)
         except Exception as error:  # noqa: BLE001 - raised in the stream that it belongs to
-            if len(requests) == 1:
-                requests[0][1].set_exception(error)
-            else:
-                for request in requests:  # One client's batch must not fail the others'.
-                    self._answer(codec, [request])
-        else:
             for built, future in requests:
-                future.set_result(built)
+                if len(requests) == 1:
+                    future.set_exception(error)
+                elif not future.done():  # One client's batch must not fail the others'.
+                    self._answer(codec, [(built, future)])
 
-    def _encode(self, codec: Codec, batches: list[Built]) -> None:
-        if not (batches := [built for built in batches if built.waves is not None]):
-            return  # It was done before another's failure.
+    def _encode(self, codec: Codec, requests: list[_Request]) -> None:
         began = time.perf_counter_ns()
-        joined = torch.cat([built.waves for built in batches if built.waves is not None])
-        codes = codec.encode(to_device(joined, codec.device).split([n for built in batches for n in built.wave_sizes]))
+        joined = torch.cat([built.waves for built, _ in requests if built.waves is not None])
+        sizes = [size for built, _ in requests for size in built.wave_sizes]
+        codes = codec.encode(to_device(joined, codec.device).split(sizes))
         # One copy back from the device, rather than one for each wave.
         on_host = iter(torch.cat(codes, dim=1).cpu().split([item.shape[1] for item in codes], dim=1))
-        share = (time.perf_counter_ns() - began) // len(batches)
-        for built in batches:
+        share = (time.perf_counter_ns() - began) // len(requests)
+        self._observe(len(requests))
+        for built, future in requests:
             built.put_codes([next(on_host) for _ in built.places])
             built.tally["nanoseconds/encode"] += share
-        self._observe(len(batches))
+            future.set_result(built)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, suppress
 
-from starlette.responses import Response
+from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from stream.server.refusals import Busy
@@ -13,7 +13,7 @@ from stream.server.service import Service
 _LAST_WORDS_SECONDS = 1
 
 
-class LongResponse(Response):
+class LongResponse(StreamingResponse):
     """After a failure or a stop it sends `last_words`, and drops the connection without ending the body."""
 
     def __init__(
@@ -25,16 +25,15 @@ class LongResponse(Response):
         headers: Mapping[str, str],
         status_code: int = 200,
     ) -> None:
+        super().__init__(chunks, status_code, headers)
         self._service, self._kind, self._chunks, self._last_words = service, kind, chunks, last_words
-        self.status_code, self.background = status_code, None
-        self.init_headers(headers)
         self._unsent = b""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._service.slots[self._kind]:
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-            sending, gone = asyncio.create_task(self._send_all(send)), asyncio.create_task(_disconnect(receive))
-            tasks = sending, gone, asyncio.create_task(self._service.stopping.wait())
+            waits = self._send_all(send), self.listen_for_disconnect(receive), self._service.stopping.wait()
+            sending, gone, _ = tasks = [asyncio.create_task(wait) for wait in waits]
             try:
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             finally:
@@ -59,8 +58,3 @@ class LongResponse(Response):
 
 async def _send_body(send: Send, body: bytes) -> None:
     await send({"type": "http.response.body", "body": body, "more_body": True})
-
-
-async def _disconnect(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass

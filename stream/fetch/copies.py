@@ -1,14 +1,26 @@
-"""Downloads kept across epochs, whose spans differ: a sparse copy of each tar, whose holes say what is lacking."""
+"""The cache's files. A download lies in a file of its own while it is in use, unless it is kept across epochs.
 
+Their spans differ, so what is kept goes into a sparse copy of its tar, whose holes say what is lacking.
+"""
+
+import hashlib
 import os
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from shardwriter.format.spans import Span
-from stream.fetch.spans import kept_name
 
 # A multiple of file systems' blocks, so that no block is part data and part hole.
 _PAGE = 32 * 1024
+
+
+def own_name(span: Span) -> str:
+    return f"{_tar_name(span.source, span.path)}-{span.offset}-{span.size}"
+
+
+def kept_name(span: Span) -> str:
+    return f"{_tar_name(span.source, span.path)}.kept"
 
 
 def kept_bytes(folder: Path) -> int:
@@ -27,15 +39,11 @@ def lacking(folder: Path, span: Span) -> tuple[int, int]:
 
 
 def keep(folder: Path, span: Span, offset: int, data: bytes) -> None:
-    descriptor = os.open(folder / kept_name(span), os.O_WRONLY | os.O_CREAT, 0o600)
-    try:
-        os.pwrite(descriptor, data, offset)
-    finally:
-        os.close(descriptor)
+    with open(os.open(folder / kept_name(span), os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as file:
+        os.pwrite(file.fileno(), data, offset)
 
 
-def mend(path: str, offset: int, data: bytes) -> None:
-    """Overwrite damaged bytes of a cached file. Filling a hole would take room that nobody has counted."""
-    with suppress(OSError), open(path, "r+b", buffering=0) as file:
-        if file.seek(offset, os.SEEK_HOLE) >= offset + len(data):
-            os.pwrite(file.fileno(), data, offset)
+@lru_cache(4096)
+def _tar_name(source: int, path: str) -> str:
+    """A manifest's path is a stranger's text, so it is hashed."""
+    return hashlib.sha256(repr((source, path)).encode()).hexdigest()[:32]
