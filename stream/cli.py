@@ -92,10 +92,7 @@ def bench(
     """Measure one rank's throughput and stages, and say what limits it."""
     from stream.tools.bench import bench_report, format_bench
 
-    changes = {"num_workers": workers, "world_size": world_size, "device": device}
-    arguments = _arguments(run_file, split, storage_options) | {
-        name: value for name, value in changes.items() if value is not None
-    }
+    arguments = _arguments(run_file, split, storage_options, num_workers=workers, world_size=world_size, device=device)
     report = bench_report(arguments, seconds, step_ms / 1000)
     print(json.dumps(report, indent=2) if as_json else format_bench(report))
 
@@ -135,7 +132,7 @@ def serve(
     serve_until_stopped(opened, settings)
 
 
-def _arguments(run_file: str, split: str | None, storage_options: list[str] | None) -> dict[str, Any]:
+def _arguments(run_file: str, split: str | None, storage_options: list[str] | None, **changes: Any) -> dict[str, Any]:
     from stream.run.file import read_run_file
     from stream.run.options import as_sources
 
@@ -148,7 +145,8 @@ def _arguments(run_file: str, split: str | None, storage_options: list[str] | No
             replace(source, storage_options=merged(own, given)) if (own := source.storage_options) else source
             for source in as_sources(arguments["data"])
         ]
-    return arguments | ({"split": split} if split else {})
+    changes["split"] = split or None
+    return arguments | {name: value for name, value in changes.items() if value is not None}
 
 
 def _open(

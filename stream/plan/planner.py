@@ -90,8 +90,8 @@ class Planner(Plan):
 
     def _round(self, order: EpochOrder, epoch: int, unseen: Picks, start: int, layout: Batching, attempt: int) -> Round:
         """A round of `unseen`, filled up from `start` on if that is little."""
-        size, remaining = self._round_size(order, layout), len(order) - start + len(unseen)
         end, cutter = start, self._cutter(layout.budget)
+        size, remaining = self._round_size(order, layout, cutter), len(order) - start + len(unseen)
         if len(unseen) < size // 2 and attempt <= _MOST_MERGES:
             end += max(remaining // max(round(remaining / size), 1) - len(unseen), 0)
         while True:
@@ -102,8 +102,7 @@ class Planner(Plan):
                 return planned
             end = min(end + planned.repeats, len(order))  # Samples still to come take the repeats' places.
 
-    def _round_size(self, order: EpochOrder, layout: Batching) -> int:
-        cutter = self._cutter(layout.budget)
+    def _round_size(self, order: EpochOrder, layout: Batching, cutter: Cutter) -> int:
         capacity = cutter.capacity(self._lengths(order.picks(0, min(len(order), _PROBE_SAMPLES)), cutter))
         # The harmonic mean, in whole numbers so that every machine agrees.
         batch = len(capacity) * 2**30 // int((2**30 // np.maximum(capacity, 1) + 1).sum())

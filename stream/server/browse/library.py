@@ -17,7 +17,6 @@ from stream.catalog.where import to_mask
 from stream.plan.arrays import Floats, Ints, Mask
 from stream.run.run import Run
 from stream.server.browse.overview import first_rejects, overview
-from stream.server.browse.sounds import Sounds
 from stream.server.browse.transcripts import Transcripts
 
 Field = Literal["any", "text", "speaker", "id"]
@@ -52,7 +51,7 @@ class Browsed:
         if words:
             found &= self._holding(words, field, searched)
         return {
-            "total": int(found.sum()),
+            "total": int(np.count_nonzero(found)),
             "samples": self._summaries(np.flatnonzero(found)[page]),
             "indexed": searched / len(found),
             "index_error": self.transcripts.error if searched < len(found) else None,
@@ -106,7 +105,6 @@ class Library:
         tables = list(dict.fromkeys(run.tables))
         self.datasets = [Browsed(table) for table in tables]
         self.dataset_of_source = [tables.index(table) for table in run.tables]
-        self.sounds = Sounds(run)
         self.threads = ThreadPoolExecutor(_THREADS, "speechshards-browse")
 
     def close(self) -> None:

@@ -3,16 +3,14 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated, Any, Literal, ParamSpec, TypeVar
+from typing import Annotated, Any, ParamSpec, TypeVar
 
-import numpy as np
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from shardwriter.audio.stretch import FASTEST, SLOWEST
 from shardwriter.errors import DatasetError, UsageError
-from shardwriter.format.members import AUDIO
 from stream.server.browse.library import Browsed, Field
-from stream.server.browse.sounds import LONGEST_SECONDS
+from stream.server.browse.sounds import LONGEST_SECONDS, Sound, Sounds
 from stream.server.browse.steps import describe_step
 from stream.server.limits import LAST_STEP, Number, WorldSize, check_ranks
 from stream.server.refusals import Slots
@@ -28,7 +26,7 @@ _RANKS_A_PAGE = 16
 
 
 def browse_routes(service: Service) -> APIRouter:
-    router, library = APIRouter(prefix="/api", tags=["page"]), service.library
+    router, library, sounds = APIRouter(prefix="/api", tags=["page"]), service.library, Sounds(service.run)
     waiting = Slots(_MOST_WAITING, "The server is busy with other pages.")
 
     async def in_thread(work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
@@ -93,22 +91,11 @@ def browse_routes(service: Service) -> APIRouter:
     async def play(
         dataset: Number,
         row: Number,
-        sound: Literal["original", "stretched", "decoded"],
+        sound: Sound,
         speed: Annotated[float, Query(ge=SLOWEST, le=FASTEST, description="Of the stretched sound.")] = 1.1,
     ) -> Response:
         """The first minute of a sample's audio, of a stretch of it, or of its codes, decoded."""
-        browsed = find(dataset, row)
-        codec = browsed.table.codec
-
-        def work() -> bytes:
-            (data,) = browsed.samples.members([row], browsed.table.codes_column if sound == "decoded" else AUDIO)
-            if data is None:
-                raise HTTPException(404, f"This sample has no {'codes' if sound == 'decoded' else 'audio'}.")
-            if sound == "decoded" and codec:
-                return library.sounds.decoded(data, codec, float(browsed.table.seconds(np.array([row]))[0]))
-            return library.sounds.stretched(data, speed if sound == "stretched" else 1)
-
-        return Response(await in_thread(work), media_type="audio/wav")
+        return Response(await in_thread(sounds.play, find(dataset, row), row, sound, speed), media_type="audio/wav")
 
     @router.get("/steps/{world_size}/{epoch}/{step}")
     async def show_step(

@@ -2,20 +2,24 @@
 
 import io
 import threading
+from typing import Literal
 
 import numpy as np
 import soundfile
 import torch
+from fastapi import HTTPException
 
 from shardwriter.audio.decode import Wave, decode_audio
 from shardwriter.audio.stretch import time_stretch
 from shardwriter.codecs.protocol import Codec
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import CodecInfo
-from shardwriter.format.members import decode_array
+from shardwriter.format.members import AUDIO, decode_array
 from stream.pipeline.builder import load_run_codec
 from stream.run.run import Run
+from stream.server.browse.library import Browsed
 
+Sound = Literal["original", "stretched", "decoded"]
 LONGEST_SECONDS = 60
 
 
@@ -26,12 +30,21 @@ class Sounds:
         self._run, self._lock = run, threading.Lock()
         self._codec: Codec | None = None
 
-    def stretched(self, audio: bytes, speed: float) -> bytes:
-        wave, rate = decode_audio(audio)
-        method = self._run.recipe.speed_method
-        return _wav(time_stretch(wave[: LONGEST_SECONDS * rate], rate, speed, method), rate)
+    def play(self, dataset: Browsed, row: int, sound: Sound, speed: float) -> bytes:
+        table = dataset.table
+        (data,) = dataset.samples.members([row], table.codes_column if sound == "decoded" else AUDIO)
+        if data is None:
+            raise HTTPException(404, f"This sample has no {'codes' if sound == 'decoded' else 'audio'}.")
+        if sound == "decoded" and table.codec:
+            wave, rate = self._decode(data, table.codec, float(table.seconds(np.array([row]))[0]))
+        else:
+            wave, rate = decode_audio(data)
+            speed = speed if sound == "stretched" else 1
+            wave = time_stretch(wave[: LONGEST_SECONDS * rate], rate, speed, self._run.recipe.speed_method)
+        soundfile.write(buffer := io.BytesIO(), wave.clip(-1, 1), rate, "PCM_16", format="WAV")
+        return buffer.getvalue()
 
-    def decoded(self, codes: bytes, stored: CodecInfo, seconds: float) -> bytes:
+    def _decode(self, codes: bytes, stored: CodecInfo, seconds: float) -> tuple[Wave, int]:
         """With the codebooks that the run trains on. What the last frame holds past `seconds` is noise, and is cut."""
         if stored.source is None:
             raise UsageError("These codes came ready-made, so there is no codec to decode them with.")
@@ -41,10 +54,4 @@ class Sounds:
                 raise UsageError("These codes are of another codec than the run's first dataset. Serve them alone.")
             kept = decode_array(codes)[: codec.codebooks, : round(LONGEST_SECONDS * codec.frame_rate)]
             wave = codec.decode(torch.from_numpy(kept.astype(np.int64))).numpy()
-            return _wav(wave[: round(seconds * codec.sample_rate)], codec.sample_rate)
-
-
-def _wav(wave: Wave, rate: int) -> bytes:
-    buffer = io.BytesIO()
-    soundfile.write(buffer, wave.clip(-1, 1), rate, "PCM_16", format="WAV")
-    return buffer.getvalue()
+            return wave[: round(seconds * codec.sample_rate)], codec.sample_rate

@@ -95,11 +95,7 @@ def _load(path: Path, samples: int) -> "pa.Array | None":
 def _keep(texts: pa.Array, path: Path) -> pa.Array:
     """The texts, mapped from their file. Where that can't be written, they stay in memory."""
     batch = pa.record_batch({"text": texts})
-    with (
-        suppress(OSError),
-        replacing(str(path), durable=False) as partial,
-        pa.ipc.new_file(str(partial), batch.schema) as file,
-    ):
+    with suppress(OSError), replacing(str(path), durable=False) as new, pa.ipc.new_file(str(new), batch.schema) as file:
         file.write(batch)
     mapped = _load(path, len(texts))
     return texts if mapped is None else mapped
