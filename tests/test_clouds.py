@@ -10,6 +10,7 @@ from tests.support.commands import ROOT, program, run
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("cloud", ["gcs", "azure"])
 def test_a_cloud_works_against_its_emulator(cloud, tmp_path):
     if cloud == "azure" and not shutil.which("azurite-blob"):

@@ -31,6 +31,7 @@ def train(example, run_file, checkpoints, kill_after=None):
     return losses
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("example", ["torchrun", "lightning"])
 def test_training_that_is_killed_and_resumed_has_the_same_losses(example, spoken_dataset, tmp_path):
     run_file = tmp_path / "run.toml"

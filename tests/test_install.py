@@ -64,6 +64,7 @@ def test_the_wheel_and_the_sdist_hold_every_file_of_the_packages(built):
     assert "speechshards" not in {Requirement(line).name for line in facts.get_all("Requires-Dist")}
 
 
+@pytest.mark.soak
 def test_installed_from_the_wheel_it_packs_streams_and_serves_and_git_installs_the_same(
     built, spoken, encodec_path, tmp_path
 ):

@@ -51,6 +51,7 @@ def mac(tmp_path):
     return env
 
 
+@pytest.mark.soak
 def test_it_packs_the_same_bytes_and_peeks(mac, spoken, encodec_path, spoken_dataset, tmp_path):
     options = ("--codec", encodec_path, "--shard-size", "1MB", "--jobs", 2, "--device", "cpu")
     run("shardwriter", "pack", spoken, "--out", tmp_path / "dataset", *options, env=mac)
@@ -59,6 +60,7 @@ def test_it_packs_the_same_bytes_and_peeks(mac, spoken, encodec_path, spoken_dat
     assert list((tmp_path / "listen").glob("*.wav"))
 
 
+@pytest.mark.soak
 def test_its_workers_stream_from_a_bucket(mac, spoken, encodec_path, spoken_dataset, bucket):
     options = ("--codec", encodec_path, "--shard-size", "1MB", "--device", "cpu")
     run("shardwriter", "pack", spoken, "--out", bucket, *options, env=mac)

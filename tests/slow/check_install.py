@@ -28,7 +28,7 @@ EXTRAS = sorted(PROJECT["optional-dependencies"].keys() - {"all", "bench", "dev"
 # An install can work and still give wrong codes or batches.
 TESTS = [
     "tests/shardwriter/codecs/test_codecs.py",
-    "tests/stream/recipes/test_contract.py::test_each_sample_comes_once",
+    "tests/stream/recipes/test_contract.py::test_each_sample_of_the_corpus_comes_once",
     "tests/stream/test_loader.py",
     "tests/stream/pipeline/test_starting.py",
 ]

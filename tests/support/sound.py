@@ -17,7 +17,7 @@ from tests.support.batches import loader
 from tests.support.datasets import rejected
 
 BUNDLED = imageio_ffmpeg.get_ffmpeg_exe()
-FFMPEGS = ["system", "bundled"]
+FFMPEGS = [pytest.param("system", marks=pytest.mark.soak), "bundled"]
 RATE = 16_000
 
 

@@ -129,6 +129,7 @@ def real(corpora, tmp_path_factory):
     return {str(path): mean_at(*decode(path), RATE) for path in paths}
 
 
+@pytest.mark.soak
 @pytest.mark.usefixtures("each_ffmpeg")
 def test_every_real_file(real, tmp_path):
     waves, rejects = pack_and_hear([Utterance(path, path) for path in real], tmp_path)

@@ -83,6 +83,7 @@ def test_events_move_in_proportion(speed):
     assert (loud[0], loud[-1]) == pytest.approx((1 / speed, 2.1 / speed), abs=0.05)
 
 
+@pytest.mark.soak
 def test_stretched_speech_is_understood_as_well_as_atempos(corpora):
     """A part of what benchmarks/stretch_quality.py measures."""
     listener, speech = Listener(), []

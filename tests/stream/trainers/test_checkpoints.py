@@ -87,7 +87,10 @@ def resume_everywhere(data, workers, persistent):
     return ids(whole)
 
 
-@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (3, True)])
+@pytest.mark.parametrize(
+    ("workers", "persistent"),
+    [(0, False), pytest.param(2, False, marks=pytest.mark.soak), pytest.param(3, True, marks=pytest.mark.soak)],
+)
 def test_a_stateful_dataloader_resumes_a_dataset_from_every_step(small, workers, persistent):
     first, second = on_ranks(2, resume_everywhere, small, workers, persistent)
     assert sorted(first + second) == sorted(EVERY_ID * 2)

@@ -41,7 +41,7 @@ def under_accelerate(data, dispatch):
     return ids(accelerator.prepare(loader(data, batch_size=8)))
 
 
-@pytest.mark.parametrize("dispatch", [True, False])
+@pytest.mark.parametrize("dispatch", [True, pytest.param(False, marks=pytest.mark.soak)])
 def test_accelerate_may_not_deal_the_batches_again(small, dispatch):
     assert on_ranks(2, under_accelerate, small, dispatch) == [ids(one) for one in ranks(small, None, 2, batch_size=8)]
 
@@ -89,17 +89,18 @@ def test_a_loop_of_the_users_own_may_run_within_a_callback(small, tmp_path):
     assert on_ranks(1, within_a_callback, small, tmp_path) == [ids(loader(small))]
 
 
-def in_workers(data):
+def in_workers(data, workers, context):
     join()
     for kind in (DataLoader, StatefulDataLoader):
-        for options in ({"num_workers": 2}, {"num_workers": 1, "multiprocessing_context": "forkserver"}):
-            with pytest.raises(UsageError, match=r"Each worker.*num_workers=.*stream\.Dataset"):
-                list(kind(loader(data), batch_size=None, **options))
+        with pytest.raises(UsageError, match=r"Each worker.*num_workers=.*stream\.Dataset"):
+            list(kind(loader(data), batch_size=None, num_workers=workers, multiprocessing_context=context))
     return ids(DataLoader(loader(data, batch_size=8), batch_size=None))
 
 
-def test_a_dataloaders_workers_may_not_each_run_the_loader(small):
-    assert on_ranks(2, in_workers, small) == [ids(one) for one in ranks(small, None, 2, batch_size=8)]
+@pytest.mark.parametrize(("workers", "context"), [(2, None), pytest.param(1, "forkserver", marks=pytest.mark.soak)])
+def test_a_dataloaders_workers_may_not_each_run_the_loader(small, workers, context):
+    shares = [ids(one) for one in ranks(small, None, 2, batch_size=8)]
+    assert on_ranks(2, in_workers, small, workers, context) == shares
 
 
 def accelerated(data, checkpoint, resumes):

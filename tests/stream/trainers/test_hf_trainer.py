@@ -119,6 +119,7 @@ def resume_each(data, out, checkpoints):
     return [train(data, out, None, str(checkpoint)) for checkpoint in checkpoints]
 
 
+@pytest.mark.soak
 def test_checkpoints_at_an_epochs_edges_resume_exactly(small, unbroken, tmp_path):
     out, whole = unbroken
     lengths = updates_by_epoch(whole[0])

@@ -89,7 +89,7 @@ def each_sample(runs):
     return sorted((epoch, id) for run in runs for _, epoch, own in run for id in own)
 
 
-@pytest.mark.parametrize("launcher", [elastic, slurm])
+@pytest.mark.parametrize("launcher", [elastic, pytest.param(slurm, marks=pytest.mark.soak)])
 def test_on_two_ranks_each_sample_comes_once_an_epoch_and_a_checkpoint_resumes(small, tmp_path, launcher):
     whole = on_ranks(2, fit, small, tmp_path / "whole", 2, launcher=launcher)
     for seen, plain in zip(whole, ranks(small, PROMPTED, 2, max_frames=5000), strict=True):
@@ -178,7 +178,7 @@ class Stopping(lightning.Callback):
         trainer.should_stop = not self.fails and trainer.global_step == self.step
 
 
-@pytest.mark.parametrize("kind", [Recorder, Estimating])
+@pytest.mark.parametrize("kind", [Recorder, pytest.param(Estimating, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("step", [3, 6, 8])
 @pytest.mark.parametrize("ending", ["max_steps", "asked to", "saved afterwards", "exception"])
 def test_a_run_that_stopped_early_resumes_where_it_stopped(small, tmp_path, kind, step, ending):

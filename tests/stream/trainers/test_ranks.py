@@ -58,6 +58,7 @@ def in_spawned_workers(data):
     return ids(DataLoader(dataset, batch_size=None, num_workers=1, multiprocessing_context="forkserver"))
 
 
+@pytest.mark.soak
 def test_a_worker_outside_the_process_group_knows_its_rank(small):
     assert on_ranks(2, in_spawned_workers, small, launcher=spawn) == shares(small, 2)
 
@@ -183,6 +184,7 @@ def on_a_mesh(data):
     )
 
 
+@pytest.mark.soak
 def test_on_a_mesh_only_the_named_dimension_shares_the_data(small):
     *along_one, along_both = map(list, zip(*on_ranks(4, on_a_mesh, small), strict=True))
     first, second = shares(small, 2)
