@@ -36,7 +36,7 @@ class Corpus:
         self.ready_codes, self.places = self._traits.READY_CODES, source.places
         self._align = Aligner(source, cuts=self._traits.CUTS_RECORDINGS, read=self._unaligned)
         # Starting now makes the notes, and raises a manifest's faults before any work is done.
-        items = self._read()
+        items = self._align(self._unaligned())
         first = next(items, None)
         if first is None:
             refuse_unreadable(source, candidates(source))
@@ -52,10 +52,7 @@ class Corpus:
 
     def __iter__(self) -> Iterator[Utterance | Rejected]:
         started, self._started = self._started, None
-        return started or self._read()
-
-    def _read(self) -> Items:
-        return self._align(self._unaligned())
+        return started or self._align(self._unaligned())
 
     def _unaligned(self) -> Items:
         source, layout = self._source, LAYOUTS[self.layout]

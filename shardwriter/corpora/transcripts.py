@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import lru_cache, partial
 
 from shardwriter.corpora.names import RARE_ENDINGS, TRANSCRIPTS, ending_of, is_audio, is_text_path, key_of, split_ending
-from shardwriter.corpora.tabular.columns import RecordColumns, refuse_unread_text, require_columns
+from shardwriter.corpora.tabular.columns import RecordColumns, require_columns
 from shardwriter.corpora.tabular.json_rows import parse_record
+from shardwriter.corpora.tabular.nested import refuse_unread_text
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError

@@ -154,6 +154,16 @@ def refuse_texts_beside(source: CorpusSource, paths: list[str], item: Utterance)
             )
 
 
+def refuse_texts_within(tar: str, strays: list[str]) -> None:
+    """For a tar whose audio mostly has no texts. `strays` are its members that belong to no audio."""
+    for name in strays:
+        if (is_manifest(name) or ending_of(name) in OTHER_TRANSCRIPTS) and not is_notice(name_of(name)):
+            raise UsageError(
+                f"The audio in {tar} has no texts of its own keys, but {name} in it may hold them. Unpack the "
+                "tar, and pack its folder. To pack the audio without transcripts, give --column text=."
+            )
+
+
 def _line_about(source: CorpusSource, path: str, stems: set[str]) -> int | None:
     """The first line that has a sentence, and one of these as a name and not as a word of it."""
     if not source.files.is_file(path) or source.form_of(path) or is_notice(name_of(path)):

@@ -7,13 +7,13 @@ from shardwriter.corpora.durations import DurationList
 from shardwriter.corpora.names import join, less_audio_ending, name_of, parent_of, plain_name, stem_of
 from shardwriter.corpora.tabular.columns import Columns, choose_columns
 from shardwriter.corpora.tabular.header import Sheet, find_sheet
-from shardwriter.corpora.tabular.json_rows import Rows
+from shardwriter.corpora.tabular.json_rows import Record
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import UsageError
 from shardwriter.storage.urls import redact
 from shardwriter.text.files import compose
-from shardwriter.utterance import Rejected, Utterance
+from shardwriter.utterance import Utterance
 
 EXPECTS = "TSVs with client_id, path and sentence, beside clips/"
 OPTIONS = ("audio_root", "split")
@@ -67,7 +67,7 @@ def _read_locale(source: CorpusSource, tables: dict[str, str], finder: AudioFind
     in_splits: set[str] = set()
     durations = DurationList(_durations(source, parent_of(next(iter(tables.values())))))
     for name, path in sorted(tables.items(), key=lambda pair: pair[0] == "validated"):
-        for item in _read_table(source, path, name if name in _SPLITS else None, finder, durations):
+        for item in _read_table(source, path, finder, durations):
             if name in _SPLITS:
                 in_splits.add(item.id)
             if name != "validated" or item.id not in in_splits:
@@ -79,34 +79,30 @@ def _durations(source: CorpusSource, folder: str) -> Iterator[tuple[str, float |
     sheet = find_sheet(source, path, {}) if source.files.is_file(path) else None
     if sheet:
         columns = Columns(choose_columns(sheet.names, {}, ["audio"], redact(path)), True, sheet.mark)
-        for _, record in sheet.rows(source):
+        for _, record in sheet.records({}):
             if isinstance(record, dict):
                 yield columns.value(record, "audio"), columns.stated_seconds(record)
 
 
-def _read_table(
-    source: CorpusSource, path: str, split: str | None, finder: AudioFinder, durations: DurationList
-) -> Items:
-    sheet, name = _sheet(source, path), source.relative(path)
+def _read_table(source: CorpusSource, path: str, finder: AudioFinder, durations: DurationList) -> Items:
+    sheet, split = _sheet(source, path), stem_of(path) if stem_of(path) in _SPLITS else None
     assert sheet
-    columns = Columns(choose_columns(sheet.names, _GIVEN, _GIVEN, f"{name}:{sheet.line}"), True, sheet.mark)
-    rows: Rows = sheet.rows(source, 1 + max(sheet.names.index(columns.chosen[field]) for field in ("audio", "text")))
-    # Early releases have no column for the locale.
-    folder = name_of(parent_of(path))
-    for number, record in rows:
-        place = f"{name}:{number}"
-        if isinstance(record, str):
-            yield Rejected(place, place, "malformed row", record)
-            continue
+    chosen = choose_columns(sheet.names, _GIVEN, _GIVEN, f"{source.relative(path)}:{sheet.line}")
+    columns = Columns(chosen, True, sheet.mark)
+
+    def read_row(record: Record, place: str, _: int) -> Items:
         clip = plain_path(columns.value(record, "audio") or "")
         id = compose(less_audio_ending(name_of(clip))) or place
         if (audio := finder.find(clip)) is None:
             yield finder.missing(id, place, clip)
-            continue
+            return
         fields = columns.fields(record)
-        fields["language"] = fields.get("language") or _locale(id, folder)
+        # Early releases have no column for the locale.
+        fields["language"] = fields.get("language") or _locale(id, name_of(parent_of(path)))
         fields["duration"] = fields["duration"] or durations.get(clip)
         yield Utterance(id, audio, split=split, source=place, **fields)
+
+    return source.read_rows(path, sheet.records(chosen), read_row)
 
 
 def _locale(id: str, folder: str) -> str | None:

@@ -3,14 +3,7 @@
 from collections import Counter
 from functools import lru_cache, partial
 
-from shardwriter.corpora.names import (
-    ending_of,
-    is_audio,
-    join,
-    key_of,
-    name_of,
-    split_ending,
-)
+from shardwriter.corpora.names import ending_of, is_audio, join, key_of, name_of, split_ending
 from shardwriter.corpora.tabular.columns import RecordColumns, check_fields
 from shardwriter.corpora.transcripts import BESIDE_FIELDS, audio_among, count_untranscribed, read_beside, transcripts
 from shardwriter.corpora.tree.source import CorpusSource, Items

@@ -1,14 +1,12 @@
 """GigaSpeech and WenetSpeech: one JSON of gigabytes, which lists long recordings with their segments."""
 
 import re
-from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import Any
 
 import ijson
 
 from shardwriter.corpora.names import join, less_audio_ending, name_of, parent_of, split_ending
-from shardwriter.corpora.tabular.json_rows import Record
+from shardwriter.corpora.tabular.json_rows import Record, Rows
 from shardwriter.corpora.tabular.numbers import parse_seconds
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.source import CorpusSource, Items
@@ -33,14 +31,11 @@ def find(source: CorpusSource) -> list[str]:
     """The JSON that was given, or lies in the folder, or lies above its audio/."""
     top = re.sub(r"/audio(?:/(?!audio(?:/|$))[^/]+){0,3}$", "", source.root)
     near = [join(folder, name) for folder in (source.root, top) for name in source.files.listing(folder).files[:100]]
-    return _own(source, source.named) if source.named else _own(source, near) or _own(source, source.manifests)
+    found = [path for path in dict.fromkeys(source.named or near) if _is_own(source, path)]
+    return found if found or source.named else [path for path in source.manifests if _is_own(source, path)]
 
 
 find_unseen = find
-
-
-def _own(source: CorpusSource, paths: list[str]) -> list[str]:
-    return [path for path in dict.fromkeys(paths) if _is_own(source, path)]
 
 
 def _is_own(source: CorpusSource, path: str) -> bool:
@@ -67,33 +62,20 @@ def read(source: CorpusSource, paths: list[str]) -> Items:
 
 class _Manifest:
     def __init__(self, source: CorpusSource, path: str) -> None:
-        self._source, self._path, self._opening = source, path, _opening(source, path)
+        self._source, self._path = source, path
         self.finder = AudioFinder(source, path)
         self._wanted = _plain_subset(source.options.split) if source.options.split else None
         top = parent_of(path) + "/"
         self._only = source.root.removeprefix(top) if source.root.startswith(top) else ""
         self._subsets: set[str] = set()
         self._garbage = 0
-        header = _OPENING.match(self._opening)
+        header = _OPENING.match(_opening(source, path))
         stated = re.search(r'"language"\s*:\s*"([^"]+)"', header[1]) if header else None
         known = (code for name, code in _LANGUAGES.items() if name.lower() in name_of(path).lower())
         self._language = stated[1].lower() if stated else next(known, None)
 
     def items(self) -> Items:
-        name = self._source.relative(self._path)
-        for number, recording in enumerate(self._recordings(), 1):
-            place = f"{name}:{number}"
-            if not isinstance(recording, dict) or not isinstance(recording.get("path"), str):
-                yield Rejected(place, place, "malformed row", "it is not a recording with a path")
-            elif not isinstance(segments := recording.get("segments") or [], list):
-                yield Rejected(place, place, "malformed row", "its segments are not a list")
-            elif not self._only or plain_path(recording["path"]).startswith(self._only + "/"):
-                for segment in segments:
-                    try:
-                        yield from self._segment(recording, segment, place)
-                    except (KeyError, TypeError, ValueError, AttributeError) as error:
-                        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
-                        yield Rejected(place, place, "malformed row", f"a segment can't be read: {cause}")
+        yield from self._source.read_rows(self._path, self._recordings(), self._read_recording)
         if self._wanted and self._wanted not in self._subsets:
             raise UsageError(
                 f"{redact(self._path)} has no subset {self._source.options.split!r}. "
@@ -102,16 +84,29 @@ class _Manifest:
         if self._garbage:
             self._source.note(f"not read, being only <SIL>, <MUSIC>, <NOISE> or <OTHER>: {self._garbage:,} segments")
 
-    def _recordings(self) -> Iterator[Any]:
+    def _recordings(self) -> Rows:
         with self._source.files.unzipped(self._path) as file, as_text(file) as text:
             in_utf8 = SimpleNamespace(read=lambda size: text.read(size).encode())  # ijson reads nothing else.
             try:
-                yield from ijson.items(in_utf8, "audios.item", use_float=True)
+                for number, row in enumerate(ijson.items(in_utf8, "audios.item", use_float=True), 1):
+                    has_path = isinstance(row, dict) and isinstance(row.get("path"), str)
+                    yield number, row if has_path else "it is not a recording with a path"
             except (ijson.JSONError, ValueError) as error:
                 way_out = "Save it as UTF-8" if isinstance(error, UnicodeError) else "Fetch it again"
                 raise CorpusError(
                     f"{redact(self._path)} is cut short or is not JSON: {first_line(error)}. {way_out}."
                 ) from None
+
+    def _read_recording(self, recording: Record, place: str, _: int) -> Items:
+        if not isinstance(segments := recording.get("segments") or [], list):
+            yield Rejected(place, place, "malformed row", "its segments are not a list")
+        elif not self._only or plain_path(recording["path"]).startswith(self._only + "/"):
+            for segment in segments:
+                try:
+                    yield from self._segment(recording, segment, place)
+                except (KeyError, TypeError, ValueError, AttributeError) as error:
+                    cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+                    yield Rejected(place, place, "malformed row", f"a segment can't be read: {cause}")
 
     def _segment(self, recording: Record, segment: Record, place: str) -> Items:
         subsets = [_plain_subset(name) for name in segment.get("subsets") or ()]

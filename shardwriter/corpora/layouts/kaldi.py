@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from typing import Any
 
-from shardwriter.corpora.commands import command
 from shardwriter.corpora.durations import DurationList
 from shardwriter.corpora.names import join, key_of, name_of, parent_of, split_of
 from shardwriter.corpora.tabular.numbers import decimal_mark, parse_seconds, stated_number
@@ -47,9 +47,10 @@ def read(source: CorpusSource, paths: list[str]) -> Items:
     for folder in folders:
         present = [name for name in _FILES if name in source.files.listing(folder).files]
         source.note(f"{source.relative(folder + '/') or './'}: {', '.join(present)}")
-        for number, _, entry in _entries(source, join(folder, "wav.scp")):
+        finder = AudioFinder(source, path := join(folder, "wav.scp"))
+        for number, _, entry in _entries(source, path):
             if entry.endswith("|"):
-                command(source, entry, join(folder, "wav.scp"), number)
+                finder.command(entry, number)
     for folder in folders:
         data = _DataFolder(source, folder)
         yield from data.finder.require_some(data.items())
@@ -88,7 +89,7 @@ class _DataFolder:
             if name == "segments":
                 yield self._segment(id, rest.split(), mark, place)
             else:
-                yield self._utterance(id, id, (number, rest), place)
+                yield self._utterance(id, (number, rest), place)
         for id in sorted(unused, key=self._texts.__getitem__):
             place = f"{self._source.relative(join(self._folder, 'text'))}:{self._texts[id][0]}"
             yield Rejected(id, place, "missing", f"{name} doesn't list it")
@@ -102,27 +103,23 @@ class _DataFolder:
             return Rejected(id, place, "malformed row", "expected id, recording, start, end and perhaps a channel")
         if (entry := self._recordings.get(key_of(recording))) is None:
             return Rejected(id, place, "missing", f"wav.scp doesn't list the recording {recording}")
-        return self._utterance(id, recording, entry, place, (start, None if end == -1 else end), channel)
+        return self._utterance(
+            id, entry, place, channel, recording=recording, start=start, end=None if end == -1 else end
+        )
 
     def _utterance(
-        self,
-        id: str,
-        recording: str,
-        entry: tuple[int, str],
-        place: str,
-        span: tuple[float, float | None] | None = None,
-        channel: int | None = None,
+        self, id: str, entry: tuple[int, str], place: str, channel: int | None = None, **span: Any
     ) -> Utterance | Rejected:
         number, written = entry
         audio: str | Command | None
         if written.endswith("|"):
-            audio = command(self._source, written[:-1].strip(), join(self._folder, "wav.scp"), number)
+            audio = self.finder.command(written[:-1].strip(), number)
         elif re.search(r"\.ark:\d+$", written):
             return Rejected(id, place, "unsupported", "its audio is in a Kaldi archive; write it out with wav-copy")
         elif (audio := self.finder.find(plain_path(written.strip('"')))) is None:
             return self.finder.missing(id, place, written)
         elif channel is None:
-            channel = self._sides.get(key_of(recording))
+            channel = self._sides.get(key_of(span.get("recording", id)))
         if "text" in self._names and key_of(id) not in self._texts:
             return Rejected(id, place, "no transcript", "the file `text` doesn't list it")
         speaker = _value(self._speakers, id)
@@ -133,14 +130,12 @@ class _DataFolder:
             _value(self._texts, id),
             speaker,
             language=_value(self._languages, id),
-            start=span[0] if span else None,
-            end=span[1] if span else None,
             duration=self._durations.get(id),
             channel=channel,
             metadata={"gender": gender} if gender else None,
             split=self._split,
-            recording=recording if span else None,
             source=place,
+            **span,
         )
 
     def _find_sides(self) -> dict[str, int]:

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from shardwriter.corpora.commands import command
 from shardwriter.corpora.layouts import shar
 from shardwriter.corpora.names import join, name_of, parent_of, split_of
-from shardwriter.corpora.tabular.columns import check_fields, choose_columns, refuse_unread_text
+from shardwriter.corpora.tabular.columns import check_fields, choose_columns
 from shardwriter.corpora.tabular.json_rows import Record, Rows, first_records, json_rows
-from shardwriter.corpora.tabular.nested import cell_of
+from shardwriter.corpora.tabular.nested import cell_of, refuse_unread_text
 from shardwriter.corpora.tabular.numbers import stated_number
 from shardwriter.corpora.textgrids.tiers import crop
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
@@ -26,10 +25,6 @@ OPEN_FORM = True
 _LIBRIHEAVY = re.compile(r"libriheavy_cuts_(?:(small|medium|large)|\w+)\.jsonl(?:\.gz)?")
 _OVERHANG_SECONDS = 0.1
 _SAME_SECONDS = 1e-4
-
-
-class _UnsupportedError(Exception):
-    """Audio that only Lhotse itself can make."""
 
 
 def find(source: CorpusSource) -> list[str]:
@@ -70,33 +65,30 @@ def read(source: CorpusSource, paths: list[str]) -> Items:
     source.note_files("manifests", nearest)
     source.note_files("not read, being further down", [path for path in paths if path not in nearest])
     for path in nearest:
-        manifest = _Manifest(source, path)
-        yield from manifest.finder.require_some(manifest.items())
+        yield from _Manifest(source, path).items()
 
 
 class _Manifest:
     def __init__(self, source: CorpusSource, path: str) -> None:
-        self.finder = AudioFinder(source, path)
+        self._finder = AudioFinder(source, path)
         self._source, self._path, self._split = source, path, split_of(path)
         if (named := _LIBRIHEAVY.fullmatch(name_of(path))) and named[1]:
             self._split = "train"
 
     def items(self) -> Items:
-        name = self._source.relative(self._path)
-        is_cuts = _kind(self._source, self._path) == "cuts"
-        rows = json_rows(self._source, self._path)
-        for number, cut in shar.with_fields(self._source, self._path, rows) if is_cuts else self._as_cuts():
-            place = f"{name}:{number}"
-            if isinstance(cut, str):
-                yield Rejected(place, place, "malformed row", cut)
-                continue
-            try:
-                yield from [self._item(*part, number, place) for part in _supervisions(cut)]
-            except UsageError:
-                raise
-            except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
-                cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
-                yield Rejected(str(cut.get("id", place)), place, "malformed row", f"it is not a cut: {cause}")
+        source, path = self._source, self._path
+        is_cuts = _kind(source, path) == "cuts"
+        cuts = shar.with_fields(source, path, json_rows(source, path)) if is_cuts else self._as_cuts()
+        return self._finder.require_some(source.read_rows(path, cuts, self._read_cut))
+
+    def _read_cut(self, cut: Record, place: str, number: int) -> list[Utterance | Rejected]:
+        try:
+            return [self._item(*part, number, place) for part in _supervisions(cut)]
+        except UsageError:
+            raise
+        except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+            return [Rejected(str(cut.get("id", place)), place, "malformed row", f"it is not a cut: {cause}")]
 
     def _as_cuts(self) -> Rows:
         path = join(parent_of(self._path), name_of(self._path).replace("supervisions", "recordings"))
@@ -111,19 +103,18 @@ class _Manifest:
 
     def _item(self, cut: Record, supervision: Record, number: int, place: str) -> Utterance | Rejected:
         id = str(supervision["id"])
-        try:
-            entry, channel = _audio_source(cut, supervision)
-        except _UnsupportedError as error:
-            return Rejected(id, place, "unsupported", str(error))
+        if isinstance(found := _audio_source(cut, supervision), str):
+            return Rejected(id, place, "unsupported", found)
+        entry, channel = found
         audio: str | bytes | TarMember | Command | None
         if is_shar := entry["type"] == "shar":
             audio = entry["source"]
             if not isinstance(audio, bytes | TarMember) or _overhangs(cut, supervision):
                 return Rejected(id, place, "unsupported", "not all of its audio is in its cut's member of the tar")
         elif entry["type"] == "command":
-            audio = command(self._source, entry["source"], self._path, number)
-        elif (audio := self.finder.find(plain_path(entry["source"]))) is None:
-            return self.finder.missing(id, place, redact(entry["source"]))
+            audio = self._finder.command(entry["source"], number)
+        elif (audio := self._finder.find(plain_path(entry["source"]))) is None:
+            return self._finder.missing(id, place, redact(entry["source"]))
         recording = cut["recording"]
         start = max(round(float(cut.get("start", 0)) + float(supervision["start"]), 9), 0.0)
         end = round(float(cut.get("start", 0)) + float(supervision["start"]) + float(supervision["duration"]), 9)
@@ -193,23 +184,21 @@ def _overlap(one: Record, other: Record) -> bool:
     return min(ends) - max(starts) > _SAME_SECONDS
 
 
-def _audio_source(cut: Record, supervision: Record) -> tuple[Record, int | None]:
-    """The source that holds the supervision's channel, and that channel's place in it."""
+def _audio_source(cut: Record, supervision: Record) -> tuple[Record, int | None] | str:
+    """The source that holds the supervision's channel, and that channel's place in it, or why none does."""
     recording = cut.get("recording")
     if not recording:
-        raise _UnsupportedError(
-            "its cut is a mixture; save its audio first" if "mixed" in cut else "it has no recording"
-        )
+        return "its cut is a mixture; save its audio first" if "mixed" in cut else "it has no recording"
     if changes := [one["name"] for one in recording.get("transforms") or () if one["name"] != "Resample"]:
-        raise _UnsupportedError(f"its recording is changed by {changes[0]} as it is read; save its audio first")
+        return f"its recording is changed by {changes[0]} as it is read; save its audio first"
     own = cut.get("channel")
     wanted = own if isinstance(own, int) else supervision.get("channel", own)
     channels = wanted if isinstance(wanted, list) else [wanted or 0]
     entry = next((one for one in recording["sources"] if set(channels) <= set(one["channels"])), None)
     if entry is None or 1 < len(channels) < len(entry["channels"]):
-        raise _UnsupportedError(f"its channels {channels} are neither one channel nor one whole file")
+        return f"its channels {channels} are neither one channel nor one whole file"
     if entry["type"] not in ("file", "url", "command", "shar"):
-        raise _UnsupportedError(f"its audio is of the type {entry['type']}; save it as files first")
+        return f"its audio is of the type {entry['type']}; save it as files first"
     return entry, entry["channels"].index(channels[0]) if len(channels) < len(entry["channels"]) else None
 
 

@@ -5,11 +5,10 @@ import unicodedata
 from difflib import SequenceMatcher
 
 from shardwriter.corpora.layouts import pattern
-from shardwriter.corpora.names import is_audio, less_audio_ending, name_of, parent_of, plain_name, split_of
+from shardwriter.corpora.names import less_audio_ending, name_of, parent_of, plain_name, split_of
 from shardwriter.corpora.tabular.columns import USUAL
 from shardwriter.corpora.tabular.delimited import DELIMITERS, Dialect
-from shardwriter.corpora.tabular.header import find_sheet
-from shardwriter.corpora.tabular.headless import Headless, find_headless
+from shardwriter.corpora.tabular.header import Sheet, find_headless, find_sheet
 from shardwriter.corpora.tabular.json_rows import is_json
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.source import CorpusSource, Items
@@ -54,22 +53,20 @@ def _is_manifest(source: CorpusSource, path: str, is_likely: bool) -> bool:
     return bool(_open(source, path, must_find=not is_likely))
 
 
-def _open(source: CorpusSource, path: str, must_find: bool = False) -> Headless | None:
+def _open(source: CorpusSource, path: str, must_find: bool = False) -> Sheet | None:
     finder = AudioFinder(source, path, prefer="wavs")
-
-    def has_audio(cells: list[str]) -> bool:
-        found = finder.find(plain_path(cells[0]))
-        return bool(found and is_audio(found))
 
     def is_title(cells: list[str]) -> bool:
         is_header = any(plain_name(cell) in USUAL["text"] for cell in cells[1:])
-        return (is_header or not any(cells[1:])) and not has_audio(cells) and not finder.starts_row(cells[0])
+        return (
+            (is_header or not any(cells[1:])) and not finder.finds_audio(cells[0]) and not finder.starts_row(cells[0])
+        )
 
-    found = find_headless(source, path, "|", has_audio, is_title)
+    found = find_headless(source, path, "|", lambda cells: finder.finds_audio(cells[0]), is_title)
     head = source.head(path)
     if found or must_find or sum("|" in line for _, line in head) * 2 <= len(head):
         return found
-    return Headless(path, Dialect("|", "never"), head[0][0])
+    return Sheet(source, path, Dialect("|", "never"), head[0][0])
 
 
 def read(source: CorpusSource, paths: list[str]) -> Items:
@@ -79,8 +76,7 @@ def read(source: CorpusSource, paths: list[str]) -> Items:
     source.note_files("manifests", paths)
     for path in paths:
         if manifest := _open(source, path):
-            finder = AudioFinder(source, path, prefer="wavs")
-            yield from finder.require_some(_read(source, manifest, finder))
+            yield from _read(source, manifest)
 
 
 def _words(text: str) -> list[str]:
@@ -98,7 +94,7 @@ def _resembles(raw: str, normalised: str) -> bool:
     return SequenceMatcher(None, "".join(before), "".join(after), autojunk=False).ratio() >= 0.6
 
 
-def _check_third_column(source: CorpusSource, manifest: Headless) -> tuple[bool, bool]:
+def _check_third_column(source: CorpusSource, manifest: Sheet) -> tuple[bool, bool]:
     """Whether most rows have a third cell, and a text in it. Other corpora put a speaker or a duration there."""
     head = [pair for pair in source.head(manifest.path) if pair[0] >= manifest.line]
     rows = [(at, cells) for at, cells in manifest.dialect.rows(head) if isinstance(cells, list) and len(cells) > 1]
@@ -111,7 +107,7 @@ def _check_third_column(source: CorpusSource, manifest: Headless) -> tuple[bool,
     unlike = [row for row in filled if is_label or not _resembles(row[1], row[2])]
     if len(unlike) * 2 < len(filled):
         return True, True
-    number, second, third = unlike[0]
+    (number, second, third), kind = unlike[0], DELIMITERS[manifest.dialect.delimiter]
     if is_label or sum(len(_words(b)) - len(_words(a)) for _, a, b in filled) > 0:
         columns = "--column speaker=2 --column text=3"
     else:
@@ -119,12 +115,12 @@ def _check_third_column(source: CorpusSource, manifest: Headless) -> tuple[bool,
     raise CorpusError(
         f"{redact(manifest.path)}:{number}: the third column, {third[:80]!r}, is not a normalised text of the second, "
         f"{second[:80]!r}. Name the columns, as in --layout table --column audio=1 {columns}"
-        + ("." if manifest.is_usual else f", and quote texts that hold {DELIMITERS[manifest.dialect.delimiter]}.")
+        + ("." if kind == "pipes" else f", and quote texts that hold {kind}.")
     )
 
 
-def _read(source: CorpusSource, manifest: Headless, finder: AudioFinder) -> Items:
-    name, split = source.relative(manifest.path), split_of(manifest.path)
+def _read(source: CorpusSource, manifest: Sheet) -> Items:
+    finder, split = AudioFinder(source, manifest.path, prefer="wavs"), split_of(manifest.path)
     has_third, is_normalised = _check_third_column(source, manifest)
 
     def is_split_text(raw: str, third: str) -> bool:
@@ -133,11 +129,7 @@ def _read(source: CorpusSource, manifest: Headless, finder: AudioFinder) -> Item
             return not (has_third and _resembles(raw, third))
         return not (is_normalised or _resembles(raw, third))
 
-    for number, cells in manifest.rows(source):
-        place = f"{name}:{number}"
-        if isinstance(cells, str):
-            yield Rejected(place, place, "malformed row", cells)
-            continue
+    def read_row(cells: list[str], place: str, _: int) -> Items:
         id, *texts = map(compose, cells)
         if not id or not texts or any(texts[2:]):
             yield Rejected(id[:80], place, "malformed row", "expected id|text or id|text|normalised text")
@@ -149,14 +141,9 @@ def _read(source: CorpusSource, manifest: Headless, finder: AudioFinder) -> Item
             yield finder.missing(id, place, path)
         else:
             id = less_audio_ending(path)
+            text = next((text for text in reversed(texts) if text), "")
             parts = re.fullmatch(r"(.+)-([0-9]{1,9})", id)
-            yield Utterance(
-                id,
-                audio,
-                next((text for text in reversed(texts) if text), ""),
-                speaker="LJ",
-                split=split,
-                recording=parts[1] if parts else None,
-                position=int(parts[2]) if parts else None,
-                source=place,
-            )
+            recording, position = (parts[1], int(parts[2])) if parts else (None, None)
+            yield Utterance(id, audio, text, "LJ", split=split, recording=recording, position=position, source=place)
+
+    return finder.require_some(source.read_rows(manifest.path, manifest.cells("|"), read_row))

@@ -9,7 +9,8 @@ import numpy as np
 
 from shardwriter.corpora.durations import DurationList
 from shardwriter.corpora.names import is_audio, join, less_audio_ending, name_of, parent_of, some
-from shardwriter.corpora.tabular.headless import find_headless
+from shardwriter.corpora.tabular.delimited import Cells
+from shardwriter.corpora.tabular.header import find_headless
 from shardwriter.corpora.tabular.numbers import parse_seconds, stated_number
 from shardwriter.corpora.tree.audio_finder import AudioFinder
 from shardwriter.corpora.tree.source import CorpusSource, Items
@@ -77,12 +78,12 @@ def _is_split(source: CorpusSource, folder: str) -> bool:
     return len(rows) * 2 >= len(source.head(path)) > 0 and has_its_files
 
 
-def _rows(source: CorpusSource, path: str, width: int) -> Iterator[tuple[int, list[str] | str]]:
+def _rows(source: CorpusSource, path: str, width: int) -> Cells:
     def is_row(cells: list[str]) -> bool:
         return bool(_ID.fullmatch(cells[0]))
 
     if found := find_headless(source, path, "\t", is_row, lambda cells: not any(map(_ID.search, cells))):
-        return found.rows(source)
+        return found.cells("\t")
     return ((number, line.split(maxsplit=width - 1)) for number, line in source.files.filled_lines(path))
 
 
@@ -103,7 +104,9 @@ class _Split:
         self.finder = AudioFinder(source, join(folder, _TRANSCRIPTS))
         words = re.findall("[a-z]+", name_of(parent_of(folder)).lower())
         self._language = next((_LANGUAGES[word] for word in words if word in _LANGUAGES), None)
-        self._durations, self._genders = DurationList(self._lengths()), self._find_genders()
+        self._durations = DurationList(self._lengths())
+        readers = (line.split("|") for line in self._lines(join(parent_of(folder), "metainfo.txt")))
+        self._genders = {row[0].strip(): row[1].strip() for row in readers if len(row) > 1}
         self._limited: dict[str, str] = {}
         self._chosen: set[str] | None = None
         self._read_handles()
@@ -163,10 +166,6 @@ class _Split:
             with suppress(ValueError, CorpusError):
                 start, end = (parse_seconds(cell, None, path) for cell in cells[2:4])
                 yield cells[0], stated_number(round(end - start, 6))
-
-    def _find_genders(self) -> dict[str, str]:
-        rows = (line.split("|") for line in self._lines(join(parent_of(self._folder), "metainfo.txt")))
-        return {row[0].strip(): row[1].strip() for row in rows if len(row) > 1}
 
     def _read_handles(self) -> None:
         source, top = self._source, join(self._folder, _LIMITED)

@@ -8,7 +8,7 @@ from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import UsageError
 from shardwriter.text.files import compose
 from shardwriter.text.symbols import are_ipa_words, ready_symbols
-from shardwriter.utterance import Rejected, Utterance
+from shardwriter.utterance import Utterance
 
 EXPECTS = 'lines that match --pattern, or "file.wav" "text"'
 OPTIONS = ("audio_root", "pattern")
@@ -65,25 +65,21 @@ def read(source: CorpusSource, paths: list[str]) -> Items:
     for path in paths:
         if pattern := pattern_of(source, path):
             source.note(f"{source.relative(path)}: " + ", ".join(pattern.groupindex))
-            finder = AudioFinder(source, path)
-            yield from finder.require_some(_read(source, path, pattern, finder))
+            yield from _read(source, path, pattern)
 
 
-def _read(source: CorpusSource, manifest: str, pattern: re.Pattern[str], finder: AudioFinder) -> Items:
-    name, split = source.relative(manifest), split_of(manifest)
+def _read(source: CorpusSource, manifest: str, pattern: re.Pattern[str]) -> Items:
+    finder, split = AudioFinder(source, manifest), split_of(manifest)
     first = (pattern.search(line.strip()) for _, line in source.head(manifest))
     in_words = are_ipa_words(match.groupdict().get("phonemes") for match in first if match)
-    for number, line in source.files.filled_lines(manifest):
-        place = f"{name}:{number}"
-        if not (match := pattern.search(line)):
-            yield Rejected(place, place, "malformed row", f"it doesn't match {pattern.pattern[:200]}")
-            continue
+
+    def read_row(match: re.Match[str], place: str, _: int) -> Items:
         groups = {group: value.strip() for group, value in match.groupdict().items() if value}
         path = _path(match)
         id = compose(less_audio_ending(name_of(path)))
         if (audio := finder.find(path)) is None:
             yield finder.missing(id, place, path)
-            continue
+            return
         kind = next((group for group in _TEXTS if group in groups), None)
         yield Utterance(
             id,
@@ -95,6 +91,10 @@ def _read(source: CorpusSource, manifest: str, pattern: re.Pattern[str], finder:
             split=split,
             source=place,
         )
+
+    fault = f"it doesn't match {pattern.pattern[:200]}"
+    rows = ((number, pattern.search(line) or fault) for number, line in source.files.filled_lines(manifest))
+    return finder.require_some(source.read_rows(manifest, rows, read_row))
 
 
 def _path(match: re.Match[str]) -> str:

@@ -11,13 +11,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from shardwriter.corpora.durations import probe
 from shardwriter.corpora.names import hub_split_of, is_audio, less_audio_ending, name_of, some, split_ending, split_of
 from shardwriter.corpora.tabular.columns import USUAL, check_fields
 from shardwriter.corpora.tabular.json_rows import Record
 from shardwriter.corpora.tabular.open import TableFile, open_table
 from shardwriter.corpora.tabular.times import OpenEnds, with_times
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
-from shardwriter.corpora.tree.probe import probe
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.storage.urls import redact
@@ -51,7 +51,7 @@ def has_loose_audio(source: CorpusSource, paths: list[str]) -> bool:
         return True
     name, finder = table.columns.chosen.get("audio") or table.columns.chosen.get("id"), AudioFinder(source, paths[0])
     cells = [record.get(name or "") for record in table.sample]
-    return any(isinstance(cell, dict) or is_audio(finder.find(plain_path(str(cell))) or "") for cell in cells)
+    return any(isinstance(cell, dict) or finder.finds_audio(str(cell)) for cell in cells)
 
 
 def _lists_audio(source: CorpusSource, table: TableFile) -> bool:
@@ -67,7 +67,7 @@ def _lists_audio(source: CorpusSource, table: TableFile) -> bool:
     if "text" in chosen and not name.isdecimal() and not source.has_audio:
         return True
     finder = AudioFinder(source, table.path)
-    return any(is_audio(finder.find(plain_path(str(cell))) or "") for cell in cells)
+    return any(finder.finds_audio(str(cell)) for cell in cells)
 
 
 def read(source: CorpusSource, paths: list[str], reader: Callable[..., "RowReader"] | None = None) -> Items:
@@ -82,8 +82,8 @@ def read(source: CorpusSource, paths: list[str], reader: Callable[..., "RowReade
     tables = []
     forms: dict[str, list[str]] = defaultdict(list)
     for opened in filter(None, (open_table(source, path, source.options.columns) for path in paths)):
-        table = with_times(source, opened)
-        table.check(source.options.columns)
+        table = with_times(opened)
+        table.check()
         # There may be thousands of tables.
         tables.append(replace(table, sample=table.sample[:1]))
         text = "" if {"text", "phonemes"} & table.columns.chosen.keys() else "; no text"
@@ -96,8 +96,7 @@ def read(source: CorpusSource, paths: list[str], reader: Callable[..., "RowReade
     shared = _shared_stems(tables, prefixes)
     split_by_path = dict(zip(paths, splits, strict=True))
     for table, prefix in zip(tables, prefixes, strict=True):
-        rows = (reader or RowReader)(source, table, prefix, shared, split_by_path[table.path])
-        yield from rows.finder.require_some(rows.items(), rows.WAY_OUT)
+        yield from (reader or RowReader)(table, prefix, shared, split_by_path[table.path]).items()
 
 
 def _shared_stems(tables: list[TableFile], prefixes: list[str]) -> set[int]:
@@ -108,7 +107,7 @@ def _shared_stems(tables: list[TableFile], prefixes: list[str]) -> set[int]:
     for table, prefix in zip(tables, prefixes, strict=True):
         if "id" not in table.columns.chosen:
             name = table.columns.chosen["audio"]
-            for _, record in table.audio_rows():
+            for _, record in (table.audio_rows or table.rows)():
                 cell = record.get(name) if isinstance(record, dict) else None
                 if isinstance(path := cell.get("path") if isinstance(cell, dict) else cell, str):
                     stem, ending = split_ending(compose(plain_path(path.strip())))
@@ -123,36 +122,32 @@ def _shared_stems(tables: list[TableFile], prefixes: list[str]) -> set[int]:
 class RowReader:
     WAY_OUT: str | None = None
 
-    def __init__(
-        self, source: CorpusSource, table: TableFile, prefix: str, shared: set[int], split: str | None
-    ) -> None:
-        self.finder = AudioFinder(source, table.path)
-        self._open_ends = OpenEnds(source, table)
-        self._source, self._table, self._prefix, self._shared = source, table, prefix, shared
-        self._name, self._split = source.relative(table.path), split
-        self._probe = lru_cache(maxsize=64)(partial(probe, source.files))
+    def __init__(self, table: TableFile, prefix: str, shared: set[int], split: str | None) -> None:
+        self._source, self._table, self._prefix, self._shared, self._split = table.source, table, prefix, shared, split
+        self._finder, self._open_ends = AudioFinder(table.source, table.path), OpenEnds(table)
+        self._probe = lru_cache(maxsize=64)(partial(probe, table.source.files))
 
     def items(self) -> Items:
-        for number, record in self._table.rows():
-            place = f"{self._name}:{number}"
-            if isinstance(record, str):
-                yield Rejected(place, place, "malformed row", record)
-            elif record and self._is_wanted(record):
-                try:
-                    item = self._item(record, place)
-                except ValueError as error:
-                    item = Rejected(place, place, "malformed row", str(error))
-                if isinstance(item, Utterance):
-                    if item.text is None and item.phonemes is None:
-                        self._table.check_row(record, self._source.options.columns, place)
-                    self._open_ends.check(item, number)
-                yield item
+        items = self._source.read_rows(self._table.path, self._table.rows(), self._read_row)
+        return self._finder.require_some(items, self.WAY_OUT)
+
+    def _read_row(self, record: Record, place: str, number: int) -> Items:
+        if record and self._is_wanted(record):
+            try:
+                item = self._item(record, place)
+            except ValueError as error:
+                item = Rejected(place, place, "malformed row", str(error))
+            if isinstance(item, Utterance):
+                if item.text is None and item.phonemes is None:
+                    self._table.check_row(record, place)
+                self._open_ends.check(item, number)
+            yield item
 
     def _is_wanted(self, record: Record) -> bool:
         return True
 
     def _locate(self, path: str, record: Record) -> str | TarMember | None:
-        return self.finder.find(path)
+        return self._finder.find(path)
 
     def _item(self, record: Record, place: str) -> Utterance | Rejected:
         table = self._table
@@ -165,7 +160,7 @@ class RowReader:
             return Rejected(id, place, "missing", "it names no audio")
         audio = data or self._locate(path, record)
         if audio is None:
-            return self.finder.missing(id, place, path)
+            return self._finder.missing(id, place, path)
         if table.unit != "seconds":
             per_second = 1000 if table.unit == "milliseconds" else columns.sample_rate(record) or self._rate(audio)
             start, end = (None if time is None else round(time / per_second, 9) for time in (start, end))

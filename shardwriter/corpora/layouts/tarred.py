@@ -1,30 +1,19 @@
 """A table whose audio lies in tars beside it, as in NeMo's tarred sets."""
 
 import re
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
-from itertools import islice
 
 from shardwriter.corpora.layouts import table as tables
-from shardwriter.corpora.names import (
-    TRANSCRIPTS,
-    ending_of,
-    is_audio,
-    is_notice,
-    is_tar,
-    join,
-    less_audio_ending,
-    name_of,
-    parent_of,
-    split_of,
-)
+from shardwriter.corpora.names import is_tar, join, less_audio_ending, name_of, parent_of, split_of
 from shardwriter.corpora.tabular.columns import USUAL, check_fields
 from shardwriter.corpora.tabular.json_rows import Record, first_records
 from shardwriter.corpora.tabular.open import TableFile
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.corpora.tree.tar_index import TarIndex
-from shardwriter.corpora.tree.tars import read_members
+from shardwriter.corpora.tree.tars import has_only_audio
 from shardwriter.utterance import Rejected, TarMember, Utterance
 
 EXPECTS = "a manifest beside tars of its audio, as NeMo writes them"
@@ -44,9 +33,7 @@ def find(source: CorpusSource) -> list[str]:
 def holds(source: CorpusSource, paths: list[str]) -> bool:
     """Whether tars lie beside these tables, and have no texts of their own."""
     tars = _tars_beside(source, home_of(paths[0]), split_of(paths[0]))
-    members = read_members(source.files, tars[0], lambda _: False, lambda _: False) if tars else iter(())
-    names = [name for name, _ in islice(members, 20) if not is_notice(name_of(name))]
-    return any(map(is_audio, names)) and not any(ending_of(name) in TRANSCRIPTS for name in names)
+    return bool(tars) and has_only_audio(source.files, tars[0])
 
 
 def find_beside_tars(source: CorpusSource) -> list[str]:
@@ -113,15 +100,13 @@ class _Archives:
     """Manifests that have the same tars share an index of them."""
 
     def __init__(self, source: CorpusSource) -> None:
-        self.indexes: dict[tuple[str, ...], TarIndex] = {}
+        self.indexes: dict[tuple[str, ...], TarIndex] = defaultdict(partial(TarIndex, source.files))
         self.chosen = set(source.tars) if source.named else set()
         self.of = cache(partial(self._of, source))
 
     def _of(self, source: CorpusSource, home: str, split: str | None) -> tuple[TarIndex, list[str], dict[str, str]]:
         """Their index, the tars, and those by their numbers."""
         tars = _tars_beside(source, home, split)
-        if tuple(tars) not in self.indexes:
-            self.indexes[tuple(tars)] = TarIndex(source.files)
         shards = {str(int(shard[1])): tar for tar in tars if (shard := _SHARD.fullmatch(name_of(tar)))}
         return self.indexes[tuple(tars)], tars, shards
 
@@ -133,16 +118,8 @@ class _Archives:
 class _Reader(tables.RowReader):
     WAY_OUT = "Put its tars beside it."
 
-    def __init__(
-        self,
-        archives: _Archives,
-        source: CorpusSource,
-        table: TableFile,
-        prefix: str,
-        shared: set[int],
-        split: str | None,
-    ) -> None:
-        super().__init__(source, table, prefix.removesuffix(f"{_SHARDED}/"), shared, split)
+    def __init__(self, archives: _Archives, table: TableFile, prefix: str, shared: set[int], split: str | None) -> None:
+        super().__init__(table, prefix.removesuffix(f"{_SHARDED}/"), shared, split)
         self._index, tars, self._shards = archives.of(home_of(table.path), split)
         self._chosen = archives.chosen
         if not table.sample or "shard_id" not in table.sample[0]:

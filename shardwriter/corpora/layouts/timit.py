@@ -3,10 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from shardwriter.corpora.durations import agree
+from shardwriter.corpora.durations import agree, probe
 from shardwriter.corpora.names import ending_of, is_audio, join, less_audio_ending, name_of, parent_of, split_ending
 from shardwriter.corpora.transcripts import SAMPLE_NUMBERS
-from shardwriter.corpora.tree.probe import probe
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError
 from shardwriter.text.files import compose

@@ -5,8 +5,7 @@ import re
 from functools import lru_cache, partial
 
 from shardwriter.corpora.names import AUDIO_NAME, are_ids, is_audio, join, key_of, name_of, parent_of, split_of
-from shardwriter.corpora.tabular.header import find_sheet
-from shardwriter.corpora.tabular.headless import Headless, find_headless
+from shardwriter.corpora.tabular.header import Sheet, find_headless, find_sheet
 from shardwriter.corpora.tabular.json_rows import is_json
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
 from shardwriter.corpora.tree.source import CorpusSource, Items
@@ -36,7 +35,7 @@ def _has_texts(source: CorpusSource, path: str) -> bool:
     return any(any(cells[2:]) for cells in rows) or not are_ids([cells[0] for cells in rows])
 
 
-def _open(source: CorpusSource, path: str) -> Headless | None:
+def _open(source: CorpusSource, path: str) -> Sheet | None:
     if is_json(source, path) or ((sheet := find_sheet(source, path, {})) and sheet.has_header):
         return None
     manifest = find_headless(source, path, "\t", _is_row, _is_title)
@@ -64,10 +63,10 @@ def read(source: CorpusSource, paths: list[str]) -> Items:
             yield from finder.require_some(_read(source, manifest, finder))
 
 
-def _read(source: CorpusSource, manifest: Headless, finder: AudioFinder) -> Items:
+def _read(source: CorpusSource, manifest: Sheet, finder: AudioFinder) -> Items:
     name, split = source.relative(manifest.path), split_of(manifest.path)
     similarities = lru_cache(maxsize=4096)(partial(_similarities, source))
-    for number, cells in manifest.rows(source):
+    for number, cells in manifest.cells("\t"):
         place = f"{name}:{number}"
         if isinstance(cells, str) or len(cells) < 2 or not cells[1] or any(cells[3:]):
             yield Rejected(place, place, "malformed row", "expected text, path and optional CTC ids, between tabs")

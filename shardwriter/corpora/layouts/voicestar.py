@@ -8,7 +8,7 @@ import numpy as np
 
 from shardwriter.corpora.names import is_audio, join, key_of, less_audio_ending, name_of, parent_of, some
 from shardwriter.corpora.tabular.columns import check_fields
-from shardwriter.corpora.tabular.headless import find_headless
+from shardwriter.corpora.tabular.header import find_headless
 from shardwriter.corpora.tabular.numbers import parse_seconds, stated_number
 from shardwriter.corpora.transcripts import read_transcript
 from shardwriter.corpora.tree.source import CorpusSource, Items
@@ -71,9 +71,8 @@ def read(source: CorpusSource, roots: list[str]) -> Items:
         manifests = _manifests(source, folders["manifest"])
         source.note_files("manifests", manifests)
         source.vocabulary = _vocabulary(source, join(root, "vocab.txt"))
-        reader = _Reader(source, folders)
         for manifest in manifests:
-            yield from reader.items(manifest)
+            yield from _Reader(source, folders).items(manifest)
 
 
 def _folder(source: CorpusSource, root: str, field: str) -> str | None:
@@ -124,22 +123,17 @@ class _Reader:
         self._source, self._folders = source, folders
 
     def items(self, manifest: str) -> Items:
-        source = self._source
-        name, split = source.relative(manifest), _split_of(name_of(manifest))
+        source, split = self._source, _split_of(name_of(manifest))
         found = find_headless(source, manifest, "\t", _is_row, self._is_title)
-        rows = found.rows(source) if found else ((at, line.split()) for at, line in source.files.filled_lines(manifest))
-        for number, cells in rows:
-            place = f"{name}:{number}"
-            if isinstance(cells, str):
-                yield Rejected(place, place, "malformed row", cells)
-            else:
-                yield self._item(cells[0].replace("\\", "/"), split, place, cells)
+        rows = found.cells("\t") if found else ((at, line.split()) for at, line in source.files.filled_lines(manifest))
+        return source.read_rows(manifest, rows, lambda cells, place, _: [self._item(cells, split, place)])
 
     def _is_title(self, cells: list[str]) -> bool:
         ids = [cells[0], less_audio_ending(cells[0]), *cells[0].split()[:1]]
         return not _is_row(cells) and not any(self._path("codes", id) for id in ids)
 
-    def _item(self, id: str, split: str, place: str, cells: list[str]) -> Utterance | Rejected:
+    def _item(self, cells: list[str], split: str, place: str) -> Utterance | Rejected:
+        id = cells[0].replace("\\", "/")
         # Before encoding, a manifest has the audio's path and its seconds.
         in_seconds = is_audio(id) and not self._path("codes", id)
         id = less_audio_ending(id) if in_seconds else id

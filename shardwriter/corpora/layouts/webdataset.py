@@ -1,35 +1,21 @@
 """WebDataset tars: each audio member with a .json or .txt of the same key."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
-from shardwriter.corpora.names import (
-    OTHER_TRANSCRIPTS,
-    TRANSCRIPTS,
-    ending_of,
-    is_audio,
-    is_manifest,
-    is_notice,
-    name_of,
-    split_ending,
-    split_of,
-)
-from shardwriter.corpora.tabular.columns import (
-    LABELS,
-    RecordColumns,
-    check_fields,
-    refuse_unread_text,
-    require_columns,
-    uncut,
-)
+from shardwriter.corpora.names import TRANSCRIPTS, ending_of, is_audio, name_of, split_ending, split_of
+from shardwriter.corpora.tabular.columns import LABELS, RecordColumns, check_fields, require_columns, uncut
 from shardwriter.corpora.tabular.json_rows import parse_record
+from shardwriter.corpora.tabular.nested import refuse_unread_text
 from shardwriter.corpora.transcripts import plain_transcript
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.corpora.tree.tars import read_members
+from shardwriter.corpora.unread import refuse_texts_within
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.format.manifest import MANIFEST
 from shardwriter.format.members import decode_alignment
@@ -68,7 +54,8 @@ def read(source: CorpusSource, paths: list[str]) -> Items:
     checked = False
     for path in paths:
         name, split = source.relative(path), split_of(path)
-        strays = _Strays()
+        strays: list[str] = []
+        by_text: Counter[bool] = Counter()
         for group in _groups(source, path, strays):
             place = f"{name}#{group.key}"
             try:
@@ -78,8 +65,10 @@ def read(source: CorpusSource, paths: list[str]) -> Items:
                 continue
             checked = checked or ".json" in group.small
             fields["split"] = fields.get("split") or split
-            strays.count(group, bool(fields.get("text") or fields.get("phonemes")))
-            if not group.audio:
+            if group.audio:
+                by_text[bool(fields.get("text") or fields.get("phonemes"))] += 1
+            else:
+                strays += [group.key + ending for ending in group.small]
                 yield Rejected(id, place, "missing", "the tar has no audio of this key")
             for member, audio in group.audio.items():
                 own = id + member.removeprefix(group.key) if len(group.audio) > 1 else id
@@ -87,36 +76,8 @@ def read(source: CorpusSource, paths: list[str]) -> Items:
                     yield Rejected(own, place, "unsupported", f"{member} is a link or is sparse, not a plain file")
                 else:
                     yield Utterance(own, audio, source=f"{name}#{member}", **fields)
-        if not source.options.waives("text"):
-            strays.refuse(name)
-
-
-class _Strays:
-    """The members of a tar that may hold transcripts and belong to no audio, as in a tar of a whole corpus."""
-
-    def __init__(self) -> None:
-        self._first: str | None = None
-        self._bare = self._told = 0
-
-    def add(self, name: str) -> None:
-        if (is_manifest(name) or ending_of(name) in OTHER_TRANSCRIPTS) and not is_notice(name_of(name)):
-            self._first = self._first or name
-
-    def count(self, group: _Group, has_text: bool) -> None:
-        if not group.audio:
-            for ending in group.small:
-                self.add(group.key + ending)
-        elif has_text:
-            self._told += 1
-        else:
-            self._bare += 1
-
-    def refuse(self, tar: str) -> None:
-        if self._first and self._bare > self._told:
-            raise UsageError(
-                f"The audio in {tar} has no texts of its own keys, but {self._first} in it may hold them. Unpack the "
-                "tar, and pack its folder. To pack the audio without transcripts, give --column text=."
-            )
+        if by_text[False] > by_text[True] and not source.options.waives("text"):
+            refuse_texts_within(name, strays)
 
 
 def _fields(
@@ -176,15 +137,16 @@ def _unwrap(fields: dict[str, Any]) -> None:
     fields["metadata"] = rest | facts.get("metadata", {})
 
 
-def _groups(source: CorpusSource, path: str, strays: _Strays) -> Iterator[_Group]:
+def _groups(source: CorpusSource, path: str, strays: list[str]) -> Iterator[_Group]:
     """A key's members lie together in a WebDataset. In a tar of a folder they may not, and then wait for the end."""
     waiting: dict[str, _Group] = {}
     in_order, held = True, 0
     for name, content in read_members(source.files, path, lambda name: ending_of(name) in TRANSCRIPTS, is_audio):
-        if name_of(name).startswith(".") or not (is_audio(name) or isinstance(content, bytes)):
-            if not name_of(name).startswith("."):
-                source.note(f"members that end in {ending_of(name) or 'nothing'} are not read")
-                strays.add(name)
+        if name_of(name).startswith("."):
+            continue
+        if not (is_audio(name) or isinstance(content, bytes)):
+            source.note(f"members that end in {ending_of(name) or 'nothing'} are not read")
+            strays.append(name)
             continue
         key, ending = _split_key(name)
         owner, column = split_ending(key)

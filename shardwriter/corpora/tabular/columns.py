@@ -2,7 +2,6 @@
 
 import math
 import re
-import shlex
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,7 +10,7 @@ from typing import Any
 from shardwriter.corpora.names import plain_name
 from shardwriter.corpora.options import WAIVABLE
 from shardwriter.corpora.tabular.json_rows import Record
-from shardwriter.corpora.tabular.nested import cell_of, unread_text
+from shardwriter.corpora.tabular.nested import cell_of
 from shardwriter.corpora.tabular.numbers import parse_seconds, stated_number, typed
 from shardwriter.corpora.tabular.time_names import length_names, unit_of
 from shardwriter.errors import CorpusError, UsageError
@@ -63,15 +62,6 @@ def require_columns(given: Mapping[str, str], names: Collection[str], place: str
 
 def _is_within(name: str, names: Collection[str]) -> bool:
     return name not in names and "." in name and name.partition(".")[0] in names
-
-
-def refuse_unread_text(record: Record, used: Collection[str], place: str) -> None:
-    """For a record that gave no text."""
-    if name := unread_text(record, used):
-        raise UsageError(
-            f"{place}: can't tell which field is the text. It may be {name}. "
-            f"Choose it with --column {shlex.quote(f'text={name}')}, or none with --column text=."
-        )
 
 
 def uncut(given: Mapping[str, str]) -> dict[str, str]:

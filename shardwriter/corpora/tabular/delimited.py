@@ -13,6 +13,9 @@ from typing import Literal
 
 from shardwriter.corpora.names import AUDIO_NAME, is_audio
 
+# Each row with its first line's number. A string says why a row can't be split.
+Cells = Iterator[tuple[int, list[str] | str]]
+
 DELIMITERS = {"\t": "tabs", "|": "pipes", ";": "semicolons", ",": "commas"}
 _MOST_LINES_IN_CELL = 50
 
@@ -33,8 +36,8 @@ class Dialect:
     def split(self, line: str) -> list[str]:
         return self._cells(line)[0]
 
-    def rows(self, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, list[str] | str]]:
-        """Each row that isn't empty, with its first line's number. A string says why a row can't be split."""
+    def rows(self, lines: Iterable[tuple[int, str]]) -> Cells:
+        """Those that aren't empty."""
         source = iter(lines)
         ahead: deque[tuple[int, str]] = deque()
         while pair := (ahead.popleft() if ahead else next(source, None)):

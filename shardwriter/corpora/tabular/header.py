@@ -1,13 +1,13 @@
-"""A table of delimited text: finding its delimiter and its header, and reading its records."""
+"""A file of delimited text, perhaps after a trip through a spreadsheet: its delimiter, title lines and header."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from itertools import dropwhile
 
 from shardwriter.corpora.names import AUDIO_NAME, is_audio, plain_name
 from shardwriter.corpora.tabular.columns import USUAL, metadata_name
-from shardwriter.corpora.tabular.delimited import DELIMITERS, Dialect, choose_dialect
+from shardwriter.corpora.tabular.delimited import DELIMITERS, Cells, Dialect, choose_dialect
 from shardwriter.corpora.tabular.json_rows import Rows
 from shardwriter.corpora.tabular.numbers import decimal_mark
 from shardwriter.corpora.tree.audio_finder import AudioFinder
@@ -15,20 +15,22 @@ from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError
 from shardwriter.storage.urls import redact
 
+_Test = Callable[[list[str]], bool]
 _KNOWN = {name for names in USUAL.values() for name in names}
 _MOST_TITLE_LINES = 30
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """`line` is the header's, or with no header the first row's. The columns are then named "1", "2" and so on."""
+    """`line` is the header's, or with no header the first row's. A table's columns are then "1", "2" and so on."""
 
+    source: CorpusSource
     path: str
     dialect: Dialect
     line: int
-    names: list[str]
-    has_header: bool
-    sample: list[list[str]]
+    names: list[str] = field(default_factory=list)
+    has_header: bool = False
+    sample: list[list[str]] = field(default_factory=list)
 
     @property
     def mark(self) -> str | None:
@@ -39,16 +41,21 @@ class Sheet:
             return ","
         return proven
 
-    def describe(self, source: CorpusSource) -> str:
-        above = sum(number < self.line for number, _ in source.head(self.path))
-        header = f"header on line {self.line}" if self.has_header else "no header"
-        return f"{DELIMITERS[self.dialect.delimiter]}, {header}" + (f", {above} title lines not read" if above else "")
+    def describe(self, header: str = "") -> str:
+        above = sum(number < self.line for number, _ in self.source.head(self.path))
+        return DELIMITERS[self.dialect.delimiter] + header + (f", {above} title lines not read" if above else "")
 
-    def rows(self, source: CorpusSource, needed: int = 0) -> Rows:
-        """Spreadsheets drop empty cells at a row's end, so a row may be short if it has `needed` cells."""
-        lines = dropwhile(lambda pair: pair[0] < self.line, source.files.lines(self.path))
+    def cells(self, usual: str | None = None) -> Cells:
+        """For a layout with a `usual` delimiter, another one is noted, and so are title lines."""
+        if usual and self.describe() != DELIMITERS[usual]:
+            self.source.note(f"{self.source.relative(self.path)}: {self.describe()}")
+        return self.dialect.rows(dropwhile(lambda pair: pair[0] < self.line, self.source.files.lines(self.path)))
+
+    def records(self, chosen: Mapping[str, str]) -> Rows:
+        """Spreadsheets drop empty cells at a row's end, so a row may be short if it has its audio and its text."""
+        needed = max((self.names.index(chosen[one]) + 1 for one in ("audio", "text") if one in chosen), default=0)
         header = None
-        for number, cells in self.dialect.rows(lines):
+        for number, cells in self.cells():
             if isinstance(cells, str):
                 yield number, cells
             elif self.has_header and header in (None, cells):
@@ -95,7 +102,24 @@ def find_sheet(source: CorpusSource, path: str, given: Mapping[str, str]) -> She
     else:
         widths = Counter(max(place for place, cell in enumerate(row, 1) if cell) for row in rows)
         names = [str(place + 1) for place in range(widths.most_common(1)[0][0])]
-    return Sheet(path, dialect, head[first][0], names, has_header, rows)
+    return Sheet(source, path, dialect, head[first][0], names, has_header, rows)
+
+
+def find_headless(source: CorpusSource, path: str, usual: str, is_row: _Test, is_title: _Test) -> Sheet | None:
+    """For fixed columns and no header: the delimiter that gives the most rows. With the `usual`, quotes are text."""
+    head = source.head(path)
+
+    def fitting(delimiter: str) -> list[str]:
+        ways = (Dialect(delimiter, "never"), Dialect(delimiter))
+        return [line for _, line in head if delimiter in line and any(is_row(way.split(line)) for way in ways)]
+
+    rows = {delimiter: fitting(delimiter) for delimiter in dict.fromkeys([usual, *DELIMITERS])}
+    delimiter = max(rows, key=lambda one: len(rows[one]))
+    if not rows[delimiter]:
+        return None
+    dialect = choose_dialect(delimiter, rows[delimiter], bare=delimiter == usual)
+    first = next((number for number, line in head if not is_title(dialect.split(line))), head[0][0])
+    return Sheet(source, path, dialect, first)
 
 
 def _name_columns(header: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -29,14 +30,11 @@ def is_json(source: CorpusSource, path: str) -> bool:
 
 def first_records(source: CorpusSource, path: str, count: int = 20) -> list[Record]:
     """For telling what a file is, so faults are left for the reading to report."""
-    if not is_json(source, path):
-        return []
     records = []
-    try:
-        for _, row in islice(json_rows(source, path, strict=False), count):
-            records += [row] if isinstance(row, dict) else []
-    except CorpusError:
-        pass
+    if is_json(source, path):
+        with suppress(CorpusError):
+            for _, row in islice(json_rows(source, path, strict=False), count):
+                records += [row] if isinstance(row, dict) else []
     return records
 
 

@@ -1,11 +1,13 @@
 """Values within a record's objects and lists, named as `meta.text`, `texts.0` or `segments.*.text`."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from shardwriter.corpora.names import is_audio, plain_name
 from shardwriter.corpora.tabular.json_rows import Record
+from shardwriter.errors import UsageError
 
 _MOST_DEPTH = 4
 _SAID = re.compile(r"(?<!con)text|transcri|sentence|utterance|caption|ortho|phrase|^words?$|^said$")
@@ -42,6 +44,15 @@ def unread_text(record: Record, used: Collection[str] = ()) -> str | None:
         if " " in value.strip() or not value.isascii():
             likely = likely or name
     return likely
+
+
+def refuse_unread_text(record: Record, used: Collection[str], place: str) -> None:
+    """For a record that gave no text."""
+    if name := unread_text(record, used):
+        raise UsageError(
+            f"{place}: can't tell which field is the text. It may be {name}. "
+            f"Choose it with --column {shlex.quote(f'text={name}')}, or none with --column text=."
+        )
 
 
 def _strings(value: Any, name: str, key: str, depth: int) -> Iterator[tuple[str, str, str]]:

@@ -2,21 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from shardwriter.corpora.names import are_ids, is_audio, is_text_path
-from shardwriter.corpora.tabular.columns import (
-    USUAL,
-    Columns,
-    RecordColumns,
-    choose_columns,
-    refuse_unread_text,
-    require_columns,
-    uncut,
-)
+from shardwriter.corpora.tabular.columns import USUAL, Columns, RecordColumns, choose_columns, require_columns, uncut
 from shardwriter.corpora.tabular.header import Sheet, find_sheet
 from shardwriter.corpora.tabular.json_rows import Record, Rows, first_records, is_json, json_rows
-from shardwriter.corpora.tabular.nested import unread_text
+from shardwriter.corpora.tabular.nested import refuse_unread_text, unread_text
 from shardwriter.corpora.tabular.time_names import Unit
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError
@@ -26,18 +19,19 @@ from shardwriter.text.symbols import are_ipa_words
 
 @dataclass(frozen=True)
 class TableFile:
-    """`audio_rows` gives at least the audio's paths, perhaps faster than `rows`. `blobs` are columns of files.
+    """`audio_rows` gives only the audio's paths, faster than `rows`. `blobs` are columns of files.
 
     `unit` is that of its spans' times, where their columns' names don't settle it.
     """
 
+    source: CorpusSource
     path: str
     form: str
     names: list[str]
     sample: list[Record]
     columns: Columns
     rows: Callable[[], Rows]
-    audio_rows: Callable[[], Rows]
+    audio_rows: Callable[[], Rows] | None = None
     line: int = 1
     blobs: list[str] = field(default_factory=list)
     by_record: RecordColumns | None = None
@@ -56,8 +50,8 @@ class TableFile:
         unread = (unread_text(record, chosen.values()) for record in self.sample)
         return bool({"text", "phonemes"} & chosen.keys() or self._prose() or any(unread))
 
-    def check(self, given: Mapping[str, str]) -> None:
-        place, chosen = f"{redact(self.path)}:{self.line}", self.columns.chosen
+    def check(self) -> None:
+        place, chosen, given = f"{redact(self.path)}:{self.line}", self.columns.chosen, self.source.options.columns
         require_columns(given, self.names, place)
         lacking = None if self.lists_audio or {"id", "text"} <= chosen.keys() else "audio"
         if not lacking and not {"text", "phonemes"} & {*chosen, *given} and self._prose():
@@ -69,9 +63,9 @@ class TableFile:
                 f"Choose one with --column {lacking}=NAME{none}."
             )
 
-    def check_row(self, record: Record, given: Mapping[str, str], place: str) -> None:
+    def check_row(self, record: Record, place: str) -> None:
         """For a row that gave no text."""
-        if not {"text", "phonemes"} & {*self.columns.chosen, *given}:
+        if not {"text", "phonemes"} & {*self.columns.chosen, *self.source.options.columns}:
             refuse_unread_text(record, [*self.columns.chosen.values(), *self.blobs], place)
 
     def _prose(self) -> bool:
@@ -90,23 +84,20 @@ def open_table(source: CorpusSource, path: str, given: Mapping[str, str]) -> Tab
     if is_json(source, path):
         return _json_table(source, path, given)
     sheet = find_sheet(source, path, given)
-    return _text_table(source, sheet, given) if sheet else None
+    return _text_table(sheet, given) if sheet else None
 
 
-def _text_table(source: CorpusSource, sheet: Sheet, given: Mapping[str, str]) -> TableFile:
+def _text_table(sheet: Sheet, given: Mapping[str, str]) -> TableFile:
     sample = [dict(zip(sheet.names, row, strict=False)) for row in sheet.sample]
     place = f"{redact(sheet.path)}:{sheet.line}"
     given = _with_paths(sheet.names, sample, given, place)
     if not sheet.has_header:
         given = _by_place(sheet.names, sample, given) | given
     chosen = choose_columns(sheet.names, given, USUAL, place)
-    needed = max((sheet.names.index(chosen[one]) + 1 for one in ("audio", "text") if one in chosen), default=0)
-
-    def rows() -> Rows:
-        return sheet.rows(source, needed)
-
     columns = Columns(chosen, textual=True, mark=sheet.mark, in_words=_in_words(chosen, sample))
-    return TableFile(sheet.path, sheet.describe(source), sheet.names, sample, columns, rows, rows, sheet.line)
+    form = sheet.describe(f", header on line {sheet.line}" if sheet.has_header else ", no header")
+    rows = partial(sheet.records, chosen)
+    return TableFile(sheet.source, sheet.path, form, sheet.names, sample, columns, rows, line=sheet.line)
 
 
 def _json_table(source: CorpusSource, path: str, given: Mapping[str, str]) -> TableFile | None:
@@ -119,11 +110,8 @@ def _json_table(source: CorpusSource, path: str, given: Mapping[str, str]) -> Ta
     known = RecordColumns(given, USUAL)
     chosen = {field: name for record in sample for field, name in known.of(record, place).chosen.items()}
     by_record = RecordColumns(given, USUAL, _in_words(chosen, sample))
-
-    def rows() -> Rows:
-        return json_rows(source, path)
-
-    return TableFile(path, "JSON", names, sample, Columns(chosen), rows, rows, by_record=by_record)
+    rows = partial(json_rows, source, path)
+    return TableFile(source, path, "JSON", names, sample, Columns(chosen), rows, by_record=by_record)
 
 
 def _parquet_table(source: CorpusSource, path: str, given: Mapping[str, str]) -> TableFile:
@@ -136,17 +124,9 @@ def _parquet_table(source: CorpusSource, path: str, given: Mapping[str, str]) ->
     given = uncut(given) if embedded else given
     given = _with_paths(names, sample, {**embedded, **given}, redact(path))
     chosen = choose_columns(names, given, USUAL, redact(path))
-    audio = chosen.get("audio", "")
-    return TableFile(
-        path,
-        "Parquet",
-        names,
-        sample,
-        Columns(chosen, in_words=_in_words(chosen, sample)),
-        lambda: parquet_rows(source, path),
-        lambda: parquet_paths(source, path, audio),
-        blobs=blobs,
-    )
+    columns = Columns(chosen, in_words=_in_words(chosen, sample))
+    rows, paths = partial(parquet_rows, source, path), partial(parquet_paths, source, path, chosen.get("audio", ""))
+    return TableFile(source, path, "Parquet", names, sample, columns, rows, paths, blobs=blobs)
 
 
 def _in_words(chosen: Mapping[str, str], sample: list[Record]) -> bool | None:

@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardwriter.corpora.tabular.json_rows import Record, Rows
+from shardwriter.corpora.tabular.json_rows import Rows
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError, first_line
 from shardwriter.storage.urls import redact
@@ -43,7 +43,8 @@ def parquet_rows(source: CorpusSource, path: str, columns: list[str] | None = No
                 batch = batch.cast(coarse, safe=False)
             for record in batch.to_pylist():
                 number += 1
-                yield number, _as_json(record, foreign)
+                as_json = {name: msgspec.to_builtins(record[name], enc_hook=str) for name in foreign if name in record}
+                yield number, record | as_json
 
 
 def parquet_paths(source: CorpusSource, path: str, column: str) -> Rows:
@@ -69,10 +70,6 @@ def _in_microseconds(kind: Any) -> Any:
     if pa.types.is_map(kind):
         return pa.map_(*coarse[0].type)
     return pa.struct(coarse) if pa.types.is_struct(kind) else pa.large_list(coarse[0])
-
-
-def _as_json(record: Record, names: list[str]) -> Record:
-    return record | {name: msgspec.to_builtins(record[name], enc_hook=str) for name in names if name in record}
 
 
 def _is_plain(kind: Any) -> bool:

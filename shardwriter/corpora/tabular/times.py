@@ -4,15 +4,13 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from shardwriter.corpora.durations import agree
+from shardwriter.corpora.durations import Length, agree, probe
 from shardwriter.corpora.names import plain_name
 from shardwriter.corpora.tabular.columns import Columns
 from shardwriter.corpora.tabular.json_rows import Record
 from shardwriter.corpora.tabular.open import TableFile, open_table
 from shardwriter.corpora.tabular.time_names import Unit, common_name, rare_name, unit_of
 from shardwriter.corpora.tree.audio_finder import AudioFinder, plain_path
-from shardwriter.corpora.tree.probe import Length, probe
-from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError
 from shardwriter.storage.urls import redact
 from shardwriter.utterance import Utterance
@@ -32,12 +30,12 @@ class _Row(NamedTuple):
     stated: float | None
 
 
-def with_times(source: CorpusSource, table: TableFile) -> TableFile:
+def with_times(table: TableFile) -> TableFile:
     """These names also mean other things, or say where a clip was cut from, so the rows must bear them out."""
-    given, chosen = source.options.columns, table.columns.chosen
+    source, chosen = table.source, table.columns.chosen
     if not table.lists_audio or chosen["audio"] in table.blobs:
         return table
-    times, is_common = _time_columns(source, table)
+    times, is_common = _time_columns(table)
     added = {field: name for field, name in times.items() if chosen.get(field) != name}
     rows = _rows(table, Columns({**chosen, **added}, mark=table.columns.mark)) if times else []
     if not rows:
@@ -58,18 +56,16 @@ def with_times(source: CorpusSource, table: TableFile) -> TableFile:
     share_files = len({row.path for row in rows}) < len(rows)
     are_stated = "end" not in times or {agree(row.stated, b - a) for a, b, row, _ in spans if row.stated} == {True}
     if (share_files or lie_within) if is_common else lie_within and (share_files or are_stated):
-        return replace(open_table(source, table.path, {**given, **added}) or table, unit=unit)
+        return replace(open_table(source, table.path, {**source.options.columns, **added}) or table, unit=unit)
     flags = " ".join(f"--column {field}={name}" for field, name in added.items())
+    doubt = f"{redact(table.path)}:{table.line}: {' and '.join(times.values())} may be the times of spans"
+    whole = "To take the whole files, give --column start= --column end=."
     if lie_within and any(one.seconds - (b - a) > _MARGIN_SECONDS for a, b, _, one in spans):
-        raise CorpusError(
-            f"{redact(table.path)}:{table.line}: {' and '.join(times.values())} may be the times of spans. "
-            f"To cut, give {flags}. To take the whole files, give --column start= --column end=."
-        )
+        raise CorpusError(f"{doubt}. To cut, give {flags}. {whole}")
     if not lie_within and _are_spans_in_other_unit(probed):
         raise CorpusError(
-            f"{redact(table.path)}:{table.line}: {' and '.join(times.values())} may be the times of spans, but not in "
-            "seconds. To cut, put their unit in their names, as in start_ms and end_ms, or start_sample and "
-            "end_sample. To take the whole files, give --column start= --column end=."
+            f"{doubt}, but not in seconds. To cut, put their unit in their names, as in start_ms and end_ms, or "
+            f"start_sample and end_sample. {whole}"
         )
     source.note(
         f"kept as metadata, since each row has a file of its own: {', '.join(added.values())}. To cut, give {flags}"
@@ -100,9 +96,9 @@ def _nested_times(record: Record) -> dict[str, str]:
     return {}
 
 
-def _time_columns(source: CorpusSource, table: TableFile) -> tuple[dict[str, str], bool]:
+def _time_columns(table: TableFile) -> tuple[dict[str, str], bool]:
     """A start with an end or a duration, if there are such, and whether their names are common ones."""
-    given, chosen = source.options.columns, table.columns.chosen
+    given, chosen = table.source.options.columns, table.columns.chosen
     free = [name for name in table.names if name not in chosen.values()]
     onset = next((name for name in free if plain_name(name) == "onset"), None)
     if onset and plain_name(chosen.get("start", "")) == "offset" and "end" not in chosen and "start" not in given:
@@ -151,8 +147,8 @@ def _per_second(unit: Unit, length: Length) -> int:
 class OpenEnds:
     """Refuses rows that would each get the rest of one recording."""
 
-    def __init__(self, source: CorpusSource, table: TableFile) -> None:
-        self._table, self._is_meant = table, source.options.columns.get("end") == ""
+    def __init__(self, table: TableFile) -> None:
+        self._table, self._is_meant = table, table.source.options.columns.get("end") == ""
         self._seen: dict[int, tuple[int, int, int, int]] = {}
 
     def check(self, item: Utterance, number: int) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, lru_cache, partial
 
 from shardwriter.corpora.names import join, key_of, less_audio_ending, name_of, parent_of, stem_of
-from shardwriter.corpora.textgrids.tiers import AlignmentFolder, TextGrid, crop, transcript
+from shardwriter.corpora.textgrids.tiers import AlignmentFolder, TextGrid, crop
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError
 from shardwriter.storage.urls import redact
@@ -20,7 +20,6 @@ class Aligner:
 
     def __init__(self, source: CorpusSource, cuts: bool, read: Callable[[], Items]) -> None:
         self._read, self._has_surveyed = read, False
-        self._noted: set[str] = set()
         self._source, self._cuts = source, cuts
         folder = source.options.alignments
         self._folder = None if folder is None else AlignmentFolder(folder, source.options.storage_options)
@@ -66,10 +65,10 @@ class Aligner:
             return None
         elif self._surveyed(folder).is_own(path, name, item.speaker):
             return path, has_file
-        self._note_once(
-            "stems",
+        self._source.note(
             f"alignments: TextGrids that may be another utterance's are not used, as {redact(path)} for {item.id}. "
             "Give each its utterance's id as its path.",
+            topic="stems",
         )
         return None
 
@@ -84,31 +83,24 @@ class Aligner:
             self._has_surveyed = True
         return folder
 
-    def _note_once(self, kind: str, line: str) -> None:
-        if kind not in self._noted:
-            self._noted.add(kind)
-            self._source.note(line)
-
     def _align(self, item: Utterance, path: str, of_recording: bool) -> list[Utterance | Rejected]:
-        grid = self._open(path)
-        cuts = self._cuts and grid.has_turns and (item.text is None or grid.speakers > 1)
+        grid, name = self._open(path), self._source.relative(path)
+        cuts = self._cuts and grid.has_turns and (item.text is None or len(grid.speakers) > 1)
         for tier in grid.unread if cuts or item.text is None else ():
-            self._note_once(
-                f"tier {tier}",
-                f"the tier {tier!r} is not read, as in {self._source.relative(path)}. "
+            self._source.note(
+                f"the tier {tier!r} is not read, as in {name}. "
                 "If it is speech, name each speaker's tier as 'NAME - utterances' or 'NAME - words'.",
+                topic=f"tier {tier}",
             )
         if cuts:
             return self._cut(item, grid)
         if item.text is not None and not grid.aligns(item.speaker):
-            self._source.note(
-                f"TextGrids with no one tier of words give no alignment, as {self._source.relative(path)}"
-            )
+            self._source.note(f"TextGrids with no one tier of words give no alignment, as {name}")
             return [item]
         whole = grid.alignment(item.speaker)
         is_span = of_recording and (item.start, item.end) != (None, None)
         alignment = crop(whole, item.start or 0.0, item.end) if is_span else whole
-        text = transcript(alignment) if alignment and item.text is None else item.text
+        text = " ".join(word.label for word in alignment.words) if alignment and item.text is None else item.text
         return [replace(item, text=text, alignment=alignment if alignment and alignment.words else None)]
 
     def _cut(self, item: Utterance, grid: TextGrid) -> list[Utterance | Rejected]:

@@ -75,7 +75,7 @@ class TextGrid:
     @property
     def unread(self) -> list[str]:
         """The labelled tiers that may hold speech and give no text."""
-        spoken, turns = self._speakers(), self._roles["turns"]
+        spoken, turns = self.speakers, self._roles["turns"]
         other = self._roles["other"] if self._roles["words"] or turns else {}
         tiers = [tier for name, tier in turns.items() if name and name not in spoken] + list(other.values())
         return [tier.name for tier in tiers if tier.intervals]
@@ -84,15 +84,20 @@ class TextGrid:
     def has_turns(self) -> bool:
         """Whether it cuts a long recording into utterances, rather than aligning one."""
         words = self._roles["words"]
-        return self.speakers > 1 or (not words and bool(self._roles["turns"] or self._roles["other"]))
+        return len(self.speakers) > 1 or (not words and bool(self._roles["turns"] or self._roles["other"]))
 
     @property
-    def speakers(self) -> int:
-        return len(self._speakers())
+    def speakers(self) -> list[str]:
+        words, turns = self._roles["words"], self._roles["turns"]
+        if not words:
+            return list(turns or self._roles["other"])
+        # A prefix is a speaker's name only if the tiers of words have one too.
+        named = [] if "" in words else [name for name, tier in turns.items() if name and tier.intervals]
+        return list(dict.fromkeys([*words, *named]))
 
     def aligns(self, speaker: str | None) -> bool:
         words = self._roles["words"]
-        return speaker in words or (len(words) == 1 and speaker not in self._speakers())
+        return speaker in words or (len(words) == 1 and speaker not in self.speakers)
 
     def alignment(self, speaker: str | None = None) -> Alignment:
         words, phones = self._roles["words"], self._roles["phones"]
@@ -104,25 +109,13 @@ class TextGrid:
         return Alignment(words[name].intervals, own.intervals if own else ())
 
     def turns(self) -> Iterator[Turn]:
-        for speaker, spans in self._spans().items():
-            whole = self.alignment(speaker) if speaker in self._roles["words"] else None
-            for number, span in enumerate(spans):
-                yield Turn(speaker or None, number, span, whole and crop(whole, span.start, span.end))
-
-    def _speakers(self) -> list[str]:
-        words, turns = self._roles["words"], self._roles["turns"]
-        if not words:
-            return list(turns or self._roles["other"])
-        # A prefix is a speaker's name only if the tiers of words have one too.
-        named = [] if "" in words else [name for name, tier in turns.items() if name and tier.intervals]
-        return list(dict.fromkeys([*words, *named]))
-
-    def _spans(self) -> dict[str, list[Interval]]:
         words = self._roles["words"]
         turns = self._roles["turns"] or ({} if words else self._roles["other"])
-        return {
-            one: turns[one].intervals if one in turns else _phrases(words[one].intervals) for one in self._speakers()
-        }
+        for speaker in self.speakers:
+            spans = turns[speaker].intervals if speaker in turns else _phrases(words[speaker].intervals)
+            whole = self.alignment(speaker) if speaker in words else None
+            for number, span in enumerate(spans):
+                yield Turn(speaker or None, number, span, whole and crop(whole, span.start, span.end))
 
 
 def _lies_apart(intervals: list[Interval], speech: list[Interval]) -> bool:
@@ -157,10 +150,6 @@ def crop(alignment: Alignment, start: float, end: float | None) -> Alignment | N
         for tier in (alignment.words, alignment.phones)
     )
     return Alignment(words, phones) if words else None
-
-
-def transcript(alignment: Alignment) -> str:
-    return " ".join(word.label for word in alignment.words)
 
 
 class AlignmentFolder:

@@ -19,7 +19,7 @@ from shardwriter.corpora.names import (
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError
 from shardwriter.storage.urls import absolute, is_remote, redact
-from shardwriter.utterance import Rejected
+from shardwriter.utterance import Command, Rejected
 
 _USUAL_FOLDERS = ("wavs", "wav", "clips", "audio", "audios")
 _ROOTED = re.compile(r"/|[A-Za-z]:/")
@@ -72,10 +72,26 @@ class AudioFinder:
                 return found
         return self._file_in(self._settled[written], name)
 
+    def finds_audio(self, written: str) -> bool:
+        return is_audio(self.find(plain_path(written)) or "")
+
     def starts_row(self, line: str) -> bool:
         """Whether a line's first word names audio, so that it is a broken row and no title."""
         word = plain_path(re.split(r"[\s|;,]", line.strip(), maxsplit=1)[0].strip("\"':."))
-        return is_audio(word) or any(is_audio(self.find(one) or "") for one in (word, split_ending(word)[0]) if one)
+        return is_audio(word) or any(self.finds_audio(one) for one in (word, split_ending(word)[0]) if one)
+
+    def command(self, line: str, number: int) -> Command:
+        """A manifest's shell commands run only when the user allows it."""
+        if not self._source.options.allow_commands:
+            raise CorpusError(
+                f"{redact(self._manifest)}:{number} is a shell command, not a file. Nothing was run. "
+                "If you trust this corpus, run its commands with --allow-commands."
+            )
+        folder = self._root or parent_of(self._manifest)
+        if not self._root and (data := next((one for one in upwards(folder)[:2] if name_of(one) == "data"), None)):
+            # A Kaldi recipe runs from the folder that holds data/.
+            folder = parent_of(data)
+        return Command(line, None if is_remote(folder) else folder)
 
     def _settle(self, written: str, name: str) -> bool:
         places = list(dict.fromkeys(filter(None, self._places(written))))

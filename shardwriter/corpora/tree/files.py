@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import IO, cast
+from typing import IO, Literal, cast
 
 from fsspec.core import strip_protocol
 
@@ -20,6 +20,9 @@ from shardwriter.storage.scopes import scoped
 from shardwriter.storage.urls import StorageOptions, Url, is_remote, redact
 from shardwriter.text.files import decode_lines, decode_text
 
+Form = Literal["parquet", "tar", "workbook", "arrow", "zip"]
+
+_WORKBOOK_PARTS = (b"[Content_Types]", b"_rels/", b"docProps/", b"xl/", b"mimetype")
 # Of a file and its converted copies, the later of these wins.
 _PREFERRED = dict.fromkeys(RARE_ENDINGS, -1) | {".flac": 1, ".wav": 2}
 
@@ -139,6 +142,21 @@ class Files:
         except OSError as error:
             cause = error.strerror or first_line(error)
             raise CorpusError(f"Can't read {redact(path)}: {cause}. Check its path and rights.") from error
+
+    def form_of(self, path: str) -> Form | None:
+        """What a file is by its first bytes, since endings can lie. None for text, and for what its name tells."""
+        with self.open(path, 2**12) as file:
+            start = file.read(512)
+        if start[257:263] in (b"ustar\0", b"ustar "):
+            return "tar"
+        # A line of text may start with these letters too, but has no byte of Thrift next.
+        if start.startswith(b"PAR1") and start[4:5] < b" ":
+            return "parquet"
+        if start.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
+            return "arrow"
+        if start.startswith(b"PK\x03\x04"):
+            return "workbook" if start[30:].startswith(_WORKBOOK_PARTS) else "zip"
+        return "workbook" if start.startswith(b"\xd0\xcf\x11\xe0") else None
 
     def text(self, path: str) -> str:
         if is_remote(path):

@@ -1,10 +1,11 @@
-"""What the user pointed at: a folder, a file, or a brace pattern of files."""
+"""What the user pointed at: a folder, a file, a brace pattern of files, or a list of shards."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
+from typing import TypeVar
 
 from braceexpand import braceexpand
 
@@ -21,17 +22,18 @@ from shardwriter.corpora.names import (
     parent_of,
     some,
     split_ending,
+    upwards,
 )
 from shardwriter.corpora.options import ReadOptions
-from shardwriter.corpora.tree.files import Files
-from shardwriter.corpora.tree.forms import FORM_BYTES, Form, form_of
-from shardwriter.corpora.tree.shard_lists import listed_shards
-from shardwriter.errors import UsageError
+from shardwriter.corpora.tree.files import Files, Form
+from shardwriter.errors import CorpusError, UsageError
 from shardwriter.format.manifest import FORMAT, MANIFEST
 from shardwriter.storage.urls import Url, absolute, is_remote, redact
 from shardwriter.utterance import Rejected, Utterance
 
 Items = Iterator[Utterance | Rejected]
+Row = TypeVar("Row")
+RowReading = Callable[[Row, str, int], Iterable[Utterance | Rejected]]
 
 _CHAPTER_FILES = (".trans.txt", ".trans.tsv", ".book.tsv")
 _HEAD_LINES = 200
@@ -55,13 +57,14 @@ class CorpusSource:
         self.places = [os.fspath(place) for place in (text, options.audio_root) if place is not None]
         self.files = Files(options.storage_options, self.places)
         self.notes: list[str] = []
+        self._noted: set[str] = set()
         self.vocabulary: list[str] | None = None
         self._heads: dict[str, list[tuple[int, str]]] = {}
         self._forms: dict[str, Form | None] = {}
         path = absolute(text)
         self.named = self._named_files(path)
         self.root = parent_of(self.named[0]) if self.named else path
-        if self.named == [path] and (shards := listed_shards(self.files, path)):
+        if self.named == [path] and (shards := _listed_shards(self.files, path)):
             self.named, self.root = shards, common_folder(list(map(parent_of, shards)))
         if not self.named:
             self.files.crawl(path)
@@ -107,8 +110,7 @@ class CorpusSource:
         """On a store, where a look costs a request, one shard speaks for those that differ only in their number."""
         kin = join(parent_of(path), re.sub(r"\d+", "0", name_of(path))) if is_remote(path) else path
         if kin not in self._forms:
-            with self.files.open(path, 2**12) as file:
-                self._forms[kin] = form_of(file.read(FORM_BYTES))
+            self._forms[kin] = self.files.form_of(path)
         return self._forms[kin] or ("parquet" if ending_of(path) == ".parquet" else None)
 
     @cached_property
@@ -161,19 +163,56 @@ class CorpusSource:
     def relative(self, path: str) -> str:
         return redact(path).removeprefix(redact(self.root).removesuffix("/") + "/")
 
+    def read_rows(self, path: str, rows: Iterable[tuple[int, Row | str]], read: RowReading[Row]) -> Items:
+        """What `read` makes of each row, with its place and its number. A string says why a row is malformed."""
+        name = self.relative(path)
+        for number, row in rows:
+            place = f"{name}:{number}"
+            if isinstance(row, str):
+                yield Rejected(place, place, "malformed row", row)
+            else:
+                yield from read(row, place, number)
+
     def file_of(self, item: Utterance) -> str:
         """The manifest, tar or file that its `source` names."""
         place = _PLACE.fullmatch(item.source or "")
         assert place
         return place[1] if place[1].startswith("/") or is_remote(place[1]) else join(self.root, place[1])
 
-    def note(self, line: str) -> None:
-        if line not in self.notes:
+    def note(self, line: str, topic: str | None = None) -> None:
+        """Only the first line on a topic is kept."""
+        if (topic or line) not in self._noted:
+            self._noted.add(topic or line)
             self.notes.append(line)
 
     def note_files(self, label: str, paths: list[str]) -> None:
         if paths:
             self.note(f"{label}: {some([self.relative(path) for path in paths])}")
+
+
+def _listed_shards(files: Files, path: str) -> list[str]:
+    """A path on each line, as in WeNet's and CosyVoice's data.list. Empty for any other file."""
+    if ending_of(path) not in (".list", ".lst", ".txt"):
+        return []
+    first = [line for _, line in islice(files.filled_lines(path, strict=False), 5)]
+    if not all(is_tar(line) or ending_of(line) == ".parquet" for line in first) or "\t" in "".join(first):
+        return []
+    shards: dict[str, str] = {}
+    for number, line in files.filled_lines(path):
+        shard = line if is_remote(line) else next(filter(files.is_file, _places(path, line.replace("\\", "/"))), None)
+        if shard is None or shards.setdefault(shard, line) != line:
+            raise CorpusError(
+                f"{redact(path)}:{number} lists {line}, which isn't there. Mend the list, or give the shards' folder."
+            )
+    return list(shards)
+
+
+def _places(list_path: str, written: str) -> list[str]:
+    """It may have been written on another machine, so ever less of the path has to match."""
+    folders = upwards(parent_of(list_path))
+    parts = written.split("/")
+    whole = [written] if written.startswith("/") else [join(folder, written) for folder in folders]
+    return whole + [join(folders[0], "/".join(parts[cut:])) for cut in range(1, len(parts))]
 
 
 def _is_transcript(name: str, audio: dict[str, str]) -> bool:

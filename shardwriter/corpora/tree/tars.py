@@ -6,9 +6,11 @@ import lzma
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import IO, Any
 
 from shardwriter.common.limits import MAX_MEMBER_BYTES
+from shardwriter.corpora.names import TRANSCRIPTS, ending_of, is_audio, is_notice, name_of
 from shardwriter.corpora.tree.files import Files
 from shardwriter.errors import CorpusError, first_line
 from shardwriter.storage.urls import redact
@@ -71,6 +73,13 @@ def read_members(
             raise CorpusError(
                 f"{redact(path)} is cut short or damaged: {first_line(error)}. Fetch it again."
             ) from error
+
+
+def has_only_audio(files: Files, path: str) -> bool:
+    """Whether its first members include audio, and no transcripts."""
+    members = islice(read_members(files, path, lambda _: False, lambda _: False), 20)
+    names = [name for name, _ in members if not is_notice(name_of(name))]
+    return any(map(is_audio, names)) and not any(ending_of(name) in TRANSCRIPTS for name in names)
 
 
 def _read(stream: IO[bytes], member: tarfile.TarInfo) -> bytes:
