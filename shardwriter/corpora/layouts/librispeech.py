@@ -41,15 +41,8 @@ def read(source: CorpusSource, transcripts: list[str]) -> Items:
 
 
 def _utterance(chapter: str, name: str, id: str, text: str, place: str) -> Utterance:
-    parts = re.fullmatch(r"(([^-]+)-[^-]+)-([0-9]{1,9})", id)
-    speaker = name_of(parent_of(chapter))
-    return Utterance(
-        id,
-        join(chapter, name),
-        text,
-        speaker=parts[2] if parts else speaker,
-        recording=parts[1] if parts else f"{speaker}-{name_of(chapter)}",
-        position=int(parts[3]) if parts else None,
-        split=libri_subset(chapter),
-        source=place,
-    )
+    speaker, audio, split = name_of(parent_of(chapter)), join(chapter, name), libri_subset(chapter)
+    recording, position = f"{speaker}-{name_of(chapter)}", None
+    if parts := re.fullmatch(r"(([^-]+)-[^-]+)-([0-9]{1,9})", id):
+        recording, speaker, position = parts[1], parts[2], int(parts[3])
+    return Utterance(id, audio, text, speaker, recording=recording, position=position, split=split, source=place)

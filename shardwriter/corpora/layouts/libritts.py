@@ -45,15 +45,9 @@ def read(source: CorpusSource, _: list[str]) -> Items:
 
 
 def _utterance(chapter: str, name: str, id: str, text: str, place: str) -> Utterance:
-    parts = _ID.fullmatch(id)
-    return Utterance(
-        id,
-        join(chapter, name),
-        text,
-        speaker=parts[2] if parts else name_of(parent_of(chapter)),
-        recording=parts[1] if parts else None,
+    audio, split = join(chapter, name), libri_subset(chapter)
+    recording, speaker, position = None, name_of(parent_of(chapter)), None
+    if parts := _ID.fullmatch(id):
         # The paragraph, and then the sentence within it.
-        position=int(parts[3]) * 1000 + int(parts[4]) if parts else None,
-        split=libri_subset(chapter),
-        source=place,
-    )
+        recording, speaker, position = parts[1], parts[2], int(parts[3]) * 1000 + int(parts[4])
+    return Utterance(id, audio, text, speaker, recording=recording, position=position, split=split, source=place)
