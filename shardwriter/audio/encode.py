@@ -44,12 +44,11 @@ def encode_clip(clip: Clip, format: str | None, keep_any: bool = False) -> Store
     gain = 1 / max(float(np.abs(clip.wave).max()), 1.0)
     wave, rate = clip.wave * np.float32(gain), clip.sample_rate
     gain *= clip.gain
-    if format in (None, "flac"):
+    if format is None or format == "flac":
         scale = np.float32(2 ** (clip.bits - 1))
         levels = np.clip(np.rint(wave * scale), -scale, scale - 1)
         data = _write(levels.astype(np.int32) << (32 - clip.bits), rate, "FLAC", f"PCM_{clip.bits}")
         return StoredAudio(data, "flac", levels / scale, rate, gain)
-    assert format is not None
     container, subtype, rates = _LOSSY[format]
     new_rate = next((allowed for allowed in rates if allowed >= rate), max(rates, default=rate))
     data = _write(resample(wave, rate, new_rate), new_rate, container, subtype)

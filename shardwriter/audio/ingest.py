@@ -3,7 +3,7 @@
 import io
 import mmap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,8 @@ import numpy as np
 import soundfile
 
 from shardwriter.audio.channels import mend_mix
-from shardwriter.audio.containers import Findings, survey
+from shardwriter.audio.containers import survey
+from shardwriter.audio.containers.findings import Findings
 from shardwriter.audio.decode import Wave, join, mean_of, read_pieces
 from shardwriter.audio.ffmpeg import transcode
 from shardwriter.errors import AudioError, first_line
@@ -39,14 +40,10 @@ class Clip:
 
 def is_seekable(path: Path) -> bool:
     """Whether a span can be read without decoding what comes before it."""
-    audio = _open(path)
-    if audio is None:
-        return False
-    with audio:
-        try:
+    if (audio := _open(path)) is not None:
+        with audio, suppress(AudioError, OSError):
             return _seeks_exactly(audio) and not _survey(path, needs_end=False).needs_ffmpeg
-        except (AudioError, OSError):
-            return False
+    return False
 
 
 class AudioReader:
@@ -87,8 +84,7 @@ class AudioReader:
         self, path: Path, findings: Findings, start: float | None, end: float | None, channel: int | None
     ) -> Clip | None:
         """With soundfile, if it gives all of the sound, and a span at its exact place."""
-        audio = _open(path)
-        if audio is None:
+        if (audio := _open(path)) is None:
             return None
         whole = start is None and end is None and (channel is None or (channel, audio.channels) == (0, 1))
         with audio:
@@ -114,7 +110,10 @@ class AudioReader:
     def _transcode(self, path: Path, findings: Findings, max_seconds: float | None) -> None:
         self._decoded.touch()  # From here on, a full disk may be at fault.
         if findings.parts:
-            _copy_parts(path, findings.parts, self._copy)
+            with path.open("rb") as source, self._copy.open("wb") as target:
+                for part in findings.parts:
+                    source.seek(part.start)
+                    target.write(source.read(part.stop - part.start))
         transcode(self._copy if findings.parts else path, self._decoded, max_seconds, findings.seconds)
 
     def _read_span(
@@ -151,19 +150,9 @@ def _mono_clip(samples: Wave, rate: int, bits: int, original: tuple[str, bytes] 
 
 
 def _survey(path: Path, needs_end: bool) -> Findings:
-    with path.open("rb") as file:
-        if not path.stat().st_size:
-            return Findings()
-        # Only a little of most files is looked at. Some file systems can't share a mapping.
-        with mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ) as data:
-            return survey(data, needs_end)
-
-
-def _copy_parts(path: Path, parts: tuple[slice, ...], copy: Path) -> None:
-    with path.open("rb") as source, copy.open("wb") as target:
-        for part in parts:
-            source.seek(part.start)
-            target.write(source.read(part.stop - part.start))
+    """Only a little of most files is looked at. Some file systems can't share a mapping."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ) as data:
+        return survey(data, needs_end)
 
 
 def _open(file: Path | bytes) -> soundfile.SoundFile | None:

@@ -85,18 +85,16 @@ def window(settings: MelSettings) -> NDArray[np.float64]:
 
 def log_mel(wav: torch.Tensor, lengths: torch.Tensor, settings: MelSettings, pad: float = 0.0) -> torch.Tensor:
     """From `wav` [B, N] to [B, bands, N // hop] on its device. Past an item's own frames, the value is `pad`."""
-    if wav.device.type != "cpu" or (tables := _kernel_tables(settings)) is None:
+    if wav.device.type != "cpu" or (kernel := _kernel(settings)) is None:
         return batched_log_mel(wav, lengths, settings, pad)
-    from shardwriter.audio.mel_kernel import fill_log_mel
-
-    hop, epsilon, floor = settings.hop_length, settings.power_epsilon, settings.mel_floor
+    hop = settings.hop_length
     mel = np.empty((len(wav), settings.n_mels, wav.shape[1] // hop), np.float32)
     widest = _WIDEST_IN_FLOAT32 * settings.sample_rate / settings.n_fft  # A band is a magnitude over a bin's width.
     wide: list[tuple[int, int]] = []
     waves = [padded[:length] for padded, length in zip(wav.numpy(), lengths.tolist(), strict=True)]
     for item, wave in enumerate(waves):
         own, padding = np.split(mel[item], [len(wave) // hop], axis=1)
-        ranges = fill_log_mel(own, wave, hop, settings.lead, epsilon, floor, tables)
+        ranges = kernel.fill(own, wave)
         padding[:] = pad
         wide += [(item, frame) for frame in np.flatnonzero(ranges > widest).tolist()]
     for first in range(0, len(wide), _FRAMES_IN_CACHE):
@@ -135,10 +133,11 @@ def _in_float64(frames: torch.Tensor, settings: MelSettings) -> torch.Tensor:
 
 
 @lru_cache(16)
-def _kernel_tables(settings: MelSettings) -> Any:
-    from shardwriter.audio.mel_kernel import make_tables  # numba is slow to import, and a GPU has no use for it.
+def _kernel(settings: MelSettings) -> Any:
+    from shardwriter.audio.mel_kernel import make_kernel  # numba is slow to import, and a GPU has no use for it.
 
-    return make_tables(window(settings).astype(np.float32), filterbank(settings))
+    taper, bands = window(settings).astype(np.float32), filterbank(settings)
+    return make_kernel(taper, bands, settings.hop_length, settings.lead, settings.power_epsilon, settings.mel_floor)
 
 
 @lru_cache(16)

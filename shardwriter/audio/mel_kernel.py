@@ -1,6 +1,6 @@
 """The log-mel on a CPU. Eight frames at a time go from the wave to their bands without leaving the cache."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,13 @@ from shardwriter.simd.vectors import Code, Value, Variable, aligned_empty, compi
 Floats = NDArray[np.float32]
 
 
-class Tables(NamedTuple):
+class MelKernel(NamedTuple):
     """Band b weighs the bins from spans[2b] up to spans[2b + 1], with the next so many of `weights`."""
 
+    hop: int
+    lead: int
+    epsilon: np.float32
+    floor: np.float32
     taper: Floats
     radices: NDArray[np.int64]
     twiddles: Floats
@@ -23,33 +27,32 @@ class Tables(NamedTuple):
     spans: NDArray[np.int64]
     weights: Floats
 
+    def fill(self, mel: Floats, wave: Wave) -> Floats:
+        """`mel` is [bands, frames]. Its first frame begins `lead` samples before the wave, which is reflected.
 
-def make_tables(window: Floats, filterbank: Floats) -> Tables | None:
-    """None for a window whose length the kernel can't transform."""
+        Gives each frame's norm over its quietest band, in proportion to which rounding shows in that band.
+        """
+        size, frames, hop = len(self.taper), mel.shape[1], self.hop
+        bands = np.empty((len(mel), -(-frames // LANES) * LANES), np.float32)
+        squares = np.empty(bands.shape[1], np.float32)
+        scratch = aligned_empty(size * LANES), aligned_empty(self.spans[-1] * LANES), np.empty(size + LANES * hop, "f4")
+        _bands(bands, squares, np.ascontiguousarray(wave, np.float32), self, *scratch)
+        ranges: Floats = 2 * np.sqrt(squares) / bands.min(axis=0)
+        mel[:] = np.log(bands, out=bands)[:, :frames]
+        return ranges[:frames]
+
+
+def make_kernel(window: Floats, bands: Floats, hop: int, lead: int, epsilon: float, floor: float) -> MelKernel | None:
+    """`bands` is the filterbank. None for a window whose length the kernel can't transform."""
     size = len(window)
     if size % LANES or (plan := plan_transform(size // 2)) is None:
         return None
-    spans = np.array([(used[0], used[-1] + 1) for used in map(np.flatnonzero, filterbank)])
-    weights = np.concatenate([band[first:stop] for band, (first, stop) in zip(filterbank, spans, strict=True)])
+    spans = np.array([(used[0], used[-1] + 1) for used in map(np.flatnonzero, bands)])
+    weights = np.concatenate([band[first:stop] for band, (first, stop) in zip(bands, spans, strict=True)])
     turns = (-1j * np.exp(-2j * np.pi * np.arange(size // 2 + 1) / size)).astype(np.complex64).view(np.float32)
     places = np.append(plan.places, plan.places[0])
-    return Tables(window / np.float32(2), plan.radices, plan.twiddles, places, turns, spans.ravel(), weights)
-
-
-def fill_log_mel(mel: Floats, wave: Wave, hop: int, lead: int, epsilon: float, floor: float, tables: Tables) -> Floats:
-    """`mel` is [bands, frames]. Its first frame begins `lead` samples before the wave, which is reflected.
-
-    Gives each frame's norm over its quietest band, in proportion to which rounding shows in that band.
-    """
-    size, frames = len(tables.taper), mel.shape[1]
-    bands = np.empty((len(mel), -(-frames // LANES) * LANES), np.float32)
-    squares = np.empty(bands.shape[1], np.float32)
-    scratch = aligned_empty(size * LANES), aligned_empty(tables.spans[-1] * LANES), np.empty(size + LANES * hop, "f4")
-    wave = np.ascontiguousarray(wave, np.float32)
-    _bands(bands, squares, wave, hop, lead, np.float32(epsilon), np.float32(floor), *scratch, *tables)
-    ranges: Floats = 2 * np.sqrt(squares) / bands.min(axis=0)
-    mel[:] = np.log(bands, out=bands)[:, :frames]
-    return ranges[:frames]
+    tables = window / np.float32(2), plan.radices, plan.twiddles, places, turns, spans.ravel(), weights
+    return MelKernel(hop, lead, np.float32(epsilon), np.float32(floor), *tables)
 
 
 @traced
@@ -88,25 +91,9 @@ def _weigh(
 
 
 @compiled
-def _bands(
-    bands: Floats,
-    squares: Floats,
-    wave: Wave,
-    hop: int,
-    lead: int,
-    epsilon: np.float32,
-    floor: np.float32,
-    points: Floats,
-    magnitudes: Floats,
-    reflected: Floats,
-    taper: Floats,
-    radices: Any,
-    twiddles: Floats,
-    places: Any,
-    turns: Floats,
-    spans: Any,
-    weights: Floats,
-) -> None:
+def _bands(bands: Floats, squares: Floats, wave: Wave, kernel: MelKernel, *scratch: Floats) -> None:
+    hop, lead, epsilon, floor, taper, radices, twiddles, places, turns, spans, weights = kernel
+    points, magnitudes, reflected = scratch
     for frame in range(0, bands.shape[1], LANES):
         first = frame * hop - lead
         if first >= 0 and first + len(reflected) <= len(wave):

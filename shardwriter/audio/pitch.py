@@ -21,6 +21,9 @@ _BINS = int(_BINS_AN_OCTAVE * np.log2(_C7_HERTZ / _C2_HERTZ)) + 1
 _REACH = 25
 _SWITCH_CHANCE = 0.01
 _FRAMES_AT_ONCE = 256
+# Beta(2, 18), in a hundred steps.
+_EDGES = np.linspace(0, 1, 101)
+_THRESHOLD_PRIOR = -np.diff((1 - _EDGES) ** 18 * (1 + 18 * _EDGES))
 
 
 def require_librosa() -> None:
@@ -36,7 +39,7 @@ def pitch(wave: Wave, sample_rate: int) -> Wave:
     # Voiced states, then unvoiced ones, which remember a pitch too.
     chances = np.zeros((len(frames), 2, _BINS))
     for first in range(0, len(frames), _FRAMES_AT_ONCE):
-        own, lags, found = candidates(_differences(frames[first : first + _FRAMES_AT_ONCE]), _threshold_prior())
+        own, lags, found = candidates(_differences(frames[first : first + _FRAMES_AT_ONCE]), _THRESHOLD_PRIOR)
         bins = np.rint(_BINS_AN_OCTAVE * np.log2(_RATE / (_SHORTEST_LAG + lags) / _C2_HERTZ)).astype(int).clip(0)
         chances[first + own[bins < _BINS], 0, bins[bins < _BINS]] = found[bins < _BINS]
     chances[:, 1] = (1 - chances[:, 0].sum(axis=1, keepdims=True).clip(0, 1)) / _BINS
@@ -55,13 +58,6 @@ def _differences(frames: Wave) -> Floats:
     differences = (2 * (correlations[:, :1] - correlations[:, 1:]) - energies).astype(np.float32)
     means = np.cumsum(differences, axis=1) / np.arange(1, _LONGEST_LAG + 1)
     return np.ascontiguousarray((differences / (means + np.finfo(float).tiny))[:, _SHORTEST_LAG - 1 :])
-
-
-@cache
-def _threshold_prior() -> Floats:
-    """Beta(2, 18), in a hundred steps."""
-    edges = np.linspace(0, 1, 101)
-    return -np.diff((1 - edges) ** 18 * (1 + 18 * edges))
 
 
 @cache

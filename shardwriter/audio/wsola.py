@@ -118,11 +118,7 @@ def _overlap_add(wave: Wave, result: Wave, fade: Wave, search: int, factor: int,
             near = min(max(near, low + factor), high - factor)
             pattern = wave[follows : follows + span]
             start = _best_match(wave, pattern, max(near - factor, low), min(near + factor, high), sums)
-        old, new, out = (
-            wave[follows : follows + hop],
-            wave[start : start + hop],
-            result[written : written + hop],
-        )
+        old, new, out = wave[follows : follows + hop], wave[start : start + hop], result[written : written + hop]
         for i in range(len(out)):
             out[i] = old[i] + fade[i] * (new[i] - old[i])
         follows = start + hop

@@ -30,16 +30,13 @@ class _Inert:
 
     state: Any = None
 
-    def __init__(self, *_: Any, **__: Any) -> None:
-        pass
-
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
-    def _ignore(self, *_: Any) -> None:
+    def _ignore(self, *_: Any, **__: Any) -> None:
         pass
 
-    __setitem__ = append = extend = _ignore
+    __init__ = __setitem__ = append = extend = _ignore
 
 
 class _TensorsOnly(pickle.Unpickler):

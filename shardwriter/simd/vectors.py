@@ -87,13 +87,9 @@ class Value:
     __lshift__ = partialmethod["Value"](_apply, "shl")
     __rshift__ = partialmethod["Value"](_apply, "ashr")
     shift_in_zeros = partialmethod["Value"](_apply, "lshr")
+    __lt__ = partialmethod["Value"](_compare, "<")
+    __gt__ = partialmethod["Value"](_compare, ">")
     equals = partialmethod["Value"](_compare, "==")
-
-    def __lt__(self, other: "Value | float") -> "Value":
-        return self._compare("<", other)
-
-    def __gt__(self, other: "Value | float") -> "Value":
-        return self._compare(">", other)
 
     def __neg__(self) -> "Value":
         return self._new((self._builder.fneg if self._is_float else self._builder.neg)(self.ir))

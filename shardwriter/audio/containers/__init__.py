@@ -11,8 +11,6 @@ from shardwriter.audio.containers.pcm import CHUNKED, survey_au, survey_chunks, 
 from shardwriter.audio.containers.tags import end_before_tags, skip_tags
 from shardwriter.errors import AudioError
 
-__all__ = ["Findings", "survey"]
-
 _SURVEYS: dict[bytes, Callable[[Data, int, bool], Findings]] = dict.fromkeys(CHUNKED, survey_chunks) | {
     b".snd": survey_au,
     b"dns.": survey_au,

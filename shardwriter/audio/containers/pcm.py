@@ -42,7 +42,7 @@ class _Chunks:
 
 
 _RIFF = _Chunks(12, "little")
-_FORMATS = {
+CHUNKED = {
     b"RIFF": _RIFF,
     b"RF64": _RIFF,
     b"BW64": _RIFF,
@@ -51,12 +51,11 @@ _FORMATS = {
     b"caff": _Chunks(8, "big", size_bytes=8, alignment=1),
     b"riff": _Chunks(40, "little", name_bytes=16, size_bytes=8, alignment=8, counted=24),
 }
-CHUNKED = tuple(_FORMATS)
 
 
 def survey_chunks(data: Data, start: int, needs_end: bool) -> Findings:
     magic = data[start : start + 4]
-    chunks, large, is_misread = _FORMATS[magic], None, False
+    chunks, large, is_misread = CHUNKED[magic], None, False
     for name, body, size in chunks.walk(data, start + chunks.first):
         if name == b"ds64":
             large = int.from_bytes(data[body + 8 : body + 16], "little")

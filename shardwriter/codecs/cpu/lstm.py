@@ -19,9 +19,7 @@ class PackedLstm:
     def __init__(self, lstm: Lstm) -> None:
         self._size, self._width = lstm.size, padded_width(lstm.size)
         layers = [[part.detach() for part in layer] for layer in lstm.module.all_weights]
-        self._inputs, self._recurrent = (
-            pack(torch.stack([self._widen(layer[kind].T) for layer in layers])) for kind in (0, 1)
-        )
+        self._matrices = [pack(torch.stack([self._widen(layer[kind].T) for layer in layers])) for kind in (0, 1)]
         self._biases = torch.stack([self._widen(layer[2] + layer[3]) for layer in layers]).numpy()
 
     def _widen(self, gates: torch.Tensor) -> torch.Tensor:
@@ -40,8 +38,7 @@ class PackedLstm:
             rows = max(_ROWS_PER_CHUNK, len(items))
             hidden, cells = (np.ascontiguousarray(part.numpy()[:, items]) for part in state)
             scratch = (empty(rows, self._width), empty(rows, _GATES * self._width), np.zeros_like(self._biases[0]))
-            weights = (self._inputs, self._recurrent, self._biases)
-            _recur(values.numpy(), items, lengths[items], hidden, cells, weights, scratch)
+            _recur(values.numpy(), items, lengths[items], (hidden, cells), (*self._matrices, self._biases), scratch)
             state[0].numpy()[:, items], state[1].numpy()[:, items] = hidden, cells
 
         teams = min(torch.get_num_threads(), -(-len(order) // ROWS))
@@ -59,17 +56,9 @@ def _step(code: Code, out: Value, hidden: Value, cells: Value, gates: Value, wid
 
 
 @compiled
-def _recur(
-    x: Floats,
-    items: NDArray[np.int64],
-    lengths: NDArray[np.int64],
-    hidden: Floats,
-    cells: Floats,
-    weights: tuple[Floats, Floats, Floats],
-    scratch: tuple[Floats, Floats, Floats],
-) -> None:
+def _recur(x: Floats, items: NDArray[np.int64], lengths: NDArray[np.int64], *arrays: tuple[Floats, ...]) -> None:
     """A chunk holds some steps of the items that are still going, and passes through all the layers."""
-    (inputs, recurrent, biases), (chunk, gates, zeros) = weights, scratch
+    (hidden, cells), (inputs, recurrent, biases), (chunk, gates, zeros) = arrays
     size, width, start, going = x.shape[2], chunk.shape[1], 0, len(items)
     while start < lengths[0]:
         while lengths[going - 1] <= start:

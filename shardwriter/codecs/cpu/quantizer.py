@@ -1,5 +1,7 @@
 """The nearest-code search, on blocks of distances that stay in the cache."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -32,7 +34,7 @@ class PackedQuantizer:
             best, places = empty(LANES), np.empty(LANES, np.int32)
             for codes, (entries, packed, norms) in zip(found, self._codebooks, strict=True):
                 distances = empty(_ROWS_PER_BLOCK, len(norms))
-                _search(codes[span], residuals[span], entries, packed, norms, distances, best, places)
+                _search(codes[span], residuals[span], (entries, packed, norms), distances, best, places)
 
         in_threads(work, row_spans(len(residuals)))
         codes = np.zeros((*is_real.shape, len(found)), np.int64)
@@ -53,18 +55,9 @@ def _least_of_each_lane(code: Code, best: Value, places: Value, distances: Value
 
 
 @compiled
-def _search(
-    codes: NDArray[np.int64],
-    residuals: Floats,
-    entries: Floats,
-    packed: Floats,
-    norms: Floats,
-    distances: Floats,
-    best: Floats,
-    places: NDArray[np.int32],
-) -> None:
+def _search(codes: NDArray[np.int64], residuals: Floats, codebook: tuple[Floats, ...], *scratch: Any) -> None:
     """Of equally near entries the first wins, as in the libraries."""
-    size = residuals.shape[1]
+    (entries, packed, norms), (distances, best, places), size = codebook, scratch, residuals.shape[1]
     for start in range(0, len(residuals), len(distances)):
         block = residuals[start : start + len(distances)]
         multiply(distances, block.reshape(-1), size, len(block), packed, norms, False)
