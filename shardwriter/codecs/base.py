@@ -13,6 +13,7 @@ from shardwriter.codecs.device import full_precision, is_out_of_memory, to_devic
 from shardwriter.codecs.limits import Limits
 from shardwriter.codecs.load import load_codec
 from shardwriter.codecs.ragged import length_sorted_groups
+from shardwriter.codecs.tuned import choose_tuner
 from shardwriter.codecs.weights import Weights
 from shardwriter.errors import CodecError, UsageError, require_integer
 from shardwriter.format.manifest import CodecInfo
@@ -30,7 +31,6 @@ class BatchedCodec(ABC):
         self,
         name: str,
         weights: Weights,
-        limits: Limits,
         *,
         sample_rate: int,
         hop_length: int,
@@ -43,10 +43,11 @@ class BatchedCodec(ABC):
         require_integer("codebooks", codebooks, 1)
         if codebooks > available_codebooks:
             raise UsageError(f"{name} has {available_codebooks} codebooks, not {codebooks}. Ask for fewer.")
-        self.device, self.precision, self.limits = weights.device, weights.precision, limits
+        self.device, self.precision, self.limits = weights.device, weights.precision, Limits.of(weights.device)
         self.sample_rate, self.hop_length, self.frame_rate = sample_rate, hop_length, sample_rate / hop_length
         self.codebooks, self.codebook_size = codebooks, codebook_size
-        self._available_codebooks = available_codebooks
+        self._weights, self._available_codebooks = weights, available_codebooks
+        self._tune = choose_tuner(weights, self.limits)
         self.info = CodecInfo(
             name=name,
             source=weights.origin,

@@ -7,24 +7,16 @@ from typing import Any
 import torch
 
 from shardwriter.codecs.base import BatchedCodec, library_model
-from shardwriter.codecs.limits import Limits
 from shardwriter.codecs.lstm import Lstm
 from shardwriter.codecs.pieces import with_overlap, with_state
+from shardwriter.codecs.quantizer import ResidualQuantizer
 from shardwriter.codecs.ragged import Ragged
-from shardwriter.codecs.seanet import Seanet, SeanetShape
-from shardwriter.codecs.tuned import tuned_conv, tuned_lstm, tuned_quantizer, tuned_seanet
+from shardwriter.codecs.seanet import DEFAULTS, Seanet
 from shardwriter.codecs.weights import ALTERNATIVES, Weights
 from shardwriter.errors import CodecError
 
 # The 24 kHz model's settings, under transformers' names, for a checkpoint that comes without any.
-_DEFAULTS: dict[str, Any] = {
-    "sampling_rate": 24_000,
-    "upsampling_ratios": [8, 5, 4, 2],
-    "num_residual_layers": 1,
-    "dilation_growth_rate": 2,
-    "use_causal_conv": True,
-    "pad_mode": "reflect",
-}
+_DEFAULTS: dict[str, Any] = DEFAULTS | {"upsampling_ratios": [8, 5, 4, 2], "pad_mode": "reflect"}
 # cuDNN refuses a sequence of more than 65,535 steps, and a piece grows by its overlap and padding.
 _MOST_PIECE_FRAMES = 48_000
 
@@ -34,32 +26,27 @@ class Encodec(BatchedCodec):
 
     def __init__(self, config: Mapping[str, Any], weights: Weights, codebooks: int | None) -> None:
         self._config = config = _DEFAULTS | dict(config)
-        self._weights = weights
         if config.get("normalize") or weights.count(r".*\.norm\.weight"):
             raise CodecError(
                 f"{weights.origin} is a normalising EnCodec such as the 48 kHz stereo one, "
                 f"whose codes mean nothing without their scales. {ALTERNATIVES}"
             )
-        limits = Limits.of(weights.device)
-        front = Seanet(weights, SeanetShape.from_config(config))
-        limits.piece_samples = min(limits.piece_samples, _MOST_PIECE_FRAMES * front.hop_length)
+        front = Seanet(weights, config)
         lstm, last = Lstm(weights, f"encoder.layers.{front.next_layer}.lstm"), front.conv(str(front.next_layer + 2))
-        self._lstm_layers, self._margins = lstm.layers, (front.margin, last.margin)
-        self._front, self._last = tuned_seanet(front, weights, limits), tuned_conv(last, weights)
-        self._lstm = tuned_lstm(lstm, weights)
         super().__init__(
             f"encodec_{config['sampling_rate'] / 1000:g}khz",
             weights,
-            limits,
             sample_rate=config["sampling_rate"],
             hop_length=front.hop_length,
             codebook_size=len(weights["quantizer.layers.0.codebook.embed"]),
             codebooks=codebooks,
             available_codebooks=weights.count(r"quantizer\.layers\.\d+\.codebook\.embed"),
         )
-        self._quantizer = tuned_quantizer(
-            [weights[f"quantizer.layers.{layer}.codebook.embed"] for layer in range(self.codebooks)], weights
-        )
+        self.limits.piece_samples = min(self.limits.piece_samples, _MOST_PIECE_FRAMES * front.hop_length)
+        self._lstm_layers, self._margins = lstm.layers, (front.margin, last.margin)
+        self._front, self._lstm, self._last = self._tune.seanet(front), self._tune.lstm(lstm), self._tune.conv(last)
+        entries = [weights[f"quantizer.layers.{layer}.codebook.embed"] for layer in range(self.codebooks)]
+        self._quantizer = self._tune.quantizer(ResidualQuantizer(entries))
 
     @staticmethod
     def owns(config: Mapping[str, Any], weights: Weights) -> bool:

@@ -8,21 +8,16 @@ import torch
 
 from shardwriter.codecs.base import BatchedCodec, library_model
 from shardwriter.codecs.conv import Conv
-from shardwriter.codecs.limits import Limits
 from shardwriter.codecs.pieces import with_overlap, with_state
+from shardwriter.codecs.quantizer import ResidualQuantizer
 from shardwriter.codecs.ragged import Ragged
-from shardwriter.codecs.seanet import Seanet, SeanetShape
-from shardwriter.codecs.transformer import Transformer, make_linear
-from shardwriter.codecs.tuned import tuned_conv, tuned_quantizer, tuned_seanet
+from shardwriter.codecs.seanet import DEFAULTS, Seanet
+from shardwriter.codecs.transformer import Transformer
 from shardwriter.codecs.weights import Weights
 
 # The published model's settings, for whatever a config.json leaves unsaid.
-_DEFAULTS: dict[str, Any] = {
-    "sampling_rate": 24_000,
+_DEFAULTS: dict[str, Any] = DEFAULTS | {
     "upsampling_ratios": [8, 6, 5, 4],
-    "num_residual_layers": 1,
-    "dilation_growth_rate": 2,
-    "use_causal_conv": True,
     "pad_mode": "constant",
     "num_attention_heads": 8,
     "sliding_window": 250,
@@ -38,45 +33,35 @@ class Mimi(BatchedCodec):
     ENCODING_TENSORS = r"^(encoder|downsample)|\.(embed_sum|cluster_usage|input_proj\.weight)$"
 
     def __init__(self, config: Mapping[str, Any], weights: Weights, codebooks: int | None) -> None:
-        self._stated_config, self._weights = dict(config), weights
+        self._stated_config = dict(config)
         config = _DEFAULTS | dict(config) | dict(config.get("rope_parameters") or {})
-        limits = Limits.of(weights.device)
-        # Padding costs a transformer as much as speech does, and a CPU gains nothing from a large batch.
-        limits.least_fill = 0.5
-        if weights.device.type == "cpu":
-            limits.batch_samples, limits.least_fill = _CPU_BATCH_SAMPLES, 0.8
-        front = Seanet(weights, SeanetShape.from_config(config))
+        front = Seanet(weights, config)
         last = front.conv(str(front.next_layer + 1))
-        self._front, self._last = tuned_seanet(front, weights, limits), tuned_conv(last, weights)
-        self._transformer = Transformer(
-            weights,
-            heads=config["num_attention_heads"],
-            window=config["sliding_window"],
-            rope_theta=config["rope_theta"],
-            eps=config["norm_eps"],
-        )
         weight, bias = weights.conv("downsample.conv")
-        downsample = Conv(
-            weight, bias, stride=weight.shape[2] // 2, causal=config["use_causal_conv"], pad_mode="replicate"
-        )
-        self._downsample = tuned_conv(downsample, weights)
-        self._overlaps = (front.hop_length, front.margin + last.margin), (downsample.stride, downsample.margin)
+        downsample = Conv(weight, bias, stride=weight.shape[2] // 2, causal=front.causal, pad_mode="replicate")
         sizes = [weights.count(rf"{stack}\.layers\.\d+\.codebook\.embed_sum") for stack in _STACKS]
         super().__init__(
             "mimi",
             weights,
-            limits,
             sample_rate=config["sampling_rate"],
             hop_length=front.hop_length * downsample.stride,
             codebook_size=len(_codebook(weights, _STACKS[0], 0)),
             codebooks=codebooks,
             available_codebooks=sum(sizes),
         )
+        # Padding costs a transformer as much as speech does, and a CPU gains nothing from a large batch.
+        self.limits.least_fill = 0.5
+        if weights.device.type == "cpu":
+            self.limits.batch_samples, self.limits.least_fill = _CPU_BATCH_SAMPLES, 0.8
+        tune = self._tune
+        self._front, self._last, self._downsample = tune.seanet(front), tune.conv(last), tune.conv(downsample)
+        self._transformer = Transformer(weights, config, tune)
+        self._overlaps = (front.hop_length, front.margin + last.margin), (downsample.stride, downsample.margin)
         counts = (min(self.codebooks, sizes[0]), self.codebooks - sizes[0])
         self._stacks = [
             (
-                make_linear(weights[f"{stack}.input_proj.weight"][:, :, 0], weights),
-                tuned_quantizer([_codebook(weights, stack, layer) for layer in range(count)], weights),
+                tune.linear(weights[f"{stack}.input_proj.weight"][:, :, 0]),
+                tune.quantizer(ResidualQuantizer([_codebook(weights, stack, layer) for layer in range(count)])),
             )
             for stack, count in zip(_STACKS, counts, strict=True)
             if count > 0

@@ -1,51 +1,31 @@
 """The convolutional front of EnCodec and Mimi, run in tiles so that memory doesn't grow with length."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self
+from functools import partial
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import torch
 
-from shardwriter.codecs.conv import Conv, PadMode
+from shardwriter.codecs.conv import Conv
 from shardwriter.codecs.limits import Limits
 from shardwriter.codecs.ragged import Ragged, length_sorted_groups, usual_size
 from shardwriter.codecs.weights import Weights
 
+Kind = TypeVar("Kind")
+
+# What the published models of both agree on, under transformers' names.
+DEFAULTS = {"sampling_rate": 24_000, "num_residual_layers": 1, "dilation_growth_rate": 2, "use_causal_conv": True}
 _LEAST_FILL = 0.7
 
 
-@dataclass(frozen=True)
-class SeanetShape:
-    """`ratios` are in the checkpoint's order, which is the decoder's."""
+class Stage(NamedTuple, Generic[Kind]):
+    """A residual block is two convolutions, and perhaps a third as its shortcut.
 
-    ratios: tuple[int, ...]
-    residual_layers: int
-    dilation_base: int
-    causal: bool
-    pad_mode: PadMode
+    `hop` is the samples to one frame of the stage's output. A cut in the wave spoils `margin` such frames.
+    """
 
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
-        return cls(
-            tuple(config["upsampling_ratios"]),
-            config["num_residual_layers"],
-            config["dilation_growth_rate"],
-            config["use_causal_conv"],
-            config["pad_mode"],
-        )
-
-
-class Residual(NamedTuple):
-    first: Conv
-    second: Conv
-    shortcut: Conv | None
-
-
-class Stage(NamedTuple):
-    """`hop` is the samples to one frame of its output. A cut in the wave spoils `margin` such frames."""
-
-    blocks: list[Residual]
-    downsample: Conv
+    blocks: list[tuple[Kind, Kind, Kind | None]]
+    downsample: Kind
     hop: int
     margin: int
 
@@ -74,43 +54,47 @@ def cut_tiles(samples: int, longest: int, hop: int, margin: int, causal: bool) -
 class Seanet:
     """The encoder's convolutions up to the last downsampling. `next_layer` is the number of the one after."""
 
-    def __init__(self, weights: Weights, shape: SeanetShape) -> None:
-        self._weights, self.shape = weights, shape
+    def __init__(self, weights: Weights, config: Mapping[str, Any]) -> None:
+        self._weights, self.causal = weights, config["use_causal_conv"]
+        self._padded_conv = partial(Conv, causal=self.causal, pad_mode=config["pad_mode"])
         self.first = self.conv("0", activates=False)
-        self.stages: list[Stage] = []
+        self.stages: list[Stage[Conv]] = []
         layer, hop, reach, channels = 1, 1, self.first.padding, self.first.outputs
-        for ratio in reversed(shape.ratios):
-            blocks = [self._residual(layer + n, shape.dilation_base**n) for n in range(shape.residual_layers)]
+        depth, growth = config["num_residual_layers"], config["dilation_growth_rate"]
+        for ratio in reversed(config["upsampling_ratios"]):  # They are in the decoder's order.
+            blocks = [self._residual(layer + n, growth**n) for n in range(depth)]
             layer += len(blocks) + 2
             downsample = self.conv(str(layer - 1), stride=ratio)
-            _require_fit(channels, blocks, downsample)
-            channels = downsample.outputs
-            reach += hop * (downsample.padding + sum(block.first.padding for block in blocks))
+            reach += hop * (downsample.padding + sum(first.padding for first, _, _ in blocks))
             hop *= ratio
             self.stages.append(Stage(blocks, downsample, hop, -(-reach // hop)))
+            _require_fit(channels, self.stages[-1])
+            channels = downsample.outputs
         self.next_layer, self.hop_length, self.margin = layer, hop, self.stages[-1].margin
 
     def conv(self, name: str, stride: int = 1, dilation: int = 1, activates: bool = True) -> Conv:
         weight, bias = self._weights.conv(f"encoder.layers.{name}.conv")
-        causal, pad_mode = self.shape.causal, self.shape.pad_mode
-        return Conv(
-            weight, bias, stride=stride, dilation=dilation, causal=causal, pad_mode=pad_mode, activates=activates
-        )
+        return self._padded_conv(weight, bias, stride=stride, dilation=dilation, activates=activates)
 
-    def _residual(self, layer: int, dilation: int) -> Residual:
+    def tuned_stages(self, tune: Callable[[Conv], Kind]) -> list[Stage[Kind]]:
+        """With what `tune` gives in place of each convolution."""
+        stages = []
+        for blocks, downsample, hop, margin in self.stages:
+            tuned = [(tune(first), tune(second), tune(skip) if skip else None) for first, second, skip in blocks]
+            stages.append(Stage(tuned, tune(downsample), hop, margin))
+        return stages
+
+    def _residual(self, layer: int, dilation: int) -> tuple[Conv, Conv, Conv | None]:
+        first, second = self.conv(f"{layer}.block.1", dilation=dilation), self.conv(f"{layer}.block.3")
         has_shortcut = f"encoder.layers.{layer}.shortcut.conv.bias" in self._weights.tensors
-        return Residual(
-            self.conv(f"{layer}.block.1", dilation=dilation),
-            self.conv(f"{layer}.block.3"),
-            self.conv(f"{layer}.shortcut", activates=False) if has_shortcut else None,
-        )
+        return first, second, self.conv(f"{layer}.shortcut", activates=False) if has_shortcut else None
 
 
-def _require_fit(channels: int, blocks: Sequence[Residual], downsample: Conv) -> None:
-    ends = [downsample.inputs]
-    for first, second, shortcut in blocks:
+def _require_fit(channels: int, stage: Stage[Conv]) -> None:
+    ends = [stage.downsample.inputs]
+    for first, second, shortcut in stage.blocks:
         ends += [first.inputs, second.outputs, *((shortcut.inputs, shortcut.outputs) if shortcut else ())]
-    if set(ends) != {channels} or any(block.first.outputs != block.second.inputs for block in blocks):
+    if set(ends) != {channels} or any(first.outputs != second.inputs for first, second, _ in stage.blocks):
         raise ValueError("its convolutions' channels don't fit together")
 
 
@@ -122,16 +106,9 @@ class BatchedSeanet:
     """Runs a `Seanet` on many tiles at once, as suits a GPU. `tune` gives what stands in for each convolution."""
 
     def __init__(self, seanet: Seanet, limits: Limits, tune: Callable[[Conv], Layer]) -> None:
-        self._limits, self._cutting = limits, (seanet.hop_length, seanet.margin, seanet.shape.causal)
+        self._limits, self._cutting = limits, (seanet.hop_length, seanet.margin, seanet.causal)
         self._like, self._channels = seanet.first.bias, seanet.stages[-1].downsample.outputs
-        self._first = tune(seanet.first)
-        self._stages = [
-            (
-                [(tune(one), tune(other), skip and tune(skip)) for one, other, skip in stage.blocks],
-                tune(stage.downsample),
-            )
-            for stage in seanet.stages
-        ]
+        self._first, self._stages = tune(seanet.first), seanet.tuned_stages(tune)
 
     def __call__(self, waves: Sequence[torch.Tensor]) -> Ragged:
         """1-D waves -> [B, T, C], of which an item has ceil(samples / hop_length) frames."""
@@ -151,8 +128,8 @@ class BatchedSeanet:
 
     def _run(self, x: Ragged) -> Ragged:
         x = self._first(x)
-        for blocks, downsample in self._stages:
-            for first, second, shortcut in blocks:
+        for stage in self._stages:
+            for first, second, shortcut in stage.blocks:
                 x = second(first(x), onto=(shortcut(x) if shortcut else x).values)
-            x = downsample(x)
+            x = stage.downsample(x)
         return x

@@ -1,24 +1,15 @@
 """Mimi's causal transformer, with rotary positions and a sliding window."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
+from torch.nn.functional import gelu, layer_norm, scaled_dot_product_attention
 
 from shardwriter.codecs.ragged import Ragged
+from shardwriter.codecs.tuned import Tuner
 from shardwriter.codecs.weights import Weights
-
-Linear = Callable[[torch.Tensor], torch.Tensor]
-
-
-def make_linear(weight: torch.Tensor, weights: Weights) -> Linear:
-    if not weights.suits_cpu_kernels:
-        return partial(linear, weight=weight)
-    from shardwriter.codecs.cpu.product import PackedLinear
-
-    return PackedLinear(weight)
 
 
 class Past(NamedTuple):
@@ -29,32 +20,33 @@ class Past(NamedTuple):
 
 
 class _Layer:
-    def __init__(self, weights: Weights, name: str) -> None:
+    def __init__(self, weights: Weights, name: str, eps: float, tune: Tuner) -> None:
         def tensor(part: str) -> torch.Tensor:
             return weights[f"{name}.{part}"].to(weights.dtype)
 
-        self.attention_norm = [tensor(f"input_layernorm.{part}") for part in ("weight", "bias")]
-        self.mlp_norm = [tensor(f"post_attention_layernorm.{part}") for part in ("weight", "bias")]
-        joined = torch.cat([tensor(f"self_attn.{part}_proj.weight") for part in "qkv"])
-        self.query_key_value = make_linear(joined, weights)
-        self.output, self.expand, self.contract = (
-            make_linear(tensor(f"{part}.weight"), weights) for part in ("self_attn.o_proj", "mlp.fc1", "mlp.fc2")
-        )
+        def norm(part: str) -> Callable[[torch.Tensor], torch.Tensor]:
+            weight, bias = tensor(f"{part}.weight"), tensor(f"{part}.bias")
+            return lambda x: layer_norm(x, x.shape[-1:], weight, bias, eps)
+
+        self.attention_norm, self.mlp_norm = norm("input_layernorm"), norm("post_attention_layernorm")
+        self.query_key_value = tune.linear(torch.cat([tensor(f"self_attn.{part}_proj.weight") for part in "qkv"]))
+        self.output = tune.linear(tensor("self_attn.o_proj.weight"))
+        self.expand, self.contract = tune.linear(tensor("mlp.fc1.weight")), tune.linear(tensor("mlp.fc2.weight"))
         self.attention_scale, self.mlp_scale = (tensor(f"{part}_layer_scale.scale") for part in ("self_attn", "mlp"))
 
 
 class Transformer:
     """Being causal, it needs no mask for padding: what follows an item's end can't reach back into it."""
 
-    def __init__(self, weights: Weights, *, heads: int, window: int, rope_theta: float, eps: float) -> None:
+    def __init__(self, weights: Weights, config: Mapping[str, Any], tune: Tuner) -> None:
+        self._heads, self._window, eps = config["num_attention_heads"], config["sliding_window"], config["norm_eps"]
         count = weights.count(r"encoder_transformer\.layers\.\d+\.mlp\.fc1\.weight")
-        self._layers = [_Layer(weights, f"encoder_transformer.layers.{n}") for n in range(max(count, 1))]
-        if window < 1:
-            raise ValueError(f"the attention's window is {window}")
-        self._heads, self._window, self._eps = heads, window, eps
-        head_size = len(self._layers[0].mlp_scale) // heads
+        self._layers = [_Layer(weights, f"encoder_transformer.layers.{n}", eps, tune) for n in range(max(count, 1))]
+        if self._window < 1:
+            raise ValueError(f"the attention's window is {self._window}")
+        head_size = len(self._layers[0].mlp_scale) // self._heads
         exponents = torch.arange(0, head_size, 2, dtype=torch.float32, device="cpu") / head_size
-        self._frequencies = (1.0 / rope_theta**exponents).to(weights.device)
+        self._frequencies = (1.0 / config["rope_theta"] ** exponents).to(weights.device)
 
     def __call__(self, items: Ragged, past: Past | None = None) -> tuple[Ragged, Past]:
         """The past that comes back continues only a lone item that has no padding."""
@@ -63,7 +55,7 @@ class Transformer:
         angles = torch.arange(start, start + frames, device=x.device, dtype=torch.float32)[:, None] * self._frequencies
         cos, sin, seen = angles.cos().to(x.dtype), angles.sin().to(x.dtype), []
         for number, layer in enumerate(self._layers):
-            projected = layer.query_key_value(self._normalise(x, layer.attention_norm))
+            projected = layer.query_key_value(layer.attention_norm(x))
             query, key, value = projected.view(batch, frames, 3, self._heads, -1).permute(2, 0, 3, 1, 4)
             query, key = _rotate(query, cos, sin), _rotate(key, cos, sin)
             if past:
@@ -73,12 +65,9 @@ class Transformer:
             attend = partial(self._attend_each, items.lengths) if x.is_cpu and batch > 1 else self._attend
             attended = attend(query, key, value).transpose(1, 2).reshape(batch, frames, size)
             x = torch.addcmul(x, layer.attention_scale, layer.output(attended))
-            hidden = gelu(layer.expand(self._normalise(x, layer.mlp_norm)))
+            hidden = gelu(layer.expand(layer.mlp_norm(x)))
             x = torch.addcmul(x, layer.mlp_scale, layer.contract(hidden))
         return items.with_values(x), Past(start + frames, seen)
-
-    def _normalise(self, x: torch.Tensor, norm: list[torch.Tensor]) -> torch.Tensor:
-        return layer_norm(x, x.shape[-1:], norm[0], norm[1], self._eps)
 
     def _attend_each(self, lengths: torch.Tensor, *parts: torch.Tensor) -> torch.Tensor:
         """Padding changes the order of torch's sums, so an item's codes would depend on its batch mates."""

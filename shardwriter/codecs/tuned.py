@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import torch
 
@@ -15,20 +16,33 @@ from shardwriter.codecs.seanet import BatchedSeanet, Layer, Seanet
 from shardwriter.codecs.weights import Weights
 
 
-def tuned_seanet(seanet: Seanet, weights: Weights, limits: Limits) -> Callable[[Sequence[torch.Tensor]], Ragged]:
-    if not weights.suits_cpu_kernels:
-        return BatchedSeanet(seanet, limits, partial(_batched_conv, weights=weights))
-    from shardwriter.codecs.cpu.seanet import PackedSeanet
+class Tuner(NamedTuple):
+    """For each kind of layer, what builds the one that runs."""
 
-    return PackedSeanet(seanet)
+    seanet: Callable[[Seanet], Callable[[Sequence[torch.Tensor]], Ragged]]
+    conv: Callable[[Conv], Callable[[Ragged], Ragged]]
+    lstm: Callable[[Lstm], Callable[[Ragged, State | None], tuple[Ragged, State]]]
+    quantizer: Callable[[ResidualQuantizer], Callable[[Ragged], torch.Tensor]]
+    linear: Callable[[torch.Tensor], Callable[[torch.Tensor], torch.Tensor]]
 
 
-def tuned_conv(conv: Conv, weights: Weights) -> Callable[[Ragged], Ragged]:
-    if not weights.suits_cpu_kernels:
-        return _batched_conv(conv, weights)
-    from shardwriter.codecs.cpu.conv import PackedConv
+def choose_tuner(weights: Weights, limits: Limits) -> Tuner:
+    if weights.suits_cpu_kernels:
+        from shardwriter.codecs.cpu.conv import PackedConv
+        from shardwriter.codecs.cpu.lstm import PackedLstm
+        from shardwriter.codecs.cpu.product import PackedLinear
+        from shardwriter.codecs.cpu.quantizer import PackedQuantizer
+        from shardwriter.codecs.cpu.seanet import PackedSeanet
 
-    return PackedConv(conv)
+        return Tuner(PackedSeanet, PackedConv, PackedLstm, PackedQuantizer, PackedLinear)
+    tune = partial(_batched_conv, weights=weights)
+    return Tuner(
+        seanet=partial(BatchedSeanet, limits=limits, tune=tune),
+        conv=tune,
+        lstm=lambda plain: plain,
+        quantizer=lambda plain: plain,
+        linear=lambda weight: partial(torch.nn.functional.linear, weight=weight),
+    )
 
 
 def _batched_conv(conv: Conv, weights: Weights) -> Layer:
@@ -41,19 +55,3 @@ def _batched_conv(conv: Conv, weights: Weights) -> Layer:
 
 def _has_tf32_cores(device: torch.device) -> bool:
     return device.type == "cuda" and not torch.version.hip and torch.cuda.get_device_capability(device) >= (8, 0)
-
-
-def tuned_lstm(lstm: Lstm, weights: Weights) -> Callable[[Ragged, State | None], tuple[Ragged, State]]:
-    if not weights.suits_cpu_kernels:
-        return lstm
-    from shardwriter.codecs.cpu.lstm import PackedLstm
-
-    return PackedLstm(lstm)
-
-
-def tuned_quantizer(codebooks: Sequence[torch.Tensor], weights: Weights) -> Callable[[Ragged], torch.Tensor]:
-    if not weights.suits_cpu_kernels:
-        return ResidualQuantizer(codebooks)
-    from shardwriter.codecs.cpu.quantizer import PackedQuantizer
-
-    return PackedQuantizer(ResidualQuantizer(codebooks))

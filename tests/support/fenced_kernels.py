@@ -28,7 +28,7 @@ from shardwriter.codecs.limits import Limits
 from shardwriter.codecs.lstm import Lstm
 from shardwriter.codecs.quantizer import ResidualQuantizer
 from shardwriter.codecs.ragged import Ragged
-from shardwriter.codecs.seanet import BatchedSeanet, Seanet, SeanetShape
+from shardwriter.codecs.seanet import BatchedSeanet, Seanet
 from shardwriter.codecs.weights import Weights
 from tests.support.speech import audio_bytes, tone
 
@@ -136,7 +136,8 @@ def check_tiles():
         tensors[f"encoder.layers.{name}.conv.weight"] = torch.randn(shape) / (shape[1] * shape[2]) ** 0.5
         tensors[f"encoder.layers.{name}.conv.bias"] = torch.randn(shape[0])
     for causal in (True, False):
-        seanet = Seanet(Weights(tensors, "", CPU), SeanetShape((5, 2), 1, 2, causal, "reflect"))
+        config = {"upsampling_ratios": (5, 2), "num_residual_layers": 1, "dilation_growth_rate": 2}
+        seanet = Seanet(Weights(tensors, "", CPU), config | {"use_causal_conv": causal, "pad_mode": "reflect"})
         waves = [fence.noise(length) for length in (1, 9, 10, 11, 4799, 4801, 9613)]
         whole = BatchedSeanet(seanet, Limits(*[1 << 20] * 4), lambda conv: conv)
         with patch("shardwriter.codecs.cpu.seanet._LEAST_TILE_VALUES", 0):

@@ -1,7 +1,6 @@
 """The convolutional front in nested tiles: each stage works on as much audio as suits its size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 
@@ -9,44 +8,19 @@ from shardwriter.codecs.cpu.conv import PackedConv, Scratch
 from shardwriter.codecs.cpu.product import Floats
 from shardwriter.codecs.cpu.threads import in_threads
 from shardwriter.codecs.ragged import Ragged
-from shardwriter.codecs.seanet import Seanet, Tile, cut_tiles
+from shardwriter.codecs.seanet import Seanet, Stage, Tile, cut_tiles
 
 # An early stage's frames should stay in the cache. A late stage's weights don't, so they should serve many frames.
 _LEAST_TILE_VALUES = 1 << 18
 _LEAST_TILE_FRAMES = 480
 
 
-@dataclass(frozen=True)
-class _Stage:
-    blocks: list[tuple[PackedConv, PackedConv, PackedConv | None]]
-    downsample: PackedConv
-    hop: int
-    margin: int
-
-    @property
-    def tile_samples(self) -> int:
-        return self.hop * max(
-            _LEAST_TILE_VALUES // (self.downsample.width * self.downsample.stride), _LEAST_TILE_FRAMES
-        )
-
-
 class PackedSeanet:
     def __init__(self, seanet: Seanet) -> None:
-        self._first, self._causal = PackedConv(seanet.first), seanet.shape.causal
-        self._stages = [
-            _Stage(
-                [
-                    (PackedConv(first), PackedConv(second), PackedConv(shortcut) if shortcut else None)
-                    for first, second, shortcut in stage.blocks
-                ],
-                PackedConv(stage.downsample),
-                stage.hop,
-                stage.margin,
-            )
-            for stage in seanet.stages
-        ]
+        self._first, self._stages = PackedConv(seanet.first), seanet.tuned_stages(PackedConv)
         inner = [conv for stage in self._stages for block in stage.blocks for conv in block if conv]
         self._room = max(conv.room for conv in (self._first, *inner, *(stage.downsample for stage in self._stages)))
+        self._causal = seanet.causal
         self._idle: list[Scratch] = []
 
     def __call__(self, waves: Sequence[torch.Tensor]) -> Ragged:
@@ -70,8 +44,9 @@ class PackedSeanet:
         in_threads(work, [(item, tile) for item, wave in enumerate(samples) for tile in self._tiles(last, wave)])
         return Ragged(result, torch.tensor(lengths, device="cpu"))
 
-    def _tiles(self, stage: _Stage, wave: Floats) -> list[Tile]:
-        return cut_tiles(len(wave), stage.tile_samples, stage.hop, stage.margin, self._causal)
+    def _tiles(self, stage: Stage[PackedConv], wave: Floats) -> list[Tile]:
+        frames = max(_LEAST_TILE_VALUES // (stage.downsample.width * stage.downsample.stride), _LEAST_TILE_FRAMES)
+        return cut_tiles(len(wave), frames * stage.hop, stage.hop, stage.margin, self._causal)
 
     def _run(self, level: int, wave: Floats, out: Floats, kept: range, scratch: Scratch) -> None:
         """Put the `kept` frames that the stages up to `level` make of `wave` at the top of `out`."""
