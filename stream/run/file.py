@@ -62,7 +62,7 @@ def _sources(data: Any, folder: Path) -> list[Source]:
         data = [{"url": url, "weight": weight} for url, weight in data.items()]
     sources = []
     for entry in data if isinstance(data, list) else [data]:
-        table: Any = entry if isinstance(entry, dict) else {"url": entry}
+        table: dict[str, Any] = entry if isinstance(entry, dict) else {"url": entry}
         refuse_unknown("key of a source", table, _names(Source))
         sources.append(Source(**(table | {"url": _anchored(table.get("url"), folder)})))
     return sources

@@ -62,7 +62,7 @@ def as_sources(data: Data) -> list[Source]:
     if isinstance(data, Mapping):
         sources = [Source(url, weight) for url, weight in data.items()]
     else:
-        listed: Any = data if isinstance(data, list | tuple) else [data]
+        listed: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
         sources = [item if isinstance(item, Source) else Source(item) for item in listed]
     if all(source.weight == 0 for source in sources):
         raise UsageError("There is no data to read. Give at least one dataset, with a weight above 0.")
