@@ -2,6 +2,7 @@
 
 import zlib
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,15 @@ def padded(size: int) -> int:
     return size + -size % BLOCK
 
 
+@lru_cache(1)  # Most members go into two tars, one after the other.
+def _header(name: str, size: int) -> bytes:
+    encoded, octal = name.encode(), b"%011o\0" % size
+    checksum = b"%06o\0 " % (_FIXED_SUM + sum(encoded) + sum(octal))
+    header = b"".join((encoded.ljust(100, b"\0"), _MODE_AND_OWNER, octal, _TIME, checksum, _AFTER_CHECKSUM))
+    assert len(header) == BLOCK
+    return header
+
+
 class TarWriter:
     """Headers hold no time or owner, so equal members give equal bytes."""
 
@@ -34,11 +44,7 @@ class TarWriter:
 
     def add(self, name: str, data: bytes, crc32: int | None = None) -> Extent:
         """`name` is at most 100 bytes."""
-        encoded, size = name.encode(), b"%011o\0" % len(data)
-        checksum = b"%06o\0 " % (_FIXED_SUM + sum(encoded) + sum(size))
-        header = b"".join((encoded.ljust(100, b"\0"), _MODE_AND_OWNER, size, _TIME, checksum, _AFTER_CHECKSUM))
-        assert len(header) == BLOCK
-        self._file.writelines((header, data, bytes(-len(data) % BLOCK)))
+        self._file.writelines((_header(name, len(data)), data, bytes(-len(data) % BLOCK)))
         extent = Extent(self._size + BLOCK, len(data), zlib.crc32(data) if crc32 is None else crc32)
         self._size += BLOCK + padded(len(data))
         return extent

@@ -133,8 +133,6 @@ class ColumnWork:
     def complete(self, sample: _Added) -> _Added:
         if sample.is_new:
             sample.member, sample.values = sample.encode({self.name: self.kind.form}).get(self.name), {}
-        if unknown := sample.fields.keys() - self.fields.keys():
-            raise UsageError(f"{self.name} gave the field {min(unknown)}. Declare it among its kind's fields.")
         if len(sample.member or b"") > MAX_MEMBER_BYTES:
             sample.member, sample.why_not = None, f"larger than the limit of {MAX_MEMBER_BYTES:,} bytes"
         return sample
@@ -151,7 +149,7 @@ class ColumnWriter:
         self._work, self._number = work, number
         self._tar, self._index_path = TarWriter(scratch / f"column-{number}"), scratch / f"index-{number}"
         self._rows: list[dict[str, Any]] = []
-        self._receipt, self._stem = Receipt(), ""
+        self._receipt, self._extents, self._stem = Receipt(), extent_fields(work.name), ""
 
     def add(self, results: list[_Added]) -> list[str]:
         self._rows += map(self._add, results)
@@ -165,10 +163,9 @@ class ColumnWriter:
             return {}
         receipt.note_gaps(None, sample.why_no_word_ends)
         receipt.samples += sample.is_new
-        receipt.filled.update(filter(is_catalogued, sample.fields))
         receipt.symbols.update(form.symbols(sample.member))
         extent = self._tar.add(f"{sample.facts['key']}.{name}.{form.suffix}", sample.member)
-        return sample.fields | dict(zip(extent_fields(name), extent, strict=True))
+        return sample.fields | dict(zip(self._extents, extent, strict=True))
 
     def finish(self) -> tuple[Receipt, LocalFiles]:
         self._tar.finish()
@@ -176,7 +173,11 @@ class ColumnWriter:
         if not receipt.samples:
             self._tar.path.unlink()
             return receipt, {}  # A later job may yet give it the column.
-        schema = pa.schema(work.fields | dict.fromkeys(extent_fields(work.name), pa.int64()))
+        schema = pa.schema(work.fields | dict.fromkeys(self._extents, pa.int64()))
+        given = set[str]().union(*self._rows)
+        if unknown := given.difference(schema.names):
+            raise UsageError(f"{work.name} gave the field {min(unknown)}. Declare it among its kind's fields.")
+        receipt.filled = set(filter(is_catalogued, given))
         write_index(self._rows, schema, self._index_path)
         stem = f"columns/{work.name}/{self._stem}" + (f"-{work.generation:06d}" if self._number in work.renewed else "")
         files = (self._tar.path, f"{stem}.tar"), (self._index_path, f"{stem}.parquet")
