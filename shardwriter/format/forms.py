@@ -17,7 +17,7 @@ class ColumnForm:
 
     Attributes:
         kind: As the manifest has it.
-        length: A value's frames or symbols, for the index. Without it, the index has no length.
+        length: A value's frames or symbols, for the index. A loader takes a length of 0 as a lack of the column.
         way_to_get: For a user whose dataset lacks such a column, with its `url` and `name` still to be filled in.
         has_symbols: Whether a value is a list of symbols, which the manifest gives ids.
     """

@@ -34,7 +34,6 @@ from shardwriter.jobs.columns.codes import CodecCodes
 from shardwriter.jobs.columns.kind import ColumnKind
 from shardwriter.jobs.columns.phonemes import Phonemes
 from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
-from shardwriter.jobs.columns.phonemizing.survey import PhonemeSurvey, phonemizer_for
 from shardwriter.jobs.columns.phonemizing.vocabulary import read_vocab
 from shardwriter.jobs.execution.encoding import Encoder
 from shardwriter.jobs.execution.processes import choose_jobs
@@ -45,6 +44,7 @@ from shardwriter.jobs.packing import append
 from shardwriter.jobs.packing.audio_source import AudioSource
 from shardwriter.jobs.packing.held_out import require_held_out
 from shardwriter.jobs.packing.options import PackOptions
+from shardwriter.jobs.packing.phoneme_survey import PhonemeSurvey, phonemizer_for
 from shardwriter.jobs.packing.prepare import Preparer
 from shardwriter.jobs.packing.shard import PackWork
 from shardwriter.jobs.packing.sources import corpora_of, each_input

@@ -133,6 +133,8 @@ class ColumnWork:
     def complete(self, sample: _Added) -> _Added:
         if sample.is_new:
             sample.member, sample.values = sample.encode({self.name: self.kind.form}).get(self.name), {}
+        if sample.member == b"":
+            sample.member, sample.why_not = None, "empty"
         if len(sample.member or b"") > MAX_MEMBER_BYTES:
             sample.member, sample.why_not = None, f"larger than the limit of {MAX_MEMBER_BYTES:,} bytes"
         return sample
@@ -178,7 +180,12 @@ class ColumnWriter:
         if unknown := given.difference(schema.names):
             raise UsageError(f"{work.name} gave the field {min(unknown)}. Declare it among its kind's fields.")
         receipt.filled = set(filter(is_catalogued, given))
-        write_index(self._rows, schema, self._index_path)
+        try:
+            for field in (field for field, type in work.fields.items() if pa.types.is_integer(type)):
+                pa.array([row.get(field) for row in self._rows]).cast(pa.int64())  # Else 1.5 would be stored as 1.
+            write_index(self._rows, schema, self._index_path)
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise UsageError(f"A field of {work.name} doesn't fit its type: {error}. Mend its kind's fields.") from None
         stem = f"columns/{work.name}/{self._stem}" + (f"-{work.generation:06d}" if self._number in work.renewed else "")
         files = (self._tar.path, f"{stem}.tar"), (self._index_path, f"{stem}.parquet")
         return receipt, dict(zip(added_roles(work.name), files, strict=True))

@@ -134,8 +134,9 @@ def test_batches_are_made_in_other_processes_from_the_samples_that_have_what_the
 
 def test_verify_decodes_by_the_kinds_form(dataset):
     form = ColumnForm("torn", "txt", encode=str.encode, decode=int)
-    torn = kind("torn", lambda _, some: [Made("two" if one.facts["id"] == "u2" else "1") for one in some], form=form)
-    shardwriter.add(dataset, column=torn, jobs=1)
+    values = {"u2": "two", "u3": ""}
+    torn = kind("torn", lambda _, some: [Made(values.get(one.facts["id"], "1")) for one in some], form=form)
+    assert shardwriter.add(dataset, column=torn, jobs=1).without == {"empty": 1}
     assert [fault.samples for fault in shardwriter.verify(dataset).faults] == [{"u2": "its torn member is malformed"}]
 
 
@@ -155,6 +156,7 @@ def test_a_kinds_mistakes_are_explained_and_change_nothing(dataset):
         (Pauses(level=0.5), "already has metadata.pauses"),
         (kind("short", lambda *_: []), "gave 0 results for 1 samples"),
         (kind("undeclared", ones(size=1)), "gave the field new.size"),
+        (kind("rounded", ones(size=1.5), fields={"size": pa.int64()}), "doesn't fit its type.*1.5"),
         (kind("narrow", ones(), fields={"metadata.a": pa.float32()}), "metadata.a has the wrong type"),
         (kind("needy", ones(), needs=("codes",)), "has no codes to compute new from.*--codec"),
     ]:
