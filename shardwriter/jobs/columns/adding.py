@@ -151,6 +151,7 @@ class ColumnWriter:
         self._work, self._number = work, number
         self._tar, self._index_path = TarWriter(scratch / f"column-{number}"), scratch / f"index-{number}"
         self._rows: list[dict[str, Any]] = []
+        self._given: set[str] = set()
         self._receipt, self._extents, self._stem = Receipt(), extent_fields(work.name), ""
 
     def add(self, results: list[_Added]) -> list[str]:
@@ -165,6 +166,7 @@ class ColumnWriter:
             return {}
         receipt.note_gaps(None, sample.why_no_word_ends)
         receipt.samples += sample.is_new
+        self._given.update(sample.fields)
         receipt.symbols.update(form.symbols(sample.member))
         extent = self._tar.add(f"{sample.facts['key']}.{name}.{form.suffix}", sample.member)
         return sample.fields | dict(zip(self._extents, extent, strict=True))
@@ -176,10 +178,9 @@ class ColumnWriter:
             self._tar.path.unlink()
             return receipt, {}  # A later job may yet give it the column.
         schema = pa.schema(work.fields | dict.fromkeys(self._extents, pa.int64()))
-        given = set[str]().union(*self._rows)
-        if unknown := given.difference(schema.names):
+        if unknown := self._given - work.fields.keys():
             raise UsageError(f"{work.name} gave the field {min(unknown)}. Declare it among its kind's fields.")
-        receipt.filled = set(filter(is_catalogued, given))
+        receipt.filled = set(filter(is_catalogued, self._given))
         try:
             for field in (field for field, type in work.fields.items() if pa.types.is_integer(type)):
                 pa.array([row.get(field) for row in self._rows]).cast(pa.int64())  # Else 1.5 would be stored as 1.

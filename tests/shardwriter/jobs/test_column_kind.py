@@ -156,7 +156,7 @@ def test_a_kinds_mistakes_are_explained_and_change_nothing(dataset):
         (Pauses(level=0.5), "already has metadata.pauses"),
         (kind("short", lambda *_: []), "gave 0 results for 1 samples"),
         (kind("undeclared", ones(size=1)), "gave the field new.size"),
-        (kind("rounded", ones(size=1.5), fields={"size": pa.int64()}), "doesn't fit its type.*1.5"),
+        (kind("rounded", ones(count=1.5), fields={"count": pa.int64()}), "doesn't fit its type.*1.5"),
         (kind("narrow", ones(), fields={"metadata.a": pa.float32()}), "metadata.a has the wrong type"),
         (kind("needy", ones(), needs=("codes",)), "has no codes to compute new from.*--codec"),
     ]:
@@ -167,5 +167,7 @@ def test_a_kinds_mistakes_are_explained_and_change_nothing(dataset):
     for name in ("audio", "codes", "pitch", "pauses"):
         with pytest.raises(UsageError, match=f"already a kind of column named {name}"):
             kind(name, ones())
+    with pytest.raises(UsageError, match="index has the field size"):
+        kind("sized", ones(), fields={"size": pa.int64()})
     with pytest.raises(UsageError, match="can't end a member's name"):
         kind("dotted", ones(), form=ColumnForm("dotted", "../x"))
