@@ -31,6 +31,8 @@ def train() -> None:
     if checkpoint.exists():
         for name, state in torch.load(checkpoint, map_location=loader.device).items():
             parts[name].load_state_dict(state)
+        if loader.rank == 0:
+            print(f"Going on from epoch {loader.epoch} of {arguments.epochs}, at step {loader.step}.", flush=True)
 
     for _ in range(loader.epoch, arguments.epochs):
         for batch in loader:

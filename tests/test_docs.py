@@ -4,12 +4,14 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from unittest.mock import patch
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
 import shardwriter
 import stream
+from shardwriter.codecs import CODECS
 from shardwriter.corpora.layouts import LAYOUTS
 from shardwriter.storage.store import Store
 from tests.manual import given
@@ -64,11 +66,9 @@ def reader(spoken, spoken_dataset, s3_server, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, reader.module.__name__, reader.module)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # The writer's default is then to start no process.
-    layouts = dict(LAYOUTS)
     s3.client().create_bucket(Bucket="speech")
-    yield reader
-    LAYOUTS.clear()
-    LAYOUTS.update(layouts)
+    with patch.dict(LAYOUTS), patch.dict(CODECS):
+        yield reader
     bucket = Store("s3://speech")
     for path in list(bucket.files()):
         bucket.remove(path)

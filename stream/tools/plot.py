@@ -54,12 +54,14 @@ def draw_batch(figure: Any, run: Run, batch: Batch) -> None:
     items = _spread(count, run.group_size)
     figure.set_size_inches(_INCHES[0], _INCHES[1] * len(items) + 0.6)
     figure.suptitle(f"{run.recipe.name}: epoch {batch['epoch']}, step {batch['step']}, {len(items)} of {count} items")
+    drawn: set[int] = set()
     for item, axes in zip(items, figure.subplots(len(items), squeeze=False, sharex=True)[:, 0], strict=True):
         view = view_item(run, batch, item)
         if view.mel:
             _mel(axes, view.mel, view.frames or 0)
         elif view.tokens:
             _tokens(axes, view.tokens)
+            drawn.update(np.unique(view.tokens.roles).tolist())
         elif "batch" in view.waves:
             _wave(axes, view.waves["batch"], view.row["wav"].size)
         else:
@@ -69,7 +71,7 @@ def draw_batch(figure: Any, run: Run, batch: Batch) -> None:
     if view.tokens:
         from matplotlib.patches import Patch
 
-        handles = [Patch(color=colour, label=role) for role, colour in _ROLES.items()]
+        handles = [Patch(color=colour, label=role) for n, (role, colour) in enumerate(_ROLES.items()) if n in drawn]
         figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
 
 
