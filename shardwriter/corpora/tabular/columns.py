@@ -53,10 +53,10 @@ def check_fields(given: Mapping[str, str], fields: Collection[str]) -> None:
         raise UsageError(f"--column has no field {unknown[0]!r} here. Choose from {', '.join(fields)}.")
 
 
-def require_columns(given: Mapping[str, str], names: Collection[str], place: str) -> None:
+def require_columns(given: Mapping[str, str], names: Collection[str], place: str, is_flat: bool = False) -> None:
     known = set(map(plain_name, names))
     for field, name in given.items():
-        if name and plain_name(name) not in known and not _is_within(name, names):
+        if name and plain_name(name) not in known and (is_flat or not _is_within(name, names)):
             raise UsageError(f"--column {field}={name}: {place} has no such column. It has {', '.join(names)}.")
 
 

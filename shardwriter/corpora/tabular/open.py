@@ -52,7 +52,7 @@ class TableFile:
 
     def check(self) -> None:
         place, chosen, given = f"{redact(self.path)}:{self.line}", self.columns.chosen, self.source.options.columns
-        require_columns(given, self.names, place)
+        require_columns(given, self.names, place, is_flat=self.columns.textual)
         lacking = None if self.lists_audio or {"id", "text"} <= chosen.keys() else "audio"
         if not lacking and not {"text", "phonemes"} & {*chosen, *given} and self._prose():
             lacking = "text"

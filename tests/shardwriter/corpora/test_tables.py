@@ -2,6 +2,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import shardwriter
 from shardwriter import CorpusError, UsageError
 from shardwriter.corpora.corpus import open_corpus
 from tests.shardwriter.corpora.corpus import assert_packs, items, jsonl, parquet_bytes, read, sound, tar_bytes, write
@@ -184,3 +185,10 @@ def test_a_doubtful_row_of_phonemes_is_read_as_its_column_is(name, cells, first,
 def test_a_column_of_words_in_ipa(tmp_path):
     write(tmp_path, AUDIO | {"m.txt": "a.wav|ðə kæt sæt|0\n"})
     assert items(tmp_path, columns={"phonemes": "2"})["a"].phonemes == list("ðə_kæt_sæt")
+
+
+@pytest.mark.parametrize("field", ["text", "speaker"])
+def test_a_value_within_a_column_is_refused_for_a_csv(tmp_path, field):
+    write(tmp_path, {"a.wav": sound(1), "list.csv": "audio,text,meta\na.wav,Hello there,x\n"})
+    with pytest.raises(UsageError, match=f"{field}=meta.x: .*has no such column"):
+        list(shardwriter.read_corpus(tmp_path / "list.csv", columns={field: "meta.x"}))
