@@ -16,6 +16,7 @@ from stream.pipeline.delivery import Batch, finish
 from stream.pipeline.failures import FailureBudget
 from stream.pipeline.feed import Feed
 from stream.pipeline.local_source import cache_for
+from stream.pipeline.steps import windows
 from stream.pipeline.worker_exit import end_with_parent
 from stream.plan.position import Position
 from stream.recipes.base import Recipe
@@ -44,8 +45,7 @@ class Dataset(IterableDataset[Batch]):
         run = Run(as_sources(data), recipe, settings, settings.world_size or 1)
         self.recipe, self._identity = run.recipe, identify(run)
         self._cache = cache_for(run)
-        self._cache_path = self._cache.path if self._cache else None
-        self._builder = Builder(run, self._cache_path, load_run_codec(run, _CPU) if run.recipe.encodes else None)
+        self._builder = Builder(run, self._cache, load_run_codec(run, _CPU) if run.recipe.encodes else None)
         # In shared memory, where the workers and the trainer's process see each other's changes.
         self._epoch, self._is_with_workers, self._has_logged = torch.zeros(3, dtype=torch.int64).share_memory_()
         self._steps: dict[int, int] = {}
@@ -146,9 +146,9 @@ class Dataset(IterableDataset[Batch]):
             self._has_logged.fill_(True)
             log_epoch(run)
         # The first worker downloads for all of them.
-        cache = self._cache_path if worker == 0 else None
+        room = self._cache.room() if self._cache and worker == 0 else None
         failures = FailureBudget(run.options.max_failures)
-        with closing(Feed(run, start.position, self.rank, cache, _LEAD * turn, Counter())) as feed:
+        with closing(Feed(run, windows(run, start.position, self.rank), room, _LEAD * turn, Counter())) as feed:
             for job, after in islice(feed, start.skip, None, turn):
                 batch = finish(self._builder.build(job), self.recipe, None, _CPU)
                 failures.count(batch)

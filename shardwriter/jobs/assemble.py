@@ -1,7 +1,7 @@
 """From the receipts of a job's shards to its summary, and to the dataset's next manifest."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -69,7 +69,7 @@ def commit_samples(
     with closing(Rejects(scratch / "all-rejects", rejected_path(earlier), plan.max_rejected)) as rejects:
         rejects.inputs = plan.inputs
         if plan.listing_rejects:
-            rejects.add_lines(_lines(workspace.store.chunks(plan.listing_rejects)))
+            rejects.add_lines(workspace.store.lines(plan.listing_rejects))
         totals = Totals(workspace, numbers, rejects)
         rejects.check(workspace)
         if not totals.shards and not earlier:
@@ -92,13 +92,6 @@ def commit_samples(
     )
     workspace.commit(manifest, Outcome(workspace.job, pack=summary))
     return summary
-
-
-def _lines(chunks: Iterable[bytes]) -> Iterable[bytes]:
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from lines
 
 
 def _notes(manifest: Manifest, plan: PackPlan, copied: int, kept_out: int) -> Iterator[str]:

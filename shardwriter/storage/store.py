@@ -120,6 +120,12 @@ class Store:
         for offset in range(0, total, size):
             yield self.read_ranges([Range(path, offset, min(size, total - offset))])[0]
 
+    def lines(self, path: str) -> Iterator[bytes]:
+        rest = b""
+        for chunk in self.chunks(path):
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield from lines
+
     def files(self, folder: str = "") -> dict[str, int]:
         """The size of each file below a folder, by its path in this store. A missing folder has none."""
         url = f"{self.url}/{folder}".rstrip("/")

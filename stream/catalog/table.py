@@ -18,7 +18,7 @@ from shardwriter.format.catalog import read_catalog
 from shardwriter.format.manifest import CodecInfo, Manifest
 from shardwriter.format.members import CODES, PHONEMES
 from shardwriter.storage.store import Store, Url
-from stream.fetch.folders import cache_root
+from stream.fetch.cache import cache_root
 from stream.plan.arrays import Floats, Ints, slices
 
 Arrays = dict[str, NDArray[Any]]

@@ -1,4 +1,4 @@
-"""The folder of a rank's downloads, which its workers share."""
+"""Where the loader keeps its files on a node, and the folder of a rank's downloads, which its workers share."""
 
 import fcntl
 import hashlib
@@ -8,14 +8,31 @@ import socket
 import tempfile
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from shardwriter.errors import UsageError
+from shardwriter.storage.urls import Url
+from stream.fetch.quota import Room
 
 # `cache_dir` may be a folder of the user's, with a `blocks` of its own.
 _PREFIX = "speechshards-"
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _FORSAKEN_SECONDS = 24 * 3600
+
+
+def cache_root(cache_dir: Url | None) -> Path:
+    """The default is in the temporary folder, since a home folder is often on the network."""
+    user = os.getuid()
+    root = Path(tempfile.gettempdir(), f"speechshards-{user}") if cache_dir is None else Path(cache_dir).expanduser()
+    try:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Can't make the cache folder {root}: {error.strerror}. Set cache_dir=.") from error
+    if cache_dir is None and root.lstat().st_uid != user:
+        raise UsageError(f"The cache folder {root} belongs to another user. Set cache_dir=.")
+    return root.absolute()
 
 
 class CacheFolder:
@@ -25,7 +42,8 @@ class CacheFolder:
     other is deleted only once nothing has touched it for a day.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, capacity: int, keeps: bool) -> None:
+        self._capacity, self._keeps = capacity, keeps
         parent = root / "blocks"
         parent.mkdir(exist_ok=True)
         # Held meanwhile, or another process could take this folder for a leftover before it is locked.
@@ -41,6 +59,10 @@ class CacheFolder:
             self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
             lock = _lock(self.path, fcntl.LOCK_EX) if can_lock else None
             weakref.finalize(self, _remove, self.path, lock, os.getpid())
+
+    def room(self, streams: Callable[[], int] = lambda: 0) -> Room:
+        """As the disk is now."""
+        return Room(self.path, self._capacity, self._keeps, streams)
 
 
 def _node() -> str:

@@ -1,18 +1,42 @@
-"""The cache's files. A download lies in a file of its own while it is in use, unless it is kept across epochs.
+"""The cache's files, and reading through them. A download has a file of its own while it is in use.
 
-Their spans differ, so what is kept goes into a sparse copy of its tar, whose holes say what is lacking.
+Spans differ between epochs, so those that are kept go into a sparse copy of their tar. Its holes are what it lacks.
 """
 
 import hashlib
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
+from shardwriter.format.reader import MemberReader
 from shardwriter.format.spans import Span
+from shardwriter.storage.store import Store
 
 # A multiple of file systems' blocks, so that no block is part data and part hole.
 _PAGE = 32 * 1024
+
+
+class Reader(MemberReader):
+    def __init__(self, stores: Sequence[Store], cache: Path | None) -> None:
+        super().__init__(stores)
+        self._cache = cache
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reader, (self.stores, self._cache)
+
+    def copies(self, span: Span) -> list[tuple[str, int]]:
+        cache = self._cache
+        return [(f"{cache}/{own_name(span)}", span.offset), (f"{cache}/{kept_name(span)}", 0)] if cache else []
+
+    def mend(self, span: Span, offset: int, data: bytes) -> None:
+        """Only where there is no hole, since filling one would take room that nobody has counted."""
+        for path, base in self.copies(span):
+            with suppress(OSError), open(path, "r+b", buffering=0) as file:
+                if file.seek(offset - base, os.SEEK_HOLE) >= offset - base + len(data):
+                    os.pwrite(file.fileno(), data, offset - base)
 
 
 def own_name(span: Span) -> str:

@@ -18,7 +18,7 @@ _CONCURRENT_DOWNLOADS, _FEWEST_THREADS = 32, 4
 class Room:
     """Up to `capacity` bytes and half of the disk's free space, for one downloader or for a server's `streams`."""
 
-    def __init__(self, folder: Path, capacity: int, keeps: bool, streams: Callable[[], int] = lambda: 0) -> None:
+    def __init__(self, folder: Path, capacity: int, keeps: bool, streams: Callable[[], int]) -> None:
         self.folder, self.keeps, self._streams = folder, keeps, streams
         held, free = 0, 0
         with suppress(OSError):  # A sweeper of temporary files may have taken the folder.

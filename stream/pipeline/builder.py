@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +12,8 @@ import torch
 from shardwriter.codecs.load import load_codec
 from shardwriter.codecs.protocol import Codec
 from shardwriter.errors import CodecError, DatasetError, UsageError
-from stream.fetch.reader import Reader
+from stream.fetch.cache import CacheFolder
+from stream.fetch.copies import Reader
 from stream.pipeline.lazy_open import Late
 from stream.pipeline.salvage import DAMAGE, Salvage
 from stream.pipeline.steps import Job
@@ -79,11 +79,11 @@ class Built:
 class Builder:
     """With no `codec`, waves are left for the process that has the GPU. With `finishes`, nothing is."""
 
-    def __init__(self, run: Run, cache: Path | None, codec: Codec | None, finishes: bool = False) -> None:
+    def __init__(self, run: Run, cache: CacheFolder | None, codec: Codec | None, finishes: bool = False) -> None:
         self._recipe, self._context, self._on_error = run.recipe, run.context, run.options.on_error
         self._codec = None if codec is None else Late(codec)
         self._finishes = finishes and not run.recipe.narrow_keys
-        self._reader, self._cutter = Reader(run.stores, cache), run.cutter
+        self._reader, self._cutter = Reader(run.stores, cache.path if cache else None), run.cutter
         self.run = Late(run)
         self._salvage = Salvage(self.run)
 

@@ -3,14 +3,12 @@
 from collections import Counter, deque
 from collections.abc import Iterator
 from math import inf
-from pathlib import Path
 
-from shardwriter.common.units import parse_size
 from shardwriter.format.spans import Span
 from shardwriter.storage.abandon import RequestPool
 from stream.fetch.downloader import Downloader
 from stream.fetch.quota import Room
-from stream.pipeline.steps import Job, Window, windows
+from stream.pipeline.steps import Job, Window
 from stream.plan.position import Position
 from stream.recipes.base import timed
 from stream.run.run import Run
@@ -22,17 +20,14 @@ _FIRST_WAIT_BYTES = 64_000_000
 class Feed:
     """Gives each job with the position after it. No thread starts before the first is asked for.
 
-    Spans stay in `cache` until `in_flight` later jobs have been taken, or until `close`. Feeds that share
-    a folder are given one `Room` in its place.
+    Spans stay in `room` until `in_flight` later jobs have been taken, or until `close`.
     """
 
     def __init__(
-        self, run: Run, position: Position, rank: int, cache: Path | Room | None, in_flight: int, tally: Counter[str]
+        self, run: Run, windows: Iterator[Window], room: Room | None, in_flight: int, tally: Counter[str]
     ) -> None:
-        self._windows, self._in_flight, self._tally = windows(run, position, rank), in_flight, tally
-        if isinstance(cache, Path):
-            cache = Room(cache, parse_size("cache_size", run.options.cache_size), run.options.keep_cache)
-        self._downloader = Downloader(run.stores, cache) if cache else None
+        self._windows, self._in_flight, self._tally = windows, in_flight, tally
+        self._downloader = Downloader(run.stores, room) if room else None
         self._planner = RequestPool(1, "speechshards-plan")
 
     def __iter__(self) -> Iterator[tuple[Job, Position]]:

@@ -13,15 +13,15 @@ import torch
 
 from shardwriter.codecs.protocol import Codec
 from shardwriter.common.launchers import Place
+from shardwriter.common.units import parse_size
 from shardwriter.format.manifest import MANIFEST
 from shardwriter.storage.store import is_remote
-from stream.fetch.cache import CacheFolder
-from stream.fetch.folders import cache_root
+from stream.fetch.cache import CacheFolder, cache_root
 from stream.pipeline.builder import Builder, load_run_codec
 from stream.pipeline.delivery import deliver
 from stream.pipeline.feed import Feed
 from stream.pipeline.source import BatchSource, Delivered
-from stream.pipeline.steps import Job
+from stream.pipeline.steps import Job, windows
 from stream.pipeline.workers import Workers
 from stream.plan.position import Position
 from stream.run.description import describe
@@ -37,8 +37,9 @@ def cache_for(run: Run) -> CacheFolder | None:
         for table in (*run.tables, *(other.table for other in run.others.values()))
         for path in (MANIFEST, *(shard.files["main"].path for shard in table.manifest.shards))
     )
+    capacity = parse_size("cache_size", run.options.cache_size)
     try:
-        return CacheFolder(cache_root(run.options.cache_dir)) if remote else None
+        return CacheFolder(cache_root(run.options.cache_dir), capacity, run.options.keep_cache) if remote else None
     except OSError as error:
         warnings.warn(f"There is no cache, so reading will be slow: {error}. Set cache_dir=.", stacklevel=1)
         return None
@@ -50,9 +51,8 @@ class LocalSource(BatchSource):
         self.run = self._epoch_run = run
         self._workers, self._has_logged = workers, False
         self._cache = cache_for(run)
-        self._cache_path = self._cache.path if self._cache else None
         codec = load_run_codec(run, self.device) if run.recipe.encodes and not self._on_gpu else None
-        self._builder = Builder(run, self._cache_path, codec, finishes=workers.count > 0 and not self._on_gpu)
+        self._builder = Builder(run, self._cache, codec, finishes=workers.count > 0 and not self._on_gpu)
 
     @cached_property
     def _gpu(self) -> "tuple[Codec | None, torch.cuda.Stream | None]":
@@ -79,7 +79,8 @@ class LocalSource(BatchSource):
             log_epoch(self.run)
         self._has_logged = True
         run, gpu = self._on_ranks(self._epoch_run), self._gpu
-        feed = Feed(run, self.position, place.rank, self._cache_path, self._workers.ahead + 1, self.tally)
+        room = self._cache.room() if self._cache else None
+        feed = Feed(run, windows(run, self.position, place.rank), room, self._workers.ahead + 1, self.tally)
         positions: deque[Position] = deque()
 
         def jobs() -> Iterator[Job]:

@@ -1,6 +1,5 @@
 """From a position to the rest of its epoch, a round at a time."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -47,17 +46,7 @@ class Leg:
         return Position(before.epoch, before.step + taken, self.round.end)
 
 
-class Plan(ABC):
-    @abstractmethod
-    def legs(self, position: Position, layout: Batching) -> Iterator[Leg]:
-        """The rest of the position's epoch."""
-
-    def epoch_steps(self, position: Position, layout: Batching) -> int:
-        """The steps taken in the position's epoch, and those still to come."""
-        return position.step + sum(leg.round.steps - leg.first for leg in self.legs(position, layout))
-
-
-class Planner(Plan):
+class Planner:
     """`cutter` is asked for each budget, since a state's round is replayed under the budgets that it had."""
 
     def __init__(
@@ -79,6 +68,10 @@ class Planner(Plan):
             if first < round.steps:
                 yield Leg(round, first, before, layout, not self._any_fits(order, round.end, layout))
             before, first = Position(before.epoch, before.step + round.steps, round.end), 0
+
+    def epoch_steps(self, position: Position, layout: Batching) -> int:
+        """The steps taken in the position's epoch, and those still to come."""
+        return position.step + sum(leg.round.steps - leg.first for leg in self.legs(position, layout))
 
     def _replay(self, order: EpochOrder, epoch: int, before: Position, layout: Batching) -> Round:
         unseen, end = order.picks(0, 0), before.round_start

@@ -17,7 +17,7 @@ from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.mix import quotas
 from stream.plan.order import Picks, Supply
-from stream.plan.planner import Plan, Planner
+from stream.plan.planner import Planner
 from stream.plan.position import Batching, Position
 from stream.plan.random import Random
 from stream.recipes.base import Draws, Recipe
@@ -81,7 +81,7 @@ class Run:
         self.losses.warn_of_over_budget()
         self.quotas = self._quotas()
         pools = [Supply(s.rows, s.table.run_starts, n) for s, n in zip(self.selections, self.quotas, strict=True)]
-        self.planner: Plan = Planner(pools, self._measure, recipe.cutter, options.seed, options.shuffle)
+        self.planner = Planner(pools, self._measure, recipe.cutter, options.seed, options.shuffle)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process maps the node's tables for itself, rather than being sent copies."""

@@ -10,8 +10,9 @@ from threading import Lock
 from typing import Generic, TypeVar
 
 from shardwriter.errors import UsageError
-from stream.plan.planner import Leg, Plan
-from stream.plan.position import Batching, Position
+from stream.pipeline.steps import Window, leg_windows
+from stream.plan.planner import Leg
+from stream.plan.position import Position
 from stream.run.run import Run
 from stream.run.state import identify, parse_state, resume
 from stream.server.limits import check_position
@@ -53,38 +54,31 @@ class _Memo(Generic[T]):
         return await asyncio.shield(asyncio.wrap_future(self.get(key, build)))
 
 
-class _RunView(Run):
-    """A run that is already open, under another layout and planner."""
-
-    def __init__(self, run: Run, layout: Batching, planner: Plan) -> None:
-        vars(self).update(vars(run), layout=layout, planner=planner)
-
-
-class Epoch(Plan):
-    """An epoch from `origin` on. It is the planner of its `run`, whose streams therefore share their rounds."""
+class Epoch:
+    """An epoch from `origin` on, under any world size. Its streams share their rounds."""
 
     def __init__(self, run: Run, origin: Position, world_size: int, rounds: _Memo[Leg]) -> None:
-        layout = replace(run.layout, world_size=world_size)
-        self.run: Run = _RunView(run, layout, self)
-        self.identity, self.origin, self.steps = identify(run), origin, origin.step
-        self._planner, self._rounds = run.planner, rounds
+        self.run, self.identity, self.origin, self.steps = run, identify(run), origin, origin.step
+        self._layout, self._rounds = replace(run.layout, world_size=world_size), rounds
         self._starts: list[Position] = []
         start = origin
-        for leg in run.planner.legs(origin, layout):
+        for leg in run.planner.legs(origin, self._layout):
             self._starts.append(start)
             start, self.steps = leg.position_after(leg.round.steps - 1), leg.before.step + leg.round.steps
             del leg  # Or two rounds would be held while the next is planned.
 
-    def legs(self, position: Position, layout: Batching) -> Iterator[Leg]:
-        """Of the position, only the step counts."""
-        first = bisect_right(self._starts, position.step, key=lambda start: start.step) - 1
-        for start in self._starts[first:] if position.step < self.steps else ():
-            yield self._leg(start, position.step)
-
-    def _leg(self, start: Position, from_step: int) -> Leg:
-        planner, layout = self._planner, self.run.layout
+    def leg(self, step: int) -> Leg:
+        """The rest of the step's round."""
+        planner, layout = self.run.planner, self._layout
+        start = self._starts[bisect_right(self._starts, step, key=lambda start: start.step) - 1]
         leg = self._rounds.get((planner, start, layout), lambda: next(planner.legs(start, layout))).result()
-        return replace(leg, first=max(leg.first, from_step - leg.before.step))
+        return replace(leg, first=step - leg.before.step)
+
+    def windows(self, step: int, rank: int) -> Iterator[Window]:
+        while step < self.steps:
+            for window in leg_windows(self.run, self.leg(step), rank):
+                step += len(window.steps)
+                yield window
 
 
 class Epochs:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from multiprocessing import get_context
-from pathlib import Path
 
 import torch
 
@@ -15,6 +14,7 @@ from shardwriter.codecs.device import resolve_device
 from shardwriter.common.pool import ProcessPool, WorkerDied
 from shardwriter.errors import SpeechShardsError, UsageError, WorkerError
 from shardwriter.storage.abandon import RequestPool
+from stream.fetch.cache import CacheFolder
 from stream.pipeline.builder import Builder, Built, load_run_codec
 from stream.pipeline.starting import prepare_start
 from stream.pipeline.steps import Job
@@ -49,7 +49,7 @@ class Pool:
         workers: int,
         devices: Sequence[torch.device],
         shared_encoders: bool,
-        cache: Path | None,
+        cache: CacheFolder | None,
         metrics: Metrics,
     ) -> None:
         self.size = workers or _THREADS

@@ -5,7 +5,6 @@ import weakref
 
 from loky import cpu_count
 
-from shardwriter.common.units import parse_size
 from stream.fetch.quota import Room
 from stream.pipeline.local_source import cache_for
 from stream.run.description import describe
@@ -33,15 +32,13 @@ class Service:
         self._cache = cache_for(run)
         self._room: weakref.ref[Room] | None = None
         shared_encoders = self.devices[0].type == "cuda" or not self.workers
-        cache_path = self._cache.path if self._cache else None
-        self.pool = Pool(run, self.workers, self.devices, shared_encoders, cache_path, self.metrics)
+        self.pool = Pool(run, self.workers, self.devices, shared_encoders, self._cache, self.metrics)
 
     def room(self) -> Room | None:
         """One `cache_size` for all streams. The disk is measured anew whenever no stream is left to hold the room."""
         room = self._room() if self._room else None
         if room is None and self._cache:
-            capacity = parse_size("cache_size", self.run.options.cache_size)
-            room = Room(self._cache.path, capacity, self.run.options.keep_cache, lambda: self.streams.taken)
+            room = self._cache.room(lambda: self.streams.taken)
             self._room = weakref.ref(room)
         return room
 

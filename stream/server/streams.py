@@ -87,8 +87,8 @@ class BatchStream:
 
     async def _made(self) -> AsyncGenerator[_Made]:
         service, epoch, loop = self._service, self._epoch, asyncio.get_running_loop()
-        position, in_flight = Position(epoch.origin.epoch, self._step), _MOST_TASKS * _TASK_BATCHES
-        feed = Feed(epoch.run, position, self._rank, service.room(), in_flight, Counter())
+        windows = epoch.windows(self._step, self._rank)
+        feed = Feed(epoch.run, windows, service.room(), _MOST_TASKS * _TASK_BATCHES, Counter())
         # The feed waits for plans and downloads. One thread keeps its jobs in order.
         jobs, thread = iter(feed), RequestPool(1, "speechshards-feed")
 
@@ -98,7 +98,7 @@ class BatchStream:
                 results = await service.pool.make([job for job, _ in taken], self._narrow)
                 return [(result, after) for result, (_, after) in zip(results, taken, strict=False)]
             except Exception as error:  # noqa: BLE001 - raised once the batches before it have been sent
-                return [(error, position)]
+                return [(error, epoch.origin)]
 
         tasks: deque[asyncio.Task[_Made]] = deque()
         left = epoch.steps - self._step

@@ -2,14 +2,11 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from shardwriter.format.manifest import File
-from shardwriter.storage.store import Store
 from shardwriter.storage.urls import redact_text
 from stream.catalog.table import Table
 from stream.plan.arrays import Floats
@@ -55,17 +52,10 @@ def first_rejects(table: Table) -> dict[str, list[dict[str, str]]]:
     wanted = {reason: min(count, _REJECTS_A_REASON) for reason, count in table.manifest.rejected.items()}
     found: dict[str, list[dict[str, str]]] = defaultdict(list)
     left = sum(wanted.values())
-    for line in (line for file in table.manifest.rejected_files if left for line in _lines(table.store, file)):
+    for line in (line for file in table.manifest.rejected_files if left for line in table.store.lines(file.path)):
         reject = json.loads(line)
         if len(found[reject["reason"]]) < wanted.get(reject["reason"], 0):
             found[reject["reason"]].append({key: redact_text(reject[key]) for key in ("id", "source", "detail")})
             if not (left := left - 1):
                 break
     return found
-
-
-def _lines(store: Store, file: File) -> Iterator[bytes]:
-    rest = b""
-    for chunk in store.chunks(file.path):
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from lines

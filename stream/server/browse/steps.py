@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from stream.plan.planner import Leg
-from stream.plan.position import Position
 from stream.server.browse.library import Library
 from stream.server.epochs import Epoch
 
@@ -13,7 +12,7 @@ _LISTED_ITEMS = 256
 
 
 def describe_step(library: Library, epoch: Epoch, step: int, ranks: range) -> dict[str, Any]:
-    leg = next(epoch.legs(Position(epoch.origin.epoch, step), epoch.run.layout))
+    leg = epoch.leg(step)
     return {
         "steps": epoch.steps,
         "frame_rate": epoch.run.frame_rate,

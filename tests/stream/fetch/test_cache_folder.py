@@ -11,12 +11,11 @@ import pytest
 
 from stream.fetch import cache
 from stream.fetch.cache import CacheFolder
-from stream.fetch.quota import Room
 
 KILLED = """
 import os, pathlib, sys
 from stream.fetch.cache import CacheFolder
-folder = CacheFolder(pathlib.Path(sys.argv[1]))
+folder = CacheFolder(pathlib.Path(sys.argv[1]), 100, keeps=True)
 os._exit(0)
 """
 
@@ -30,13 +29,13 @@ def leave_for_two_days(folder):
 
 
 def test_a_dead_processs_cache_is_swept_and_a_live_ones_is_not(tmp_path):
-    live = CacheFolder(tmp_path)
+    live = CacheFolder(tmp_path, 100, keeps=True)
     subprocess.run([sys.executable, "-c", KILLED, tmp_path], check=True)
     (tmp_path / "blocks/the user's").mkdir()
     assert len(folders(tmp_path)) == 3
     for folder in folders(tmp_path):
         leave_for_two_days(folder)
-    second = CacheFolder(tmp_path)
+    second = CacheFolder(tmp_path, 100, keeps=True)
     assert folders(tmp_path) == {live.path, second.path, tmp_path / "blocks/the user's"}
 
 
@@ -55,7 +54,7 @@ def test_another_nodes_cache_stays_until_nothing_has_used_it_for_a_day(flock, tm
     def on_node(name):
         (tmp_path / "boot_id").write_text(name)
         monkeypatch.setattr(cache, "_BOOT_ID", tmp_path / "boot_id")
-        return CacheFolder(tmp_path)
+        return CacheFolder(tmp_path, 100, keeps=True)
 
     first = on_node("a")
     (first.path / "block").write_bytes(b"kept")
@@ -63,6 +62,6 @@ def test_another_nodes_cache_stays_until_nothing_has_used_it_for_a_day(flock, tm
     assert (first.path / "block").read_bytes() == b"kept"
     leave_for_two_days(first.path)
     leave_for_two_days(second.path)
-    Room(first.path, 100, keeps=True)  # As at the start of an epoch.
+    first.room()  # As at the start of an epoch.
     third = on_node("c")
     assert folders(tmp_path) == {first.path, third.path}
