@@ -1,15 +1,15 @@
 """Background threads whose requests end when their owner no longer wants them, rather than after all retries."""
 
+import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, lru_cache
 from typing import Any
 
 from shardwriter.errors import StorageError
 
 _thread = threading.local()
-_exiting = threading.Event()
-# Python runs every queued task before it exits, and before `atexit`. This hook comes ahead of that wait.
-threading._register_atexit(_exiting.set)  # type: ignore[attr-defined]
 
 
 class RequestPool(ThreadPoolExecutor):
@@ -17,7 +17,7 @@ class RequestPool(ThreadPoolExecutor):
 
     def __init__(self, threads: int, name: str = "speechshards-request") -> None:
         self._abandoned = threading.Event()
-        signals = (*getattr(_thread, "signals", (_exiting,)), self._abandoned)
+        signals = (*getattr(_thread, "signals", ()), self._abandoned)
         super().__init__(threads, name, setattr, (_thread, "signals", signals))
 
     def abandon(self) -> None:
@@ -30,5 +30,22 @@ class RequestPool(ThreadPoolExecutor):
 
 
 def stop_if_abandoned() -> None:
-    if any(signal.is_set() for signal in getattr(_thread, "signals", ())):
+    signals = getattr(_thread, "signals", ())
+    if signals and (any(signal.is_set() for signal in signals) or _is_exiting(round(time.monotonic(), 1))):
         raise StorageError("The request was abandoned.")
+
+
+@lru_cache(1)  # Asking wakes a thread, so it is done once for each moment.
+def _is_exiting(moment: float) -> bool:
+    """Python runs every queued task before it exits, and before `atexit`. From then on it refuses new ones."""
+    try:
+        _idle_executor(os.getpid()).submit(int)
+    except RuntimeError:
+        return True
+    return False
+
+
+@cache
+def _idle_executor(pid: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork has none of its parent's threads."""
+    return ThreadPoolExecutor(1, "exit-probe")

@@ -1,7 +1,7 @@
 """What we use of libraries that is not public. A failure here means that a new release has changed it.
 
-Other tests check the rest by what it does: test_storage.py the end of a program's requests and the retries of S3's, and
-tests/isolated/check_clouds.py that the retries of gcsfs and of Azure's SDK are off.
+Other tests check the rest by what it does: test_storage.py the retries of S3's, and tests/isolated/check_clouds.py that
+the retries of gcsfs and of Azure's SDK are off.
 """
 
 import inspect

@@ -1,7 +1,10 @@
 import json
+import os
 import random
+import signal
 import subprocess
 import sys
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -219,27 +222,49 @@ def test_no_header_follows_a_redirect_to_another_host(tmp_path):
 
 
 EXITING = """
-import sys
+import multiprocessing, os, sys
 from shardwriter.storage.abandon import RequestPool
 from shardwriter.storage.store import Store
-pool, store = RequestPool(1), Store(sys.argv[1], {"max_attempts": 1000})
-for _ in range(1000):
-    pool.submit(store.read, "a")
-sys.stdin.read()
+told = os.dup(0)
+
+def work():
+    pool, store = RequestPool(1), Store(sys.argv[1], {"max_attempts": 1000})
+    for _ in range(1000):
+        pool.submit(store.read, "a")
+    os.read(told, 1)
+
+if sys.argv[2] == "main":
+    work()
+else:
+    with RequestPool(1) as parents:
+        parents.submit(Store("memory://set").exists, "a").result()
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join()
+    sys.exit(child.exitcode)
 """
 
 
-def test_a_program_ends_without_waiting_for_its_background_requests():
+@pytest.mark.parametrize("process", ["main", "fork"])
+def test_a_process_ends_without_waiting_for_its_background_requests(process):
+    asked = threading.Event()
+
     class Down(Handler):
         def do_GET(self):
-            program.stdin.close()
+            asked.set()
             self.answer(503)
 
-    with serving(Down) as url, subprocess.Popen([sys.executable, "-c", EXITING, url], stdin=subprocess.PIPE) as program:
+    with serving(Down) as url:
+        program = subprocess.Popen(
+            [sys.executable, "-c", EXITING, url, process], stdin=subprocess.PIPE, process_group=0
+        )
         try:
+            assert asked.wait(120)
+            program.stdin.close()
             assert program.wait(60) == 0
         finally:
-            program.kill()
+            if program.poll() is None:
+                os.killpg(program.pid, signal.SIGKILL)
 
 
 def test_a_signature_goes_with_each_file_and_a_token_to_its_own_host_only(tmp_path):
