@@ -40,9 +40,6 @@ class AudioError(SpeechShardsError):
         super().__init__(detail)
         self.reason = reason
 
-    def __reduce__(self) -> tuple[type["AudioError"], tuple[str, str]]:
-        return AudioError, (str(self), self.reason)
-
 
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote within one of ours."""

@@ -24,7 +24,8 @@ def replacing(path: str, durable: bool = True) -> Iterator[Path]:
     with _beside(path) as partial:
         yield partial
         if durable:
-            _flush(partial)
+            with partial.open("rb") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
 
 
@@ -74,8 +75,3 @@ def _beside(path: str) -> Iterator[Path]:
         yield partial
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _flush(path: Path) -> None:
-    with path.open("rb") as file:
-        os.fsync(file.fileno())

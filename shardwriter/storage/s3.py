@@ -139,12 +139,11 @@ class S3(Downloading):
         for tries_left in (2, 1, 0):
             try:
                 self.client.put_file(str(local), url)
+                return
             except FileNotFoundError as error:
                 # The answer to its completion was lost, so nothing says whose file is there now.
                 if answer_of(error)[1] != "NoSuchUpload" or not tries_left:
                     raise
-            else:
-                return
 
     def create(self, url: str, data: bytes) -> bool:
         mark = {"creator": uuid.uuid4().hex}

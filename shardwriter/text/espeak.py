@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import groupby
 
 from shardwriter.errors import UsageError
@@ -35,8 +34,6 @@ def phonemize(texts: Iterable[str], language: str = "en-us") -> list[list[str]]:
     listed = list(texts)
     if isinstance(texts, str) or not all(isinstance(text, str) for text in listed):
         raise UsageError("phonemize takes a list of texts. Pass [text] for a single one.")
-    if arabic.is_msa(language):
-        return [arabic.arabic_tokens(text) for text in listed]
     voice = require_voice(language)
     return [_readable_symbols(text, voice) for text in listed]
 
@@ -48,12 +45,14 @@ def espeak_version() -> str:
 
 def _readable_symbols(text: str, voice: str) -> list[str]:
     try:
-        return [] if has_arpabet(text, language_of(voice) == MANDARIN) else _symbols(text, voice)
+        return arabic.arabic_tokens(text) if voice == arabic.LANGUAGE else _symbols(text, voice)
     except UnreadableError:
         return []
 
 
 def _symbols(text: str, voice: str) -> list[str]:
+    if has_arpabet(text, language_of(voice) == MANDARIN):
+        raise UnreadableError(text)
     symbols: list[str] = []
     after_space = False
     for piece, words in _pieces(_CONTROLS.sub(" ", unicodedata.normalize("NFC", text)), voice):
@@ -104,7 +103,7 @@ def _is_readable(speech: str, voice: str) -> bool:
 
         if is_toneless_pinyin(speech):
             return False
-    return is_accepted(voice) and can_read(speech, voice) and not ipa.are_parted_letters(speech)
+    return is_accepted(voice) and can_read(speech, language_of(voice)) and not ipa.are_parted_letters(speech)
 
 
 def _lowered(text: str, voice: str) -> str:
@@ -115,19 +114,17 @@ def _clause_words(clause: str, voice: str, is_ipa: bool) -> Words:
     language = language_of(voice)
     if not is_ipa and not ipa.has_ipa_word(clause, language):
         return _spelt_words(clause, voice)
+
+    def is_ipa_word(word: str) -> bool:
+        return ipa.is_ipa_word(word, language) or (is_ipa and (ipa.has_ipa_letter(word) or word.islower()))
+
     words: Words = []
-    for are_ipa, group in groupby(
-        without_signs(clause, language).split(), partial(_is_ipa_word, language=language, among_ipa=is_ipa)
-    ):
+    for are_ipa, group in groupby(without_signs(clause, language).split(), is_ipa_word):
         if are_ipa:
             words += filter(None, (_ipa_symbols(word, voice) for word in group))
         else:
             words += _spelt_words(" ".join(group), voice)
     return words
-
-
-def _is_ipa_word(word: str, language: str, among_ipa: bool) -> bool:
-    return ipa.is_ipa_word(word, language) or (among_ipa and (ipa.has_ipa_letter(word) or word.islower()))
 
 
 def _ipa_symbols(word: str, voice: str) -> list[str]:
@@ -143,7 +140,7 @@ def _spelt_words(clause: str, voice: str) -> Words:
     if language_of(voice) == MANDARIN:
         from shardwriter.text.mandarin import mandarin_words
 
-        return mandarin_words(clause, partial(voice_words, voice="en-us"))
+        return mandarin_words(clause)
     if not is_accepted(voice) and clause.strip():
         raise UnreadableError(clause)
     return voice_words(without_signs(clause, language_of(voice)), voice)

@@ -40,6 +40,7 @@ _PHONES = (*_OTHER_ENGLISH.split(), *_LETTERS.split(), *_MODIFIERS.split(), *_TO
 
 # Datasets take their ids from this order, so a new symbol goes at the very end, and none ever leaves.
 SYMBOLS: tuple[str, ...] = ("_", *PUNCTUATION, *_AMERICAN.split(), *TAGS, STRESS, *_PHONES)
+KNOWN = frozenset(SYMBOLS)
 
 _LISTED = frozenset((*_AMERICAN.split(), *_PHONES))
 _DECOMPOSED = {unicodedata.normalize("NFD", phone): phone for phone in _LISTED}

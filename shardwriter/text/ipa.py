@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
-from shardwriter.text.inventory import SYMBOLS
+from shardwriter.text.inventory import KNOWN, SYMBOLS
 
 _VOWELS = "aeiouyæøœɶɐɑɒɔəɘɚɛɜɝɞɤɨɪɯɵʉʊʌʏᵻ"
 _STRESSES = "ˈˌ"
@@ -44,7 +44,6 @@ _NOT_A_LIGATURE = {
     "fr": re.compile(r"ø|\b[^\Waeiouy]*œ[^\Waeiouy]*\b"),
 }
 _MATHEMATICS = re.compile("(?:sin|cos|tan|cot|sec)h?[θβχ]")
-_LISTED = frozenset(SYMBOLS)
 _PHONE_LETTERS = frozenset(unicodedata.normalize("NFC", " ".join(SYMBOLS)) + "gˌʦʣʧʤʨʥ")
 _WORD = re.compile(r"[^\W\d_]\S*")
 _TOKEN = re.compile(rf"(?:[^\W_]|[{_MODIFIERS}{_TIES}˥-˩])+")
@@ -158,7 +157,7 @@ def is_one_phone(token: str) -> bool:
     """In any language: a listed one, consonants alone, or vowels alone, which may end in a glide."""
     bare = token.strip(_STRESSES)
     vowels = [has_vowel(letter) for letter in bare.rstrip("jw") if unicodedata.category(letter) in ("Ll", "Lu", "Lo")]
-    return bare in _LISTED or not any(vowels) or (all(vowels) and _STRESSES[0] not in bare)
+    return bare in KNOWN or not any(vowels) or (all(vowels) and _STRESSES[0] not in bare)
 
 
 def _fits_an_alphabet(text: str, language: str | None) -> bool:

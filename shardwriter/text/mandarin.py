@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
 from functools import cache, lru_cache
 
 import cn2an
@@ -12,6 +11,7 @@ from pypinyin.constants import PINYIN_DICT
 from pypinyin.contrib.tone_convert import to_finals, to_initials, to_normal
 
 from shardwriter.text.inventory import UnreadableError
+from shardwriter.text.phones import voice_words
 from shardwriter.text.symbols import Words
 
 
@@ -34,6 +34,7 @@ _NASALS = {"m", "n", "ng", "hm", "hng"}
 _BUZZED = ("zh", "ch", "sh", "r", "z", "c", "s")
 _TONE_OF_MARK = {"\u0304": "1", "\u0301": "2", "\u030c": "3", "\u0306": "3", "\u0300": "4"}
 _NEUTRAL = "5"
+_SIMPLIFIER = OpenCC("t2s")
 
 _HAN = "〇\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _LATIN = "A-Za-zÀ-ÖØ-öø-ɏḿ\u0300-\u030c"
@@ -61,7 +62,7 @@ _READINGS = [
 ]
 
 
-def mandarin_words(clause: str, read_english: Callable[[str], Words]) -> Words:
+def mandarin_words(clause: str) -> Words:
     """Each syllable is a word: its phones, and then its tone, from 1 to 4 or 5 for the neutral one."""
     clause = unicodedata.normalize("NFKC", clause)
     if _GLOSSED.fullmatch(clause):  # "广 guang3 州 zhou1" says each syllable once.
@@ -71,10 +72,7 @@ def mandarin_words(clause: str, read_english: Callable[[str], Words]) -> Words:
     has_characters = bool(re.search(f"[{_HAN}]", clause))
     words: Words = []
     for run in _RUN.finditer(_spell_numbers(_SPACE_WITHIN.sub("", clause))):
-        if run[1]:
-            words += [_phones(syllable) for syllable in _read_characters(run[1])]
-        else:
-            words += _read_letters(run[2], has_characters, read_english)
+        words += _read_characters(run[1]) if run[1] else _read_letters(run[2], has_characters)
     return words
 
 
@@ -84,44 +82,42 @@ def is_toneless_pinyin(text: str) -> bool:
     return len(words) > 1 and all(word.isascii() and word.isalpha() and _syllables(word) for word in words)
 
 
-def _read_characters(characters: str) -> list[str]:
+def _read_characters(characters: str) -> Words:
     def refuse(unknown: str) -> str:
         raise UnreadableError(unknown)
 
     # pypinyin's phrases, by which it picks among a character's readings, are in simplified characters.
-    simplified = _simplifier().convert(characters)
+    simplified = _SIMPLIFIER.convert(characters)
     if not all(ord(character) in PINYIN_DICT for character in simplified):
         simplified = characters
     syllables = lazy_pinyin(simplified, Style.TONE3, errors=refuse, neutral_tone_with_five=True)
     for pattern, reading in _READINGS:
         for match in pattern.finditer(simplified):
             syllables[match.end() - 1] = reading
-    return syllables
+    return [_phones(syllable) for syllable in syllables]
 
 
-def _read_letters(run: str, has_characters: bool, read_english: Callable[[str], Words]) -> Words:
+def _read_letters(run: str, has_characters: bool) -> Words:
     toned = [_toned_syllables(word, has_characters) for word in run.split()]
     if not any(toned):
-        return _read_foreign(run, read_english)
+        return _read_foreign(run)
     words: Words = []
     for word, syllables in zip(run.split(), toned, strict=True):
         # Among pinyin, a syllable with no tone has the neutral one.
         syllables = syllables or (_syllables(word) if word.islower() else None)
-        words += map(_phones, syllables) if syllables else _read_foreign(word, read_english)
+        words += map(_phones, syllables) if syllables else _read_foreign(word)
     return words
 
 
-def _read_foreign(run: str, read_english: Callable[[str], Words]) -> Words:
+def _read_foreign(run: str) -> Words:
     words: Words = []
     for place, piece in enumerate(re.split(r"(\d+)", run)):
-        words += map(_phones, _read_characters(_number(piece))) if place % 2 else read_english(piece)
+        words += _read_characters(_number(piece)) if place % 2 else voice_words(piece, "en-us")
     return words
 
 
 def _toned_syllables(word: str, has_characters: bool) -> list[str] | None:
     """The syllables of a word of pinyin that has tones, as in "nǐhǎo" or "ni3hao3"."""
-    if word.isascii() and word.isalpha():
-        return None
     if not re.search(r"\d", word):
         return None if word.isascii() else _syllables(word.lower())
     if has_characters and not word.islower():  # "A4"
@@ -201,8 +197,3 @@ def _number(written: str) -> str:
 
 def _digits(digits: str) -> str:
     return "".join("零一二三四五六七八九"[int(digit)] for digit in digits)
-
-
-@cache
-def _simplifier() -> OpenCC:
-    return OpenCC("t2s")

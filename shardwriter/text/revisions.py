@@ -22,16 +22,11 @@ def phonemizer_name() -> str:
 def same_convention(recorded: str, language: str) -> bool:
     """Whether the built-in phonemizer of that name gave the language's ordinary text the symbols that this one does."""
     voice = find_voice(language)
-    if recorded == phonemizer_name() or voice in (None, arabic.LANGUAGE):
+    if recorded == phonemizer_name() or voice is None or voice == arabic.LANGUAGE:
         return True
     if recorded != espeak_version():  # The first rules had no number.
         return False
-    return (
-        voice is not None
-        and first_voice(language) in (voice, None)
-        and is_accepted(voice)
-        and language_of(voice) not in _CHANGED_IN_2
-    )
+    return first_voice(language) in (voice, None) and is_accepted(voice) and language_of(voice) not in _CHANGED_IN_2
 
 
 def reads_differently(text: str) -> bool:

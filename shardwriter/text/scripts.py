@@ -33,10 +33,9 @@ _VOICES = {
 }
 
 
-def can_read(text: str, voice: str) -> bool:
+def can_read(text: str, language: str) -> bool:
     if text.isascii():
         return True
-    language = voice.partition("-")[0]
     previous = None
     for character in unicodedata.normalize("NFKC", text):
         script = script_of(character)

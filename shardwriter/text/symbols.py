@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from shardwriter.text import ipa
-from shardwriter.text.inventory import SYMBOLS
+from shardwriter.text.inventory import KNOWN
 
 WORD_BREAK = "_"
 
@@ -14,7 +14,6 @@ Words = list[list[str]]
 # How other tools write a word break between symbols.
 _WRITTEN_BREAKS = frozenset((WORD_BREAK, "|", "+", "_+_", "▁", "<space>"))
 _WIDE_SPACE = re.compile(r"\s{2,}")
-_KNOWN = frozenset(SYMBOLS)
 _TAG = re.compile(r"[<\[{][!-~]+[>\]}]")
 _PAUSES = frozenset(("sil", "silence", "sp", "spn", "pau"))
 # A tag, a final with its tone such as "ɑŋ1", or a phone with its place in the word as Kaldi writes it.
@@ -31,25 +30,15 @@ def is_punctuation(symbol: str) -> bool:
     return len(symbol) == 1 and unicodedata.category(symbol).startswith("P")
 
 
-def check_symbols(symbols: Iterable[str] | str) -> list[str]:
-    """A list, from a list or from one string with spaces. Raises TypeError or ValueError."""
-    checked = symbols.split() if isinstance(symbols, str) else list(symbols)
-    plain = " ".join(checked).split()
-    if plain != checked:
-        raise ValueError("a phoneme is empty or holds white space; use a symbol such as '_' between words")
-    return plain
-
-
 def ready_symbols(cell: str | Iterable[str], in_words: bool | None = None) -> list[str]:
     """Ready phonemes as a list, with "_" between words. Raises TypeError or ValueError.
 
     A string holds either symbols between spaces or whole words in IPA, and `in_words` is what `are_ipa_words` found
     for its column. In a list, a space is a word break.
     """
-    items = _items(cell, in_words) if isinstance(cell, str) else list(cell)
     symbols: list[str] = []
     after_space = False
-    for item in items:
+    for item in _items(cell, in_words) if isinstance(cell, str) else cell:
         if isinstance(item, str) and item.isspace():
             after_space = True
             continue
@@ -57,7 +46,9 @@ def ready_symbols(cell: str | Iterable[str], in_words: bool | None = None) -> li
             symbols.append(WORD_BREAK)
         symbols.append(item)
         after_space = False
-    return check_symbols(symbols)
+    if (plain := " ".join(symbols).split()) != symbols:
+        raise ValueError("a phoneme is empty or holds white space; use a symbol such as '_' between words")
+    return plain
 
 
 def are_ipa_words(cells: Iterable[object]) -> bool | None:
@@ -86,7 +77,7 @@ def _items(cell: str, in_words: bool | None) -> list[str]:
 
 def _detached(token: str) -> list[str]:
     """A symbol, apart from any punctuation or word break that touches it."""
-    return [token] if token in _KNOWN or _TAG.fullmatch(token) else list(filter(None, _ATTACHED.split(token)))
+    return [token] if token in KNOWN or _TAG.fullmatch(token) else list(filter(None, _ATTACHED.split(token)))
 
 
 def _phones(word: str) -> list[str]:
@@ -104,7 +95,7 @@ def _evidence(tokens: Sequence[str]) -> tuple[int, int]:
     may_be_words = any(ipa.has_ipa_letter(token) or _PLAIN_WORD.fullmatch(token) for token in tokens)
     words = consonants = 0
     for token in tokens:
-        bare = token if token in _KNOWN else token.strip(_MARKS)
+        bare = token if token in KNOWN else token.strip(_MARKS)
         if _STRESS_WITHIN.search(bare):
             words += 2
         elif ipa.has_vowel(bare):

@@ -1,7 +1,6 @@
 """The tags in a transcript, such as [laughter] and <COMMA>, which note something that isn't words."""
 
 import re
-from collections.abc import Iterator
 
 from shardwriter.text.inventory import TAGS
 from shardwriter.text.ipa import is_ipa
@@ -79,11 +78,14 @@ _SURE_PHONE = re.compile(rf"\b(?:{_VOWEL}[012]|[DHJ]H|AE|I[HY]|UW|{_CONSONANT} +
 def split_tags(text: str, is_english: bool = True) -> list[str]:
     """The speech at even places, and at odd places the symbol of each tag: a punctuation mark or one of TAGS."""
     pieces = []
-    end = 0
-    for match, symbol in _tags(text, is_english):
-        speech = text[end : match.start()]
-        pieces += [speech if symbol in TAGS else speech.rstrip(), symbol]
-        end = match.end()
+    end = place = 0
+    while _TAG_START.search(text, place) and (match := _TAG.search(text, place)):
+        if symbol := _symbol(match, is_english):
+            speech = text[end : match.start()]
+            pieces += [speech if symbol in TAGS else speech.rstrip(), symbol]
+            end = place = match.end()
+        else:
+            place = match.start() + 1  # Speech in brackets may hold a tag.
     return [*pieces, text[end:]]
 
 
@@ -100,16 +102,6 @@ def has_arpabet(text: str, may_be_pinyin: bool = False) -> bool:
     if is_bare and not may_be_pinyin:
         return True
     return "{" in text and any(_ARPABET.fullmatch(match["curly"] or "") for match in _TAG.finditer(text))
-
-
-def _tags(text: str, is_english: bool) -> Iterator[tuple[re.Match[str], str]]:
-    place = 0
-    while _TAG_START.search(text, place) and (match := _TAG.search(text, place)):
-        symbol = _symbol(match, is_english)
-        if symbol:
-            yield match, symbol
-        # Speech in brackets may hold a tag.
-        place = match.end() if symbol else match.start() + 1
 
 
 def _symbol(match: re.Match[str], is_english: bool) -> str | None:

@@ -22,21 +22,15 @@ _REFUSED_VARIANTS = ("ru-lv",)
 # On 1.51 "ky" can crash the process, and the others lose a pair.
 _ACCEPTED_SINCE = dict.fromkeys(("be", "ky", "ml", "uk"), (1, 52))
 
-_ALIASES = {
-    "en": "en-us",
-    "fr": "fr-fr",
-    "no": "nb",
-    "nn": "nb",
-    "zh": "cmn",
-    "gom": "kok",
-    "english": "en-us",
-    "french": "fr-fr",
-    "spanish": "es",
-    "portuguese": "pt",
-    "norwegian": "nb",
-    "chinese": "cmn",
-    "mandarin": "cmn",
-    "cantonese": "yue",
+_OTHER_NAMES = {
+    "en-us": "en english",
+    "fr-fr": "fr french",
+    "es": "spanish",
+    "pt": "portuguese",
+    "nb": "no nn norwegian",
+    "cmn": "zh chinese mandarin",
+    "yue": "cantonese",
+    "kok": "gom",
 }
 # The regions that are nearer to another voice than to their language's first.
 _REGIONS = {
@@ -55,7 +49,7 @@ def find_voice(language: str) -> str | None:
     tag = _plain(language)
     if tag == arabic.LANGUAGE:  # It stands in for a voice, and never reaches espeak.
         return tag
-    return next(filter(None, map(_named_voice, [tag, *_nearest_tags(tag)])), None)
+    return next(filter(None, map(_voices_by_name().get, [tag, *_nearest_tags(tag)])), None)
 
 
 def require_voice(language: str) -> str:
@@ -71,10 +65,8 @@ def require_voice(language: str) -> str:
 
 
 def is_accepted(voice: str) -> bool:
-    language = language_of(voice)
-    return (
-        language in ACCEPTED and voice not in _REFUSED_VARIANTS and version_number() >= _ACCEPTED_SINCE.get(voice, ())
-    )
+    is_listed = language_of(voice) in ACCEPTED and voice not in _REFUSED_VARIANTS
+    return is_listed and version_number() >= _ACCEPTED_SINCE.get(voice, ())
 
 
 def language_of(voice: str) -> str:
@@ -84,7 +76,7 @@ def language_of(voice: str) -> str:
 def first_voice(language: str) -> str | None:
     """The voice that the first rules gave a language. They knew no regions and no three-letter codes."""
     tag = _plain(language)
-    return _named_voice(tag) or _named_voice(tag.partition("-")[0])
+    return _voices_by_name().get(tag) or _voices_by_name().get(tag.partition("-")[0])
 
 
 def _plain(language: str) -> str:
@@ -96,9 +88,8 @@ def _nearest_tags(tag: str) -> list[str]:
         parsed = Language.get(_LOCALE_SUFFIX.sub("", tag))
     except LanguageTagError:
         return [tag.partition("-")[0]]
-    spoken = (parsed.extlangs or [parsed.language or ""])[0]
-    if parsed.extlangs and parsed.language != "zh":  # As in "en-usa", which names no language of its own.
-        spoken = parsed.language or ""
+    # "zh-yue" names a language of its own, and "en-usa" doesn't.
+    spoken = parsed.extlangs[0] if parsed.extlangs and parsed.language == "zh" else parsed.language or ""
     region = parsed.territory or ""
     # "cmn-HK" is Mandarin, though "zh-HK" is Cantonese.
     regional = "" if "cmn" in tag else _REGIONAL.get((spoken, region), "")
@@ -107,12 +98,9 @@ def _nearest_tags(tag: str) -> list[str]:
     return [f"{spoken}-{region.lower()}", regional, spoken, "" if wider == "zh" else wider]
 
 
-def _named_voice(name: str) -> str | None:
-    return _voices_by_name().get(_ALIASES.get(name, name))
-
-
 @cache
-def _voices_by_name() -> dict[str, str]:
+def _voices_by_name() -> dict[str, str | None]:
     names = installed_voices()
     by_name = {name.lower().partition(" (")[0]: voice for voice, name in reversed(names.items())}
-    return by_name | {voice.lower(): voice for voice in names}
+    by_name |= {voice.lower(): voice for voice in names}
+    return by_name | {name: by_name.get(voice) for voice, others in _OTHER_NAMES.items() for name in others.split()}

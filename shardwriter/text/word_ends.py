@@ -4,7 +4,7 @@ Counting word breaks fails, since espeak joins "of the" and reads "1813" as five
 phonemized one by one, and that sequence is matched against the sample's own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rapidfuzz.distance import Levenshtein
 
@@ -40,22 +40,20 @@ def find_word_ends(
         return [(word.end, count) for word, count in zip(words, ends, strict=True)] if len(ends) == len(words) else []
 
     matched: dict[int, int] = {}
-    for edit in Levenshtein.opcodes(source, target):
-        kind, start, stop, target_start = edit.tag, edit.src_start, edit.src_end, edit.dest_start
+    for kind, start, stop, target_start, _ in Levenshtein.opcodes(source, target).as_list():
         if kind == "equal":
             matched.update({place: counts[target_start + place - start] for place in range(start, stop)})
         elif kind == "delete" and stop == start + 1 and target_start:  # A break that espeak left out.
             matched[start] = counts[target_start - 1]
-    found = [
+    return increasing(
         (word.end, matched[place])
         for n, (word, place) in enumerate(zip(words, breaks, strict=True))
         # Beside a word of unknown length, a break could be any of several.
         if place in matched and not any(unknown[n : n + 2])
-    ]
-    return increasing(found)
+    )
 
 
-def increasing(ends: Sequence[tuple[float, int]]) -> WordEnds:
+def increasing(ends: Iterable[tuple[float, int]]) -> WordEnds:
     """Only the ends that lie after the one before, in time and in phonemes."""
     kept: WordEnds = []
     for seconds, count in sorted(ends):

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
+from shardwriter.text.inventory import UnreadableError
+
 ALIF, MAQSURA, MARBUTA, HAMZA, WASLA = "A", "Y", "p", "<", "{"
 # Carries a vowel that has no letter under it.
 BARE_VOWEL = "-"
@@ -26,21 +28,18 @@ _FROM_SCRIPT = {
     # Letters of loanwords and of Persian keyboards, as the nearest sound that the table has.
     **dict(zip("ڤڥپچژگکڪیھہە", "vvbjjgkkyhhh", strict=True)),
 }
-# Buckwalter's own spellings, and those of its variant for XML.
-_FROM_BUCKWALTER = str.maketrans("vVPJGOWI", "^vbjg>&<")
 _MARKS = "aiuFNK~o`0"
 _HAMZAS = "'>&<}"
 _LETTERS = "Abpt^jHxd*rzs$SDTZEgfqklmnhwYyv{|" + _HAMZAS
+_FROM_BUCKWALTER = {sign: sign for sign in _LETTERS + _MARKS + "_" if sign != "0"}
+# Buckwalter's own spellings, and those of its variant for XML.
+_FROM_BUCKWALTER.update(zip("vVPJGOWI", "^vbjg>&<", strict=True))
 _LETTER = re.compile(rf"([{re.escape(_LETTERS)}])([{re.escape(_MARKS)}]*)")
 _WORD = re.compile(rf"[{re.escape(_LETTERS + _MARKS)}]+")
 _VERSE_NUMBER = re.compile(r"\u06dd\s*\d+|[\ufd3e\ufd3f]\s*\d+\s*[\ufd3e\ufd3f]")
 _QURANIC = re.compile("[ٱ\u06d6-\u06ed]")
 # In the Quran's spelling, a madda after a fatha only draws out the alif.
 _DRAWN_OUT = re.compile(r"(?:(?<=a)|(?<=a~))\|")
-
-
-class UnreadableError(ValueError):
-    """The text has a digit, or a letter of another script."""
 
 
 @dataclass
@@ -61,23 +60,14 @@ class Letter:
 
 
 def read_words(text: str) -> list[list[Letter]]:
-    """Punctuation parts words and is dropped."""
+    """Punctuation parts words and is dropped. A digit, or a letter of another script, raises UnreadableError."""
     # This joins a hamza to its seat, and takes presentation forms and ligatures apart.
     text = unicodedata.normalize("NFKC", _VERSE_NUMBER.sub(" ", text))
-    in_script = any(character in _FROM_SCRIPT for character in text)
-    spelt = "".join(map(_from_script if in_script else _from_buckwalter, text)).replace("_", "")
+    table = _FROM_BUCKWALTER if _FROM_SCRIPT.keys().isdisjoint(text) else _FROM_SCRIPT
+    spelt = "".join(table.get(character) or _not_a_letter(character) for character in text).replace("_", "")
     if _QURANIC.search(text):
         spelt = _DRAWN_OUT.sub(ALIF, spelt)
     return [letters for word in _WORD.findall(spelt) if (letters := read_letters(word))]
-
-
-def _from_script(character: str) -> str:
-    return _FROM_SCRIPT.get(character) or _not_a_letter(character)
-
-
-def _from_buckwalter(character: str) -> str:
-    character = character.translate(_FROM_BUCKWALTER)
-    return character if character in _LETTERS + _MARKS + "_" and character != "0" else _not_a_letter(character)
 
 
 def _not_a_letter(character: str) -> str:
