@@ -1,10 +1,9 @@
 """Background threads whose requests end when their owner no longer wants them, rather than after all retries."""
 
-import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from shardwriter.errors import StorageError
@@ -35,17 +34,11 @@ def stop_if_abandoned() -> None:
         raise StorageError("The request was abandoned.")
 
 
-@lru_cache(1)  # Asking wakes a thread, so it is done once for each moment.
+@lru_cache(1)  # Asking starts a thread, so the answer serves for a moment.
 def _is_exiting(moment: float) -> bool:
     """Python runs every queued task before it exits, and before `atexit`. From then on it refuses new ones."""
     try:
-        _idle_executor(os.getpid()).submit(int)
+        ThreadPoolExecutor(1, "speechshards-probe").submit(int)
     except RuntimeError:
         return True
     return False
-
-
-@cache
-def _idle_executor(pid: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork has none of its parent's threads."""
-    return ThreadPoolExecutor(1, "exit-probe")
