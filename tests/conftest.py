@@ -22,8 +22,6 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     s3_support.confine_to_loopback()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    if hasattr(config, "workerinput"):  # Under xdist, most of the suite is to come.
-        forks.start_server()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -43,6 +41,13 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("gpu"):
         report.outcome, report.longrepr = "failed", f"Skipped under --no-skips: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server(pytestconfig):
+    """Under xdist most of the suite is to come, so no loader may start a server that lacks the imports."""
+    if hasattr(pytestconfig, "workerinput"):
+        forks.start_server()
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,6 @@
+import traceback
+
+import pytest
 import torch
 
 import stream
@@ -16,6 +19,13 @@ def ranks(data, recipe, world_size, state=None, **options):
 
 def ids(batches):
     return [id for batch in batches for id in batch["ids"]]
+
+
+def assert_refused(batches, words):
+    with pytest.raises(stream.UsageError, match=words) as refusal:
+        list(batches)
+    # Left to the garbage collector, a DataLoader's iterator waits 5 s for each of its workers.
+    traceback.clear_frames(refusal.tb)
 
 
 def assert_same_batches(ones, others, exact=True):

@@ -10,7 +10,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import stream
 from shardwriter.errors import UsageError
-from tests.support.batches import assert_same_batches, ids, loader, ranks
+from tests.support.batches import assert_refused, assert_same_batches, ids, loader, ranks
 from tests.support.launch import join, on_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -133,8 +133,7 @@ def test_a_datasets_state_is_refused_where_it_would_not_be_exact(small):
         (earlier, r"from epoch 1.*set to epoch 0.*set_epoch\(1\)"),
     ]:
         resumed.load_state_dict(state)
-        with pytest.raises(UsageError, match=words):
-            list(resumed)
+        assert_refused(resumed, words)
 
     dataset = stream.Dataset(small)
     start, plain = dataset.state_dict(), DataLoader(dataset, batch_size=None, num_workers=1)
@@ -142,8 +141,7 @@ def test_a_datasets_state_is_refused_where_it_would_not_be_exact(small):
     with pytest.raises(UsageError, match="StatefulDataLoader"):
         dataset.state_dict()
     dataset.load_state_dict(start)
-    with pytest.raises(UsageError, match="num_workers=0, and is now read with 1"):
-        list(plain)
+    assert_refused(plain, "num_workers=0, and is now read with 1")
     with pytest.raises(UsageError, match=r"not a stream\.Dataset's state"):
         dataset.load_state_dict(loader(small).state_dict())
 

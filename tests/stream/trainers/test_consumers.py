@@ -10,7 +10,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 import stream
 from shardwriter.errors import UsageError
 from tests.stream.trainers.models import Model, arguments
-from tests.support.batches import ids, loader, ranks
+from tests.support.batches import assert_refused, ids, loader, ranks
 from tests.support.launch import join, on_ranks
 
 RIGHT_WAY = r"stream\.hf\.Trainer"
@@ -36,8 +36,8 @@ def under_accelerate(data, dispatch):
         ways += [(Wrapper(loader(data)), {}), (Wrapper(stream.Dataset(data)), {"num_workers": 1})]
         ways += [(Wrapper(stream.Dataset(data)), {"num_workers": 1, "multiprocessing_context": "forkserver"})]
     for batches, options in ways:
-        with pytest.raises(UsageError, match=RIGHT_WAY):
-            list(accelerator.prepare(DataLoader(batches, batch_size=None if dispatch else 1, **options)))
+        prepared = accelerator.prepare(DataLoader(batches, batch_size=None if dispatch else 1, **options))
+        assert_refused(prepared, RIGHT_WAY)
     return ids(accelerator.prepare(loader(data, batch_size=8)))
 
 
@@ -92,8 +92,8 @@ def test_a_loop_of_the_users_own_may_run_within_a_callback(small, tmp_path):
 def in_workers(data, workers, context):
     join()
     for kind in (DataLoader, StatefulDataLoader):
-        with pytest.raises(UsageError, match=r"Each worker.*num_workers=.*stream\.Dataset"):
-            list(kind(loader(data), batch_size=None, num_workers=workers, multiprocessing_context=context))
+        batches = kind(loader(data), batch_size=None, num_workers=workers, multiprocessing_context=context)
+        assert_refused(batches, r"Each worker.*num_workers=.*stream\.Dataset")
     return ids(DataLoader(loader(data, batch_size=8), batch_size=None))
 
 
