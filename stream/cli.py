@@ -124,7 +124,7 @@ def serve(
         max_world_size=max_world_size,
     )
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # While it starts. A container's first process has no default.
-    from stream.run.shortfall import log_epoch
+    from stream.run.epoch_log import log_epoch
     from stream.server.serving import serve_until_stopped
 
     opened, _ = _open(run_file, None, split, storage_options)

@@ -21,10 +21,10 @@ from stream.pipeline.worker_exit import end_with_parent
 from stream.plan.position import Position
 from stream.recipes.base import Recipe
 from stream.run.bookmark import Bookmark, load_bookmark, save_bookmark
+from stream.run.epoch_log import log_epoch
 from stream.run.options import Data, Options, as_sources
 from stream.run.ranks import Group, Ranks
 from stream.run.run import Run
-from stream.run.shortfall import log_epoch
 from stream.run.state import identify
 
 _CPU = torch.device("cpu")

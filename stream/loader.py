@@ -167,7 +167,7 @@ class Loader(webdataset.WebLoader):  # type: ignore[misc]
         self.batch_source.close()
 
     def _connect(self, source: BatchSource) -> None:
-        self.batch_source = self._engine = source
+        self.batch_source = source
         webdataset.DataPipeline.__init__(self, source)
 
     def _check_consumer(self, for_length: bool = False) -> bool:

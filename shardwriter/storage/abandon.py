@@ -39,6 +39,6 @@ def _is_exiting(moment: float) -> bool:
     """Python runs every queued task before it exits, and before `atexit`. From then on it refuses new ones."""
     try:
         ThreadPoolExecutor(1, "speechshards-probe").submit(int)
-    except RuntimeError:
-        return True
+    except RuntimeError as error:
+        return "shutdown" in str(error)  # And not a lack of threads.
     return False

@@ -25,9 +25,9 @@ from stream.pipeline.steps import Job, windows
 from stream.pipeline.workers import Workers
 from stream.plan.position import Position
 from stream.run.description import describe
+from stream.run.epoch_log import log_epoch
 from stream.run.ranks import Ranks
 from stream.run.run import Run
-from stream.run.shortfall import log_epoch
 from stream.run.state import Identity, identify, load_state
 
 

@@ -15,10 +15,10 @@ from shardwriter.storage.urls import redact_text
 from stream.run.description import PROTOCOL
 from stream.run.state import identify, save_state
 from stream.server import page
-from stream.server.browse.routes import browse_routes
 from stream.server.files import DatasetFiles
 from stream.server.guard import HEALTH, Guard
 from stream.server.limits import LAST_STEP, Number, State, WorldSize, check_ranks
+from stream.server.page_routes import browse_routes
 from stream.server.refusals import Busy, report
 from stream.server.responses import LongResponse
 from stream.server.service import Service

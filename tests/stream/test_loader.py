@@ -61,7 +61,7 @@ def test_a_dataset_that_is_sent_on_unopened_gives_the_same_batches(spoken_datase
 
 def test_encoding_in_the_ranks_process_gives_the_workers_codes(spoken_dataset, stretched_epochs, encodec_path):
     """The route that a GPU takes, on the CPU."""
-    run = loader(spoken_dataset, STRETCHED, max_frames=1500)._engine.run
+    run = loader(spoken_dataset, STRETCHED, max_frames=1500).batch_source.run
     window, builder, codec = next(windows(run, Position(), 0)), Builder(run, None, None), load_codec(encodec_path)
     built = [builder.build(window.job(place)) for place in range(3)]
     assert any(one.waves is not None for one in built)

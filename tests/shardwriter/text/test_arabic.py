@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import shardwriter
 from shardwriter import Alignment, Interval, Utterance, phonemize
-from shardwriter.jobs.columns.phonemes import Phonemizer
+from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
 from shardwriter.text.arabic import TOKENS
 from stream import CodecLM
 from tests.support.batches import loader

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from shardwriter.jobs.columns.phonemes import Phonemizer
+from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
 from shardwriter.text.language import foreign_language, main_foreign_language
 from shardwriter.text.voices import find_voice
 
@@ -132,7 +132,7 @@ def test_only_an_assumed_language_is_doubted():
 
 def test_plain_english_loads_neither_the_model_nor_mandarins_dictionaries():
     script = (
-        "import sys; from shardwriter.jobs.columns.phonemes import Phonemizer\n"
+        "import sys; from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer\n"
         f"for text in {PLAIN[0]!r}, 'Hello': Phonemizer.choose('espeak').symbols('a', text, 'en-us', True)\n"
         "print([name for name in ('py3langid', 'pypinyin', 'phonemizer') if name in sys.modules])"
     )

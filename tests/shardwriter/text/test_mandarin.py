@@ -3,7 +3,7 @@
 import pytest
 
 from shardwriter import Alignment, Interval, phonemize
-from shardwriter.jobs.columns.phonemes import Phonemizer
+from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
 from shardwriter.text.inventory import SYMBOLS
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwriter.jobs.columns.phonemes import Phonemizer
+from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
 from shardwriter.text.symbols import are_ipa_words, ready_symbols
 
 

@@ -13,7 +13,7 @@ import pytest
 import shardwriter
 from shardwriter import Utterance, phonemize
 from shardwriter.format.manifest import Column
-from shardwriter.jobs.columns.phonemes import Phonemizer
+from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
 from shardwriter.text.espeak import espeak_version
 from shardwriter.text.inventory import SYMBOLS
 from shardwriter.text.voices import ACCEPTED, find_voice

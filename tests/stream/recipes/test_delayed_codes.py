@@ -154,7 +154,7 @@ def test_what_cannot_work_is_refused(pair, arguments, message):
 @pytest.mark.parametrize("budget", [{"batch_size": 7}, {"max_frames": 1500}, {"buckets": [(201, 7), (900, 2)]}])
 def test_pairs_alternate_within_the_budget(pair, budget):
     batches = loader(pair, PreferencePairs(**SHAPE), **budget)
-    report = plan_report(batches._engine.run, 0)
+    report = plan_report(batches.batch_source.run, 0)
     assert (report["samples"], report["samples_by_source"], report["largest_batch"]["frames"]) == (60, [30, 30], 1200)
     stored = {take: {one.id: one.codes for one in album(30, take)} for take in ("bad", "good")}
     for batch in batches:
@@ -186,7 +186,12 @@ def test_broken_pairs_are_reported_and_left_out(tmp_path):
     assert "'stray', have no partner" in stray
     assert all(part in differing for part in ("'other words'", "'other tags'", "have another text"))
     assert ids(batches) == ["whole", "whole"]
-    assert batches._engine.run.excluded == {"no partner": 2, "texts differ": 4, "too long": 1, "partner excluded": 1}
+    assert batches.batch_source.run.excluded == {
+        "no partner": 2,
+        "texts differ": 4,
+        "too long": 1,
+        "partner excluded": 1,
+    }
 
 
 def test_several_pairs_of_datasets_mix_by_weight(pair):

@@ -79,7 +79,7 @@ def test_each_row_of_a_tacotron_batch_is_one_sample(data, corpus):
 
 
 def test_a_repeat_stays_marked_through_the_sort(data):
-    run = loader(data, Tacotron(), batch_size=12)._engine.run
+    run = loader(data, Tacotron(), batch_size=12).batch_source.run
     job = next(windows(run, Position(), 0)).job(0)
     job.common["repeated"][:3] = True
     batch = Builder(run, None, None, finishes=True).build(job).batch

@@ -83,7 +83,7 @@ def test_an_encoder_on_the_gpu_feeds_a_trainer_on_the_gpu(spoken_dataset):
 
 
 def test_the_encoder_takes_all_waiting_batches_at_once_and_keeps_a_failure_to_its_own(spoken_dataset, speech):
-    codec = load_run_codec(loader(spoken_dataset)._engine.run, torch.device("cpu"))
+    codec = load_run_codec(loader(spoken_dataset).batch_source.run, torch.device("cpu"))
     waves = [wave[: 3000 + 700 * n] for n, wave in enumerate(speech[:5])]
     busy, go_on, sizes = threading.Event(), threading.Event(), []
 
