@@ -87,6 +87,8 @@ class Samples:
         if len(rows) and not 0 <= rows[0] <= rows[-1] < self._manifest.samples:
             outside = rows[0] if rows[0] < 0 else rows[-1]
             raise UsageError(f"{self._store} has no row {outside}. Its {self._manifest.samples:,} rows count from 0.")
+        if unknown := set(columns).difference(self._columns):
+            raise UsageError(f"Only {sorted(self._columns)} of {self._store} were opened, and not {min(unknown)!r}.")
         shards = np.searchsorted(self._firsts, rows, side="right") - 1
         located = Located(np.empty(len(rows), object), {c: np.empty((len(rows), 4), np.int64) for c in columns})
 

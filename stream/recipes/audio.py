@@ -21,7 +21,6 @@ from stream.recipes.seconds import checked_range, default_seconds
 from stream.recipes.transforms.chain import Limits, Timeline, load_wave, resampled_lengths
 from stream.recipes.transforms.recipe import TransformingRecipe
 from stream.recipes.unasked import Unasked
-from stream.recipes.view import View
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +38,6 @@ class WaveRecipe(TransformingRecipe):
 
     def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
         return super().reads(rows, draws) | self.audio_chain.reads(draws)
-
-    def show(self, view: View) -> None:
-        view.sample_rate = self.sample_rate
 
     def items(self, work: Work, context: Context) -> list["AudioItem"]:
         return [AudioItem(work, context, place, self) for place in range(len(work.sources))]
@@ -137,13 +133,18 @@ class AudioItem(Item):
         return np.where(stored, values.take(places, -1, mode="clip"), 0)
 
     def alignment(self, column: str = ALIGNMENT) -> Alignment:
-        """In the seconds of `wave`."""
-        stored, start, speed = super().alignment(column), self.start, self.speed
-        tiers = (
-            [Interval((one.start - start) / speed, (one.end - start) / speed, one.label) for one in tier]
-            for tier in (stored.words, stored.phones)
+        """In the seconds of `wave`. What a transform has cut off lasts no time."""
+        stored, timeline, rate = super().alignment(column), self.timeline, self.recipe.sample_rate
+        start, speed = self.start, self.speed
+        first, last = (
+            (-np.inf, np.inf) if timeline == Timeline() else (self._span.start + np.array(timeline[1:])) / rate
         )
-        return Alignment(*tiers)
+
+        def moved(seconds: float) -> float:
+            return float(min(max(seconds, first), last) - start) / speed
+
+        tiers = (stored.words, stored.phones)
+        return Alignment(*([Interval(moved(one.start), moved(one.end), one.label) for one in tier] for tier in tiers))
 
     @property
     def _span(self) -> slice:

@@ -182,11 +182,11 @@ class Recipe(ABC):
         """No draw may take a sample past `longest` frames, and one that is already past it stays as it is."""
         return {"frames": self.frames(selection.table, rows)}
 
-    def cutter(self, budget: Budget) -> Cutter:
+    def batch_cutter(self, budget: Budget) -> Cutter:
         """What a batch costs, and so which items may share one. By default, items x longest item."""
         return PaddingCutter(budget)
 
-    def groups(self, selections: Sequence[Selection], weights: Sequence[float | None], budget: Budget) -> Groups:
+    def sample_groups(self, selections: Sequence[Selection], weights: Sequence[float | None], budget: Budget) -> Groups:
         """Which samples must share a batch, such as a pair. Raises if the weights or the budget can't serve."""
         return Groups(selections)
 
@@ -240,7 +240,7 @@ class Recipe(ABC):
         """How a server's page stretches a sample to the speed that was drawn."""
         return "wsola"
 
-    def show(self, view: View) -> None:  # noqa: B027 - optional
+    def fill_view(self, view: View) -> None:  # noqa: B027 - optional
         """Tell `shardstream peek` what the keys of an item mean."""
 
     def listed_draws(self, draws: Draws) -> Draws:

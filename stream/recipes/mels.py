@@ -53,8 +53,7 @@ class MelRecipe(MelSettings, AudioRecipe):
             **self.audio_chain.report(items[0].work, [item.place for item in items]),
         }
 
-    def show(self, view: View) -> None:
-        super().show(view)
+    def fill_view(self, view: View) -> None:
         view.frames, view.mel = int(view.row["mel_lengths"]), self._mel_view(view.row)
 
     def _mel_view(self, row: Mapping[str, Any]) -> Mel:

@@ -34,7 +34,7 @@ class PreferencePairs(DelayedCodes):
         if not self.inference:
             raise UsageError("Both rows of a pair have one text, in inference form. Leave inference out.")
 
-    def groups(self, selections: Sequence[Selection], weights: Sequence[float | None], budget: Budget) -> Pairs:
+    def sample_groups(self, selections: Sequence[Selection], weights: Sequence[float | None], budget: Budget) -> Pairs:
         return Pairs(selections, weights, budget, self._text_digests)
 
     def unasked(self) -> dict[str, Unasked]:

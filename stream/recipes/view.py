@@ -36,7 +36,7 @@ class Mel:
 
 
 class View:
-    """`row` has the item's value of each key. Any recipe's `wav` and `y` are understood; `Recipe.show` adds the rest.
+    """`row` has the item's value of each key. `wav` and `y` are understood, and `Recipe.fill_view` adds the rest.
 
     `frames` is its length without padding. `waves` and `codes` are what can be heard, under the names of their files.
     """

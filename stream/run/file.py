@@ -62,9 +62,10 @@ def _sources(data: Any, folder: Path) -> list[Source]:
         data = [{"url": url, "weight": weight} for url, weight in data.items()]
     sources = []
     for entry in data if isinstance(data, list) else [data]:
-        table: dict[str, Any] = entry if isinstance(entry, dict) else {"url": entry}
+        table: dict[str, Any] = dict(entry) if isinstance(entry, dict) else {"url": entry}
         refuse_unknown("key of a source", table, _names(Source))
-        sources.append(Source(**(table | {"url": _anchored(table.get("url"), folder)})))
+        table["url"] = _anchored(table.get("url"), folder)
+        sources.append(Source(**table))
     return sources
 
 

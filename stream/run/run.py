@@ -65,14 +65,14 @@ class Run:
 
         selections = [self._select(*parts) for parts in zip(sources, self.tables, self.limits, strict=True)]
         recipe.check(selections, self.context)
-        self._groups = recipe.groups(selections, [source.weight for source in sources], budget)
+        self._groups = recipe.sample_groups(selections, [source.weight for source in sources], budget)
         # `group_size` is how many of a batch's rows a planned item stands for.
         self.selections, self.group_size = self._groups.selections, self._groups.size
         for selection in self.selections:
             selection.others = self.others
         budget = budget.for_groups(self.group_size)
         self.layout = Batching(world_size, budget, options.steps_multiple, options.largest_first)
-        self.cutter = recipe.cutter(budget)
+        self.cutter = recipe.batch_cutter(budget)
 
         self.losses = Losses(recipe, options, self._groups, self.cutter.longest)
         self.excluded = self.losses.excluded
@@ -81,7 +81,7 @@ class Run:
         self.losses.warn_of_over_budget()
         self.quotas = self._quotas()
         pools = [Supply(s.rows, s.table.run_starts, n) for s, n in zip(self.selections, self.quotas, strict=True)]
-        self.planner = Planner(pools, self._measure, recipe.cutter, options.seed, options.shuffle)
+        self.planner = Planner(pools, self._measure, recipe.batch_cutter, options.seed, options.shuffle)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process maps the node's tables for itself, rather than being sent copies."""
@@ -116,7 +116,10 @@ class Run:
         for source, own in picks.by_source():
             drawn = self.recipe.draw(self.selections[source], picks.rows[own], Random(picks.keys[own]), longest)
             for name, values in drawn.items():
-                draws.setdefault(name, np.empty((len(picks), *values.shape[1:]), values.dtype))[own] = values
+                whole = draws[name] if name in draws else np.zeros((len(picks), *values.shape[1:]), values.dtype)
+                # A small source's rows are narrow integers, in which a large one's would wrap around.
+                draws[name] = whole.astype(np.result_type(whole, values), copy=False)
+                draws[name][own] = values
         return draws
 
     def _measure(self, picks: Picks, longest: int) -> Ints:

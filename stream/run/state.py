@@ -5,7 +5,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from numbers import Real
 from typing import Annotated, Any
 
@@ -17,6 +17,7 @@ from shardwriter.format.members import ALIGNMENT, PHONEMES
 from stream.catalog.selection import Selection
 from stream.catalog.table import digest
 from stream.plan.position import Attempt, Position
+from stream.recipes.transforms.recipe import TransformingRecipe
 from stream.run.run import Run
 
 VERSION = 2
@@ -193,7 +194,20 @@ def _symbols(run: Run) -> list[tuple[int, str]]:
 def _recipe_arguments(recipe: Any) -> dict[str, str]:
     """Only those that aren't at their default, so that a new argument doesn't outdate old states."""
     changed = (field.name for field in fields(recipe) if getattr(recipe, field.name) != field.default)
-    return {"name": recipe.name} | {name: _spell(getattr(recipe, name)) for name in changed}
+    arguments = {"name": recipe.name} | {name: _spell(getattr(recipe, name)) for name in changed}
+    # Even as a subclass's default, since a subclass keeps its base's name.
+    has_transforms = isinstance(recipe, TransformingRecipe) and recipe.augment
+    return arguments | ({"augment": _spell_fully(recipe.augment)} if has_transforms else {})
+
+
+def _spell_fully(value: Any) -> str:
+    """`_spell`, down to each field of a transform. An array's own text leaves most of it out."""
+    if is_dataclass(value):
+        own = (f"{field.name}={_spell_fully(getattr(value, field.name))}" for field in fields(value) if field.repr)
+        return f"{type(value).__name__}({', '.join(own)})"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_spell_fully, value))}]"
+    return digest(repr(value.tolist())) if getattr(value, "ndim", 0) else _spell(value)
 
 
 def _spell(value: Any) -> str:

@@ -49,7 +49,7 @@ def _is_affordable(run: Run, layouts: list[Batching]) -> bool:
     seconds = sum(selection.seconds for selection in run.selections) / sum(len(s.rows) for s in run.selections)
     typical = np.array([run.recipe.fixed_frames or int(seconds * run.frame_rate)])
     epoch_samples = sum(run.quotas)
-    batches = [max(int(run.recipe.cutter(layout.budget).capacity(typical)[0]), 1) for layout in layouts]
+    batches = [max(int(run.recipe.batch_cutter(layout.budget).capacity(typical)[0]), 1) for layout in layouts]
     steps = [min(batch * a.world_size, epoch_samples) for batch, a in zip(batches, layouts, strict=True)]
     rounds = [
         max(min(RANK_SAMPLES[1] * layout.world_size, _USUAL_ROUND_SAMPLES), 8 * step * layout.steps_multiple)

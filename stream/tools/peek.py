@@ -49,9 +49,10 @@ def view_item(run: Run, batch: Batch, item: int) -> View:
             row[key] = value[item].cpu().numpy() if isinstance(value, torch.Tensor) else value[item]
         elif isinstance(value, int):
             row[key] = value
-    view = View(row, int(run.frame_rate), run.context.codec.codebook_size if run.context.codec else None)
+    sample_rate = getattr(run.recipe, "sample_rate", int(run.frame_rate))  # Any user's recipe may have that field.
+    view = View(row, sample_rate, run.context.codec.codebook_size if run.context.codec else None)
     with suppress(KeyError):  # A subclass's `finish` may have renamed the keys.
-        run.recipe.show(view)
+        run.recipe.fill_view(view)
     return view
 
 

@@ -180,7 +180,7 @@ class CodecLM(CodecLMArguments):
             "audio_padding_mask": padding_mask(batch["y_lens"], batch["y"].shape[2]),
         }
 
-    def show(self, view: View) -> None:
+    def fill_view(self, view: View) -> None:
         row, y, start = view.row, view.row["y"], view.row["y_sep_token_position"]
         roles = np.where(y < view.codebook_size, Role.CODES, Role.SPECIAL)
         roles[:, :start][roles[:, :start] == Role.CODES] = Role.PROMPT

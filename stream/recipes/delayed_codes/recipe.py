@@ -174,7 +174,7 @@ class DelayedCodes(SongTextRules, Recipe):
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch | {"x": batch["x"].long(), "y": batch["y"].long()}
 
-    def show(self, view: View) -> None:
+    def fill_view(self, view: View) -> None:
         if self.semantic_column:  # Its codes aren't those of the run's codec.
             view.codes["codes"] = view.codes["codes"][self.semantic_codebooks :]
         x, offset = view.row["x"], view.row["text_offset"]

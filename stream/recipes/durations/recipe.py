@@ -135,8 +135,13 @@ class Durations(MelRecipe):
 
     def _durations(self, item: AudioItem, starts: list[float]) -> Ints:
         """Boundaries are rounded rather than lengths, so that errors don't add up."""
-        first = max(starts[0] - self.edge_seconds, 0) + item.timeline.start / self.sample_rate
-        frames = np.rint(np.array([first, *starts]) * self.sample_rate / self.hop_length / item.speed).astype(np.int64)
+        span_start = max(starts[0] - self.edge_seconds, 0)
+        first, *kept = (span_start + samples / self.sample_rate for samples in item.timeline)
+        # Where a transform pads in place of what another has cut off, the silences at the edges take the frames.
+        times = np.array([first, *starts])
+        if self.augment:
+            times[1:] = times[1:].clip(*kept)
+        frames = np.rint(times * self.sample_rate / self.hop_length / item.speed).astype(np.int64)
         edges = np.minimum(np.maximum.accumulate(frames - frames[0]), item.frames)
         return np.diff(edges, append=item.frames)
 

@@ -173,8 +173,7 @@ class PairedVoice(WaveRecipe):
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch if "type" in batch else batch | {"type": batch["source"] * 0}
 
-    def show(self, view: View) -> None:
-        super().show(view)
+    def fill_view(self, view: View) -> None:
         view.waves |= {f"conditioning{n}": clip.ravel() for n, clip in enumerate(view.row.get("conditioning", ()))}
 
     @cached_property

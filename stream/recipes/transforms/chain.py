@@ -78,7 +78,7 @@ class Chain:
             own = transform.draw(drawn_from, rows, own_random)
             if taken := own.keys() & {"applied", "samples"}:
                 raise UsageError(f"{type(transform).__name__} draws {min(taken)!r}, a name that is taken. Rename it.")
-            timing = transform.timing(samples, own, limits.sample_rate)
+            timing = transform.timing(samples.copy(), own, limits.sample_rate)
             applied = transform.chosen(own_random) & limits.allow(timing.samples) & ~too_long
             earlier_samples, earlier_speeds = samples, speeds
             samples = np.where(applied, timing.samples, samples).astype(np.int64, copy=False)
@@ -113,7 +113,8 @@ class Chain:
         return reads
 
     def apply(self, wave: Wave, sample_rate: int, work: Work, place: int) -> Wave:
-        for prefix, transform in self.transforms.items():
+        # A subclass's own `draw` may give speeds, although the stretch draws none.
+        for prefix, transform in (self.transforms if self._augment else {self._prefix: self.stretch}).items():
             item = TransformItem(work, place, prefix, sample_rate)
             if item.drawn("applied") if self._augment else item.drawn("speed") != 1:
                 with timed(work.tally, "stretch"):

@@ -24,8 +24,16 @@ class TransformingRecipe(Recipe):
     def __post_init__(self) -> None:
         check_stretch("stretch", self.stretch_prob, self.stretch)
         check_method(self.stretch_method)
+        if getattr(type(self), "augment", ()) not in (self.__dataclass_fields__["augment"].default, ()):
+            raise UsageError(
+                f"{type(self).__name__}'s own `augment` would be ignored. If it holds transforms, give it a type "
+                "annotation and put @dataclass(frozen=True, kw_only=True) above the class. If not, rename it."
+            )
         if not isinstance(self.augment, list | tuple) or not all(isinstance(one, Transform) for one in self.augment):
-            raise UsageError(f"augment takes a list of stream.Transform objects, not {self.augment!r}.")
+            raise UsageError(
+                f"augment takes a list of stream.Transform objects, not {self.augment!r}. "
+                "If your subclass has that name for something else, rename it."
+            )
         object.__setattr__(self, "augment", tuple(self.augment))
         for transform in self.augment:
             name = type(transform).__name__

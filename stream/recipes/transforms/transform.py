@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from shardwriter.audio.decode import Wave, decode_audio
 from shardwriter.audio.resample import resample
+from shardwriter.errors import UsageError
 from stream.catalog.selection import Selection
 from stream.plan.arrays import Floats, Ints, Mask
 from stream.plan.random import Random
@@ -37,7 +38,9 @@ class TransformItem:
 
     def wave(self, name: str) -> Wave:
         """The audio that was read under this name, as mono float32 at `sample_rate`."""
-        return resample(*decode_audio(self.member(name) or b""), self.sample_rate)
+        if (data := self.member(name)) is None:
+            raise UsageError(f"A transform asks for {name!r}, whose row is NO_ROW. See first that `member` isn't None.")
+        return resample(*decode_audio(data), self.sample_rate)
 
 
 @dataclass(frozen=True, kw_only=True)

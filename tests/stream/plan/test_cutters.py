@@ -39,7 +39,7 @@ class Summing(Cutter):
 class Joined(stream.Recipe):
     columns = (("codes", "codes"),)
 
-    def cutter(self, budget):
+    def batch_cutter(self, budget):
         return Summing(budget)
 
     def frame_rate(self, context):

@@ -266,3 +266,107 @@ def test_slips_in_a_transform_are_explained(data, small, spoken_dataset):
         loader(data, Waveform(augment=[Background(small)]))
     with pytest.raises(UsageError, match="leave augment out"):
         loader(spoken_dataset, type("Mine", (Everything,), {"needs": ("codes",)})(augment=[SILENCE]))
+
+
+@dataclass(frozen=True)
+class Filter(stream.Transform):
+    taps: object = 1
+
+    def apply(self, wave, item):
+        return wave
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlwaysFiltered(Waveform):
+    augment: tuple = (Filter(),)
+
+
+def test_a_state_tells_transforms_apart_by_all_their_settings_and_by_nothing_else(data):
+    def resume(saved, loaded):
+        recipes = (Waveform(augment=[one]) if isinstance(one, Filter) else one for one in (saved, loaded))
+        one, other = (loader(data, recipe, max_seconds=10) for recipe in recipes)
+        other.load_state_dict(one.state_dict())
+
+    resume(Filter(2), Filter(2.0))
+    resume(Filter(np.eye(2000)[500]), Filter(np.eye(2000)[500]))
+    for pair in [(Filter(np.eye(2000)[500]), Filter(np.eye(2000)[501])), (Waveform(), AlwaysFiltered())]:
+        with pytest.raises(UsageError, match="the recipe's augment"):
+            resume(*pair)
+
+
+@pytest.mark.parametrize("own", [True, (Inverted(),), lambda self, wave: wave])
+@pytest.mark.parametrize("decorate", [dataclass(frozen=True, kw_only=True), lambda kind: kind])
+def test_a_subclasss_own_augment_is_never_ignored(own, decorate):
+    with pytest.raises(UsageError, match="own `augment` would be ignored"):
+        decorate(type("Own", (Waveform,), {"augment": own}))()
+
+
+@dataclass(frozen=True)
+class AnyRow(stream.Transform):
+    def draw(self, selection, rows, random):
+        return {"row": selection.rows[random.below("row", len(selection.rows))]}
+
+    def apply(self, wave, item):
+        return wave
+
+
+def test_a_large_sources_rows_dont_wrap_around_beside_a_small_ones(data, tmp_path):
+    clips = [shardwriter.Utterance(f"{n}", audio_bytes(tone(0.02, 200 + n))) for n in range(300)]
+    large = pack_audio(clips, tmp_path)
+    first_rows = list(listing(large))[:256]
+    drawn = items(loader([data, large], Waveform(augment=[AnyRow()]), max_seconds=10, exclude_ids=first_rows))
+    rows = {int(item["augment/0/row"]) for item in drawn if item["source"] == 1}
+    assert min(rows) >= 256
+
+
+@dataclass(frozen=True)
+class Padded(stream.Transform):
+    """It changes the lengths that it is given, which must harm nothing."""
+
+    def timing(self, samples, draws, sample_rate):
+        samples += 2 * (sample_rate // 5)
+        return stream.Timing(samples, start=-(sample_rate // 5))
+
+    def apply(self, wave, item):
+        return np.pad(wave, item.sample_rate // 5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PhoneTimes(stream.SimpleRecipe):
+    needs = ("alignment",)
+
+    def load(self, item):
+        return {"wave": item.wave(), "times": [[one.start, one.end] for one in item.alignment().phones]}
+
+
+def test_no_phone_lies_in_silence_that_stands_where_audio_was_cut_off(data):
+    augment = [Middle(), Padded()]
+    for item in items(loader(data, PhoneTimes(augment=augment), max_seconds=10)):
+        assert 0.2 - 1e-6 <= np.min(item["times"]) < np.max(item["times"]) <= item["wave_lengths"] / 16_000 - 0.2 + 1e-6
+    recipe = Durations(augment=augment)
+    for item in items(loader(data, recipe, max_seconds=10)):
+        edges = item["phone_durations"][[0, int(item["phone_lengths"]) - 1]] * recipe.hop_length / recipe.sample_rate
+        np.testing.assert_allclose(edges, 0.2, atol=0.03)
+
+
+def test_an_item_that_a_transform_passes_over_is_whole(data):
+    drawn = items(loader(data, Waveform(sample_rate=RATE, augment=[Padded(prob=0.5)]), max_seconds=10))
+    untouched = [item for item in drawn if not item["augment/0/applied"]]
+    assert untouched
+    for item in untouched:
+        np.testing.assert_allclose(item["wav"][: item["wav_lengths"]], WAVES[item["ids"]], atol=1e-4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hurried(stream.SimpleRecipe):
+    def draw(self, selection, rows, random, longest):
+        draws = super().draw(selection, rows, random, longest)
+        return draws | {"speed": np.full(len(rows), 2.0), "frames": draws["frames"] // 2 - 1}
+
+    def load(self, item):
+        return {"wave": item.wave(), "frames": np.zeros(item.frames)}
+
+
+def test_a_speed_that_a_subclass_draws_stretches_the_wave(data):
+    for item in items(loader(data, Hurried(sample_rate=RATE), max_seconds=10)):
+        assert abs(item["wave_lengths"] - len(WAVES[item["ids"]]) / 2) <= 1
