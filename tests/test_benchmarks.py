@@ -137,6 +137,7 @@ def test_plan_scale():
     assert figures["resuming at 99%: step"] == figures["resuming there on half the ranks: step"] > 100
 
 
+@pytest.mark.soak
 def test_prompt_scale():
     """It checks for itself that both searches give one plan."""
     assert len(measured("prompt_scale", 1000)) == 3
@@ -149,6 +150,7 @@ def test_recipes_mels():
     assert names == {"Tacotron", "FastPitch", "Durations", "Waveform", "CodecLM"}
 
 
+@pytest.mark.soak
 def test_recipes_voices():
     names = {figure.partition(",")[0].removesuffix(": ratio") for figure in measured("recipes_voices", 4, 20)}
     assert names == {"PairedVoice", "PairedVoice with conditioning", "DelayedCodes", "PreferencePairs"}

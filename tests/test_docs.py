@@ -46,8 +46,18 @@ UNRUN_BLOCKS = {
     ("docs/recipes/delayed_codes.md", "stored "): "is a diagram",
     ("docs/recipes/delayed_codes.md", "{start;"): "is an example of a text",
 }
-# They encode with Mimi or start a server, as the tutorial and the server's own tests do in the quick suite.
-LONG_PAGES = ("README.md", "docs/server.md")
+# They encode with Mimi, train or start other programs.
+LONG_PAGES = (
+    "README.md",
+    "docs/clusters.md",
+    "docs/growing.md",
+    "docs/layouts.md",
+    "docs/packing.md",
+    "docs/recipes/delayed_codes.md",
+    "docs/server.md",
+    "docs/trainers.md",
+    "docs/tutorial.md",
+)
 
 
 def is_listed(block):

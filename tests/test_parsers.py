@@ -92,6 +92,7 @@ CORPORA = MANIFESTS | {
 WITH_OWN_AUDIO = ("arrays", "tar", "voicestar", "vctk", "mls", "gigaspeech", "timit", "tarred", "shar")
 
 
+@pytest.mark.soak
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", CORPORA)
 def test_a_corpus(name, tmp_path):

@@ -33,7 +33,13 @@ def stretched_epochs(spoken_dataset):
 
 @pytest.mark.parametrize(
     ("workers", "context", "persistent"),
-    [(1, "fork", False), (3, "fork", False), (3, "fork", True), (1, "spawn", True), (3, "spawn", True)],
+    [
+        pytest.param(1, "fork", False, marks=pytest.mark.soak),
+        pytest.param(3, "fork", False, marks=pytest.mark.soak),
+        (3, "fork", True),
+        pytest.param(1, "spawn", True, marks=pytest.mark.soak),
+        pytest.param(3, "spawn", True, marks=pytest.mark.soak),
+    ],
 )
 def test_workers_never_change_a_batch(spoken_dataset, stretched_epochs, workers, context, persistent):
     options = {"num_workers": workers, "multiprocessing_context": context, "persistent_workers": persistent}
@@ -43,7 +49,10 @@ def test_workers_never_change_a_batch(spoken_dataset, stretched_epochs, workers,
     assert not multiprocessing.active_children()
 
 
-@pytest.mark.parametrize(("workers", "context"), [(0, None), (3, "fork"), (2, "spawn")])
+@pytest.mark.parametrize(
+    ("workers", "context"),
+    [pytest.param(0, None, marks=pytest.mark.soak), (3, "fork"), pytest.param(2, "spawn", marks=pytest.mark.soak)],
+)
 def test_the_dataset_gives_the_same_batches_in_a_stock_webloader(spoken_dataset, stretched_epochs, workers, context):
     dataset = stream.Dataset(spoken_dataset, STRETCHED, max_frames=1500)
     options = {"num_workers": workers, "multiprocessing_context": context, "persistent_workers": workers > 0}

@@ -50,7 +50,14 @@ class Case:
         self.codes = [reference.codes for reference in self.references]
 
 
-@pytest.fixture(scope="module", params=["mimi", "encodec", "audiocraft"])
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param("mimi", marks=pytest.mark.soak),
+        "encodec",
+        pytest.param("audiocraft", marks=pytest.mark.soak),
+    ],
+)
 def case(request, speech, encodec_path):
     if request.param == "mimi":
         model = MimiModel.from_pretrained("kyutai/mimi")
@@ -166,6 +173,7 @@ def test_the_trainers_precision_and_random_state_are_left_alone(encodec_path, sp
         torch.set_float32_matmul_precision("highest")
 
 
+@pytest.mark.soak
 @pytest.mark.skipif(not HAS_A_SWITCH_FOR_EACH_OPERATION, reason="torch has no main switch before 2.9")
 def test_switches_that_follow_torchs_main_one_go_on_following_it():
     script = """
@@ -243,6 +251,7 @@ def hub(files, home):
             server.shutdown()
 
 
+@pytest.mark.soak
 def test_encodec_is_fetched_by_name(encodec_path, spoken, tmp_path):
     tensors = Weights(torch.load(encodec_path), "", torch.device("cpu")).tensors
     files = {"config.json": EncodecConfig().to_json_string().encode(), "model.safetensors": save(tensors)}
@@ -252,6 +261,7 @@ def test_encodec_is_fetched_by_name(encodec_path, spoken, tmp_path):
     assert_stored_codes_are_encodecs(tmp_path / "out", {"0": spoken / "ada/0.wav"}, library_encodec(encodec_path))
 
 
+@pytest.mark.soak
 def test_weights_that_cant_be_fetched_name_the_alternatives(spoken, tmp_path):
     with hub({}, tmp_path / "home") as env:
         arguments = ("pack", spoken, "--out", tmp_path / "out", "--codec", "encodec_24khz")

@@ -10,6 +10,7 @@ from tests.support.sound import assert_same_sound, delivered
 from tests.support.speech import expected_rows
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(("name", "place"), [("librispeech", "folder"), ("ljspeech", "s3")])
 def test_real_corpora_match_their_tables(name, place, corpora, tmp_path, request):
     out = tmp_path if place == "folder" else request.getfixturevalue("bucket") + "/data"

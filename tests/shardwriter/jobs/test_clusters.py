@@ -65,6 +65,7 @@ class DiesOnce(Spelling):
         return super().__call__(texts, language)
 
 
+@pytest.mark.soak
 def test_one_process_three_parts_and_dask_give_the_same_bytes(corpus, options, audiocraft, cluster, bucket, tmp_path):
     spelling = DiesOnce(tmp_path / "log")
     pack = partial(
@@ -103,7 +104,7 @@ def test_one_process_three_parts_and_dask_give_the_same_bytes(corpus, options, a
     assert 0 < max(cluster.run(loads).values()) <= 2  # Once for each of the two jobs.
 
 
-@pytest.mark.parametrize("on_s3", [False, True])
+@pytest.mark.parametrize("on_s3", [False, pytest.param(True, marks=pytest.mark.soak)])
 def test_a_part_may_run_twice_at_once(on_s3, corpus, options, pack, tmp_path, request):
     out = request.getfixturevalue("bucket") if on_s3 else tmp_path / "out"
     options["phonemizer"] = replace(options["phonemizer"], seconds=0.02)

@@ -49,7 +49,13 @@ def by_id(batches, key, lengths):
 
 
 @pytest.mark.parametrize(
-    ("tars_on", "index_on"), [("folder", "folder"), ("s3", "folder"), ("folder", "s3"), ("s3", "s3")]
+    ("tars_on", "index_on"),
+    [
+        pytest.param("folder", "folder", marks=pytest.mark.soak),
+        ("s3", "folder"),
+        pytest.param("folder", "s3", marks=pytest.mark.soak),
+        pytest.param("s3", "s3", marks=pytest.mark.soak),
+    ],
 )
 def test_adopted_tars_stream_like_a_packed_dataset(
     tars, spoken, spoken_dataset, encodec_path, tmp_path, bucket, tars_on, index_on

@@ -210,6 +210,7 @@ def chosen(pieces, split=None):
     return [replace(copies(KINDS[n % 7], n, SPEAKERS[n % 5])[second], split=split) for n, second in pieces]
 
 
+@pytest.mark.soak
 @settings(max_examples=60, phases=[Phase.generate])
 @given(PIECES, st.lists(STEPS, min_size=3, max_size=7))
 def test_no_sequence_of_commands_leaks(tmp_path_factory, first, steps):

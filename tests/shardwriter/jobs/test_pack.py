@@ -45,6 +45,7 @@ def pack(utterances, out, **options):
     return shardwriter.pack(utterances, out, **({"codec": None, "jobs": 1} | options))
 
 
+@pytest.mark.soak
 def test_stock_webdataset_reads_mimi_shards_from_s3(corpora, bucket):
     utterances = [*list(shardwriter.read_corpus(corpora / "librispeech"))[::12]]
     utterances += list(shardwriter.read_corpus(corpora / "ljspeech"))[1:3]
@@ -86,6 +87,7 @@ def test_the_index_locates_every_member_and_token_tars_hold_no_audio(spoken_data
                 assert zlib.crc32(member) == row[f"{column}.crc32"]
 
 
+@pytest.mark.soak
 def test_the_number_of_jobs_changes_no_byte(spoken, encodec_path, tmp_path, monkeypatch):
     monkeypatch.setattr("shardwriter.jobs.execution.processes._CHUNK_TASKS", 3)
     for jobs in (1, 2):
@@ -373,7 +375,7 @@ def test_loudness_and_trimming(tmp_path):
     assert rejected(tmp_path)["b"]["reason"] == "empty"
 
 
-@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.soak)])
 def test_each_recording_is_decoded_once(tmp_path, jobs, monkeypatch):
     monkeypatch.setattr("shardwriter.jobs.execution.processes._CHUNK_TASKS", 4)
     utterances, sources = [], {name: sweep(20, 200 + 50 * n) for n, name in enumerate("abc")}

@@ -73,7 +73,7 @@ def unbroken(pack, corpus, spelling, tmp_path):
     return tmp_path / "unbroken"
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.soak)])
 def place(request, tmp_path):
     return str(tmp_path / "place") if request.param == "folder" else request.getfixturevalue("bucket")
 
@@ -87,6 +87,7 @@ def ids_in(shards, dataset):
     return {id for id, record in listing(dataset).items() if record["key"][:6] in shards}
 
 
+@pytest.mark.soak
 def test_twenty_sigkills_at_random_moments(corpus, options, spelling, unbroken, place):
     def run(out, texts=0, seconds=None):
         """Kill it some time after it has come to so many texts, which spreads the moments on a machine of any speed."""
@@ -139,7 +140,16 @@ class Announced(list):
         return super().__iter__()
 
 
-@pytest.mark.parametrize("job", ["pack", "overwrite", "append", "index", "add"])
+@pytest.mark.parametrize(
+    "job",
+    [
+        pytest.param("pack", marks=pytest.mark.soak),
+        pytest.param("overwrite", marks=pytest.mark.soak),
+        pytest.param("append", marks=pytest.mark.soak),
+        "index",
+        "add",
+    ],
+)
 def test_a_kill_between_any_two_changes_to_the_store(job, corpus, pack, tmp_path):
     first, out, few = tmp_path / "first", tmp_path / "out", corpus[:8]
     first.mkdir()
@@ -416,6 +426,7 @@ def resume_kaldi(tmp_path):
     assert contents(tmp_path / "out") == contents(tmp_path / "unbroken")
 
 
+@pytest.mark.soak
 def test_workers_end_with_a_killed_writer_and_the_next_job_frees_its_scratch(tmp_path, monkeypatch):
     with command_in_progress(tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         children = psutil.Process(process.pid).children()
@@ -428,6 +439,7 @@ def test_workers_end_with_a_killed_writer_and_the_next_job_frees_its_scratch(tmp
     assert not list((tmp_path / "scratch").glob("shardwriter-*"))
 
 
+@pytest.mark.soak
 def test_sigterm_stops_a_job_cleanly_even_as_a_containers_first_process(tmp_path):
     unshare = ["unshare", "--pid", "--kill-child", "--mount-proc"]
     allowed = shutil.which("unshare") and subprocess.run([*unshare, "true"], check=False).returncode == 0

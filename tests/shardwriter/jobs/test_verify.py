@@ -70,6 +70,7 @@ def test_a_tar_cut_at_any_block_is_named_with_the_samples_that_it_lost(dataset, 
         assert set(fault.samples) == {id for id, extent in members if extent.stop > size}
 
 
+@pytest.mark.soak
 def test_a_flipped_byte_in_any_file_is_named_with_its_sample(dataset):
     random, kinds = np.random.default_rng(0), set()
     for path in files_of(dataset):
@@ -84,6 +85,7 @@ def test_a_flipped_byte_in_any_file_is_named_with_its_sample(dataset):
     assert kinds == {"catalog", "columns", "dataset.json", "index", "rejected.jsonl", "shards", "tokens"}
 
 
+@pytest.mark.soak
 def test_every_byte_of_the_manifest_counts(dataset):
     data = (dataset / "dataset.json").read_bytes()
     with (dataset / "dataset.json").open("r+b", buffering=0) as file:

@@ -22,7 +22,7 @@ PROCESSORS = {LANES: {}} | {
 }
 
 
-@pytest.mark.parametrize("lanes", PROCESSORS)
+@pytest.mark.parametrize("lanes", [pytest.param(n, marks=() if n == LANES else pytest.mark.soak) for n in PROCESSORS])
 def test_every_kernel_is_right_and_stays_within_its_arrays(lanes):
     settings = os.environ | PROCESSORS[lanes]
     result = run("python", "-X", "faulthandler", "-m", "tests.support.fenced_kernels", cwd=ROOT, env=settings)
@@ -71,6 +71,7 @@ class Program:
         return self.last.stdout.split()
 
 
+@pytest.mark.soak
 def test_cached_code_is_used_only_for_the_same_sources_and_processor(tmp_path):
     program = Program(tmp_path)
     assert [program.run(), program.run()] == [["2", "0"], ["2", "1"]]
@@ -83,6 +84,7 @@ def test_cached_code_is_used_only_for_the_same_sources_and_processor(tmp_path):
     assert not list(program.package.rglob("__pycache__")), "the package's folder may be read-only"
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("statement", "step"),
     [
@@ -113,6 +115,7 @@ def test_a_kernel_counts_no_references():
         compiled(allocate)(3)
 
 
+@pytest.mark.soak
 def test_kernels_run_when_the_usual_folders_cant_be_written(tmp_path):
     """A file stands where each folder would be, since permissions don't stop root."""
     program = Program(tmp_path)

@@ -143,6 +143,7 @@ def test_of_many_creators_one_wins(place, request, tmp_path):
     assert store.files() == {"a/claim": 1}
 
 
+@pytest.mark.soak
 def test_packing_through_a_flaky_store_gives_the_same_bytes(s3_server, bucket, tmp_path):
     corpus = coded_corpus(40, 4)
     clean = Store(pack_coded(corpus, tmp_path, shard_size="60kB"))

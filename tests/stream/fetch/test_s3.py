@@ -110,6 +110,7 @@ def test_storage_options_reach_the_store_and_no_secret_reaches_the_error(small, 
     assert "hush" not in str(failure.value)
 
 
+@pytest.mark.soak
 def test_two_nodes_of_two_ranks(corpora, bucket, tmp_path):
     speech = [
         item for item in shardwriter.read_corpus(corpora / "librispeech") if os.path.getsize(item.audio) < 110_000

@@ -42,7 +42,7 @@ def spoil(dataset, id):
 
 
 @pytest.mark.usefixtures("short_rounds")
-@pytest.mark.parametrize("protocol", ["s3", "http"])
+@pytest.mark.parametrize("protocol", [pytest.param("s3", marks=pytest.mark.soak), "http"])
 def test_a_fifth_of_requests_failing_changes_no_batch(protocol, small, spoken_dataset, request, tmp_path):
     faults = Counter()
     for data, recipe, options in (

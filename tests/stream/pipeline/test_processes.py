@@ -143,7 +143,12 @@ def test_leaving_the_loop_ends_the_workers(small):
 
 
 @pytest.mark.parametrize(
-    ("ending", "start"), [(signal.SIGINT, "fork"), (signal.SIGKILL, "fork"), (signal.SIGKILL, "forkserver")]
+    ("ending", "start"),
+    [
+        pytest.param(signal.SIGINT, "fork", marks=pytest.mark.soak),
+        (signal.SIGKILL, "fork"),
+        pytest.param(signal.SIGKILL, "forkserver", marks=pytest.mark.soak),
+    ],
 )
 def test_an_ended_trainer_leaves_no_process_even_while_the_store_is_down(small, tmp_path, ending, start):
     with file_server(small) as files, Proxy(files) as proxy:
@@ -167,6 +172,7 @@ def test_an_ended_trainer_leaves_no_process_even_while_the_store_is_down(small, 
     assert ending == signal.SIGKILL or not list(tmp_path.glob("blocks/*"))
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("start", ["fork", "spawn", "forkserver"])
 def test_a_killed_trainer_leaves_no_worker_of_its_own_webloader_waiting_for_the_store(small, tmp_path, start):
     built, waiting, over = threading.Event(), threading.Event(), threading.Event()
@@ -202,6 +208,7 @@ class HoldsATensor(CodecLM):
     held: torch.Tensor = field(default_factory=lambda: torch.ones(3), repr=False, compare=False)
 
 
+@pytest.mark.soak
 def test_a_spawned_worker_opens_the_dataset_only_to_find_a_stand_in(small, tmp_path):
     data = shutil.copytree(small, tmp_path / "data")
     options = {"recipe": HoldsATensor(), "batch_size": 1, "on_error": "skip"}
@@ -220,6 +227,7 @@ def test_a_spawned_worker_opens_the_dataset_only_to_find_a_stand_in(small, tmp_p
     training.close()
 
 
+@pytest.mark.soak
 def test_a_spawned_worker_names_a_codec_that_it_cannot_load_and_tries_again(spoken_dataset, encodec_path, tmp_path):
     weights = Path(shutil.copy(encodec_path, tmp_path))
     options = {"recipe": HoldsATensor(stretch_prob=0.3), "max_frames": 1500, "codec": weights}
@@ -234,6 +242,7 @@ def test_a_spawned_worker_names_a_codec_that_it_cannot_load_and_tries_again(spok
     training.close()
 
 
+@pytest.mark.soak
 def test_200_epochs_leave_no_file_or_thread_behind(small, tmp_path):
     def held():
         gc.collect()

@@ -62,6 +62,7 @@ def test_a_script_without_a_guard_is_refused_before_it_runs_twice(small, tmp_pat
     assert "forkserver" in lines[-1]
 
 
+@pytest.mark.soak
 def test_a_guarded_script_gets_its_batches_and_a_recipe_that_no_worker_can_import_is_named(small, tmp_path):
     (script := tmp_path / "train.py").write_text(HEAD + GUARDED)
     result = run("python", script, small, status=1)
@@ -73,6 +74,7 @@ def test_a_guarded_script_gets_its_batches_and_a_recipe_that_no_worker_can_impor
     assert "memory" not in last
 
 
+@pytest.mark.soak
 def test_only_a_line_that_a_worker_would_run_is_refused(tmp_path):
     (tmp_path / "places.py").write_text(PLACES)
     assert run("python", "-m", "places", cwd=tmp_path).stdout.split() == ["14", "16", "passed", "passed", "passed"]

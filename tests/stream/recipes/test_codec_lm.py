@@ -163,7 +163,7 @@ def test_prompts_that_cant_be_had_are_reported(tmp_path, small):
         loader(small, CodecLM.voicestar(codebooks=2))
 
 
-@pytest.mark.parametrize("method", ["wsola", "atempo"])
+@pytest.mark.parametrize("method", ["wsola", pytest.param("atempo", marks=pytest.mark.soak)])
 def test_stretched_codes_are_the_codecs_codes_of_the_stretched_audio(spoken, spoken_dataset, encodec_path, method):
     codec, stored = shardwriter.load_codec(encodec_path, 4), listing(spoken_dataset)
     recipe = CodecLM(

@@ -103,6 +103,7 @@ def test_a_prompt_fits_and_is_missing_only_if_none_does(talkers, recipe, seed):
             assert not any(fitting_sizes(corpus[target], other, recipe) for other in corpus.values())
 
 
+@pytest.mark.soak
 @settings(max_examples=40)
 @given(recipe=recipes(prompt_stretch_prob=st.sampled_from([0.5, 1, 0])), seed=st.integers(0, 99))
 def test_the_shortlist_finds_what_testing_each_clip_finds(talkers, recipe, seed):
@@ -110,6 +111,7 @@ def test_the_shortlist_finds_what_testing_each_clip_finds(talkers, recipe, seed)
     assert {name: own.tolist() for name, own in quick.items()} == {name: own.tolist() for name, own in slow.items()}
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("recipe", "fields"),
     [

@@ -39,6 +39,7 @@ def prompt_frames(batches, epochs):
     ]
 
 
+@pytest.mark.soak
 def test_a_whole_prompt_is_capped_only_by_the_total(tmp_path):
     frames = {f"u{seconds}": seconds * RATE + 3 for seconds in range(3, 30, 2)}
     batches = loader(folder_of(tmp_path, frames, aligned=False), CodecLM.voicestar(prompt_prob=1), max_frames=30_000)

@@ -53,6 +53,7 @@ def run_in_stages(url, recipe, stages):
     return sorted(seen, key=lambda item: item[0]), state
 
 
+@pytest.mark.soak
 def test_from_4_ranks_to_7_to_2_with_stretching(spoken_dataset):
     recipe, budget = CodecLM(prompt_prob=0.5, stretch_prob=0.5, seconds=(1, 8)), {"max_frames": 600}
     seen, state = run_in_stages(spoken_dataset, recipe, [(4, budget, 1), (7, budget, 1), (2, budget, None)])
@@ -60,6 +61,7 @@ def test_from_4_ranks_to_7_to_2_with_stretching(spoken_dataset):
     assert [id for id, _, _ in seen] == sorted(listing(spoken_dataset))
 
 
+@pytest.mark.soak
 def test_from_4_ranks_to_7_to_2_over_several_rounds(large):
     stages = [(2, {}, 200), (4, {"max_frames": 9000}, 70), (7, {"batch_size": 11}, 9), (2, {"num_workers": 1}, None)]
     seen, state = run_in_stages(large, PROMPTED, stages)
@@ -67,6 +69,7 @@ def test_from_4_ranks_to_7_to_2_over_several_rounds(large):
     assert len(seen) == 20_000
 
 
+@pytest.mark.soak
 def test_the_state_stays_small_through_many_changes_within_a_round(small):
     stages = [(1, {"buckets": [(100 + n, 1), (3000 + 7 * n, 1)], "max_frames": 5000 + n}, 1) for n in range(80)]
     seen, _ = run_in_stages(small, PROMPTED, [*stages, (3, {}, None)])

@@ -209,6 +209,7 @@ def test_a_worker_that_dies_in_the_middle_of_its_answer_is_replaced(small, monke
         assert len(killed) == metric(server.url, "worker_restarts_total") == 1
 
 
+@pytest.mark.soak
 def test_four_ranks_outlive_a_killed_server_and_the_other_stops_cleanly(large, tmp_path):
     # Text is padded so that a rank's epoch is far more than its socket holds, and the kill cuts it.
     (tmp_path / "run.toml").write_text(

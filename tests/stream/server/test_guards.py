@@ -190,6 +190,7 @@ def test_the_remote_loader_checks_its_arguments_before_connecting(urls, options,
         remote(urls, **options)
 
 
+@pytest.mark.soak
 def test_the_remote_loader_needs_no_server_extra(url):
     blocked = "import sys; sys.modules.update(dict.fromkeys(['fastapi', 'starlette', 'uvicorn', 'prometheus_client']))"
     script = f"{blocked}; import stream; print(sum(len(batch['ids']) for batch in stream.Loader.remote({url!r})))"

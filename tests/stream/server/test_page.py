@@ -166,6 +166,7 @@ def test_a_tone_is_drawn_at_its_frequency(browser, url):
     assert drawn == pytest.approx(marked, abs=0.015)
 
 
+@pytest.mark.soak
 def test_right_to_left_text_runs_so_and_markup_stays_text(browser, url):
     with opened(browser, url, "#samples?q=ar/1") as page:
         page.locator(".results a").click()
@@ -214,6 +215,7 @@ def test_a_step_of_pairs_has_both_of_each(request):
     assert (shown["size"], shown["longest"]) == (len(batch["x"]), batch["x"].shape[-1])
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 1280), ("light", 380)])
 def test_every_view_fits_the_window(browser, url, scheme, width):
     views = {"overview": ".histogram", "samples": ".results a", "steps": ".item"}

@@ -61,6 +61,7 @@ def test_the_sounds_are_those_of_the_item_asked_for(name, sounds, request, tmp_p
             assert files[sound].duration == pytest.approx(int(batch[case.lengths][item]) / opened.frame_rate, abs=0.02)
 
 
+@pytest.mark.soak
 def test_delayed_codes_are_decoded_without_their_delays(spoken_dataset, tmp_path):
     sounds = []
     for shift in (0, 3):
