@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import fields
 from itertools import islice
 from typing import Annotated, Any
@@ -146,8 +147,7 @@ def add(
     storage_options: StorageOptionTexts = None,
 ) -> None:
     """Add a column to a dataset, without rewriting it."""
-    arguments: dict[str, Any] = locals() | {"storage_options": parse_storage_options(storage_options)}
-    print(shardwriter.add(progress=True, **arguments))
+    print(_call(shardwriter.add, **locals()))
 
 
 @app.command()
@@ -160,8 +160,7 @@ def commit(
     storage_options: StorageOptionTexts = None,
 ) -> None:
     """Finish a job that was run in parts, or name the parts that stand in the way."""
-    arguments: dict[str, Any] = locals() | {"storage_options": parse_storage_options(storage_options)}
-    print(shardwriter.commit(progress=True, **arguments) or "Nothing to commit: the dataset has no unfinished parts")
+    print(_call(shardwriter.commit, **locals()) or "Nothing to commit: the dataset has no unfinished parts")
 
 
 @app.command()
@@ -178,11 +177,7 @@ def verify(
     storage_options: StorageOptionTexts = None,
 ) -> None:
     """Check every file and sample against the manifest, and name what is damaged or missing."""
-    print(
-        found := shardwriter.verify(
-            url, jobs=jobs, storage_options=parse_storage_options(storage_options), progress=True
-        )
-    )
+    print(found := _call(shardwriter.verify, **locals()))
     if not found.ok:
         raise Exit(FAILED)
 
@@ -234,9 +229,7 @@ def export(
     storage_options: StorageOptionTexts = None,
 ) -> None:
     """Write a dataset's audio and texts as an aligner's input."""
-    counts = shardwriter.export(
-        url, out, layout=layout, storage_options=parse_storage_options(storage_options), progress=True
-    )
+    counts = _call(shardwriter.export, **locals())
     print(f"Exported {counts.pop('exported'):,} samples to {out}. Left out: {describe_counts(counts)}")
 
 
@@ -282,6 +275,11 @@ def info(
     print("columns")
     for name, column in manifest.columns.items():
         print(f"  {name:<14} {column.describe()}")
+
+
+def _call(job: Callable[..., Any], storage_options: list[str] | None, **arguments: Any) -> Any:
+    """For a command whose options are its function's arguments."""
+    return job(storage_options=parse_storage_options(storage_options), progress=True, **arguments)
 
 
 def _list_counts(counts: dict[str, int]) -> str:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardwriter.format.index import METADATA_PREFIX, require_sound
-from shardwriter.format.manifest import File, Manifest, publish_file
+from shardwriter.format.manifest import File, Manifest, describe_file
 from shardwriter.format.parquet import open_parquet, require_bounded
 from shardwriter.storage.store import Store
 
@@ -47,7 +47,8 @@ def write_catalog(
     def publish(local: Path, name: str) -> File:
         # Metadata names are the user's text, so only their harmless characters reach a path.
         path = f"catalog/{generation:06d}/{len(published):03d}-{re.sub(r'[^A-Za-z0-9_]', '_', name)[:40]}.parquet"
-        published.append(publish_file(store, local, path))
+        published.append(describe_file(local, path))
+        store.move_in(local, path)
         return published[-1]
 
     def nulls(name: str, kind: pa.DataType, count: int) -> File:

@@ -1,7 +1,6 @@
 """A dataset described for people and scripts, without reading any audio."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -9,10 +8,8 @@ import msgspec
 from shardwriter.format.catalog import catalog_values
 from shardwriter.format.manifest import Manifest
 from shardwriter.format.members import CODES, JSON, PHONEMES, decode_phonemes, decode_text
-from shardwriter.format.stored import read_members, stored_samples
+from shardwriter.format.stored import stored_samples, with_members
 from shardwriter.storage.store import Store, redact
-
-_ROWS_PER_READ = 1024
 
 
 def describe_dataset(manifest: Manifest) -> dict[str, Any]:
@@ -40,19 +37,17 @@ def list_samples(store: Store, manifest: Manifest) -> Iterator[dict[str, Any]]:
     splits, frames = (catalog_values(store, manifest, field) for field in ("split", f"{CODES}.length"))
     for shard in manifest.shards:
         samples = stored_samples(store, shard, (JSON, PHONEMES))
-        while some := list(islice(samples, _ROWS_PER_READ)):
-            members = (read_members(store, some, column) for column in (JSON, PHONEMES))
-            for sample, json, phonemes in zip(some, *members, strict=True):
-                yield {
-                    "id": sample.facts["id"],
-                    "key": sample.facts["key"],
-                    "shard": redact(shard.files["main"].path),
-                    "split": next(splits),
-                    "speaker": sample.facts["speaker"],
-                    "language": sample.facts["language"],
-                    "text": decode_text(json),
-                    "phonemes": phonemes and decode_phonemes(phonemes),
-                    "num_samples": sample.facts["num_samples"],
-                    "sample_rate": sample.facts["sample_rate"],
-                    "frames": next(frames),
-                }
+        for sample, (json, phonemes) in with_members(store, samples, (JSON, PHONEMES)):
+            yield {
+                "id": sample.facts["id"],
+                "key": sample.facts["key"],
+                "shard": redact(shard.files["main"].path),
+                "split": next(splits),
+                "speaker": sample.facts["speaker"],
+                "language": sample.facts["language"],
+                "text": decode_text(json),
+                "phonemes": phonemes and decode_phonemes(phonemes),
+                "num_samples": sample.facts["num_samples"],
+                "sample_rate": sample.facts["sample_rate"],
+                "frames": next(frames),
+            }

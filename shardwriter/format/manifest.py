@@ -196,6 +196,14 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         """All but adopted tars."""
         return (file for _, file in self.files() if file.sha256 is not None)
 
+    def changed(self, fields: dict[str, list[File]], **changes: Any) -> "Manifest":
+        """The next generation, with these catalog fields. Files that it no longer needs stay for running jobs."""
+        replaced = [file for name in fields for file in self.catalog.get(name, ()) if file not in fields[name]]
+        for before, now in zip(self.shards, changes.get("shards", ()), strict=False):
+            replaced += [file for role, file in before.files.items() if now.files[role] != file]
+        changes |= {"catalog": self.catalog | fields, "superseded": self.superseded + replaced}
+        return msgspec.structs.replace(self, generation=self.generation + 1, **changes)
+
 
 class _Heading(msgspec.Struct):
     format: str
@@ -278,10 +286,3 @@ def describe_file(local: Path, path: str) -> File:
     """A finished local file, as the manifest will name it."""
     with local.open("rb") as stream:
         return File(path, local.stat().st_size, hashlib.file_digest(stream, "sha256").hexdigest())
-
-
-def publish_file(store: Store, local: Path, path: str) -> File:
-    """Move a finished local file into the dataset, and describe it for the manifest."""
-    file = describe_file(local, path)
-    store.move_in(local, path)
-    return file

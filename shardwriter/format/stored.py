@@ -1,7 +1,7 @@
 """Going through a dataset's samples in stored order."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,41 +12,49 @@ from shardwriter.format.reader import MemberReader, Wanted, missing_file
 from shardwriter.storage.store import Range, Store
 
 
-class Extent(NamedTuple):
+class Place(NamedTuple):
     path: str
     offset: int
     size: int
     crc32: int
 
 
-@dataclass(frozen=True)
-class StoredSample:
+class StoredSample(NamedTuple):
     """A row of the index, and where its members lie. `places` lacks the columns that the sample lacks."""
 
     facts: dict[str, Any]
-    places: dict[str, Extent]
+    places: dict[str, Place]
 
 
 def stored_samples(store: Store, shard: Shard, columns: Sequence[str]) -> Iterator[StoredSample]:
     facts = ["id", "key", "speaker", "language", "num_samples", "sample_rate", "audio.format", "audio.copied"]
     for batch in read_index(store, shard, columns, facts).to_batches(4096):
-        for row in batch.to_pylist():
-            places = {
-                column: Extent(
-                    shard.files[tar_role(shard, column, row["audio.copied"])].path,
-                    *(row[field] for field in extent_fields(column)),
-                )
-                for column in columns
-                if row[f"{column}.size"] is not None
-            }
-            yield StoredSample({name: row[name] for name in facts}, places)
+        samples = [StoredSample(row, {}) for row in batch.select(facts).to_pylist()]
+        for column in columns:
+            tar = shard.files[tar_role(shard, column)]
+            copies = shard.files.get(tar_role(shard, column, copied=True), tar)
+            for sample, *extent in zip(samples, *batch.select(extent_fields(column)).to_pydict().values(), strict=True):
+                if extent[0] is not None:
+                    sample.places[column] = Place((copies if sample.facts["audio.copied"] else tar).path, *extent)
+        yield from samples
+
+
+def with_members(
+    store: Store, samples: Iterable[StoredSample], columns: Sequence[str], per_read: int = 1024
+) -> Iterator[tuple[StoredSample, list[bytes | None]]]:
+    """Each sample with its member of each of the columns."""
+    waiting = iter(samples)
+    while some := list(islice(waiting, per_read)):
+        found = [read_members(store, some, column) for column in columns]
+        yield from ((sample, members) for sample, *members in zip(some, *found, strict=True))
 
 
 def read_members(store: Store, samples: Sequence[StoredSample], column: str) -> list[bytes | None]:
     """A column's member for each of some samples, checked."""
-    having = [sample for sample in samples if column in sample.places]
+    if not (having := [sample for sample in samples if column in sample.places]):
+        return [None] * len(samples)
     places, tars = [sample.places[column] for sample in having], dict[str, int]()
-    extents = np.array([(tars.setdefault(path, len(tars)), *rest) for path, *rest in places], np.int64).reshape(-1, 4)
+    extents = np.array([(tars.setdefault(path, len(tars)), *rest) for path, *rest in places], np.int64)
     ids = [sample.facts["id"] for sample in having]
     wanted = Wanted.in_tars({n: (0, path) for path, n in tars.items()}, extents, ids, [column] * len(ids))
     found = iter(MemberReader([store]).read(wanted))

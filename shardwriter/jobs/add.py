@@ -12,20 +12,20 @@ from shardwriter.format.forms import way_to_get
 from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX, require_sound
 from shardwriter.format.manifest import Column
 from shardwriter.format.members import AUDIO, CODES, PHONEMES, PITCH
-from shardwriter.jobs.assemble import Totals, commit_column, progress_notes
+from shardwriter.jobs.assemble import Totals, commit_column
 from shardwriter.jobs.columns.adding import ColumnInputs, ColumnWork, lacking_shards
 from shardwriter.jobs.columns.alignment import plan_alignments
 from shardwriter.jobs.columns.codec_choice import CodecChoice
 from shardwriter.jobs.columns.codes import plan_codes
-from shardwriter.jobs.columns.feature import FeatureFunction, plan_feature
+from shardwriter.jobs.columns.feature import FeatureFunction, plan_feature, plan_pitch
 from shardwriter.jobs.columns.kind import ColumnKind, Plan
 from shardwriter.jobs.columns.phonemes import plan_phonemes
 from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, PhonemizerFunction
-from shardwriter.jobs.columns.pitch import plan_pitch
 from shardwriter.jobs.columns.registry import KINDS, kind_of
+from shardwriter.jobs.execution.building import Assignment
 from shardwriter.jobs.execution.runner import Workers, make_shards
 from shardwriter.jobs.execution.scratch import scratch_folder
-from shardwriter.jobs.transaction.part import WHOLE, Part, PartChoice, parse_part
+from shardwriter.jobs.transaction.part import Part, PartChoice, parse_part
 from shardwriter.jobs.transaction.records import OUTCOME, ColumnPlan, FinishedPart, JobRecord, digest
 from shardwriter.jobs.transaction.recovery import OpenDataset, open_dataset, recover
 from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
@@ -126,20 +126,20 @@ def _write(
     recorded = ColumnPlan(name, _checked_column(dataset, plan))
     if not (lacking := lacking_shards(store, manifest, plan)):
         raise UsageError(f"{store} already has the column {name}. Give another one its own --name.")
-    workspace, work = Workspace(store, _job(dataset, plan), part or WHOLE), ColumnWork(store, manifest, plan)
+    workspace, work = Workspace(store, _job(dataset, plan), part), ColumnWork(store, manifest, plan)
     try:
         require_sound(pa.schema(work.fields).empty_table())
     except ValueError as error:
         raise UsageError(f"{name} can't be indexed: {error}. Metadata is bool_, int64, float64 or string.") from None
     numbers, inputs = workspace.part.share(lacking), ColumnInputs(store, manifest, (*work.reads, name))
     with workspace.claimed(), scratch_folder() as scratch:
-        kept = make_shards(workspace, numbers, inputs, work, plan.encoder, workers, scratch, f"Adding {name}")
-        workspace.finish_part(FinishedPart(list(numbers), recorded), commits=part is None)
+        notes = make_shards(
+            Assignment(workspace, numbers, inputs, work, plan.encoder), workers, scratch, f"Adding {name}"
+        )
+        workspace.finish_part(FinishedPart(list(numbers), recorded))
         if part:
-            summary = Totals(workspace, numbers).of_column(name)
-        else:
-            summary = commit_column(workspace, recorded, numbers, manifest, scratch, is_last)
-    return replace(summary, notes=progress_notes(workspace, kept, part is not None))
+            return replace(Totals(workspace, numbers).of_column(name), notes=notes)
+        return replace(commit_column(workspace, recorded, numbers, manifest, is_last), notes=notes)
 
 
 def _checked_column(dataset: OpenDataset, plan: Plan) -> Column:

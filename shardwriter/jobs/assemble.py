@@ -4,21 +4,26 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwriter.common.counts import describe_counts
 from shardwriter.errors import CorpusError
+from shardwriter.format.catalog import read_catalog
+from shardwriter.format.index import fact_fields, read_parquet, sample_seconds
 from shardwriter.format.manifest import Manifest, Shard
-from shardwriter.jobs.columns.adding import column_fields, write_column_catalog
+from shardwriter.format.members import CODES
+from shardwriter.jobs.columns.adding import catalog_tables, column_fields
 from shardwriter.jobs.columns.kind import Written
 from shardwriter.jobs.columns.phonemizing.vocabulary import require_listed
 from shardwriter.jobs.columns.registry import KINDS, kind_of
-from shardwriter.jobs.packing.new_shards import with_new_shards
+from shardwriter.jobs.execution.scratch import scratch_folder
 from shardwriter.jobs.splits.membership import Membership
-from shardwriter.jobs.transaction.next_manifest import catalog_folder, changed_manifest
 from shardwriter.jobs.transaction.records import ColumnPlan, Outcome, PackPlan
 from shardwriter.jobs.transaction.recovery import clear_up
-from shardwriter.jobs.transaction.rejects import Rejects, rejected_path
+from shardwriter.jobs.transaction.rejects import Rejects
 from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
 from shardwriter.jobs.transaction.workspace import Workspace
 
@@ -63,10 +68,8 @@ class Totals:
         return ColumnSummary(self._url, name, self.samples, dict(self.without), dict(self.without_word_ends))
 
 
-def commit_samples(
-    workspace: Workspace, plan: PackPlan, numbers: Sequence[int], earlier: Manifest | None, scratch: Path
-) -> Summary:
-    with closing(Rejects(scratch / "all-rejects", rejected_path(earlier), plan.max_rejected)) as rejects:
+def commit_samples(workspace: Workspace, plan: PackPlan, numbers: Sequence[int], earlier: Manifest | None) -> Summary:
+    with scratch_folder() as scratch, closing(Rejects(scratch, earlier, plan.max_rejected)) as rejects:
         rejects.inputs = plan.inputs
         if plan.listing_rejects:
             rejects.add_lines(workspace.store.lines(plan.listing_rejects))
@@ -78,13 +81,12 @@ def commit_samples(
             require_listed(totals.symbols, plan.allowed_symbols)
         files = [*(earlier.rejected_files if earlier else ()), rejects.publish(workspace)]
     counts = dict(sorted((rejects.counts + Counter(earlier.rejected if earlier else {})).items()))
-    workspace.announce("catalog", [catalog_folder(earlier)])
-    store, shards = workspace.target, list(totals.shards.values())
-    members = Membership(store, earlier, shards, plan.columns)
+    members = Membership(workspace.target, earlier, list(totals.shards.values()), plan.columns)
     members.place_new()
-    manifest = with_new_shards(
-        store, earlier, plan, shards, totals.symbols, members, scratch, rejected=counts, rejected_files=files
-    )
+    if earlier and not totals.shards:
+        manifest = earlier.changed({}, rejected=counts, rejected_files=files)
+    else:
+        manifest = _with_new_shards(workspace, earlier, plan, totals, members, rejected=counts, rejected_files=files)
     summary = replace(
         totals.of_samples(rejects),
         seconds=manifest.seconds - (earlier.seconds if earlier else 0),
@@ -94,12 +96,58 @@ def commit_samples(
     return summary
 
 
+def _with_new_shards(
+    workspace: Workspace, earlier: Manifest | None, plan: PackPlan, totals: Totals, members: Membership, **changes: Any
+) -> Manifest:
+    """It writes their catalog. `changes` are further fields of the manifest."""
+    store, stored = workspace.target, earlier.columns if earlier else {}
+    counts = Counter({name: column.samples for name, column in stored.items()})
+    samples, seconds = (earlier.samples, earlier.seconds) if earlier else (0, 0.0)
+    splits, languages = map(Counter[str], (earlier.splits, earlier.languages) if earlier else ({}, {}))
+    pieces = read_catalog(store, earlier, "speaker") if earlier and "speaker" in earlier.catalog else ()
+    speakers = {name for piece in pieces for name in piece.drop_null().unique().to_pylist()}
+
+    def facts() -> Iterator[pa.Table]:
+        nonlocal samples, seconds
+        for shard in totals.shards.values():
+            index = read_parquet(store, shard.files["index"])
+            placed = members.split_names(samples, len(index))
+            index = index.set_column(index.column_names.index("split"), "split", placed)
+            samples += len(index)
+            seconds += pc.sum(sample_seconds(index, plan.columns)).as_py()
+            speakers.update(index["speaker"].drop_null().unique().to_pylist())
+            splits.update(placed.drop_null().to_pylist())
+            languages.update(index["language"].to_pylist())
+            counts.update({name: len(index) - index[f"{name}.size"].null_count for name in plan.columns})
+            yield index.select(list(fact_fields(plan.metadata_types)))
+
+    with scratch_folder() as scratch:
+        catalog = workspace.publish_catalog(earlier, facts(), scratch, appends=True)
+    shards = [*(earlier.shards if earlier else ()), *totals.shards.values()]
+    packed = {
+        name: KINDS[name].summarise(column, Written(store, shards, name, totals.symbols)) if name in KINDS else column
+        for name, column in plan.columns.items()
+    }
+    columns = packed | stored | packed  # Those that were added later come last.
+    changes |= {
+        "samples": samples,
+        "seconds": seconds,
+        "speakers": len(speakers),
+        "splits": dict(sorted(splits.items())),
+        "languages": dict(sorted(languages.items())),
+        "columns": {name: column.replace(samples=counts[name]) for name, column in columns.items() if counts[name]},
+        "shards": shards,
+    }
+    if earlier:
+        return earlier.changed(catalog, **changes)
+    return Manifest(settings=plan.settings, catalog=catalog, **changes)
+
+
 def _notes(manifest: Manifest, plan: PackPlan, copied: int, kept_out: int) -> Iterator[str]:
     if copied:
         yield f"Copied as FLAC, as the loader can't decode them where they lie: {copied:,}"
-    for name in (name for name in plan.columns if name in manifest.columns and name in KINDS):
-        if KINDS[name].if_lacking and (lacking := manifest.samples - manifest.columns[name].samples):
-            yield f"Samples without {name}: {lacking:,}. {KINDS[name].if_lacking}"
+    if CODES in manifest.columns and (uncoded := manifest.samples - manifest.columns[CODES].samples):
+        yield f"Samples without codes: {uncoded:,}. Pack with the --codec that made the others' codes."
     if manifest.splits and (unsplit := manifest.samples - sum(manifest.splits.values()) - kept_out):
         yield f"In no split: {unsplit:,}. `shardwriter split --rest NAME` gives them one."
     if plan.mixed_fields:
@@ -107,12 +155,7 @@ def _notes(manifest: Manifest, plan: PackPlan, copied: int, kept_out: int) -> It
 
 
 def commit_column(
-    workspace: Workspace,
-    plan: ColumnPlan,
-    numbers: Sequence[int],
-    earlier: Manifest,
-    scratch: Path,
-    is_last: bool = True,
+    workspace: Workspace, plan: ColumnPlan, numbers: Sequence[int], earlier: Manifest, is_last: bool = True
 ) -> ColumnSummary:
     """A column that is completed for an append isn't the last of its command's work, and leaves no outcome."""
     store, name, totals = workspace.store, plan.name, Totals(workspace, numbers)
@@ -129,20 +172,9 @@ def commit_column(
     ]
     column = plan.column.replace(samples=plan.column.samples + totals.samples)
     column = kind_of(column).summarise(column, Written(store, shards, name, totals.symbols))
-    fields = {
-        field: type for field, type in sorted(column_fields(earlier, name, column).items()) if field in totals.filled
-    }
-    workspace.announce("catalog", [catalog_folder(earlier)])
-    catalog = write_column_catalog(store, earlier, shards, name, fields, scratch)
-    manifest = changed_manifest(earlier, catalog, shards=shards, columns=earlier.columns | {name: column})
+    filled = {field: type for field, type in column_fields(earlier, name, column).items() if field in totals.filled}
+    with scratch_folder() as scratch:
+        catalog = workspace.publish_catalog(earlier, catalog_tables(store, earlier, shards, name, filled), scratch)
+    manifest = earlier.changed(catalog, shards=shards, columns=earlier.columns | {name: column})
     workspace.commit(manifest, Outcome(workspace.job, column=summary) if is_last else None)
     return summary
-
-
-def progress_notes(workspace: Workspace, kept_shards: int, is_part: bool) -> list[str]:
-    notes = [f"Shards kept from an earlier run: {kept_shards:,}"] if kept_shards else []
-    if is_part:
-        notes.append(
-            f"Part {workspace.part} is finished. When all parts are, run `shardwriter commit {workspace.store}`."
-        )
-    return notes

@@ -3,9 +3,10 @@
 import re
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,27 +16,16 @@ from shardwriter.format.manifest import MANIFEST, decode_manifest, manifest_byte
 from shardwriter.jobs.add import end_packing
 from shardwriter.jobs.assemble import commit_column, commit_samples
 from shardwriter.jobs.execution.runner import Workers
-from shardwriter.jobs.execution.scratch import scratch_folder
+from shardwriter.jobs.transaction import records
 from shardwriter.jobs.transaction.part import Part
-from shardwriter.jobs.transaction.records import (
-    CLAIMS,
-    FOLDER,
-    OUTCOME,
-    ColumnPlan,
-    FinishedPart,
-    JobRecord,
-    for_each,
-    read_record,
-    record_paths,
-)
+from shardwriter.jobs.transaction.records import CLAIMS, FOLDER, OUTCOME, ColumnPlan, FinishedPart, JobRecord, for_each
 from shardwriter.jobs.transaction.recovery import base_of, clear_up, recover
 from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
 from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.storage.store import StorageOptions, Store, Url
 
 
-@dataclass(frozen=True)
-class _Claimed:
+class _Claimed(NamedTuple):
     workspace: Workspace
     finished: FinishedPart | None
 
@@ -56,11 +46,12 @@ def commit(
     """
     began, store, workers = time.perf_counter(), Store(url, storage_options), Workers(jobs, device, dask, progress)
     share = None if max_rejected is None else parse_share("--max-rejected", max_rejected)
-    outcome = recover(store)
+    outcome, claims = recover(store), records.paths_in(store, CLAIMS)
     summary: Summary | ColumnSummary | None
-    if outcome and outcome.pack and not _has_parts(store):
+    # A claim on the whole may be that of a column which a killed commit was completing.
+    if outcome and outcome.pack and all(path.endswith("-of-000001.json") for path in claims):
         summary = outcome.pack
-    elif parts := _claimed_parts(store):
+    elif parts := list(filter(None, for_each(store, partial(_claimed_part, store), claims))):
         summary = _commit_parts(store, _agreeing_parts(store, parts), share)
     elif store.exists(MANIFEST):
         summary = outcome.column if outcome else None
@@ -82,20 +73,12 @@ def discard(url: Url, *, storage_options: StorageOptions | None = None) -> bool:
     return found
 
 
-def _has_parts(store: Store) -> bool:
-    """A claim on the whole may be that of a column which a killed commit was completing."""
-    return any(not path.endswith("-of-000001.json") for path in record_paths(store, CLAIMS))
-
-
-def _claimed_parts(store: Store) -> list[_Claimed]:
-    def read(path: str) -> _Claimed | None:
-        name, job = re.search(r"/(\d{6,7})-of-(\d{6,7})\.json$", path), read_record(store, path, JobRecord)
-        if not name or not job:
-            return None
-        workspace = Workspace(store, job, Part(int(name[1]), int(name[2])))
-        return _Claimed(workspace, workspace.finished_part())
-
-    return list(filter(None, for_each(store, read, record_paths(store, CLAIMS))))
+def _claimed_part(store: Store, claim: str) -> _Claimed | None:
+    name, job = re.search(r"/(\d{6,7})-of-(\d{6,7})\.json$", claim), records.read(store, claim, JobRecord)
+    if not name or not job:
+        return None
+    workspace = Workspace(store, job, Part(int(name[1]), int(name[2])))
+    return _Claimed(workspace, workspace.finished_part())
 
 
 def _agreeing_parts(store: Store, parts: list[_Claimed]) -> list[_Claimed]:
@@ -153,11 +136,11 @@ def _commit_parts(store: Store, parts: list[_Claimed], max_rejected: float | Non
     if base_of(data) != workspace.job.base:
         raise DatasetError(f"{store} has changed since these parts were begun. Run them all again.")
     earlier = decode_manifest(data, store.describe(MANIFEST)) if data and not workspace.job.replaces else None
-    with scratch_folder() as scratch, workspace.guarded():
+    with workspace.guarded():
         if isinstance(plan, ColumnPlan):
             if earlier is None:
                 raise no_dataset(store)
-            return commit_column(workspace, plan, numbers, earlier, scratch)
+            return commit_column(workspace, plan, numbers, earlier)
         if max_rejected is not None:
             plan = msgspec.structs.replace(plan, max_rejected=max_rejected)
-        return commit_samples(workspace, plan, numbers, earlier, scratch)
+        return commit_samples(workspace, plan, numbers, earlier)

@@ -1,7 +1,6 @@
 """`shardwriter.export`: a dataset as the input of the Montreal Forced Aligner."""
 
 from collections import Counter
-from itertools import islice
 from pathlib import Path
 
 import soundfile
@@ -10,7 +9,7 @@ from shardwriter.audio.decode import decode_audio
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import read_manifest
 from shardwriter.format.members import AUDIO, JSON, decode_text, file_name
-from shardwriter.format.stored import read_members, stored_samples
+from shardwriter.format.stored import stored_samples, with_members
 from shardwriter.jobs.execution.progress import show_progress
 from shardwriter.storage.store import StorageOptions, Store, Url, is_remote, local_path
 
@@ -32,16 +31,12 @@ def export(
     with show_progress("Exporting", manifest.samples, progress) as advance:
         for shard in manifest.shards:
             samples = stored_samples(store, shard, (JSON, AUDIO))
-            while some := list(islice(samples, _SAMPLES_PER_READ)):
-                for sample, json, audio in zip(
-                    some, *(read_members(store, some, c) for c in (JSON, AUDIO)), strict=True
-                ):
-                    text = " ".join((decode_text(json) or "").split())
-                    counts["no audio" if not audio else "exported" if text else "no text"] += 1
-                    if audio and text:
-                        id = sample.facts["id"]
-                        _write(folder / file_name(sample.facts["speaker"] or id), file_name(id), audio, text)
-                advance(len(some))
+            for sample, (json, audio) in with_members(store, samples, (JSON, AUDIO), _SAMPLES_PER_READ):
+                id, text = sample.facts["id"], " ".join((decode_text(json) or "").split())
+                counts["no audio" if not audio else "exported" if text else "no text"] += 1
+                if audio and text:
+                    _write(folder / file_name(sample.facts["speaker"] or id), file_name(id), audio, text)
+                advance(1)
     return dict(counts)
 
 

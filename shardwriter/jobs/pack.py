@@ -1,7 +1,6 @@
 """`shardwriter.pack` and `shardwriter.index`: utterances in, a dataset out."""
 
 import os
-import re
 import time
 from collections.abc import Iterable
 from contextlib import closing
@@ -13,21 +12,12 @@ from shardwriter.common.signals import raise_if_stopped
 from shardwriter.common.units import parse_share, parse_size
 from shardwriter.corpora.corpus import Corpus, open_corpus
 from shardwriter.corpora.options import ReadOptions
-from shardwriter.errors import CorpusError, DatasetError, UsageError, refuse_unknown
+from shardwriter.errors import CorpusError, UsageError, refuse_unknown
 from shardwriter.format.index import BASE_COLUMNS
-from shardwriter.format.manifest import (
-    MANIFEST,
-    AudioSettings,
-    Column,
-    Manifest,
-    PackSettings,
-    is_adoptable,
-    manifest_bytes,
-    read_manifest,
-)
+from shardwriter.format.manifest import AudioSettings, Column, PackSettings, is_adoptable, manifest_bytes
 from shardwriter.format.members import ALIGNMENT, CODES, PHONEMES
 from shardwriter.jobs.add import end_packing
-from shardwriter.jobs.assemble import Totals, commit_samples, progress_notes
+from shardwriter.jobs.assemble import Totals, commit_samples
 from shardwriter.jobs.columns.alignment import Alignments
 from shardwriter.jobs.columns.codec_choice import AUTO, CodecChoice
 from shardwriter.jobs.columns.codes import CodecCodes
@@ -35,6 +25,7 @@ from shardwriter.jobs.columns.kind import ColumnKind
 from shardwriter.jobs.columns.phonemes import Phonemes
 from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
 from shardwriter.jobs.columns.phonemizing.vocabulary import read_vocab
+from shardwriter.jobs.execution.building import Assignment
 from shardwriter.jobs.execution.encoding import Encoder
 from shardwriter.jobs.execution.processes import choose_jobs
 from shardwriter.jobs.execution.progress import counted
@@ -47,14 +38,14 @@ from shardwriter.jobs.packing.options import PackOptions
 from shardwriter.jobs.packing.phoneme_survey import PhonemeSurvey, phonemizer_for
 from shardwriter.jobs.packing.prepare import Preparer
 from shardwriter.jobs.packing.shard import PackWork
-from shardwriter.jobs.packing.sources import corpora_of, each_input
+from shardwriter.jobs.packing.sources import each_input
 from shardwriter.jobs.packing.spool import Spool
 from shardwriter.jobs.packing.validate import normalise
-from shardwriter.jobs.transaction.part import WHOLE, parse_part
+from shardwriter.jobs.transaction.part import parse_part
 from shardwriter.jobs.transaction.records import FinishedPart, JobRecord, PackPlan, digest
 from shardwriter.jobs.transaction.recovery import base_of, open_dataset, recover
-from shardwriter.jobs.transaction.rejects import DUPLICATE, Rejects, rejected_path
-from shardwriter.jobs.transaction.safe_paths import require_outside
+from shardwriter.jobs.transaction.rejects import DUPLICATE, Rejects
+from shardwriter.jobs.transaction.safe_paths import require_dataset, require_outside
 from shardwriter.jobs.transaction.summary import Summary
 from shardwriter.jobs.transaction.workspace import RELEASE, Workspace
 from shardwriter.storage.store import Store, Url, redact
@@ -93,7 +84,7 @@ class _Job:
         if self._replaces and not (options.overwrite or self._outcome):
             raise self._occupied()
         if self._replaces:
-            _require_dataset(store)
+            require_dataset(store)
         self._settings = options.settings(earlier.settings if earlier else PackSettings())
         if adopts and self._settings.audio != AudioSettings():
             raise UsageError("`index` leaves audio as it lies, so it can't convert, trim or level it. Use `pack`.")
@@ -106,13 +97,16 @@ class _Job:
         if isinstance(given, str | os.PathLike):
             given = open_corpus(given, layout, ReadOptions(storage_options=options.storage_options))
         parts: Any = [given] if isinstance(given, Corpus | Utterance) else given
-        corpora = corpora_of(parts)
+        if not isinstance(parts, Iterable):
+            raise UsageError(f"pack takes utterances or a corpus's path, not {type(parts).__name__}.")
+        # An iterator can be read only once, so it isn't looked into.
+        corpora = [part for part in parts if isinstance(part, Corpus)] if isinstance(parts, list | tuple) else []
         choice = self._choose_codec({corpus.ready_codes for corpus in corpora if corpus.ready_codes})
         share = parse_share("--max-rejected", options.max_rejected)
         named = [self._store.url, *(place for corpus in corpora for place in corpus.places)]
         with (
             scratch_folder() as scratch,
-            closing(Rejects(scratch / "rejects", rejected_path(earlier), share)) as rejects,
+            closing(Rejects(scratch, earlier, share)) as rejects,
             closing(Spool(scratch, self._adopts, options.storage_options, named)) as spool,
         ):
             if earlier:
@@ -151,7 +145,7 @@ class _Job:
             return self._outcome.pack
         if self._replaces and not options.overwrite:
             raise self._occupied()
-        workspace = Workspace(self._store, job, self._part or WHOLE)
+        workspace = Workspace(self._store, job, self._part)
         with workspace.claimed(take_over=options.overwrite):
             if workspace.part.number == 0:
                 jobs = choose_jobs(options.jobs)
@@ -226,13 +220,11 @@ class _Job:
 
         rejects.check(workspace)
         types = spool.metadata.indexable(append.stored_metadata_types(store, earlier) if earlier else {})
-        start = (_next_shard(earlier), earlier.samples + sum(earlier.rejected.values())) if earlier else (0, 0)
-        shards = (
-            spool.as_they_lie(*start) if self._adopts else spool.arrange(parse_size("", options.shard_size), *start)
-        )
+        shards = spool.arrange(parse_size("", options.shard_size), *append.first_places(earlier) if earlier else (0, 0))
         with_inputs = Store(store.url, spool.storage_options, named=())  # It is asked for adopted tars' sizes.
         numbers, work = workspace.part.share(shards), PackWork(preparer, types, with_inputs)
-        kept = make_shards(workspace, numbers, spool, work, encoder, self._workers, scratch, "Packing", on_rejects)
+        job = Assignment(workspace, numbers, spool, work, encoder)
+        notes = make_shards(job, self._workers, scratch, "Packing", on_rejects)
         columns = {name: Column(kind=name, samples=0) for name in BASE_COLUMNS}
         columns |= {name: kind.column() for name, kind in preparer.kinds.items()}
         plan = PackPlan(
@@ -245,29 +237,13 @@ class _Job:
             max_rejected=rejects.max_share,
             listing_rejects=listing_rejects,
         )
-        workspace.finish_part(FinishedPart(list(numbers), plan), commits=self._part is None)
+        workspace.finish_part(FinishedPart(list(numbers), plan))
         if self._part:
-            summary = Totals(workspace, numbers).of_samples(rejects)
-        else:
-            summary = commit_samples(workspace, plan, numbers, earlier, scratch)
-        return replace(summary, notes=summary.notes + progress_notes(workspace, kept, self._part is not None))
+            return replace(Totals(workspace, numbers).of_samples(rejects), notes=notes)
+        summary = commit_samples(workspace, plan, numbers, earlier)
+        return replace(summary, notes=summary.notes + notes)
 
     def _occupied(self) -> UsageError:
         return UsageError(
             f"There is already a dataset at {self._store}. Choose another --out, --append or --overwrite."
         )
-
-
-def _require_dataset(store: Store) -> None:
-    """One whose manifest is damaged may be replaced too."""
-    if not store.exists("index/000000.parquet"):
-        try:
-            read_manifest(store)
-        except DatasetError:
-            raise UsageError(f"{store.describe(MANIFEST)} is not a dataset's manifest. Choose another --out.") from None
-
-
-def _next_shard(manifest: Manifest) -> int:
-    """Numbers can have gaps, where every input of a shard was rejected."""
-    numbers = (re.search(r"/([0-9]{1,12})\.(tar|parquet)$", file.path) for file in manifest.own_files())
-    return max((int(found[1]) for found in numbers if found), default=-1) + 1

@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 
 from shardwriter.common.units import parse_share
 from shardwriter.errors import UsageError, require_integer
-from shardwriter.format.catalog import catalog_values, read_catalog, write_catalog
+from shardwriter.format.catalog import catalog_values, read_catalog
 from shardwriter.format.manifest import Manifest
 from shardwriter.jobs.execution.scratch import scratch_folder
 from shardwriter.jobs.splits.membership import NONE, Membership, Rows
 from shardwriter.jobs.splits.shared_speech import Numbers, connected
-from shardwriter.jobs.transaction.next_manifest import catalog_folder, changed_manifest, next_generation
 from shardwriter.jobs.transaction.records import JobRecord
 from shardwriter.jobs.transaction.recovery import open_dataset, recover
 from shardwriter.jobs.transaction.workspace import Workspace
@@ -74,9 +73,7 @@ def split(
     workspace = Workspace(store, JobRecord("split", {"splits": members.fingerprint()}, base))
     with scratch_folder() as scratch, workspace.claimed():
         workspace.give_way()  # It has no work worth keeping, should it be killed.
-        workspace.announce("catalog", [catalog_folder(manifest)])
-        catalog = write_catalog(store, tables, scratch, next_generation(manifest))
-        workspace.commit(changed_manifest(manifest, catalog, splits=dict(sizes)))
+        workspace.commit(manifest.changed(workspace.publish_catalog(manifest, tables, scratch), splits=dict(sizes)))
     return sizes
 
 

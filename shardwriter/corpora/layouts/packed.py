@@ -1,6 +1,5 @@
 """One of our own datasets. It is read through its manifest, since its tars don't know of later splits."""
 
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -10,18 +9,11 @@ from shardwriter.corpora.names import is_audio, is_tar, join, name_of, parent_of
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.format.catalog import catalog_values
+from shardwriter.format.forms import FORMS
 from shardwriter.format.index import read_parquet
-from shardwriter.format.manifest import MANIFEST, Manifest, Shard, read_manifest
-from shardwriter.format.members import (
-    ALIGNMENT,
-    AUDIO,
-    JSON,
-    PHONEMES,
-    decode_alignment,
-    decode_phonemes,
-    decode_record,
-)
-from shardwriter.format.stored import StoredSample, read_members, stored_samples
+from shardwriter.format.manifest import MANIFEST, Manifest, read_manifest
+from shardwriter.format.members import ALIGNMENT, AUDIO, JSON, PHONEMES, decode_record
+from shardwriter.format.stored import StoredSample, stored_samples, with_members
 from shardwriter.storage.store import Store
 from shardwriter.storage.urls import redact
 from shardwriter.utterance import Rejected, TarMember, Utterance
@@ -33,7 +25,6 @@ _DROPPABLE = ("phonemes", "split", "speaker", "language", "text", "duration")
 _OWN_FOLDERS = ("shards", "tokens", "index", "columns", "catalog", "replacement")
 _WORD_ENDS = f"{PHONEMES}.word_ends"
 _CATALOGUED = ("split", "order", "neighbors", _WORD_ENDS)
-_ROWS_PER_READ = 1024
 
 
 def find(source: CorpusSource) -> list[str]:
@@ -83,7 +74,7 @@ class _Dataset:
             source.note(f"columns that are not read: {', '.join(left)}")
 
     def utterances(self) -> Items:
-        store, manifest = self._store, self._manifest
+        store, manifest, columns = self._store, self._manifest, (JSON, PHONEMES, self._alignment)
         chosen = _chosen_tars(self._source, store, manifest)
         catalogued = zip(*(catalog_values(store, manifest, field) for field in _CATALOGUED), strict=True)
         for shard in manifest.shards:
@@ -91,15 +82,9 @@ class _Dataset:
             if chosen is None or any(file.path in chosen for file in shard.files.values()):
                 index = read_parquet(store, shard.files["index"])
                 origins = index["origin"].to_pylist() if "origin" in index.column_names else [None] * shard.samples
-                for (sample, members), known, origin in zip(self._samples(shard), facts, origins, strict=True):
+                samples = with_members(store, stored_samples(store, shard, (AUDIO, *columns)), columns)
+                for (sample, members), known, origin in zip(samples, facts, origins, strict=True):
                     yield self._utterance(sample, known | {"origin": origin}, *members)
-
-    def _samples(self, shard: Shard) -> Iterator[tuple[StoredSample, list[bytes | None]]]:
-        columns = (JSON, PHONEMES, self._alignment)
-        samples = stored_samples(self._store, shard, (AUDIO, *columns))
-        while some := list(islice(samples, _ROWS_PER_READ)):
-            found = [read_members(self._store, some, column) for column in columns]
-            yield from ((sample, members) for sample, *members in zip(some, *found, strict=True))
 
     def _utterance(
         self, sample: StoredSample, known: dict[str, Any], json: bytes | None, *members: bytes | None
@@ -118,14 +103,14 @@ class _Dataset:
         fields |= {field: value for field, value in msgspec.structs.asdict(record).items() if field != "start"}
         fields = {field: value for field, value in fields.items() if field not in self._source.options.columns}
         if self._phonemes and phonemes:
-            fields |= {"phonemes": decode_phonemes(phonemes), "phonemizer": self._phonemes.phonemizer}
+            fields |= {"phonemes": FORMS[PHONEMES].decode(phonemes), "phonemizer": self._phonemes.phonemizer}
             fields["word_ends"] = known[_WORD_ENDS] and [(end["seconds"], end["phonemes"]) for end in known[_WORD_ENDS]]
         if known["neighbors"] is not None:
             fields["neighbors"] = {neighbor["id"]: neighbor["distance"] for neighbor in known["neighbors"]}
         return Utterance(
             id,
             TarMember(self._store.locate(audio.path), audio.offset, audio.size, name, audio.crc32),
-            alignment=decode_alignment(alignment) if alignment else None,
+            alignment=FORMS[ALIGNMENT].decode(alignment) if alignment else None,
             offset=record.start,
             origin=known["origin"],
             order=known["order"],

@@ -11,16 +11,15 @@ import pyarrow as pa
 
 from shardwriter.common.limits import MAX_MEMBER_BYTES
 from shardwriter.errors import UsageError
-from shardwriter.format.catalog import Catalog, catalog_values, is_catalogued, write_catalog
+from shardwriter.format.catalog import catalog_values, is_catalogued
 from shardwriter.format.forms import FORMS
 from shardwriter.format.index import WORD_ENDS, added_roles, extent_fields, read_index, read_parquet, write_index
 from shardwriter.format.manifest import Column, Manifest, Shard
 from shardwriter.format.members import shard_of_key
-from shardwriter.format.stored import StoredSample, read_members, stored_samples
+from shardwriter.format.stored import StoredSample, stored_samples, with_members
 from shardwriter.format.tar import TarWriter
 from shardwriter.jobs.columns.kind import Draft, Plan, field_name
 from shardwriter.jobs.columns.registry import kind_of
-from shardwriter.jobs.transaction.next_manifest import next_generation
 from shardwriter.jobs.transaction.records import Receipt, for_each
 from shardwriter.jobs.transaction.workspace import LocalFiles
 from shardwriter.storage.store import Store
@@ -100,13 +99,12 @@ class ColumnWork:
         self.fields = column_fields(manifest, name, kind.column())
         # A shard that has files of the column already needs other names for the new ones.
         self.renewed = {number for number, shard in enumerate(manifest.shards) if added_roles(name)[0] in shard.files}
-        self.generation = next_generation(manifest)
+        self.generation = manifest.generation + 1
         self._store, self._assumed_language = store, settings.language if settings.assumes_english else None
 
     def prepare(self, tasks: list[_Task]) -> list[_Added]:
-        stored = [task.sample for task in tasks]
-        found = (read_members(self._store, stored, column) for column in (self.name, *self.reads))
-        samples = [self._draft(sample.facts, *members) for sample, *members in zip(stored, *found, strict=True)]
+        found = with_members(self._store, (task.sample for task in tasks), (self.name, *self.reads))
+        samples = [self._draft(sample.facts, *members) for sample, members in found]
         waiting = [sample for sample in samples if sample.is_new and not sample.why_not]
         results = list(self.kind.make_batch(waiting)) if waiting else []
         if len(results) != len(waiting):
@@ -195,18 +193,14 @@ class ColumnWriter:
         self._tar.close()
 
 
-def write_column_catalog(
-    store: Store, manifest: Manifest, shards: Sequence[Shard], name: str, fields: dict[str, pa.DataType], scratch: Path
-) -> Catalog:
+def catalog_tables(
+    store: Store, manifest: Manifest, shards: Sequence[Shard], name: str, fields: dict[str, pa.DataType]
+) -> Iterator[pa.Table]:
     """The fields that a job gave values, anew for all samples: the new value, or else the old."""
     old = {field: catalog_values(store, manifest, field) for field in fields}
-
-    def tables() -> Iterator[pa.Table]:
-        for shard, before in zip(shards, manifest.shards, strict=True):
-            values = {field: list(islice(old[field], shard.samples)) for field in fields}
-            if shard is not before:
-                new = read_parquet(store, shard.files[added_roles(name)[1]], list(fields)).to_pydict()
-                values = {f: [b if a is None else a for a, b in zip(new[f], values[f], strict=True)] for f in fields}
-            yield pa.table(values, pa.schema(fields))
-
-    return write_catalog(store, tables(), scratch, next_generation(manifest))
+    for shard, before in zip(shards, manifest.shards, strict=True):
+        values = {field: list(islice(old[field], shard.samples)) for field in fields}
+        if shard is not before:
+            new = read_parquet(store, shard.files[added_roles(name)[1]], list(fields)).to_pydict()
+            values = {f: [b if a is None else a for a, b in zip(new[f], values[f], strict=True)] for f in fields}
+        yield pa.table(values, pa.schema(sorted(fields.items())))

@@ -31,7 +31,6 @@ class CodecCodes(ColumnKind):
 
     form = FORMS[CODES]
     needs = (AUDIO,)
-    if_lacking = "Pack with the --codec that made the others' codes."
 
     codec: CodecInfo | None
     sample_rate: int | None

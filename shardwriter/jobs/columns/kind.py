@@ -17,7 +17,6 @@ from shardwriter.format.manifest import Column, Manifest, Shard
 from shardwriter.format.members import AUDIO
 from shardwriter.jobs.execution.encoding import Encodable, Encoder
 from shardwriter.jobs.transaction.input_versions import function_version
-from shardwriter.jobs.transaction.records import digest
 from shardwriter.jobs.transaction.recovery import OpenDataset
 from shardwriter.storage.store import Store
 from shardwriter.utterance import Utterance
@@ -116,7 +115,6 @@ class ColumnKind:
         fields: The types of what it adds to the index. Those named metadata.NAME can be filtered on.
         fills_gaps: Whether to try again in a shard where only some samples lack it. The others keep their members,
             but `Written.values` loses their fields.
-        if_lacking: What to tell the user if `pack` leaves some samples without it.
     """
 
     form: ClassVar[ColumnForm]
@@ -124,7 +122,6 @@ class ColumnKind:
     uses: Sequence[str] = ()
     fields: ClassVar[Mapping[str, pa.DataType]] = {}
     fills_gaps: ClassVar[bool] = False
-    if_lacking: ClassVar[str | None] = None
 
     def make(self, sample: Draft) -> Made:
         raise NotImplementedError(f"{type(self).__name__} must define make or make_batch.")
@@ -151,7 +148,7 @@ class ColumnKind:
 
     def identity(self) -> dict[str, str]:
         """What else a job's parts and reruns must agree on, under the words by which a difference is reported."""
-        return {"code": digest(function_version(type(self)))}
+        return {"code": function_version(type(self))}
 
     @classmethod
     def origin(cls, column: Column) -> Column:

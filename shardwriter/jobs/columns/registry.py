@@ -5,17 +5,19 @@ import re
 from shardwriter.errors import UsageError
 from shardwriter.format.forms import FORMS
 from shardwriter.format.manifest import Column
-from shardwriter.format.members import PITCH
+from shardwriter.format.members import ALIGNMENT, CODES, FEATURE, PHONEMES, PITCH
 from shardwriter.format.tar import Extent
 from shardwriter.jobs.columns.alignment import Alignments
 from shardwriter.jobs.columns.codes import CodecCodes
-from shardwriter.jobs.columns.feature import Feature
+from shardwriter.jobs.columns.feature import Feature, Pitch
 from shardwriter.jobs.columns.kind import ColumnKind
 from shardwriter.jobs.columns.phonemes import Phonemes
-from shardwriter.jobs.columns.pitch import Pitch
 
 KINDS: dict[str, type[ColumnKind]] = {
-    **{kind.form.kind: kind for kind in (Alignments, CodecCodes, Feature, Phonemes)},
+    ALIGNMENT: Alignments,
+    CODES: CodecCodes,
+    FEATURE: Feature,
+    PHONEMES: Phonemes,
     PITCH: Pitch,
 }
 

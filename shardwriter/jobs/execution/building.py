@@ -1,13 +1,14 @@
 """Building shards on one machine, and what a job must offer for that."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from shardwriter.common.signals import raise_if_stopped
+from shardwriter.jobs.execution.encoding import Encoder
 from shardwriter.jobs.execution.processes import run_chunks
 from shardwriter.jobs.transaction.records import Receipt
 from shardwriter.jobs.transaction.workspace import LocalFiles, Workspace
@@ -23,7 +24,6 @@ class ShardBuilder(Protocol):
 
     def add(self, results: list[Any]) -> list[str]:
         """Gives the rejects among them, as a receipt has them."""
-        ...
 
     def finish(self) -> tuple[Receipt, LocalFiles]: ...
     def close(self) -> None: ...
@@ -34,17 +34,14 @@ class ShardWork(Protocol):
 
     def prepare(self, tasks: list[Any]) -> list[Any]:
         """A result for each task. One that is `Encodable` may be left with a wave for the codec."""
-        ...
 
     def complete(self, result: Any) -> Any:
         """Once it has its codes: all else that needn't be done in order."""
-        ...
 
     def builder(self, number: int, scratch: Path) -> ShardBuilder: ...
 
     def on_another_machine(self, parcel: Any, scratch: Path) -> tuple["ShardWork", Iterable[Any]]:
         """The work and the tasks of a shard's parcel."""
-        ...
 
 
 class ShardInputs(Protocol):
@@ -56,7 +53,16 @@ class ShardInputs(Protocol):
     def tasks_named(self, shard: int, ids: Iterable[str]) -> Iterable[Any]: ...
     def parcel(self, shard: int) -> Any:
         """All that another machine needs, apart from the store and the corpus."""
-        ...
+
+
+class Assignment(NamedTuple):
+    """The `numbers` of the shards that a command is to make, and all that they are made from and by."""
+
+    workspace: Workspace
+    numbers: Sequence[int]
+    inputs: ShardInputs
+    work: ShardWork
+    encoder: Encoder | None
 
 
 def build_shards(

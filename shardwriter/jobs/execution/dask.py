@@ -3,20 +3,18 @@
 import pickle
 import threading
 import uuid
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any
 
 from shardwriter.common.extras import require_extra
 from shardwriter.common.version import release
 from shardwriter.errors import CodecError, SpeechShardsError, UsageError, first_line
 from shardwriter.format.manifest import CodecInfo
-from shardwriter.jobs.execution.building import Observer, ShardInputs, ShardWork, build_shards
-from shardwriter.jobs.execution.encoding import Encoder
+from shardwriter.jobs.execution.building import Assignment, Observer, build_shards
 from shardwriter.jobs.execution.scratch import scratch_folder
 from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.storage.store import redact
@@ -50,19 +48,11 @@ class _CodecOrder:
     slots: dict[str, int] = field(compare=False)
 
 
-def build_on_cluster(
-    workspace: Workspace,
-    numbers: Sequence[int],
-    inputs: ShardInputs,
-    work: ShardWork,
-    encoder: Encoder | None,
-    dask: Any,
-    device: str,
-    observe: Observer,
-) -> None:
+def build_on_cluster(job: Assignment, dask: Any, device: str, observe: Observer) -> None:
     import cloudpickle
     from distributed import CancelledError, KilledWorker, as_completed
 
+    workspace, numbers, inputs, work, encoder = job
     with _connected(dask) as client:
         order = None
         if encoder:
@@ -122,13 +112,8 @@ def _connected(dask: Any) -> Iterator[Any]:
 
 
 def _slots(client: Any) -> dict[str, int]:
-    seen: Counter[str] = Counter()
-    slots = {}
-    for address in sorted(client.nthreads()):
-        host = address.rpartition(":")[0]
-        slots[address] = seen[host]
-        seen[host] += 1
-    return slots
+    hosts = groupby(sorted(client.nthreads()), lambda address: address.rpartition(":")[0])
+    return {address: slot for _, addresses in hosts for slot, address in enumerate(addresses)}
 
 
 def make_shard(wanted: str, shared: bytes, own: bytes) -> list[str]:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shardwriter.jobs.execution.building import ShardInputs, ShardWork, build_shards
+from shardwriter.jobs.execution.building import Assignment, build_shards
 from shardwriter.jobs.execution.dask import build_on_cluster, require_dask
-from shardwriter.jobs.execution.encoding import Encoder
 from shardwriter.jobs.execution.processes import choose_jobs, run_chunks
 from shardwriter.jobs.execution.progress import show_progress
 from shardwriter.jobs.transaction.rejects import unread_ids
-from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.utterance import Rejected
+
+OnRejects = Callable[[list[str]], None]
 
 
 @dataclass(frozen=True)
@@ -38,22 +38,14 @@ class Workers:
 
 
 def make_shards(
-    workspace: Workspace,
-    numbers: Sequence[int],
-    inputs: ShardInputs,
-    work: ShardWork,
-    encoder: Encoder | None,
-    workers: Workers,
-    scratch: Path,
-    label: str,
-    on_rejects: Callable[[list[str]], None] = lambda _: None,
-) -> int:
-    """Leave a receipt for each of the shards. Gives the number that an earlier run had finished."""
+    job: Assignment, workers: Workers, scratch: Path, label: str, on_rejects: OnRejects = lambda _: None
+) -> list[str]:
+    """Leave a receipt for each of the shards. Gives notes for the summary."""
+    (workspace, numbers, inputs, work, encoder), jobs = job, choose_jobs(workers.jobs)
     stamps = workspace.sound_stamps(numbers)
     if changed := [number for number, stamp in stamps.items() if stamp != inputs.stamp(number)]:
         warnings.warn(f"Finished shards whose audio has changed are made again: {len(changed):,}.", stacklevel=1)
-    unchanged = sorted(stamps.keys() - changed)
-    if mended := _mended_shards(workspace, unchanged, inputs, work, choose_jobs(workers.jobs)):
+    if mended := _mended_shards(job, sorted(stamps.keys() - changed), jobs):
         warnings.warn(
             f"Finished shards with rejects that can now be read are made again: {len(mended):,}.", stacklevel=1
         )
@@ -72,26 +64,23 @@ def make_shards(
 
         if workers.dask is None:
             tasks = (task for number in waiting for task in inputs.tasks(number))
-            codec, jobs = encoder.codec if encoder else None, choose_jobs(workers.jobs)
-            build_shards(workspace, tasks, inputs.stamp, work, codec, jobs, scratch, observe)
+            build_shards(
+                workspace, tasks, inputs.stamp, work, encoder.codec if encoder else None, jobs, scratch, observe
+            )
         elif waiting:
-            build_on_cluster(workspace, waiting, inputs, work, encoder, workers.dask, workers.device, observe)
-    return len(stamps)
+            build_on_cluster(job._replace(numbers=waiting), workers.dask, workers.device, observe)
+    notes = [f"Shards kept from an earlier run: {len(stamps):,}"] if stamps else []
+    to_commit = f"Part {workspace.part} is finished. When all parts are, run `shardwriter commit {workspace.store}`."
+    return [*notes, to_commit] if workspace.is_part else notes
 
 
-def _mended_shards(
-    workspace: Workspace, numbers: Sequence[int], inputs: ShardInputs, work: ShardWork, jobs: int
-) -> set[int]:
+def _mended_shards(job: Assignment, numbers: Sequence[int], jobs: int) -> set[int]:
     """No stamp shows that a file's rights were mended, or a program installed."""
 
     def tasks() -> Iterator[Any]:
-        for number, receipt in zip(numbers, workspace.receipts(numbers), strict=True):
+        for number, receipt in zip(numbers, job.workspace.receipts(numbers), strict=True):
             if ids := unread_ids(receipt.rejected):
-                yield from inputs.tasks_named(number, ids)
+                yield from job.inputs.tasks_named(number, ids)
 
-    with closing(run_chunks(work.prepare, tasks(), None, jobs, _is_rejected)) as chunks:
+    with closing(run_chunks(job.work.prepare, tasks(), None, jobs, lambda one: isinstance(one, Rejected))) as chunks:
         return {number for number, rejected in chunks if not all(rejected)}
-
-
-def _is_rejected(result: object) -> bool:
-    return isinstance(result, Rejected)

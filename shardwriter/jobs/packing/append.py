@@ -1,5 +1,6 @@
 """What appending asks of a job: no id twice, and the dataset's own types of metadata."""
 
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
@@ -93,3 +94,10 @@ def stored_metadata_types(store: Store, manifest: Manifest) -> dict[str, str]:
         for field in manifest.catalog
         if field.startswith(METADATA_PREFIX)
     }
+
+
+def first_places(manifest: Manifest) -> tuple[int, int]:
+    """The next shard's number and the next sample's order. Both have gaps, where inputs were rejected."""
+    numbers = (re.search(r"/([0-9]{1,12})\.(tar|parquet)$", file.path) for file in manifest.own_files())
+    last_shard = max((int(found[1]) for found in numbers if found), default=-1)
+    return last_shard + 1, manifest.samples + sum(manifest.rejected.values())

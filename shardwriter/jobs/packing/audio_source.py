@@ -23,7 +23,7 @@ from shardwriter.errors import AudioError, CorpusError
 from shardwriter.format.manifest import AudioSettings
 from shardwriter.jobs.execution.scratch import require_room
 from shardwriter.jobs.packing.items import Placed
-from shardwriter.jobs.packing.spans import Cut, spans_of
+from shardwriter.jobs.packing.spans import Cut, Spans, spans_of
 from shardwriter.storage.store import Range, StorageOptions, Store, is_remote, redact
 from shardwriter.utterance import Command, TarMember
 
@@ -34,7 +34,7 @@ _ORIGIN_PIECES, _ORIGIN_PIECE_BYTES = 16, 4096
 class AudioSource:
     """With `adopts`, any file that the loader can decode stays as it is, and not only a compressed one.
 
-    `storage_options` must have been `scoped`.
+    `storage_options` must have been `scoped`. A machine that has no spool is given the `spans` of its shard.
     """
 
     settings: AudioSettings
@@ -42,6 +42,7 @@ class AudioSource:
     adopts: bool
     storage_options: StorageOptions
     scratch: Path
+    spans: dict[str, Spans] | None = None
 
     def read(self, item: Placed) -> StoredAudio:
         utterance = item.utterance
@@ -58,7 +59,8 @@ class AudioSource:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):
             if not (folder / str(item.number)).exists():
-                for number, cut in self._cut(item.utterance.audio, spans_of(self.scratch, key)):
+                spans = self.spans[key] if self.spans else spans_of(self.scratch, key)
+                for number, cut in self._cut(item.utterance.audio, spans):
                     (folder / str(number)).write_bytes(pickle.dumps(cut))
         stored: StoredAudio | AudioError = pickle.loads((folder / str(item.number)).read_bytes())
         (folder / str(item.number)).unlink()
@@ -66,7 +68,7 @@ class AudioSource:
             raise stored
         return replace(stored, wave=decode_audio(stored.data)[0])
 
-    def _cut(self, audio: Any, spans: dict[int, Cut]) -> Iterator[tuple[int, StoredAudio | AudioError]]:
+    def _cut(self, audio: Any, spans: Spans) -> Iterator[tuple[int, StoredAudio | AudioError]]:
         try:
             with self._local_file(audio) as path, self._reader() as reader:
                 reader.open_recording(path)

@@ -82,8 +82,6 @@ class PackOptions:
             "trim_silence": self.trim_silence,
         }
         audio = msgspec.structs.replace(earlier.audio, **{name: v for name, v in given.items() if v is not None})
-        phonemizes, names_language = (
-            self.phonemizer not in (None, "none"),
-            bool(self.language) or earlier.names_language,
-        )
+        phonemizes = self.phonemizer not in (None, "none")
+        names_language = bool(self.language) or earlier.names_language
         return PackSettings(self.language or earlier.language, audio, phonemizes, names_language)

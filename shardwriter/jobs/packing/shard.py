@@ -12,9 +12,8 @@ from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX, extent_field
 from shardwriter.format.manifest import File
 from shardwriter.format.members import AUDIO, JSON, sample_key
 from shardwriter.format.tar import TarWriter
-from shardwriter.jobs.packing.items import Spooled
+from shardwriter.jobs.packing.items import Parcel, Spooled, unpack_parcel
 from shardwriter.jobs.packing.metadata import indexed_value
-from shardwriter.jobs.packing.parcel import Parcel, unpack_parcel
 from shardwriter.jobs.packing.prepare import NewSample, Preparer
 from shardwriter.jobs.transaction.records import Receipt
 from shardwriter.jobs.transaction.rejects import as_line
@@ -52,34 +51,26 @@ class PackWork:
         if isinstance(sample, Rejected):
             return sample
         utterance, contents = sample.item.utterance, sample.encode(BASE_FORMS)
-        sizes = {column: len(data) for column, data in contents.items()} | (
-            {AUDIO: sample.adopted.size} if sample.adopted else {}
-        )
+        row, tar, sizes = self._row(sample), None, {column: len(data) for column, data in contents.items()}
+        if sample.adopted:
+            row.update(zip(_EXTENT_FIELDS[AUDIO], sample.adopted, strict=True))
+            sizes[AUDIO] = sample.adopted.size
         for column, size in sizes.items():
             if size > MAX_MEMBER_BYTES:
                 detail = f"its {column} takes {size:,} bytes, and the limit is {MAX_MEMBER_BYTES:,}"
                 return Rejected(utterance.id, utterance.source or "", "too long", detail)
-        row, tar = self._row(sample), None
         if self.preparer.audio.adopts and isinstance(utterance.audio, TarMember):
             tar, row["audio.copied"] = utterance.audio.tar, sample.adopted is None
-        if sample.adopted:
-            row.update(zip(_EXTENT_FIELDS[AUDIO], sample.adopted, strict=True))
-        return ReadySample(
-            [(column, data, zlib.crc32(data)) for column, data in contents.items()],
-            row,
-            sample.item.run,
-            sample.seconds,
-            tar,
-            sample.why_not,
-            sample.why_no_word_ends,
-        )
+        members = [(column, data, zlib.crc32(data)) for column, data in contents.items()]
+        return ReadySample(members, row, sample.item.run, sample.seconds, tar, sample.why_not, sample.why_no_word_ends)
 
     def builder(self, number: int, scratch: Path) -> "ShardWriter":
-        return ShardWriter(number, scratch, self.metadata_types, self.store)
+        return ShardWriter(self, number, scratch)
 
     def on_another_machine(self, parcel: Parcel, scratch: Path) -> tuple["PackWork", Iterable[Spooled]]:
-        preparer = replace(self.preparer, audio=replace(self.preparer.audio, scratch=scratch))
-        return replace(self, preparer=preparer), unpack_parcel(parcel, scratch)
+        tasks, spans = unpack_parcel(parcel, scratch)
+        preparer = replace(self.preparer, audio=replace(self.preparer.audio, scratch=scratch, spans=spans))
+        return replace(self, preparer=preparer), tasks
 
     def _row(self, sample: NewSample) -> dict[str, Any]:
         item, neighbors = sample.item, sample.item.utterance.neighbors
@@ -97,8 +88,8 @@ class ShardWriter:
     It keeps a tar of its own only for the samples whose audio the loader couldn't decode where it lies.
     """
 
-    def __init__(self, number: int, scratch: Path, metadata_types: Mapping[str, str], store: Store) -> None:
-        self._number, self._metadata_types, self._store = number, metadata_types, store
+    def __init__(self, work: PackWork, number: int, scratch: Path) -> None:
+        self._work, self._number = work, number
         self._whole = TarWriter(scratch / f"main-{number}")
         self._tokens = TarWriter(scratch / f"tokens-{number}")
         self._index_path = scratch / f"index-{number}"
@@ -140,9 +131,9 @@ class ShardWriter:
         receipt.samples = len(self._rows)
         if not self._rows:
             return receipt, {}
-        write_index(self._rows, index_schema(self._metadata_types), self._index_path)
+        write_index(self._rows, index_schema(self._work.metadata_types), self._index_path)
         if self._adopted_tar:
-            receipt.files = {"main": File(self._adopted_tar, self._store.size(self._adopted_tar), None)}
+            receipt.files = {"main": File(self._adopted_tar, self._work.store.size(self._adopted_tar), None)}
         if not self._adopted_tar or receipt.copied:
             files["copies" if self._adopted_tar else "main"] = self._whole.path, f"shards/{name}.tar"
         files["tokens"] = self._tokens.path, f"tokens/{name}.tar"

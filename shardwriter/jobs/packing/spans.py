@@ -3,14 +3,12 @@
 import hashlib
 import os
 import sqlite3
-from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from shardwriter.jobs.packing.items import Placed
 from shardwriter.jobs.transaction.input_versions import audio_name
 from shardwriter.utterance import Utterance
 
@@ -21,6 +19,10 @@ class Cut(NamedTuple):
     start: float | None
     end: float | None
     channel: int | None
+
+
+# The spans of one file, by their rows in the spool.
+Spans = dict[int, Cut]
 
 
 def with_recording(utterance: Utterance, scratch: Path) -> tuple[Utterance, str | None]:
@@ -34,23 +36,10 @@ def with_recording(utterance: Utterance, scratch: Path) -> tuple[Utterance, str 
     return replace(utterance, recording=recording), f"{recording} {digest}"
 
 
-def spans_of(scratch: Path, recording_key: str) -> dict[int, Cut]:
-    """The spans of one file, by their rows in the spool."""
+def spans_of(scratch: Path, recording_key: str) -> Spans:
     with closing(sqlite3.connect(scratch / DATABASE)) as database:
         query = 'SELECT rowid, start, "end", channel FROM inputs WHERE recording_key = ?'
         return {row: Cut(*span) for row, *span in database.execute(query, (recording_key,))}
-
-
-def write_spans(scratch: Path, items: Iterable[Placed]) -> None:
-    """Leaves in `scratch` as much of a spool as `spans_of` needs."""
-    query = 'INSERT INTO inputs (rowid, start, "end", channel, recording_key) VALUES (?, ?, ?, ?, ?)'
-    with closing(sqlite3.connect(scratch / DATABASE)) as database:
-        database.execute('CREATE TABLE inputs (start REAL, "end" REAL, channel INTEGER, recording_key TEXT)')
-        database.execute("CREATE INDEX spans ON inputs (recording_key)")
-        for item in items:
-            u = item.utterance
-            database.execute(query, (item.number, u.start, u.end, u.channel, item.recording_key))
-        database.commit()
 
 
 @lru_cache(4096)

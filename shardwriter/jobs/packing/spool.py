@@ -7,23 +7,17 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardwriter.jobs.packing.items import Placed, Spooled
+from shardwriter.jobs.packing.items import Parcel, Placed, Spooled
 from shardwriter.jobs.packing.metadata import MetadataTypes
-from shardwriter.jobs.packing.parcel import Parcel
-from shardwriter.jobs.packing.placement import PlacedRun, estimate_size, runs_as_they_lie, shuffled_runs
+from shardwriter.jobs.packing.placement import estimate_size, runs_as_they_lie, shuffled_runs
 from shardwriter.jobs.packing.spans import DATABASE, with_recording
 from shardwriter.jobs.packing.speakers import SharedNames, Use, new_names
 from shardwriter.jobs.packing.validate import require_same
-from shardwriter.jobs.transaction.input_versions import (
-    RemoteVersions,
-    audio_name,
-    described,
-    local_version,
-)
+from shardwriter.jobs.transaction.input_versions import RemoteVersions, audio_name, described, local_version
 from shardwriter.storage.scopes import scope_of, scoped
 from shardwriter.storage.store import StorageOptions, is_remote
 from shardwriter.utterance import TarMember, Utterance
@@ -66,9 +60,7 @@ class Spool:
     `named` are the URLs that the user gave the options for.
     """
 
-    def __init__(
-        self, scratch: Path, adopts: bool = False, options: StorageOptions | None = None, named: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, scratch: Path, adopts: bool, options: StorageOptions | None, named: Iterable[str]) -> None:
         self.needs_encoder = False
         self.given_codebooks: int | None = None
         self.metadata = MetadataTypes()
@@ -168,15 +160,19 @@ class Spool:
         return (self._spooled(row) for (row,) in rows)
 
     def stored_checksums(self, item: Placed) -> str:
-        return str(self._database.execute("SELECT stored FROM inputs WHERE rowid = ?", (item.number,)).fetchone()[0])
+        return str(self._of_row("stored", item.number, "inputs")[0])
 
     def arrange(self, shard_size: int, first_shard: int, first_order: int) -> list[int]:
-        """Puts the new inputs into shuffled shards of near-equal size, and gives their numbers."""
-        return self._place(shuffled_runs(self._database, shard_size, first_shard, first_order))
-
-    def as_they_lie(self, first_shard: int, first_order: int) -> list[int]:
-        """Like `arrange`, but in the order given, with a shard for each tar that they lie in."""
-        return self._place(runs_as_they_lie(self._database, first_shard, first_order))
+        """Gives the new inputs' shards: shuffled ones of near-equal size, or one for each adopted tar."""
+        if self._adopts:
+            runs = runs_as_they_lie(self._database, first_shard, first_order)
+        else:
+            runs = shuffled_runs(self._database, shard_size, first_shard, first_order)
+        self._database.executemany("INSERT INTO placed VALUES (?, ?, ?)", runs)
+        self._database.commit()
+        query = "SELECT shard, sum(length(members)) / 8 FROM placed GROUP BY shard ORDER BY shard"
+        self._counts = dict(self._database.execute(query))
+        return list(self._counts)
 
     def count(self, shard: int) -> int:
         return self._counts[shard]
@@ -190,8 +186,7 @@ class Spool:
 
     def stamp(self, shard: int) -> str:
         """Changes with the path, size, time or tag of any of the shard's audio files."""
-        query = "SELECT version, url FROM utterances WHERE rowid = ?"
-        inputs = [self._database.execute(query, (row,)).fetchone() for row, _, _ in self._rows(shard)]
+        inputs = [self._of_row("version, url", row) for row, _, _ in self._rows(shard)]
         remote = self._remote_versions.of({url for _, url in inputs if url}, self.storage_options)
         return hashlib.sha256(b"".join(version + remote.get(url, b"") for version, url in inputs)).hexdigest()
 
@@ -199,19 +194,11 @@ class Spool:
         tasks, held = list(self.tasks(shard)), self._scratch / "audio"
         audio = (task.item().utterance.audio for task in tasks) if held.exists() else ()
         paths = {path for path in audio if isinstance(path, str) and path.startswith(f"{held}/")}
-        query = "SELECT file_size FROM utterances WHERE rowid = ?"
-        sizes = [self._database.execute(query, (task.number,)).fetchone()[0] for task in tasks]
+        sizes = [self._of_row("file_size", task.number)[0] for task in tasks]
         return Parcel(tasks, {path: Path(path).read_bytes() for path in paths}, sizes)
 
     def close(self) -> None:
         self._database.close()
-
-    def _place(self, runs: Iterable[PlacedRun]) -> list[int]:
-        self._database.executemany("INSERT INTO placed VALUES (?, ?, ?)", runs)
-        self._database.commit()
-        query = "SELECT shard, sum(length(members)) / 8 FROM placed GROUP BY shard ORDER BY shard"
-        self._counts = dict(self._database.execute(query))
-        return list(self._counts)
 
     def _rows(self, shard: int) -> Iterator[tuple[int, int, int]]:
         """Each one's row, run and order."""
@@ -220,10 +207,11 @@ class Spool:
             for order, row in enumerate(np.frombuffer(members, np.int64).tolist(), first):
                 yield row, run, order
 
+    def _of_row(self, fields: str, row: int, table: str = "utterances") -> Any:
+        return self._database.execute(f"SELECT {fields} FROM {table} WHERE rowid = ?", (row,)).fetchone()
+
     def _spooled(self, row: int, *place: int) -> Spooled:
-        pickled, size = self._database.execute(
-            "SELECT pickled, size FROM utterances WHERE rowid = ?", (row,)
-        ).fetchone()
+        pickled, size = self._of_row("pickled, size", row)
         return Spooled(pickled, size, row, *place)
 
     def _with_audio_on_disk(self, utterance: Utterance) -> Utterance:

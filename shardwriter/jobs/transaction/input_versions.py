@@ -111,8 +111,8 @@ def folder_version(folder: Url, options: StorageOptions | None, ending: str) -> 
 
 
 def function_version(function: Any) -> str:
-    """Its source, where Python has it. Any two lambdas have the same name."""
+    """A digest of its source, where Python has it. Any two lambdas have the same name."""
     try:
-        return inspect.getsource(function)
+        return digest(inspect.getsource(function))
     except (OSError, TypeError):
         return ""

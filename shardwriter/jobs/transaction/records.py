@@ -129,7 +129,7 @@ class Decision(msgspec.Struct, frozen=True):
     outcome: Outcome | None
 
 
-def read_record(store: Store, path: str, kind: type[Record]) -> Record | None:
+def read(store: Store, path: str, kind: type[Record]) -> Record | None:
     try:
         return msgspec.json.decode(store.read(path), type=kind)
     except FileNotFoundError:
@@ -140,11 +140,11 @@ def read_record(store: Store, path: str, kind: type[Record]) -> Record | None:
         ) from error
 
 
-def write_record(store: Store, path: str, record: Any) -> None:
+def write(store: Store, path: str, record: Any) -> None:
     store.write(path, msgspec.json.encode(record))
 
 
-def record_paths(store: Store, folder: str) -> list[str]:
+def paths_in(store: Store, folder: str) -> list[str]:
     """Without those that are still being written."""
     return [path for path in store.files(folder) if path.endswith(".json")]
 

@@ -11,19 +11,8 @@ from typing import NamedTuple
 
 from shardwriter.errors import DatasetError, StorageError
 from shardwriter.format.manifest import MANIFEST, Manifest, decode_manifest, manifest_bytes, no_dataset
-from shardwriter.jobs.transaction.records import (
-    CLAIMS,
-    DECISION,
-    FOLDER,
-    OUTCOME,
-    STARTED,
-    Decision,
-    Outcome,
-    for_each,
-    read_record,
-    record_paths,
-    write_record,
-)
+from shardwriter.jobs.transaction import records
+from shardwriter.jobs.transaction.records import CLAIMS, DECISION, FOLDER, OUTCOME, STARTED, Decision, Outcome, for_each
 from shardwriter.jobs.transaction.safe_paths import REPLACEMENT, is_own_name, require_no_linked_folders
 from shardwriter.storage.store import Store
 
@@ -53,9 +42,9 @@ def recover(store: Store) -> Outcome | None:
     """What every job does first. Gives the outcome of one that was committed but didn't reach its end."""
     store.require_writable()
     require_no_linked_folders(store)
-    if decision := read_record(store, DECISION, Decision):
+    if decision := records.read(store, DECISION, Decision):
         carry_out(store, decision)
-    outcome = read_record(store, OUTCOME, Outcome)
+    outcome = records.read(store, OUTCOME, Outcome)
     return outcome if outcome and store.exists(MANIFEST) else None
 
 
@@ -75,7 +64,7 @@ def carry_out(store: Store, decision: Decision) -> bool:
     if now == new and store.exists(DECISION):
         clear_up(store)
         if decision.outcome:
-            write_record(store, OUTCOME, decision.outcome)
+            records.write(store, OUTCOME, decision.outcome)
     store.remove(DECISION)
     return now == new
 
@@ -99,7 +88,7 @@ def _move_into_place(store: Store, path: str) -> None:
 def clear_up(store: Store) -> None:
     """Delete what jobs have written and the manifest doesn't name, and their records."""
     # Claims go first: a job that is still running then stops, and clears up whatever it writes later.
-    _do(store, store.remove, record_paths(store, CLAIMS))
+    _do(store, store.remove, records.paths_in(store, CLAIMS))
     half_written = () if store.remote else Path(store.url, FOLDER).glob("*.partial")
     _do(store, store.remove, [f"{FOLDER}/{path.name}" for path in half_written])
     clear_up_if_idle(store)
@@ -107,14 +96,14 @@ def clear_up(store: Store) -> None:
 
 def clear_up_if_idle(store: Store) -> None:
     """A job that has lost does this while the winner may still be at its commit."""
-    records = [path for path in store.files(FOLDER) if not path.startswith((DECISION, OUTCOME))]
-    if any(path.startswith(CLAIMS) and path.endswith(".json") for path in records):
+    left = [path for path in store.files(FOLDER) if not path.startswith((DECISION, OUTCOME))]
+    if any(path.startswith(CLAIMS) and path.endswith(".json") for path in left):
         return  # That job will, when it commits.
-    if (decision := read_record(store, DECISION, Decision)) and manifest_bytes(store) != decision.manifest.encode():
+    if (decision := records.read(store, DECISION, Decision)) and manifest_bytes(store) != decision.manifest.encode():
         return  # Its files are in no manifest yet.
-    notices = [path for path in records if path.startswith(STARTED) and path.endswith(".json")]
+    notices = [path for path in left if path.startswith(STARTED) and path.endswith(".json")]
     begun: set[str] = set()
-    for paths in for_each(store, lambda path: read_record(store, path, list[str]), notices):
+    for paths in for_each(store, lambda path: records.read(store, path, list[str]), notices):
         for path in paths or ():
             is_folder = path.endswith("/") and is_own_name(f"{path}0-.parquet")
             begun.update([f"{path}0-.parquet", *store.files(path)] if is_folder else [path])
@@ -125,7 +114,7 @@ def clear_up_if_idle(store: Store) -> None:
     except DatasetError:  # What a damaged manifest names can't be told.
         leftovers = {path for path in begun if path.startswith(f"{REPLACEMENT}/")}
     _do(store, store.remove, [*_partial_files(store, begun), *sorted(leftovers)])
-    _do(store, store.remove, records)
+    _do(store, store.remove, left)
     for top in () if store.remote else (FOLDER, REPLACEMENT):
         for folder, _, _ in os.walk(store.locate(top), topdown=False):
             with suppress(OSError):  # It isn't empty.

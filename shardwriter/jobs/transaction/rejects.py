@@ -18,10 +18,6 @@ from shardwriter.utterance import Rejected
 DUPLICATE = "duplicate"
 
 
-def rejected_path(earlier: Manifest | None) -> str:
-    return f"rejected-{earlier.generation + 1:06d}.jsonl" if earlier else REJECTED
-
-
 def as_line(rejected: Rejected) -> str:
     return json.dumps(asdict(rejected), ensure_ascii=False).encode(errors="backslashreplace").decode()
 
@@ -32,14 +28,15 @@ def unread_ids(lines: Iterable[str]) -> list[str]:
 
 
 class Rejects:
-    """They wait in the file `local`, until they are published as `path`."""
+    """They wait in `scratch`, until they are published as `path`."""
 
-    def __init__(self, local: Path, path: str, max_share: float) -> None:
+    def __init__(self, scratch: Path, earlier: Manifest | None, max_share: float) -> None:
         self.counts: Counter[str] = Counter()
         self.inputs = 0
         self.max_share = max_share
-        self._local, self.path = local, path
-        self._file = local.open("w", encoding="utf-8", newline="\n")
+        self.path = f"rejected-{earlier.generation + 1:06d}.jsonl" if earlier else REJECTED
+        self._local = scratch / "rejects"
+        self._file = self._local.open("w", encoding="utf-8", newline="\n")
         self._first: Rejected | None = None
 
     def add(self, rejected: Rejected) -> None:

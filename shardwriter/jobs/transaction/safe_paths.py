@@ -4,7 +4,8 @@ import os
 import re
 from functools import lru_cache
 
-from shardwriter.errors import UsageError
+from shardwriter.errors import DatasetError, UsageError
+from shardwriter.format.manifest import MANIFEST, read_manifest
 from shardwriter.jobs.transaction.records import FOLDER
 from shardwriter.storage.store import Range, Store, is_remote, redact
 
@@ -42,6 +43,15 @@ def require_no_linked_folders(store: Store) -> None:
         inner = (os.path.join(folder, name) for folder, names, _ in os.walk(top) for name in names)
         if link := top if os.path.islink(top) else next(filter(os.path.islink, inner), None):
             raise UsageError(f"{link} is a link, and no job writes through one. Put the folder itself there.")
+
+
+def require_dataset(store: Store) -> None:
+    """One whose manifest is damaged may be replaced too."""
+    if not store.exists("index/000000.parquet"):
+        try:
+            read_manifest(store)
+        except DatasetError:
+            raise UsageError(f"{store.describe(MANIFEST)} is not a dataset's manifest. Choose another --out.") from None
 
 
 def require_replaceable(store: Store, path: str) -> None:

@@ -12,33 +12,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
+import pyarrow as pa
 
 from shardwriter.common.version import release
 from shardwriter.errors import CorpusError, DatasetError, SpeechShardsError, UsageError
-from shardwriter.format.manifest import (
-    File,
-    Manifest,
-    describe_file,
-    encode_manifest,
-    manifest_bytes,
-    read_manifest,
-)
+from shardwriter.format.catalog import Catalog, write_catalog
+from shardwriter.format.manifest import File, Manifest, describe_file, encode_manifest, manifest_bytes, read_manifest
+from shardwriter.jobs.transaction import records
 from shardwriter.jobs.transaction.part import WHOLE, Part
-from shardwriter.jobs.transaction.records import (
-    CLAIMS,
-    DECISION,
-    STARTED,
-    Decision,
-    FinishedPart,
-    JobRecord,
-    Outcome,
-    Receipt,
-    digest,
-    for_each,
-    read_record,
-    record_paths,
-    write_record,
-)
+from shardwriter.jobs.transaction.records import Decision, FinishedPart, JobRecord, Outcome, Receipt, for_each
 from shardwriter.jobs.transaction.recovery import base_of, carry_out, clear_up_if_idle
 from shardwriter.jobs.transaction.safe_paths import REPLACEMENT, require_replaceable
 from shardwriter.storage.store import Store
@@ -53,28 +35,31 @@ class RaceError(DatasetError):
     """Another job has the URL."""
 
 
-def claim_path(part: Part) -> str:
-    return f"{CLAIMS}/{part.number:06d}-of-{part.total:06d}.json"
+def _path_of(part: Part, folder: str = records.CLAIMS) -> str:
+    return f"{folder}/{part.number:06d}-of-{part.total:06d}.json"
 
 
 class Workspace:
-    """`target` is where the job's files go: the dataset's folder, or one within it if they replace a dataset."""
+    """`target` is where the job's files go: the dataset's folder, or one within it if they replace a dataset.
 
-    def __init__(self, store: Store, job: JobRecord, part: Part = WHOLE) -> None:
-        self.store, self.job, self.part = store, job, part
+    A job that was given a part leaves its commit to another command.
+    """
+
+    def __init__(self, store: Store, job: JobRecord, part: Part | None = None) -> None:
+        self.store, self.job, self.part, self.is_part = store, job, part or WHOLE, part is not None
         self._prefix = f"{REPLACEMENT}/" if job.replaces else ""
         self.target = Store(store.locate(REPLACEMENT), store.options) if job.replaces else store
-        self._folder = job.folder
-        self._given_up = f"{self._folder}/given-up.json"
+        self._folder, self._claim_path = job.folder, _path_of(self.part)
+        self._given_up, self._part_path = f"{self._folder}/given-up.json", _path_of(self.part, f"{self._folder}/parts")
 
     @contextmanager
     def claimed(self, take_over: bool = False) -> Iterator[None]:
         self._claim(take_over)
         try:
             with self.guarded():
-                is_decided = self.store.exists(DECISION)
+                is_decided = self.store.exists(records.DECISION)
                 if base_of(manifest_bytes(self.store)) != self.job.base:
-                    self.store.remove(claim_path(self.part))
+                    self.store.remove(self._claim_path)
                     raise self._lost()
                 if is_decided:
                     raise self._lost()  # That commit will delete this claim.
@@ -103,18 +88,18 @@ class Workspace:
             raise self._lost() from error
 
     def _give_up(self) -> None:
-        if record_paths(self.store, STARTED):
+        if records.paths_in(self.store, records.STARTED):
             self.give_way()
         else:
-            self.store.remove(claim_path(self.part))
+            self.store.remove(self._claim_path)
             clear_up_if_idle(self.store)
 
     def give_way(self) -> None:
         """Let any other job take over without being told to. The same one still resumes."""
-        write_record(self.store, self._given_up, True)
+        records.write(self.store, self._given_up, True)
 
     def holds_claim(self) -> bool:
-        return read_record(self.store, claim_path(self.part), JobRecord) == self.job
+        return records.read(self.store, self._claim_path, JobRecord) == self.job
 
     def require_claim(self) -> None:
         if not self.holds_claim():
@@ -127,15 +112,15 @@ class Workspace:
         )
 
     def _claim(self, take_over: bool) -> None:
-        store, own, whole = self.store, claim_path(self.part), claim_path(WHOLE)
+        store, own, whole = self.store, self._claim_path, _path_of(WHOLE)
         for _ in range(3):
-            paths = record_paths(store, CLAIMS)
+            paths = records.paths_in(store, records.CLAIMS)
             # Parts are many, so each looks at just one other. The commit compares them all.
             few = [own, whole, *[path for path in paths if path != own][:1]]
             rivals = {
                 path: job
                 for path in (paths if self.part == WHOLE else sorted(set(few) & set(paths)))
-                if (job := read_record(store, path, JobRecord)) not in (None, self.job) and job
+                if (job := records.read(store, path, JobRecord)) not in (None, self.job) and job
             }
             for path, rival in rivals.items():
                 if whole not in (own, path) and rival.title == self.job.title and path != own:
@@ -160,35 +145,42 @@ class Workspace:
                 return
         raise self._lost()
 
-    def announce(self, label: str, paths: Iterable[str], content: object = None) -> None:
+    def _announce(self, label: str, paths: Iterable[str], content: object = None) -> None:
         """Say which files, or which folder of the catalog, are about to be written, so that none is ever orphaned."""
         listed = [self._prefix + path for path in paths]
         self.require_claim()
-        write_record(self.store, f"{STARTED}/{label}-{digest([listed, content])}.json", listed)
+        records.write(self.store, f"{records.STARTED}/{label}-{records.digest([listed, content])}.json", listed)
 
     def publish(self, label: str, local: LocalFiles) -> dict[str, File]:
         files = {role: describe_file(*pair) for role, pair in local.items()}
         for file in files.values():
             require_replaceable(self.target, file.path)
         if files:
-            self.announce(label, [file.path for file in files.values()], files)
+            self._announce(label, [file.path for file in files.values()], files)
         for source, path in local.values():
             self.require_claim()
             self.target.move_in(source, path)
         return files
 
-    def publish_shard(self, number: int, receipt: Receipt, local: LocalFiles) -> Receipt:
+    def publish_catalog(
+        self, earlier: Manifest | None, tables: Iterable[pa.Table], scratch: Path, appends: bool = False
+    ) -> Catalog:
+        """Fields for the next generation. The tables have all of its rows, or just the new ones if it `appends`."""
+        generation = earlier.generation + 1 if earlier else 0
+        self._announce("catalog", [f"catalog/{generation:06d}/"])
+        return write_catalog(self.target, tables, scratch, generation, earlier if appends else None)
+
+    def publish_shard(self, number: int, receipt: Receipt, local: LocalFiles) -> None:
         """If an equal job has finished the shard meanwhile, its files stand."""
         if (theirs := self.receipt(number)) and theirs.stamp == receipt.stamp:
             for source, _ in local.values():
                 source.unlink()
-            return theirs
+            return
         receipt.files = receipt.files | self.publish(f"{number:06d}", local)
-        write_record(self.store, self._receipt_path(number), receipt)
-        return receipt
+        records.write(self.store, self._receipt_path(number), receipt)
 
     def receipt(self, number: int) -> Receipt | None:
-        return read_record(self.store, self._receipt_path(number), Receipt)
+        return records.read(self.store, self._receipt_path(number), Receipt)
 
     def drop_receipt(self, number: int) -> None:
         self.store.remove(self._receipt_path(number))
@@ -201,8 +193,10 @@ class Workspace:
 
     def sound_stamps(self, numbers: Iterable[int]) -> dict[int, str]:
         """The stamps of those of the shards that are finished. A receipt that its files belie is dropped."""
-        present = set(record_paths(self.store, f"{self._folder}/shards"))
-        versions = Counter(path.rpartition("/")[2].partition("-")[0] for path in record_paths(self.store, STARTED))
+        present = set(records.paths_in(self.store, f"{self._folder}/shards"))
+        versions = Counter(
+            path.rpartition("/")[2].partition("-")[0] for path in records.paths_in(self.store, records.STARTED)
+        )
 
         def stamp(number: int) -> str | None:
             if (receipt := self.receipt(number)) is None:
@@ -236,19 +230,16 @@ class Workspace:
         self.store.move_in(local, f"{self._folder}/{name}")
         return f"{self._folder}/{name}"
 
-    def finish_part(self, finished: FinishedPart, commits: bool) -> None:
-        """A job that `commits` at once first does what `shardwriter commit` would: it checks the shards."""
-        write_record(self.store, self._part_path(), finished)
-        intact = not commits or len(self.sound_stamps(finished.shards)) == len(finished.shards)
+    def finish_part(self, finished: FinishedPart) -> None:
+        """A job that commits at once first does what `shardwriter commit` would: it checks the shards."""
+        records.write(self.store, self._part_path, finished)
+        intact = self.is_part or len(self.sound_stamps(finished.shards)) == len(finished.shards)
         self.require_claim()
         if not intact:
             raise RaceError(f"Another job wrote over some shards at {self.store}. Run this one again to mend them.")
 
     def finished_part(self) -> FinishedPart | None:
-        return read_record(self.store, self._part_path(), FinishedPart)
-
-    def _part_path(self) -> str:
-        return f"{self._folder}/parts/{self.part.number:06d}-of-{self.part.total:06d}.json"
+        return records.read(self.store, self._part_path, FinishedPart)
 
     def commit(self, manifest: Manifest, outcome: Outcome | None = None) -> None:
         """Of the jobs that get here, the one that creates the decision wins."""
@@ -260,11 +251,10 @@ class Workspace:
                 require_replaceable(store, path)
         decision = Decision(self.job, data.decode(), replaced, outcome)
         self.require_claim()
-        encoded = msgspec.json.encode(decision)
-        if not store.create(DECISION, encoded):
+        if not store.create(records.DECISION, msgspec.json.encode(decision)):
             raise self._lost()
         if not self.holds_claim() and manifest_bytes(store) != data:
-            store.remove(DECISION)
+            store.remove(records.DECISION)
             raise self._lost()
         if not carry_out(store, decision):
             raise self._lost()
