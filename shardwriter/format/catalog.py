@@ -8,9 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardwriter.format.index import METADATA_PREFIX, require_sound
+from shardwriter.format.index import METADATA_PREFIX, open_parquet, require_bounded, require_sound
 from shardwriter.format.manifest import File, Manifest, describe_file
-from shardwriter.format.parquet import open_parquet, require_bounded
 from shardwriter.storage.store import Store
 
 Catalog = dict[str, list[File]]

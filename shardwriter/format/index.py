@@ -1,6 +1,8 @@
 """The index: a Parquet file for each shard, and another for each column that was added to it later."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardwriter.common.limits import MAX_MEMBER_BYTES
-from shardwriter.errors import DatasetError
+from shardwriter.common.limits import MAX_MEMBER_BYTES, MAX_TABLE_BYTES
+from shardwriter.errors import DatasetError, first_line
 from shardwriter.format.manifest import Column, File, Shard
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
-from shardwriter.format.parquet import open_parquet, require_bounded
 from shardwriter.format.tar import Extent
 from shardwriter.storage.store import Store
 
@@ -84,6 +85,33 @@ def write_index(rows: Sequence[Mapping[str, Any]], schema: pa.Schema, path: Path
     pq.write_table(table, path, compression="zstd", write_statistics=False, store_schema=False)
 
 
+@contextmanager
+def open_parquet(store: Store, file: File) -> Iterator[pq.ParquetFile]:
+    """It may be a stranger's, with the right checksum and the wrong content.
+
+    Whatever Arrow raises within, and any ValueError, becomes a DatasetError that names the file.
+    """
+    try:
+        data = store.read(file.path)
+    except FileNotFoundError:
+        raise _unusable(store, file, "is missing") from None
+    if hashlib.sha256(data).hexdigest() != file.sha256:
+        raise _unusable(store, file, "fails its checksum")
+    try:
+        yield pq.ParquetFile(pa.BufferReader(data))
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise _unusable(store, file, f"is damaged: {first_line(error)}") from error
+
+
+def require_bounded(parquet: pq.ParquetFile, groups: range, most_rows: int) -> None:
+    described = [parquet.metadata.row_group(group) for group in groups]
+    if sum(group.num_rows for group in described) > most_rows:
+        raise ValueError(f"it has more than {most_rows:,} rows")
+    # A run of equal values takes next to no room in the file, and 8 bytes each in memory.
+    if sum(group.total_byte_size + 8 * group.num_rows * group.num_columns for group in described) > MAX_TABLE_BYTES:
+        raise ValueError(f"it unpacks to more than the limit of {MAX_TABLE_BYTES:,} bytes")
+
+
 def read_parquet(store: Store, file: File, fields: Sequence[str] | None = None) -> pa.Table:
     with open_parquet(store, file) as parquet:
         require_bounded(parquet, range(parquet.num_row_groups), _MOST_ROWS)
@@ -120,28 +148,29 @@ def read_index(store: Store, shard: Shard, columns: Iterable[str], facts: Sequen
         elif column not in BASE_COLUMNS:
             fields |= dict.fromkeys(extent_fields(column), pa.nulls(len(table), pa.int64()))
     if "audio.copied" in fields and "copies" not in shard.files and pc.any(fields["audio.copied"]).as_py():
-        raise _damaged(store, shard, "index", "it names copied audio, and the shard has none")
+        raise _unusable(store, shard.files["index"], "is damaged: it names copied audio, and the shard has none")
     return pa.table(fields)
 
 
 def _read_rows(store: Store, shard: Shard, role: str, fields: Sequence[str] | None) -> pa.Table:
-    table = read_parquet(store, shard.files[role], fields)
+    table = read_parquet(store, file := shard.files[role], fields)
     if len(table) != shard.samples:
-        raise _damaged(store, shard, role, f"it has {len(table):,} rows for {shard.samples:,} samples")
-    largest = max(file.size for file in shard.files.values())
+        raise _unusable(store, file, f"is damaged: it has {len(table):,} rows for {shard.samples:,} samples")
+    largest = max(other.size for other in shard.files.values())
     for column in BASE_COLUMNS if role == "index" else [role.partition("/")[2]]:
         names = extent_fields(column)
         if fields is not None and names[0] not in fields:
             continue
         if not set(names) <= set(table.column_names):
-            raise _damaged(store, shard, role, f"it lacks the fields of {column}")
+            raise _unusable(store, file, f"is damaged: it lacks the fields of {column}")
         for name, most in zip(names, (largest, min(largest, MAX_MEMBER_BYTES), 2**32), strict=True):
             span = pc.min_max(table[name]).as_py()
             same_gaps = table[name].is_null().equals(table[names[0]].is_null())
             if not (same_gaps and 0 <= (span["min"] or 0) <= (span["max"] or 0) <= most):
-                raise _damaged(store, shard, role, f"its field {name} has gaps, or leaves the limits of 0 and {most:,}")
+                fault = f"is damaged: its field {name} has gaps, or leaves the limits of 0 and {most:,}"
+                raise _unusable(store, file, fault)
     return table
 
 
-def _damaged(store: Store, shard: Shard, role: str, fault: str) -> DatasetError:
-    return DatasetError(f"{store.describe(shard.files[role].path)} is damaged: {fault}. Restore it, or pack again.")
+def _unusable(store: Store, file: File, fault: str) -> DatasetError:
+    return DatasetError(f"{store.describe(file.path)} {fault}. Restore it, or pack again.")

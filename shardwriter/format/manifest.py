@@ -271,17 +271,6 @@ def write_manifest(store: Store, manifest: Manifest) -> None:
     store.write(MANIFEST, encode_manifest(manifest))
 
 
-def read_file(store: Store, file: File) -> bytes:
-    """The whole of a file that the manifest names, checked against it."""
-    try:
-        data = store.read(file.path)
-    except FileNotFoundError:
-        raise DatasetError(f"{store.describe(file.path)} is missing. Restore it, or pack again.") from None
-    if hashlib.sha256(data).hexdigest() != file.sha256:
-        raise DatasetError(f"{store.describe(file.path)} fails its checksum. Restore it, or pack again.")
-    return data
-
-
 def describe_file(local: Path, path: str) -> File:
     """A finished local file, as the manifest will name it."""
     with local.open("rb") as stream:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,7 +15,7 @@ from shardwriter.format.members import AUDIO, CODES, PHONEMES, PITCH
 from shardwriter.jobs.assemble import Totals, commit_column
 from shardwriter.jobs.columns.adding import ColumnInputs, ColumnWork, lacking_shards
 from shardwriter.jobs.columns.alignment import plan_alignments
-from shardwriter.jobs.columns.codec_choice import CodecChoice
+from shardwriter.jobs.columns.codec_choice import CodecChoice, CodecOption
 from shardwriter.jobs.columns.codes import plan_codes
 from shardwriter.jobs.columns.feature import FeatureFunction, plan_feature, plan_pitch
 from shardwriter.jobs.columns.kind import ColumnKind, Plan
@@ -32,9 +32,6 @@ from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
 from shardwriter.jobs.transaction.workspace import RELEASE, Workspace
 from shardwriter.storage.store import StorageOptions, Store, Url
 
-if TYPE_CHECKING:
-    from shardwriter.codecs.protocol import Codec
-
 # `pack` has said why a new sample lacks one of these.
 _MADE_BY_PACK = (AUDIO, CODES, PHONEMES)
 
@@ -42,7 +39,7 @@ _MADE_BY_PACK = (AUDIO, CODES, PHONEMES)
 def add(
     url: Url,
     *,
-    codec: "Url | Codec | None" = None,
+    codec: CodecOption = None,
     phonemizer: PhonemizerFunction | str | None = None,
     feature: FeatureFunction | str | None = None,
     alignments: Url | None = None,

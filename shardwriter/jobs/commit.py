@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -23,11 +23,6 @@ from shardwriter.jobs.transaction.recovery import base_of, clear_up, recover
 from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
 from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.storage.store import StorageOptions, Store, Url
-
-
-class _Claimed(NamedTuple):
-    workspace: Workspace
-    finished: FinishedPart | None
 
 
 def commit(
@@ -52,7 +47,7 @@ def commit(
     if outcome and outcome.pack and all(path.endswith("-of-000001.json") for path in claims):
         summary = outcome.pack
     elif parts := list(filter(None, for_each(store, partial(_claimed_part, store), claims))):
-        summary = _commit_parts(store, _agreeing_parts(store, parts), share)
+        summary = _commit_parts(*_agreeing_parts(store, parts), share)
     elif store.exists(MANIFEST):
         summary = outcome.column if outcome else None
     else:
@@ -73,42 +68,36 @@ def discard(url: Url, *, storage_options: StorageOptions | None = None) -> bool:
     return found
 
 
-def _claimed_part(store: Store, claim: str) -> _Claimed | None:
+def _claimed_part(store: Store, claim: str) -> Workspace | None:
     name, job = re.search(r"/(\d{6,7})-of-(\d{6,7})\.json$", claim), records.read(store, claim, JobRecord)
-    if not name or not job:
-        return None
-    workspace = Workspace(store, job, Part(int(name[1]), int(name[2])))
-    return _Claimed(workspace, workspace.finished_part())
+    return Workspace(store, job, Part(int(name[1]), int(name[2]))) if name and job else None
 
 
-def _agreeing_parts(store: Store, parts: list[_Claimed]) -> list[_Claimed]:
-    """All parts of one job. Where that fails, the others are judged by the job that has the most."""
-
-    def group(claimed: _Claimed) -> tuple[str, int]:
-        return claimed.workspace.job.folder, claimed.workspace.part.total
-
-    finished = Counter(group(claimed) for claimed in parts if claimed.finished)
-    begun = Counter(map(group, parts))
+def _agreeing_parts(store: Store, parts: list[Workspace]) -> tuple[Workspace, list[FinishedPart]]:
+    """One part of a job, and what all have finished. Where that fails, the others are judged by the largest job."""
+    done = dict(zip(parts, for_each(store, Workspace.finished_part, parts), strict=True))
+    group = {one: (one.job.folder, one.part.total) for one in parts}
+    begun, finished = Counter(group.values()), Counter(group[one] for one in parts if done[one])
     if len({folder for (folder, total), count in finished.items() if count == total}) > 1:
         raise DatasetError(
             f"Two different jobs have finished all their parts at {store}. Run `shardwriter discard {store}`, "
             "and then only the right one."
         )
     chosen = max(begun, key=lambda key: (finished[key] == key[1], begun[key], finished[key]))
-    ours = {claimed.workspace.part.number: claimed for claimed in parts if group(claimed) == chosen}
-    others = {claimed.workspace.part.number: claimed for claimed in parts if group(claimed) != chosen}
-    model = next(iter(ours.values())).workspace
-    sound = model.sound_stamps([n for claimed in ours.values() if claimed.finished for n in claimed.finished.shards])
+    ours = {one.part.number: done[one] for one in parts if group[one] == chosen}
+    others = {one.part.number: one for one in parts if group[one] != chosen}
+    model = next(one for one in parts if group[one] == chosen)
+    sound = model.sound_stamps([shard for own in ours.values() if own for shard in own.shards])
     faults: dict[str, list[int]] = defaultdict(list)
     for number in range(model.part.total):
         if own := ours.get(number):
-            if not own.finished:
-                faults["begun but not finished"].append(number)
-            elif not all(shard in sound for shard in own.finished.shards):
+            if not all(shard in sound for shard in own.shards):
                 faults["with shards that are missing or written over"].append(number)
+        elif number in ours:
+            faults["begun but not finished"].append(number)
         elif number not in others:
             faults["missing"].append(number)
-        elif (other := others[number].workspace).part.total != model.part.total:
+        elif (other := others[number]).part.total != model.part.total:
             faults[f"made as one of {other.part.total} parts"].append(number)
         else:
             faults[f"made with {other.job.differences(model.job)} than part {model.part}"].append(number)
@@ -117,7 +106,7 @@ def _agreeing_parts(store: Store, parts: list[_Claimed]) -> list[_Claimed]:
         raise DatasetError(
             f"Can't commit {store}. Parts {listed}. Run those again as the others were run, then commit."
         )
-    return [ours[number] for number in range(model.part.total)]
+    return model, [own for _, own in sorted(ours.items()) if own]
 
 
 def _name_parts(numbers: list[int], total: int) -> str:
@@ -129,10 +118,10 @@ def _name_parts(numbers: list[int], total: int) -> str:
     )
 
 
-def _commit_parts(store: Store, parts: list[_Claimed], max_rejected: float | None) -> Summary | ColumnSummary:
-    workspace, finished = parts[0].workspace, [claimed.finished for claimed in parts if claimed.finished]
+def _commit_parts(workspace: Workspace, finished: list[FinishedPart], share: float | None) -> Summary | ColumnSummary:
+    """`share` replaces the parts' own budget for rejects."""
     plan, numbers = finished[0].plan, sorted(number for part in finished for number in part.shards)
-    data = manifest_bytes(store)
+    data = manifest_bytes(store := workspace.store)
     if base_of(data) != workspace.job.base:
         raise DatasetError(f"{store} has changed since these parts were begun. Run them all again.")
     earlier = decode_manifest(data, store.describe(MANIFEST)) if data and not workspace.job.replaces else None
@@ -141,6 +130,6 @@ def _commit_parts(store: Store, parts: list[_Claimed], max_rejected: float | Non
             if earlier is None:
                 raise no_dataset(store)
             return commit_column(workspace, plan, numbers, earlier)
-        if max_rejected is not None:
-            plan = msgspec.structs.replace(plan, max_rejected=max_rejected)
+        if share is not None:
+            plan = msgspec.structs.replace(plan, max_rejected=share)
         return commit_samples(workspace, plan, numbers, earlier)

@@ -152,22 +152,19 @@ class ColumnWriter:
         self._given: set[str] = set()
         self._receipt, self._extents, self._stem = Receipt(), extent_fields(work.name), ""
 
-    def add(self, results: list[_Added]) -> list[str]:
-        self._rows += map(self._add, results)
-        return []
-
-    def _add(self, sample: _Added) -> dict[str, Any]:
+    def add(self, sample: _Added) -> None:
         name, form, receipt = self._work.name, self._work.kind.form, self._receipt
         self._stem = shard_of_key(sample.facts["key"])
         if sample.member is None:
             receipt.note_gaps(sample.why_not or "no reason given", None)
-            return {}
+            self._rows.append({})
+            return
         receipt.note_gaps(None, sample.why_no_word_ends)
         receipt.samples += sample.is_new
         self._given.update(sample.fields)
         receipt.symbols.update(form.symbols(sample.member))
         extent = self._tar.add(f"{sample.facts['key']}.{name}.{form.suffix}", sample.member)
-        return sample.fields | dict(zip(self._extents, extent, strict=True))
+        self._rows.append(sample.fields | dict(zip(self._extents, extent, strict=True)))
 
     def finish(self) -> tuple[Receipt, LocalFiles]:
         self._tar.finish()

@@ -1,7 +1,7 @@
 """Where a job's codes come from: a codec, the utterances themselves, or both."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from shardwriter.codecs.protocol import Codec
 
 AUTO = "auto"
+CodecOption: TypeAlias = "Url | Codec | None"
 
 
 class CodecChoice:
@@ -25,7 +26,7 @@ class CodecChoice:
 
     def __init__(
         self,
-        codec: "Url | Codec | None",
+        codec: CodecOption,
         codebooks: int | None,
         device: str,
         frame_rate: float | None = None,

@@ -166,7 +166,7 @@ class ColumnKind:
         settings = dataset.manifest.columns[name].settings
         try:
             return None if settings is None else Plan(name, cls._with_settings(settings))
-        except (TypeError, msgspec.ValidationError) as error:
+        except (TypeError, ValueError, msgspec.ValidationError) as error:
             raise UsageError(f"The recorded settings of {name} don't fit {cls.__name__}: {error}.") from None
 
     @classmethod

@@ -4,6 +4,7 @@ import re
 
 from shardwriter.errors import UsageError
 from shardwriter.format.forms import FORMS
+from shardwriter.format.index import METADATA_PREFIX
 from shardwriter.format.manifest import Column
 from shardwriter.format.members import ALIGNMENT, CODES, FEATURE, PHONEMES, PITCH
 from shardwriter.format.tar import Extent
@@ -29,7 +30,8 @@ def register_kind(kind: type[ColumnKind]) -> None:
         raise UsageError(f"There is already a kind of column named {name}. Give {kind.__name__}'s form another kind.")
     if not re.fullmatch(r"[a-z0-9]{1,10}", suffix):
         raise UsageError(f"{suffix!r} can't end a member's name. Use up to 10 lower-case letters and digits.")
-    if kept := kind.fields.keys() & {"length", *Extent._fields}:
+    endings = {field.rpartition(".")[2] for field in kind.fields if not field.startswith(METADATA_PREFIX)}
+    if kept := endings & {"length", *Extent._fields}:
         raise UsageError(f"Every column's index has the field {min(kept)}. Give {kind.__name__}'s own another name.")
     KINDS[name], FORMS[name] = kind, kind.form
 

@@ -11,7 +11,9 @@ from shardwriter.common.signals import raise_if_stopped
 from shardwriter.jobs.execution.encoding import Encoder
 from shardwriter.jobs.execution.processes import run_chunks
 from shardwriter.jobs.transaction.records import Receipt
+from shardwriter.jobs.transaction.rejects import as_line
 from shardwriter.jobs.transaction.workspace import LocalFiles, Workspace
+from shardwriter.utterance import Rejected
 
 if TYPE_CHECKING:
     from shardwriter.codecs.protocol import Codec
@@ -22,9 +24,7 @@ Observer = Callable[[int, list[str]], None]
 class ShardBuilder(Protocol):
     """Builds one shard's files on local disk, so that the store never holds part of one."""
 
-    def add(self, results: list[Any]) -> list[str]:
-        """Gives the rejects among them, as a receipt has them."""
-
+    def add(self, sample: Any) -> None: ...
     def finish(self) -> tuple[Receipt, LocalFiles]: ...
     def close(self) -> None: ...
 
@@ -84,10 +84,10 @@ def build_shards(
                 stamps[task.shard] = stamp(task.shard)  # Before any of its audio is read.
             yield task
 
-    def publish(number: int, builder: ShardBuilder) -> None:
+    def publish(number: int, builder: ShardBuilder, rejected: list[str]) -> None:
         with closing(builder):
             receipt, files = builder.finish()
-        receipt.stamp = stamps[number]
+        receipt.stamp, receipt.rejected = stamps[number], rejected
         workspace.publish_shard(number, receipt, files)
 
     upload: Future[None] | None = None
@@ -96,11 +96,15 @@ def build_shards(
         closing(run_chunks(work.prepare, stamped(), codec, jobs, work.complete)) as chunks,
     ):
         for number, own in groupby(chunks, key=lambda chunk: chunk[0]):
-            builder = work.builder(number, scratch)
+            builder, rejected = work.builder(number, scratch), []
             try:
                 for _, results in own:
                     raise_if_stopped()
-                    observe(len(results), builder.add(results))
+                    for sample in (result for result in results if not isinstance(result, Rejected)):
+                        builder.add(sample)
+                    lines = [as_line(result) for result in results if isinstance(result, Rejected)]
+                    rejected += lines
+                    observe(len(results), lines)
                     if upload and upload.done():
                         upload.result()
                 if upload:
@@ -108,6 +112,6 @@ def build_shards(
             except BaseException:
                 builder.close()
                 raise
-            upload = uploader.submit(publish, number, builder)
+            upload = uploader.submit(publish, number, builder, rejected)
     if upload:
         upload.result()

@@ -26,9 +26,21 @@ def show_progress(label: str, total: int, enabled: bool, done: int = 0) -> Itera
             task = bar.add_task(label, total=total, completed=done)
             yield lambda count: bar.advance(task, count)
     else:
-        lines = _Lines(label, total, done)
-        yield lines.advance
-        lines.print()
+        before, began = done, time.monotonic()
+        last_line = began
+
+        def advance(count: int, is_last: bool = False) -> None:
+            nonlocal done, last_line
+            done += count
+            if is_last or (done < total and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES):
+                last_line = time.monotonic()
+                line = f"{label}: {done:,} of {total:,} utterances ({100 * done // total}%)"
+                if before < done < total:
+                    line += f", {timedelta(seconds=round((last_line - began) * (total - done) / (done - before)))} left"
+                print(line, file=sys.stderr, flush=True)
+
+        yield advance
+        advance(0, is_last=True)
 
 
 def counted(inputs: Iterable[Item], enabled: bool) -> Iterator[Item]:
@@ -39,22 +51,3 @@ def counted(inputs: Iterable[Item], enabled: bool) -> Iterator[Item]:
         if enabled and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             print(f"Listing: {count:,} utterances so far", file=sys.stderr, flush=True)
-
-
-class _Lines:
-    def __init__(self, label: str, total: int, done: int) -> None:
-        self._label, self._total, self._before, self._done = label, total, done, done
-        self._began = self._last_line = time.monotonic()
-
-    def advance(self, count: int) -> None:
-        self._done += count
-        if self._done < self._total and time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self.print()
-
-    def print(self) -> None:
-        self._last_line = time.monotonic()
-        line = f"{self._label}: {self._done:,} of {self._total:,} utterances ({100 * self._done // self._total}%)"
-        if self._before < self._done < self._total:
-            left = (self._last_line - self._began) * (self._total - self._done) / (self._done - self._before)
-            line += f", {timedelta(seconds=round(left))} left"
-        print(line, file=sys.stderr, flush=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import msgspec
 
@@ -12,22 +12,19 @@ from shardwriter.common.limits import MAX_UTTERANCE_SECONDS
 from shardwriter.common.units import parse_share, parse_size
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from shardwriter.format.manifest import PackSettings
-from shardwriter.jobs.columns.codec_choice import AUTO
+from shardwriter.jobs.columns.codec_choice import AUTO, CodecOption
 from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, PhonemizerFunction
 from shardwriter.jobs.packing.speakers import SharedNames
 from shardwriter.jobs.transaction.part import PartChoice, parse_part
 from shardwriter.storage.store import StorageOptions, Url
 from shardwriter.text.voices import require_voice
 
-if TYPE_CHECKING:
-    from shardwriter.codecs.protocol import Codec
-
 
 @dataclass(frozen=True, kw_only=True)
 class PackOptions:
     """When appending, what is "auto" or None is as the dataset was first packed."""
 
-    codec: "Url | Codec | None" = AUTO
+    codec: CodecOption = AUTO
     codebooks: int | None = None
     precision: Precision | None = None
     frame_rate: float | None = None

@@ -47,7 +47,8 @@ class PhonemeSurvey:
         stored = earlier.columns.get(PHONEMES) if earlier else None
         old = [Convention.of_column(store, earlier, PHONEMES)] if earlier and stored else []
         conventions = [*old, *self._ready.values()]
-        if self._to_make.languages and (not conventions or self._makes_any()):
+        made = (self._phonemizer.symbols(one.id, one.text, one.language)[0] for one in self._to_make.examples)
+        if self._to_make.languages and (not conventions or any(made)):
             conventions.append(self._to_make)
         for other in conventions[1:]:
             self._require_alike(conventions[0], other, stored is not None)
@@ -62,9 +63,6 @@ class PhonemeSurvey:
         return with_table(
             column, [*(self._vocab or inherited), *(espeak_table(languages) if made_by_espeak(column) else ())]
         )
-
-    def _makes_any(self) -> bool:
-        return any(self._phonemizer.symbols(one.id, one.text, one.language)[0] for one in self._to_make.examples)
 
     def _require_alike(self, one: Convention, other: Convention, is_stored: bool) -> None:
         are_ready = not (one.phonemizer or other.phonemizer)

@@ -16,7 +16,6 @@ from shardwriter.jobs.packing.items import Parcel, Spooled, unpack_parcel
 from shardwriter.jobs.packing.metadata import indexed_value
 from shardwriter.jobs.packing.prepare import NewSample, Preparer
 from shardwriter.jobs.transaction.records import Receipt
-from shardwriter.jobs.transaction.rejects import as_line
 from shardwriter.jobs.transaction.workspace import LocalFiles
 from shardwriter.storage.store import Store
 from shardwriter.utterance import Rejected, TarMember
@@ -98,15 +97,7 @@ class ShardWriter:
         self._adopted_tar: str | None = None
         self._receipt = Receipt()
 
-    def add(self, results: list[ReadySample | Rejected]) -> list[str]:
-        for result in results:
-            if isinstance(result, ReadySample):
-                self._add(result)
-        rejected = [as_line(result) for result in results if isinstance(result, Rejected)]
-        self._receipt.rejected += rejected
-        return rejected
-
-    def _add(self, sample: ReadySample) -> None:
+    def add(self, sample: ReadySample) -> None:
         key, row, receipt = sample_key(self._number, len(self._rows)), sample.row, self._receipt
         row["key"], row["run_start"] = key, sample.run != self._last_run
         self._last_run, self._adopted_tar = sample.run, sample.adopted_tar

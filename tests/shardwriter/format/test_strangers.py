@@ -134,7 +134,7 @@ def test_a_pickle_in_place_of_codes_is_never_loaded(dataset, tmp_path):
 
 def test_limits_on_a_dataset(dataset, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("shardwriter.format.parquet.MAX_TABLE_BYTES", 100)
+        patch.setattr("shardwriter.format.index.MAX_TABLE_BYTES", 100)
         assert_refused(dataset, "unpacks to more than the limit")
     edit_index(dataset, {"json.size": MAX_MEMBER_BYTES + 1})
     with pytest.raises(DatasetError, match=r"json\.size has gaps, or leaves the limits"):

@@ -132,6 +132,19 @@ def test_batches_are_made_in_other_processes_from_the_samples_that_have_what_the
     assert os.getpid() not in {process for _, process in found.values()}
 
 
+def test_recorded_settings_that_the_kind_refuses_leave_an_append_whole(dataset, monkeypatch):
+    def refuse(self, **settings):
+        raise ValueError("no such level")
+
+    shardwriter.add(dataset, column=Pauses(), jobs=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Pauses, "__init__", refuse)
+        summary = shardwriter.pack(utterances(LATER), dataset, append=True, jobs=1)
+    assert "lack pauses" in str(summary)
+    assert "don't fit Pauses: no such level" in str(summary)
+    assert shardwriter.add(dataset, column=Pauses(), jobs=1).samples == 1
+
+
 def test_verify_decodes_by_the_kinds_form(dataset):
     form = ColumnForm("torn", "txt", encode=str.encode, decode=int)
     values = {"u2": "two", "u3": ""}
@@ -169,5 +182,7 @@ def test_a_kinds_mistakes_are_explained_and_change_nothing(dataset):
             kind(name, ones())
     with pytest.raises(UsageError, match="index has the field size"):
         kind("sized", ones(), fields={"size": pa.int64()})
+    with pytest.raises(UsageError, match="index has the field length"):
+        kind("meddling", ones(), fields={"codes.length": pa.int64()})
     with pytest.raises(UsageError, match="can't end a member's name"):
         kind("dotted", ones(), form=ColumnForm("dotted", "../x"))

@@ -13,7 +13,7 @@ import webdataset
 
 import shardwriter
 from shardwriter import CorpusError, DatasetError, UsageError, Utterance
-from shardwriter.format.manifest import read_manifest
+from shardwriter.format.manifest import CodecInfo, read_manifest
 from shardwriter.storage.store import Store
 from stream import CodecLM, Waveform
 from tests.support.batches import assert_same_batches, ids, loader
@@ -33,9 +33,37 @@ def clock(wave, sample_rate):
     return np.arange(-(-len(wave) * 100 // sample_rate)) / 100
 
 
+class Levels:
+    """A user's codec, with no source to load it from. A frame's codes are its eight samples, rounded."""
+
+    device, precision = torch.device("cpu"), "float32"
+    sample_rate, hop_length, frame_rate, codebooks, codebook_size = 16_000, 8, 2000.0, 8, 256
+
+    def __init__(self, fingerprint="1"):
+        sizes = {"sample_rate": 16_000, "hop_length": 8, "frame_rate": 2000.0, "codebooks": 8, "codebook_size": 256}
+        self.info = CodecInfo(name="levels", fingerprint=fingerprint, **sizes)
+
+    def encode(self, waves):
+        return [((wave + 1) * 127.5).round().long().reshape(-1, 8).T for wave in waves]
+
+
 @pytest.fixture
 def grown(spoken_dataset, tmp_path):
     return shutil.copytree(spoken_dataset, tmp_path / "grown")
+
+
+def test_an_append_takes_a_codec_object_that_has_no_source(tmp_path):
+    waves = {"first": tone(0.5), "second": tone(1) / 2}
+    first, second = ([Utterance(id, audio_bytes(wave))] for id, wave in waves.items())
+    shardwriter.pack(first, tmp_path, codec=Levels(), phonemizer=None, jobs=1)
+    for options in ({}, {"codec": Levels("2")}):
+        with pytest.raises(UsageError, match="Use that codec here"):
+            shardwriter.pack(second, tmp_path, append=True, jobs=1, **options)
+    assert shardwriter.pack(second, tmp_path, codec=Levels(), append=True, jobs=1).samples == 1
+    stored = members(tmp_path, "codes.npy")
+    for id, wave in waves.items():
+        np.testing.assert_allclose(np.load(io.BytesIO(stored[id])).T.ravel(), (wave + 1) * 127.5, atol=0.51)
+    assert shardwriter.verify(tmp_path)
 
 
 @pytest.mark.usefixtures("short_rounds")

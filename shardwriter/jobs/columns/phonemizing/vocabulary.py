@@ -84,14 +84,10 @@ def _of_lines(text: str, name: str) -> list[str]:
         return [row[0] for row in rows.values()]
     places = [place for place in (0, -1) if all(len(row) <= 2 and row[place].isdecimal() for row in rows.values())]
     if len(places) != 1:
-        odd = (number for number, row in rows.items() if len(row) > 1 and not _is_symbol_and_id(row))
+        odd = (n for n, row in rows.items() if len(row) > 2 or (len(row) == 2 and not any(map(str.isdecimal, row))))
         raise UsageError(
             f"{name}:{next(odd, min(rows))} is not like the other lines, or doesn't show which part is the id. "
             "Give one symbol on each line."
         )
     (place,) = places
     return [row[-1 - place] if len(row) == 2 else " " for row in sorted(rows.values(), key=lambda row: int(row[place]))]
-
-
-def _is_symbol_and_id(row: list[str]) -> bool:
-    return len(row) == 2 and any(map(str.isdecimal, row))
