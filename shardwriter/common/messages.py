@@ -4,6 +4,7 @@ import pickle
 import socket
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 _APART_FROM_BYTES = 1 << 16
@@ -19,7 +20,11 @@ def pickled(value: object) -> Message:
             apart.append(raw)
         return raw.nbytes < _APART_FROM_BYTES
 
-    return [memoryview(pickle.dumps(value, 5, buffer_callback=stays_inside)), *apart]
+    try:
+        inside = pickle.dumps(value, 5, buffer_callback=stays_inside)
+    except (pickle.PicklingError, AttributeError):  # Such as a class of the user's script, in a worker that lacks it.
+        return [memoryview(cloudpickle.dumps(value))]
+    return [memoryview(inside), *apart]
 
 
 def unpickled(message: Message) -> Any:

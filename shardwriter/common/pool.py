@@ -6,7 +6,6 @@ on a worker that was killed while writing. Here, whichever side dies, the other 
 
 import multiprocessing
 import os
-import pickle
 import signal
 import socket
 import threading
@@ -30,7 +29,7 @@ Result = TypeVar("Result")
 
 _EXIT_SECONDS = 1
 
-# A forked copy of one of these would keep its worker from seeing the parent's end.
+# A forked copy of one of these would keep the other side from seeing this one's end.
 _links: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
@@ -43,11 +42,14 @@ os.register_at_fork(after_in_child=_close_links)
 
 
 class WorkerDied(Exception):
-    """`was_killed` is false if it exited by itself, as when it fails at its start. A lack of memory kills."""
+    """`was_killed` is false if it exited or crashed by itself. A lack of memory kills."""
 
     def __init__(self, process: BaseProcess) -> None:
-        super().__init__(f"A worker (pid {process.pid}) died")
-        self.was_killed = (process.exitcode or 0) <= 0
+        status = process.exitcode or 0
+        super().__init__(
+            f"A worker (pid {process.pid}) died ({signal.strsignal(-status) if status < 0 else f'status {status}'})"
+        )
+        self.was_killed = status in (0, -signal.SIGKILL)
 
 
 class _Worker:
@@ -75,7 +77,7 @@ class ProcessPool(Generic[Request, Result]):
         new_process: Such as a multiprocessing context's `Process`.
         depth: How many requests a worker holds at once. With 1, none ever waits behind a slow one.
         on_arrival: Sees each result first, in a background thread.
-        on_replacement: With this, a new worker takes a dead one's place. Without, its later requests fail too.
+        on_replacement: With this, a new worker takes a dead one's place. Without, all requests fail from then on.
     """
 
     def __init__(
@@ -91,6 +93,7 @@ class ProcessPool(Generic[Request, Result]):
         self._on_arrival, self._on_replacement = on_arrival, on_replacement
         self._waiting: deque[tuple[Future[Result], Message]] = deque()
         self._workers: list[_Worker] = []
+        self._death: WorkerDied | None = None
         self._lock, self._owner, self._is_closed = threading.Lock(), os.getpid(), False
         try:
             self._workers.extend(_Worker(new_process, start) for _ in range(count))
@@ -114,7 +117,11 @@ class ProcessPool(Generic[Request, Result]):
         """The future raises what the work raised, or `WorkerDied`. Idle workers take requests in turn."""
         future: Future[Result] = Future()
         self._waiting.append((future, pickled(request)))
-        self._dispatch()
+        try:
+            self._dispatch()
+        except BaseException:
+            self.close()  # After Ctrl-C in the middle of sending, later results would go to the wrong futures.
+            raise
         return future
 
     def map(self, requests: Iterable[Request], ahead: int) -> Generator[Result]:
@@ -152,14 +159,14 @@ class ProcessPool(Generic[Request, Result]):
                 if future.set_running_or_notify_cancel():
                     try:
                         self._give(worker, future, message)
-                    except (WorkerDied, OSError, EOFError):
-                        future.set_exception(WorkerDied(worker.process))
+                    except (OSError, EOFError):
+                        future.set_exception(self._death or WorkerDied(worker.process))
 
     def _give(self, worker: _Worker, future: Future[Result], message: Message) -> None:
         place = self._workers.index(worker)
         if worker.is_dead:
             if not (self._on_replacement and self.is_open):
-                raise WorkerDied(worker.process)
+                raise BrokenPipeError
             self._on_replacement()
             self._listen_to(worker := _Worker(self._new_process, self._start))
         self._workers = [*self._workers[:place], *self._workers[place + 1 :], worker]
@@ -179,10 +186,14 @@ class ProcessPool(Generic[Request, Result]):
             if self.is_open:
                 worker.process.join(_EXIT_SECONDS)  # For its exit code.
         with self._lock:
+            if self.is_open and not (self._on_replacement or self._death):
+                self._death = WorkerDied(worker.process)
+                for other in self._workers:  # Or the error would wait for one of them, which may wait for a store.
+                    other.kill()
             worker.is_dead = True
             worker.link.close()
             while worker.pending:
-                worker.pending.popleft().set_exception(WorkerDied(worker.process))
+                worker.pending.popleft().set_exception(self._death or WorkerDied(worker.process))
         self._dispatch()
 
     def _settle(self, answer: Message, future: Future[Result]) -> None:
@@ -202,6 +213,7 @@ def _serve(start: Callable[[], Callable[[Any], Any]], link: socket.socket) -> No
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is for the parent to act on.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits the trainer's handler.
     multiprocessing.current_process().daemon = False  # Or a user's function could start no process.
+    _links.add(link)
     requests: SimpleQueue[Message | None] = SimpleQueue()
     threading.Thread(target=_take_requests, args=(link, requests), daemon=True).start()
     work = start()
@@ -230,7 +242,7 @@ def _sendable(error: Exception) -> Exception:
     """Pickling drops a traceback, so that becomes a note. Our own errors need none."""
     trace = "In a worker:\n" + "".join(traceback.format_exception(error))
     try:
-        copy: Exception = pickle.loads(pickle.dumps(error))
+        copy: Exception = unpickled(pickled(error))
     except Exception:  # noqa: BLE001 - any class may have been raised
         return RuntimeError(trace)
     if not isinstance(error, SpeechShardsError):

@@ -34,15 +34,16 @@ class Workers:
         self.count, self.ahead = count, count * prefetch_factor
         self._depth, self._persistent, self._given_context = prefetch_factor, persistent, context
         self._pool: ProcessPool[Job, Built] | None = None
+        self._finalizer: Callable[[], object] | None = None
 
     def build(self, builder: Builder, jobs: Iterable[Job], device: torch.device) -> Generator[Built]:
         if not self.count:
             yield from map(builder.build, jobs)
             return
         if not (self._pool and self._pool.is_open):
+            self.close()
             self._pool = self._start(builder, device)
-            if self._persistent:
-                weakref.finalize(self, self._pool.close)
+            self._finalizer = weakref.finalize(self, self._pool.close)
         try:
             yield from self._pool.map(jobs, self.ahead)
         except WorkerDied as death:
@@ -56,9 +57,9 @@ class Workers:
                 self.close()
 
     def close(self) -> None:
-        pool, self._pool = self._pool, None
-        if pool:
-            pool.close()
+        finalizer, self._finalizer, self._pool = self._finalizer, None, None
+        if finalizer:
+            finalizer()
 
     @property
     def _context(self) -> Any:
@@ -68,7 +69,7 @@ class Workers:
 
     def _start(self, builder: Builder, device: torch.device) -> ProcessPool[Job, Built]:
         prepare_start(method := self._context.get_start_method(), _OR_FORK)
-        pin = partial(Built.pin_memory, device=device) if device.type == "cuda" else None
+        pin = partial(_pin, device) if device.type == "cuda" else None
         try:
             return ProcessPool(partial(_get_ready, builder), self.count, self._context.Process, self._depth, pin)
         except (ConnectionError, EOFError) as error:
@@ -85,12 +86,18 @@ class Workers:
         if was_killed:
             return "If nobody killed it, memory ran out: lower num_workers or the budget."
         if (method := self._context.get_start_method()) == "fork":
-            return "It exited by itself. Use num_workers=0 to see where."
+            return "It ended by itself. Use num_workers=0 to see where."
         return (
             f"Its own error is printed above. A worker that is started by {method} runs your script again and imports "
             f"the recipe's class. Put the script's work under {GUARD}, and define the class outside that, in a file "
             f"and not in a notebook.{_OR_FORK}"
         )
+
+
+def _pin(device: torch.device, built: Built) -> None:
+    if torch.get_num_threads() > 1:
+        torch.set_num_threads(1)  # For this thread, as in torch's DataLoader, or a copy would take every core.
+    built.pin_memory(device)
 
 
 def _get_ready(builder: Builder) -> Callable[[Job], Built]:

@@ -2,11 +2,14 @@ import multiprocessing
 import os
 import signal
 import socket
+import threading
+import time
 from contextlib import closing
 
 import numpy as np
 import psutil
 import pytest
+from loky.backend import get_context
 
 from shardwriter import AudioError
 from shardwriter.common import pool as pool_module
@@ -37,18 +40,17 @@ def test_idle_workers_take_requests_in_turn():
 
 
 def test_an_error_keeps_its_class_and_says_where_it_arose():
-    class Local(Exception):
-        pass
-
     def fail(number):
-        raise [KeyError("absent"), AudioError("cut", "truncated"), Local("can't be pickled")][number]
+        raise [KeyError("absent"), AudioError("cut", "truncated"), OSError("can't be pickled", threading.Lock())][
+            number
+        ]
 
     with forked(fail) as pool:
         others, ours, local = (pool.submit(number).exception() for number in range(3))
     assert type(others) is KeyError
     assert "in fail" in others.__notes__[0]
     assert (str(ours), ours.reason, vars(ours).get("__notes__")) == ("cut", "truncated", None)
-    assert "Local: can't be pickled" in str(local)
+    assert "can't be pickled" in str(local)
 
 
 def test_a_worker_killed_with_its_result_half_sent_hangs_nothing(monkeypatch):
@@ -84,3 +86,43 @@ def test_a_forked_copy_leaves_the_workers_alone():
         assert list(pool.map([-1, -2], 2)) == [1, 2]
         pids = pool.pids
     assert not any(map(psutil.pid_exists, pids))
+
+
+def test_an_interrupt_while_sending_closes_the_pool_so_that_no_result_is_misplaced(monkeypatch):
+    def interrupted(link, message):
+        raise KeyboardInterrupt
+
+    with forked(abs) as pool:
+        monkeypatch.setattr(pool_module, "send", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            pool.submit(-1)
+        assert not pool.is_open
+
+
+def test_a_crash_is_named_although_its_child_lives_and_another_worker_is_stuck():
+    reading, writing = os.pipe()
+
+    def work(crashes):
+        if not crashes:
+            time.sleep(600)
+        if not os.fork():
+            os.read(reading, 1)
+            os._exit(0)
+        signal.signal(signal.SIGABRT, signal.SIG_DFL)
+        os.abort()
+
+    with forked(work) as pool, pytest.raises(WorkerDied, match="Abort") as death:
+        list(pool.map([False, True], 2))
+    os.write(writing, b"x")
+    assert not death.value.was_killed
+
+
+def test_the_writers_workers_send_back_classes_that_they_cant_import():
+    class Own(Exception):
+        pass
+
+    def fail(_):
+        raise Own
+
+    with closing(ProcessPool(lambda: fail, 1, get_context("loky").Process, 1)) as pool:
+        assert type(pool.submit(0).exception()) is Own

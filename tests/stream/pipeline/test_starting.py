@@ -97,5 +97,5 @@ class Exits(CodecLM):
 
 
 def test_a_worker_that_exits_is_not_blamed_on_memory(small):
-    with pytest.raises(WorkerError, match="It exited by itself"):
+    with pytest.raises(WorkerError, match=r"status 3\). It ended by itself"):
         list(loader(small, Exits(), batch_size=8, num_workers=1, multiprocessing_context="fork"))
