@@ -80,12 +80,12 @@ class _Text(msgspec.Struct):
 
 def decode_text(data: bytes | None) -> str | None:
     """From a sample's JSON."""
-    return _decode_json(JSON, data or b"", _Text).text
+    return _decode_json(JSON, data or b"", _TEXT).text
 
 
 def decode_facts(data: bytes) -> dict[str, Any]:
     """All of a sample's JSON."""
-    facts = _decode_json(JSON, data, dict[str, Any])
+    facts = _decode_json(JSON, data, _FACTS)
     if "text" not in facts or not isinstance(facts["text"], str | None):
         raise _malformed(JSON, "its text is neither a string nor null")
     return facts
@@ -101,15 +101,19 @@ class Record(msgspec.Struct):
     start: float | None = None
 
 
+_TEXT, _RECORD = msgspec.json.Decoder(_Text), msgspec.json.Decoder(Record)
+_FACTS, _ALIGNMENT = msgspec.json.Decoder(dict[str, Any]), msgspec.json.Decoder(Alignment)
+
+
 def decode_record(data: bytes | None) -> Record:
-    return _decode_json(JSON, data or b"", Record)
+    return _decode_json(JSON, data or b"", _RECORD)
 
 
-def _decode_json(what: str, data: bytes, kind: type[Decoded]) -> Decoded:
+def _decode_json(what: str, data: bytes, decoder: msgspec.json.Decoder[Decoded]) -> Decoded:
     if nests_too_deep(data):
         raise _malformed(what, f"it nests deeper than the limit of {MAX_JSON_DEPTH}")
     try:
-        return msgspec.json.decode(data, type=kind)
+        return decoder.decode(data)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise _malformed(what, error) from None
 
@@ -136,7 +140,7 @@ def decode_array(data: bytes) -> NDArray[Any]:
 
 
 def decode_alignment(data: bytes) -> Alignment:
-    return _decode_json(ALIGNMENT, data, Alignment)
+    return _decode_json(ALIGNMENT, data, _ALIGNMENT)
 
 
 def decode_codes(data: bytes | memoryview, codebooks: int, dtype: np.dtype[Any]) -> Codes:

@@ -118,12 +118,13 @@ class ColumnWork:
     def _draft(self, facts: dict[str, Any], kept: bytes | None, *members: bytes | None) -> _Added:
         found = zip(self.reads.items(), members, strict=True)
         values = {column: form.decode(member) for (column, form), member in found if member is not None and not kept}
+        lacking = [column for column in self.kind.needs if column not in values]
         return _Added(
             facts=facts,
             values=values,
             assumes_language=facts["language"] == self._assumed_language,
             seconds=facts["num_samples"] / facts["sample_rate"] if facts["num_samples"] else math.inf,
-            why_not=next((f"no {column}" for column in self.kind.needs if column not in values), None),
+            why_not=f"no {lacking[0]}" if lacking else None,
             member=kept,
             is_new=kept is None,
         )
