@@ -55,9 +55,8 @@ class Verification:
     def __str__(self) -> str:
         if self.ok:
             note = f"\nOf a kind that isn't registered, so checked only by checksum: {', '.join(self.unknown)}"
-            return (
-                f"{self.url} is whole: {self.samples:,} samples in {self.files:,} files{note if self.unknown else ''}"
-            )
+            whole = f"{self.url} is whole: {self.samples:,} samples in {self.files:,} files"
+            return whole + note if self.unknown else whole
         files, ids = {fault.path for fault in self.faults}, {id for fault in self.faults for id in fault.samples}
         total = f"{self.url} is damaged. Files at fault: {len(files):,}. Samples named: {len(ids):,}"
         return "\n".join([*map(str, self.faults), total])

@@ -36,9 +36,8 @@ class Phonemes(ColumnKind):
         if symbols is None:
             return Made(why_not=why_not)
         if alignments := [sample.values[name] for name in self.uses if name in sample.values]:
-            return with_word_ends(
-                symbols, {"word_ends": self.phonemizer.word_ends(id, alignments[-1], symbols, language)}
-            )
+            ends = self.phonemizer.word_ends(id, alignments[-1], symbols, language)
+            return with_word_ends(symbols, {"word_ends": ends})
         return Made(symbols)
 
     def given(self, utterance: Utterance, sample: Draft) -> Made | None:

@@ -51,7 +51,8 @@ def normalise(utterance: Utterance, number: int) -> Utterance | Rejected:
             source=source,
             **{label: _label(label, getattr(utterance, label)) for label in _LABELS},
         )
-        _require_unicode(clean)
+        names = [clean.id, clean.text, *(getattr(clean, label) for label in _LABELS)]
+        "".join(filter(None, [*names, *(clean.phonemes or ()), *(clean.neighbors or ())])).encode()  # Is it Unicode?
     except RecursionError:
         return Rejected(
             utterance.id, source, "malformed row", f"its metadata nests deeper than {MAX_JSON_DEPTH} levels"
@@ -138,13 +139,6 @@ def _plain(metadata: dict[str, Any]) -> Any:
     if nests_too_deep(encoded):
         raise RecursionError
     return msgspec.json.decode(encoded)[0]
-
-
-def _require_unicode(utterance: Utterance) -> None:
-    labels = [getattr(utterance, label) for label in _LABELS]
-    "".join(
-        filter(None, [utterance.id, utterance.text, *labels, *(utterance.phonemes or ()), *(utterance.neighbors or ())])
-    ).encode()
 
 
 def require_same(first: Utterance, second: Utterance) -> None:
