@@ -9,7 +9,7 @@ from torch.utils.data import get_worker_info
 
 from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.manifest import CodecInfo
-from shardwriter.storage.store import Url
+from shardwriter.storage.urls import Url
 from stream.consumers import check_consumer, lightning_place
 from stream.pipeline.local_source import LocalSource
 from stream.pipeline.source import BatchSource

@@ -68,7 +68,9 @@ def _convolve(
             places = last - tl.abs(last - tl.abs(places))
         if PAD_MODE == "replicate":
             places = tl.minimum(tl.maximum(places, 0), length - 1)
-        is_real = (places >= 0) & (places < length) & (rows < own_frames) & (taps < KERNEL)
+        is_real = (places >= 0) & (places < length) & (rows < own_frames)
+        if INPUTS % DEPTH != 0:  # Only then can a step reach past the last tap.
+            is_real = is_real & (taps < KERNEL)
         values = tl.load(own + places.to(tl.int64) * INPUTS + channels, mask=is_real, other=0.0)
         if ACTIVATES:
             # Near zero, exp(x) - 1 would lose its digits.

@@ -9,7 +9,8 @@ from shardwriter.format.catalog import catalog_values
 from shardwriter.format.manifest import Manifest
 from shardwriter.format.members import CODES, JSON, PHONEMES, decode_phonemes, decode_text
 from shardwriter.format.stored import stored_samples, with_members
-from shardwriter.storage.store import Store, redact
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import redact
 
 
 def describe_dataset(manifest: Manifest) -> dict[str, Any]:

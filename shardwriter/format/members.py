@@ -144,8 +144,10 @@ def decode_alignment(data: bytes) -> Alignment:
 
 
 def decode_codes(data: bytes | memoryview, codebooks: int, dtype: np.dtype[Any]) -> Codes:
-    """A [K, T] view. The manifest fixes K and the type, so the slow parsing of the header is skipped."""
+    """A [K, T] view. The manifest fixes K and the type, so only the header's type is read, and not parsed."""
     try:
+        if data[21:24] != dtype.str.encode():
+            raise ValueError
         return np.frombuffer(data, dtype, offset=10 + data[8] + 256 * data[9]).reshape(codebooks, -1)
     except (IndexError, ValueError):
         raise _malformed(CODES, f"it doesn't hold {codebooks} rows of {dtype}") from None

@@ -10,7 +10,8 @@ from zlib_ng.zlib_ng import crc32
 
 from shardwriter.errors import DatasetError
 from shardwriter.format.spans import Ints, Span, join_ranges
-from shardwriter.storage.store import Range, Store, is_outside, is_remote
+from shardwriter.storage.store import Range, Store
+from shardwriter.storage.urls import is_outside, is_remote
 
 _OPEN_TARS = 64
 

@@ -30,7 +30,8 @@ from shardwriter.jobs.transaction.records import OUTCOME, ColumnPlan, FinishedPa
 from shardwriter.jobs.transaction.recovery import OpenDataset, open_dataset, recover
 from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
 from shardwriter.jobs.transaction.workspace import RELEASE, Workspace
-from shardwriter.storage.store import StorageOptions, Store, Url
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import StorageOptions, Url
 
 # `pack` has said why a new sample lacks one of these.
 _MADE_BY_PACK = (AUDIO, CODES, PHONEMES)

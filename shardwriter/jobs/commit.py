@@ -22,7 +22,8 @@ from shardwriter.jobs.transaction.records import CLAIMS, FOLDER, OUTCOME, Column
 from shardwriter.jobs.transaction.recovery import base_of, clear_up, recover
 from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
 from shardwriter.jobs.transaction.workspace import Workspace
-from shardwriter.storage.store import StorageOptions, Store, Url
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import StorageOptions, Url
 
 
 def commit(

@@ -11,7 +11,8 @@ from shardwriter.format.manifest import read_manifest
 from shardwriter.format.members import AUDIO, JSON, decode_text, file_name
 from shardwriter.format.stored import stored_samples, with_members
 from shardwriter.jobs.execution.progress import show_progress
-from shardwriter.storage.store import StorageOptions, Store, Url, is_remote, local_path
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import StorageOptions, Url, is_remote, local_path
 
 _SAMPLES_PER_READ = 32
 

@@ -48,7 +48,8 @@ from shardwriter.jobs.transaction.rejects import DUPLICATE, Rejects
 from shardwriter.jobs.transaction.safe_paths import require_dataset, require_outside
 from shardwriter.jobs.transaction.summary import Summary
 from shardwriter.jobs.transaction.workspace import RELEASE, Workspace
-from shardwriter.storage.store import Store, Url, redact
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import Url, redact
 from shardwriter.utterance import Rejected, TarMember, Utterance
 
 Inputs = Iterable[Utterance | Rejected]

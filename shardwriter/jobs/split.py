@@ -18,7 +18,8 @@ from shardwriter.jobs.splits.shared_speech import Numbers, connected
 from shardwriter.jobs.transaction.records import JobRecord
 from shardwriter.jobs.transaction.recovery import open_dataset, recover
 from shardwriter.jobs.transaction.workspace import Workspace
-from shardwriter.storage.store import StorageOptions, Store, Url
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import StorageOptions, Url
 
 _ROWS_PER_TABLE = 1 << 18
 

@@ -18,7 +18,8 @@ from shardwriter.format.members import AUDIO
 from shardwriter.format.stored import StoredSample, stored_samples
 from shardwriter.format.tar import BLOCK, padded
 from shardwriter.jobs.execution.progress import show_progress
-from shardwriter.storage.store import StorageOptions, Store, Url
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import StorageOptions, Url
 
 _FILES_AT_ONCE = 8
 

@@ -24,22 +24,8 @@ from shardwriter.storage.urls import (
     is_outside,
     is_remote,
     is_web,
-    local_path,
     redact,
 )
-
-__all__ = [
-    "Range",
-    "StorageOptions",
-    "Store",
-    "Url",
-    "absolute",
-    "is_outside",
-    "is_remote",
-    "local_path",
-    "redact",
-    "storage_errors",
-]
 
 
 class Range(NamedTuple):

@@ -17,7 +17,8 @@ from shardwriter.errors import StorageError
 from shardwriter.format.catalog import read_catalog
 from shardwriter.format.manifest import CodecInfo, Manifest
 from shardwriter.format.members import CODES, PHONEMES
-from shardwriter.storage.store import Store, Url
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import Url
 from stream.fetch.cache import cache_root
 from stream.plan.arrays import Floats, Ints, slices
 

@@ -11,7 +11,8 @@ from shardwriter.errors import SpeechShardsError
 from shardwriter.format.spans import Span
 from shardwriter.storage.abandon import RequestPool
 from shardwriter.storage.disk import replacing
-from shardwriter.storage.store import Range, Store, is_remote
+from shardwriter.storage.store import Range, Store
+from shardwriter.storage.urls import is_remote
 from stream.fetch import copies
 from stream.fetch.quota import Room
 

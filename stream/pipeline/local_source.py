@@ -15,7 +15,7 @@ from shardwriter.codecs.protocol import Codec
 from shardwriter.common.launchers import Place
 from shardwriter.common.units import parse_size
 from shardwriter.format.manifest import MANIFEST
-from shardwriter.storage.store import is_remote
+from shardwriter.storage.urls import is_remote
 from stream.fetch.cache import CacheFolder, cache_root
 from stream.pipeline.builder import Builder, load_run_codec
 from stream.pipeline.delivery import deliver

@@ -15,7 +15,7 @@ from shardwriter.audio.decode import Wave
 from shardwriter.codecs import Precision
 from shardwriter.format.manifest import CodecInfo, Column
 from shardwriter.format.members import JSON
-from shardwriter.storage.store import StorageOptions, Url
+from shardwriter.storage.urls import StorageOptions, Url
 from stream.catalog.selection import Selection
 from stream.catalog.summaries import has_member
 from stream.catalog.table import Table

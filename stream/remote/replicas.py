@@ -16,7 +16,7 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 
 from shardwriter.errors import StorageError, UsageError, first_line
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from stream.run.description import PROTOCOL, Description
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from typing import Any
 import stream
 from shardwriter.codecs import HUB_MODELS
 from shardwriter.errors import UsageError, first_line, refuse_unknown
-from shardwriter.storage.store import Url, is_remote, local_path
+from shardwriter.storage.urls import Url, is_remote, local_path
 from shardwriter.text.files import read_text
 from stream.recipes.base import Recipe
 from stream.run.options import Options, Source

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from shardwriter.common.units import parse_size
 from shardwriter.errors import UsageError, refuse_unknown, require_integer, require_number, require_positive
-from shardwriter.storage.store import StorageOptions, Url, redact
+from shardwriter.storage.urls import StorageOptions, Url, redact
 from stream.plan.budget import Budget
 from stream.plan.position import MOST_FRAMES, MOST_PADDING, MOST_RANKS, MOST_STEPS_MULTIPLE
 from stream.recipes.arguments import require_flags

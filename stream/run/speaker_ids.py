@@ -1,7 +1,8 @@
 """The speakers' ids that a run over some datasets would have, without making the run."""
 
 from shardwriter.format.manifest import read_manifest
-from shardwriter.storage.store import StorageOptions, Store
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import StorageOptions
 from stream.recipes.speakers import numbered_speakers
 from stream.run.options import Data, as_sources
 

@@ -14,7 +14,7 @@ from shardwriter.jobs.columns.kind import ColumnKind, Draft, Made, Plan
 from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, Phonemizer, made_by_espeak
 from shardwriter.jobs.transaction.input_versions import folder_version
 from shardwriter.jobs.transaction.recovery import OpenDataset
-from shardwriter.storage.store import StorageOptions, Url
+from shardwriter.storage.urls import StorageOptions, Url
 from shardwriter.text.word_ends import WordEnds, increasing
 from shardwriter.utterance import Alignment, Interval, Utterance
 

@@ -9,7 +9,7 @@ from shardwriter.codecs import Precision
 from shardwriter.errors import UsageError, require_integer, require_positive
 from shardwriter.format.manifest import CodecInfo
 from shardwriter.jobs.execution.encoding import Encoder
-from shardwriter.storage.store import Url
+from shardwriter.storage.urls import Url
 
 if TYPE_CHECKING:
     from shardwriter.codecs.protocol import Codec

@@ -17,7 +17,7 @@ from shardwriter.format.manifest import CodecInfo
 from shardwriter.jobs.execution.building import Assignment, Observer, build_shards
 from shardwriter.jobs.execution.scratch import scratch_folder
 from shardwriter.jobs.transaction.workspace import Workspace
-from shardwriter.storage.store import redact
+from shardwriter.storage.urls import redact
 from shardwriter.text.espeak import espeak_version
 
 if TYPE_CHECKING:

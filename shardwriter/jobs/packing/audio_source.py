@@ -24,7 +24,8 @@ from shardwriter.format.manifest import AudioSettings
 from shardwriter.jobs.execution.scratch import require_room
 from shardwriter.jobs.packing.items import Placed
 from shardwriter.jobs.packing.spans import Cut, Spans, spans_of
-from shardwriter.storage.store import Range, StorageOptions, Store, is_remote, redact
+from shardwriter.storage.store import Range, Store
+from shardwriter.storage.urls import StorageOptions, is_remote, redact
 from shardwriter.utterance import Command, TarMember
 
 _ORIGIN_PIECES, _ORIGIN_PIECE_BYTES = 16, 4096

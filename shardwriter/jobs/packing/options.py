@@ -16,7 +16,7 @@ from shardwriter.jobs.columns.codec_choice import AUTO, CodecOption
 from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, PhonemizerFunction
 from shardwriter.jobs.packing.speakers import SharedNames
 from shardwriter.jobs.transaction.part import PartChoice, parse_part
-from shardwriter.storage.store import StorageOptions, Url
+from shardwriter.storage.urls import StorageOptions, Url
 from shardwriter.text.voices import require_voice
 
 

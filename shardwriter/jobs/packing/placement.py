@@ -7,7 +7,7 @@ from itertools import groupby, islice
 
 import numpy as np
 
-from shardwriter.storage.store import is_remote
+from shardwriter.storage.urls import is_remote
 from shardwriter.utterance import TarMember, Utterance
 
 RUN_LENGTH = 16

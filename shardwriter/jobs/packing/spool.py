@@ -19,7 +19,7 @@ from shardwriter.jobs.packing.speakers import SharedNames, Use, new_names
 from shardwriter.jobs.packing.validate import require_same
 from shardwriter.jobs.transaction.input_versions import RemoteVersions, audio_name, described, local_version
 from shardwriter.storage.scopes import scope_of, scoped
-from shardwriter.storage.store import StorageOptions, is_remote
+from shardwriter.storage.urls import StorageOptions, is_remote
 from shardwriter.utterance import TarMember, Utterance
 
 _SCHEMA = """

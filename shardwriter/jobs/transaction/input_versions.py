@@ -18,9 +18,10 @@ from shardwriter.errors import StorageError
 from shardwriter.jobs.transaction.records import digest
 from shardwriter.storage.abandon import RequestPool
 from shardwriter.storage.clients import remote_for
+from shardwriter.storage.failures import storage_errors
 from shardwriter.storage.remote import CONCURRENT_REQUESTS, version_of
-from shardwriter.storage.store import StorageOptions, Store, Url, is_remote, redact, storage_errors
-from shardwriter.storage.urls import is_web
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import StorageOptions, Url, is_remote, is_web, redact
 from shardwriter.utterance import TarMember, Utterance
 
 _FIELDS = [field.name for field in fields(Utterance) if field.name not in ("audio", "codes", "source", "corpus")]

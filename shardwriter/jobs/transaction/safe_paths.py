@@ -7,7 +7,8 @@ from functools import lru_cache
 from shardwriter.errors import DatasetError, UsageError
 from shardwriter.format.manifest import MANIFEST, read_manifest
 from shardwriter.jobs.transaction.records import FOLDER
-from shardwriter.storage.store import Range, Store, is_remote, redact
+from shardwriter.storage.store import Range, Store
+from shardwriter.storage.urls import is_remote, redact
 
 REPLACEMENT = "replacement"
 

@@ -140,7 +140,7 @@ class Durations(MelRecipe):
         # Where a transform pads in place of what another has cut off, the silences at the edges take the frames.
         times = np.array([first, *starts])
         if self.augment:
-            times[1:] = times[1:].clip(*kept)
+            times[1:] = times[1:].clip(kept[0], kept[1])
         frames = np.rint(times * self.sample_rate / self.hop_length / item.speed).astype(np.int64)
         edges = np.minimum(np.maximum.accumulate(frames - frames[0]), item.frames)
         return np.diff(edges, append=item.frames)

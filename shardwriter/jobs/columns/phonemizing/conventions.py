@@ -12,7 +12,7 @@ from rapidfuzz.distance import Levenshtein
 
 from shardwriter.format.manifest import DEFAULT_LANGUAGE, Column, Manifest
 from shardwriter.format.members import JSON, PHONEMES, decode_phonemes, decode_text
-from shardwriter.format.stored import read_members, stored_samples
+from shardwriter.format.stored import stored_samples, with_members
 from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, Phonemizer, made_by_espeak
 from shardwriter.storage.store import Store
 from shardwriter.text.arabic.tokens import TOKENS
@@ -62,8 +62,7 @@ class Convention:
             samples = list(
                 islice((one for one in stored_samples(store, shard, (JSON, name)) if name in one.places), _STORED)
             )
-            members = (read_members(store, samples, wanted) for wanted in (JSON, name))
-            for sample, json, phonemes in zip(samples, *members, strict=True):
+            for sample, (json, phonemes) in with_members(store, samples, (JSON, name)):
                 language = column.language or sample.facts["language"]
                 found.note(
                     Example(sample.facts["id"], decode_text(json) or "", language, decode_phonemes(phonemes or b""))

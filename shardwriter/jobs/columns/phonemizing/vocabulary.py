@@ -8,8 +8,8 @@ import msgspec
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import FORMAT, Column, decode_manifest
 from shardwriter.format.members import PHONEMES
-from shardwriter.storage.store import StorageOptions, Store, Url, absolute, redact
-from shardwriter.storage.urls import folder_and_name
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import StorageOptions, Url, absolute, folder_and_name, redact
 from shardwriter.text.arabic.tokens import END, TOKENS, is_msa
 from shardwriter.text.files import decode_text
 from shardwriter.text.inventory import SYMBOLS
