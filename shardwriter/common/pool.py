@@ -180,8 +180,10 @@ class ProcessPool(Generic[Request, Result]):
     def _listen(self, worker: _Worker) -> None:
         try:
             while True:
-                self._settle(receive(worker.link), worker.pending.popleft())
-                self._dispatch()
+                answer, future = receive(worker.link), worker.pending.popleft()
+                self._dispatch()  # First, so that the worker doesn't wait for the unpickling.
+                self._settle(answer, future)
+                del answer, future  # Or the result would stay in memory until the next one.
         except (OSError, EOFError, MemoryError):
             if self.is_open:
                 worker.process.join(_EXIT_SECONDS)  # For its exit code.

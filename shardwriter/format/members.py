@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -143,10 +144,15 @@ def decode_alignment(data: bytes) -> Alignment:
     return _decode_json(ALIGNMENT, data, _ALIGNMENT)
 
 
+@cache
+def _spelled(dtype: np.dtype[Any]) -> bytes:
+    return dtype.str.encode()
+
+
 def decode_codes(data: bytes | memoryview, codebooks: int, dtype: np.dtype[Any]) -> Codes:
     """A [K, T] view. The manifest fixes K and the type, so only the header's type is read, and not parsed."""
     try:
-        if data[21:24] != dtype.str.encode():
+        if data[21:24] != _spelled(dtype):
             raise ValueError
         return np.frombuffer(data, dtype, offset=10 + data[8] + 256 * data[9]).reshape(codebooks, -1)
     except (IndexError, ValueError):

@@ -133,5 +133,5 @@ class Chain:
         """The batch's keys that say what was drawn for these items. It counts the stretched ones too."""
         speeds = work.draws["speed"]
         work.tally["stretched"] += int(np.count_nonzero(speeds != 1))
-        drawn = {name: values[places] for name, values in work.draws.items() if name.startswith(_AUGMENT)}
-        return {"speed": speeds[places].astype(np.float32)} | drawn
+        names = [name for name in work.draws if name.startswith(_AUGMENT)] if self._augment else ()
+        return {"speed": speeds[places].astype(np.float32)} | {name: work.draws[name][places] for name in names}
