@@ -26,6 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("speech", type=Path, help="a small folder of LibriSpeech: about 70 utterances are enough")
     parser.add_argument("--only", action="append", choices=BENCHMARKS)
+    parser.add_argument("--against", metavar="COMMIT", help="also run this commit's loader, and give the ratios to it")
     parser.add_argument("--json", type=Path, help="add the figures to this file, and judge all that it holds")
     parser.add_argument("--chart", type=Path, help="draw the speed-ups into this PNG or SVG")
     given = parser.parse_args()
@@ -35,7 +36,7 @@ def main() -> None:
     figures = json.loads(given.json.read_text()) if given.json and given.json.exists() else {}
     for name in given.only or BENCHMARKS:
         print(f"\n# {name}", flush=True)
-        measured = measure_apart(name, given.speech)
+        measured = measure_apart(name, given.speech, given.against)
         show(measured)
         figures |= measured
         if given.json:

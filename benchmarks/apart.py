@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 
-def measure_apart(name: str, speech: Path, **sizes: Any) -> dict[str, float]:
+def measure_apart(name: str, speech: Path, against: str | None = None, **sizes: Any) -> dict[str, float]:
+    """A benchmark is given `speech` and `against` if it takes them."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        return fresh.submit(_measure, name, speech, sizes).result()
+        return fresh.submit(_measure, name, {"speech": speech, "against": against}, sizes).result()
 
 
-def _measure(name: str, speech: Path, sizes: dict[str, Any]) -> dict[str, float]:
+def _measure(name: str, offered: dict[str, Any], sizes: dict[str, Any]) -> dict[str, float]:
     multiprocessing.set_start_method(None, force=True)  # Or a loader's workers would be spawned, as this was.
     measure = import_module(f"benchmarks.{name}").measure
-    return dict(measure(speech, **sizes) if "speech" in inspect.signature(measure).parameters else measure(**sizes))
+    taken = {key: value for key, value in offered.items() if key in inspect.signature(measure).parameters}
+    return dict(measure(**taken, **sizes))

@@ -4,9 +4,27 @@ import resource
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 Epoch = Callable[[], Iterable[Mapping[str, Any]]]
+
+_WARMING_BATCHES = 100
+
+
+class Timing(NamedTuple):
+    samples: int
+    cpu_seconds: float
+    wall_seconds: float
+    first_batch_seconds: float
+
+    @property
+    def cpu_rate(self) -> float:
+        return self.samples / self.cpu_seconds
+
+    @property
+    def wall_rate(self) -> float:
+        return self.samples / self.wall_seconds
 
 
 def cpu_seconds() -> float:
@@ -15,17 +33,27 @@ def cpu_seconds() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
+def time_epoch(epoch: Epoch, samples: int, is_whole: bool = True) -> Timing:
+    """From building the loader to closing it. A whole epoch must give each sample once; a part only warms up."""
+    began, cpu_before = time.perf_counter(), cpu_seconds()
+    loader = epoch()
+    batches = iter(loader)
+    seen = list(next(batches)["ids"])
+    first = time.perf_counter() - began
+    for batch in islice(batches, None if is_whole else _WARMING_BATCHES):
+        seen += batch["ids"]
+    if hasattr(loader, "close"):
+        loader.close()
+    timing = Timing(len(seen), cpu_seconds() - cpu_before, time.perf_counter() - began, first)
+    if is_whole and not len(seen) == len(set(seen)) == samples:
+        raise RuntimeError(f"{epoch} gave {len(seen)} samples, {len(set(seen))} distinct, of {samples}.")
+    return timing
+
+
 def samples_a_second(epochs: Mapping[str, Epoch], samples: int, turns: int) -> dict[str, list[float]]:
-    """For each way, its samples a CPU second in each turn, building the loader included. A first turn warms up."""
-    rates: dict[str, list[float]] = {name: [] for name in epochs}
-    for _ in range(turns + 1):
-        for name, epoch in epochs.items():
-            before = cpu_seconds()
-            seen = [id for batch in epoch() for id in batch["ids"]]
-            rates[name].append(samples / (cpu_seconds() - before))
-            if not len(seen) == len(set(seen)) == samples:
-                raise RuntimeError(f"{name} gave {len(seen)} samples, {len(set(seen))} distinct, of {samples}.")
-    return {name: own[1:] for name, own in rates.items()}
+    """For each way, its samples a CPU second in each turn. A first turn warms up."""
+    timings = [{name: time_epoch(epoch, samples) for name, epoch in epochs.items()} for _ in range(turns + 1)]
+    return {name: [turn[name].cpu_rate for turn in timings[1:]] for name in epochs}
 
 
 def against_the_fastest(label: str, rates: Mapping[str, list[float]]) -> dict[str, float]:

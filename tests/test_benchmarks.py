@@ -5,12 +5,14 @@ import math
 import re
 import shutil
 from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
 import soundfile
 import torch
 
 from benchmarks.apart import measure_apart
+from benchmarks.commits import versions
 from benchmarks.targets import TARGETS
 from tests.support.commands import ROOT, run
 
@@ -66,6 +68,18 @@ def test_every_benchmark_and_target_is_tried_here():
     assert [name for name in names if f"test_{name}" not in globals()] == []
     starts = ("stretch: the system's", *(start for own in OWNERS.values() for start in own))
     assert [target.figure for target in TARGETS if not target.figure.startswith(starts)] == []
+
+
+def test_an_earlier_commit_runs_its_own_packages():
+    with versions("HEAD") as (today, earlier):
+        assert today.folder != earlier.folder
+        for version in (today, earlier):
+            with version.process() as call:
+                assert call(find_spec, "stream").origin == str(version.folder / "stream/__init__.py")
+                with pytest.raises(RuntimeError, match=f"The process of {version.name} ended"):
+                    call(int, "no number")
+    with pytest.raises(SystemExit, match="git can't unpack no-such-commit"), versions("no-such-commit"):
+        pass
 
 
 @pytest.mark.soak
