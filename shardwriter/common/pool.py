@@ -21,7 +21,8 @@ from multiprocessing.process import BaseProcess
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from shardwriter.common.messages import Message, pickled, receive, send, unpickled
+from shardwriter.common.messages import Link, Message, pickled, unpickled
+from shardwriter.common.shared import open_own_arena
 from shardwriter.errors import SpeechShardsError
 
 Request = TypeVar("Request")
@@ -54,9 +55,11 @@ class WorkerDied(Exception):
 
 class _Worker:
     def __init__(self, new_process: Callable[..., BaseProcess], start: Callable[[], Any]) -> None:
-        self.link, theirs = socket.socketpair()
-        _links.add(self.link)
-        self.pending: deque[Future[Any]] = deque()
+        ours, theirs = socket.socketpair()
+        _links.add(ours)
+        self.link = Link(ours)
+        # A request is kept until it is answered, since it may lie in another worker's arena.
+        self.pending: deque[tuple[Future[Any], Message]] = deque()
         self.is_dead = False
         self.process = new_process(target=_serve, args=(start, theirs), daemon=True)
         with theirs:
@@ -142,7 +145,7 @@ class ProcessPool(Generic[Request, Result]):
             if worker.pending:
                 worker.kill()
             with suppress(OSError):
-                worker.link.shutdown(socket.SHUT_RDWR)
+                worker.link.socket.shutdown(socket.SHUT_RDWR)
         deadline = time.monotonic() + _EXIT_SECONDS
         for worker in workers:
             worker.process.join(max(deadline - time.monotonic(), 0))
@@ -170,9 +173,9 @@ class ProcessPool(Generic[Request, Result]):
             self._on_replacement()
             self._listen_to(worker := _Worker(self._new_process, self._start))
         self._workers = [*self._workers[:place], *self._workers[place + 1 :], worker]
-        worker.pending.append(future)
+        worker.pending.append((future, message))
         with suppress(OSError):  # Its listener learns of its death too.
-            send(worker.link, message)
+            worker.link.send(message)
 
     def _listen_to(self, worker: _Worker) -> None:
         threading.Thread(target=self._listen, args=(worker,), name="speechshards-results", daemon=True).start()
@@ -180,7 +183,7 @@ class ProcessPool(Generic[Request, Result]):
     def _listen(self, worker: _Worker) -> None:
         try:
             while True:
-                answer, future = receive(worker.link), worker.pending.popleft()
+                answer, future = worker.link.receive(), worker.pending.popleft()[0]
                 self._dispatch()  # First, so that the worker doesn't wait for the unpickling.
                 self._settle(answer, future)
                 del answer, future  # Or the result would stay in memory until the next one.
@@ -195,7 +198,7 @@ class ProcessPool(Generic[Request, Result]):
             worker.is_dead = True
             worker.link.close()
             while worker.pending:
-                worker.pending.popleft().set_exception(self._death or WorkerDied(worker.process))
+                worker.pending.popleft()[0].set_exception(self._death or WorkerDied(worker.process))
         self._dispatch()
 
     def _settle(self, answer: Message, future: Future[Result]) -> None:
@@ -211,11 +214,12 @@ class ProcessPool(Generic[Request, Result]):
             future.set_exception(error)
 
 
-def _serve(start: Callable[[], Callable[[Any], Any]], link: socket.socket) -> None:
+def _serve(start: Callable[[], Callable[[Any], Any]], end: socket.socket) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is for the parent to act on.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A fork inherits the trainer's handler.
     multiprocessing.current_process().daemon = False  # Or a user's function could start no process.
-    _links.add(link)
+    _links.add(end)
+    link = Link(end, open_own_arena())
     requests: SimpleQueue[Message | None] = SimpleQueue()
     threading.Thread(target=_take_requests, args=(link, requests), daemon=True).start()
     work = start()
@@ -223,24 +227,25 @@ def _serve(start: Callable[[], Callable[[Any], Any]], link: socket.socket) -> No
         try:
             answer = pickled((work(unpickled(request)), None))
         except Exception as error:  # noqa: BLE001 - raised in the parent
-            answer = pickled((None, _sendable(error)))
+            answer = pickled((None, sendable(error)))
         with suppress(OSError):
-            send(link, answer)
+            link.send(answer)
+        del answer  # Or its blocks would be in use until the next one.
 
 
-def _take_requests(link: socket.socket, requests: SimpleQueue[Message | None]) -> None:
+def _take_requests(link: Link, requests: SimpleQueue[Message | None]) -> None:
     """In a thread, so that the parent never waits to send, and the worker ends with it even while a store hangs."""
     try:
         with suppress(OSError, EOFError):
             while True:
-                requests.put(receive(link))
+                requests.put(link.receive())
         requests.put(None)
         time.sleep(_EXIT_SECONDS)
     finally:
         os._exit(1)
 
 
-def _sendable(error: Exception) -> Exception:
+def sendable(error: Exception) -> Exception:
     """Pickling drops a traceback, so that becomes a note. Our own errors need none."""
     trace = "In a worker:\n" + "".join(traceback.format_exception(error))
     try:

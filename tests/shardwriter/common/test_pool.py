@@ -1,7 +1,6 @@
 import multiprocessing
 import os
 import signal
-import socket
 import threading
 import time
 from contextlib import closing
@@ -12,7 +11,7 @@ import pytest
 from loky.backend import get_context
 
 from shardwriter import AudioError
-from shardwriter.common import pool as pool_module
+from shardwriter.common.messages import Link
 from shardwriter.common.pool import ProcessPool, WorkerDied
 
 pytestmark = pytest.mark.timeout(60)
@@ -56,10 +55,10 @@ def test_an_error_keeps_its_class_and_says_where_it_arose():
 def test_a_worker_killed_with_its_result_half_sent_hangs_nothing(monkeypatch):
     def work(_):
         def half(link, message):
-            socket.socket.sendall(link, np.array([1, 1000], np.int64).tobytes() + bytes(500))
+            link.socket.sendall(np.array([1, 1000, -1, -1, 0], np.int64).tobytes() + bytes(500))
             os.kill(os.getpid(), signal.SIGKILL)
 
-        monkeypatch.setattr(pool_module, "send", half)
+        monkeypatch.setattr(Link, "send", half)
 
     with forked(work) as pool, pytest.raises(WorkerDied) as death:
         list(pool.map(range(9), 4))
