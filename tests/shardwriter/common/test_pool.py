@@ -92,7 +92,7 @@ def test_an_interrupt_while_sending_closes_the_pool_so_that_no_result_is_misplac
         raise KeyboardInterrupt
 
     with forked(abs) as pool:
-        monkeypatch.setattr(pool_module, "send", interrupted)
+        monkeypatch.setattr(Link, "send", interrupted)
         with pytest.raises(KeyboardInterrupt):
             pool.submit(-1)
         assert not pool.is_open
