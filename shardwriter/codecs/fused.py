@@ -78,6 +78,8 @@ def _convolve(
             series = values + values * values * (0.5 + values * series)
             below = tl.where(values > -0.25, series, tl.exp(tl.minimum(values, 0.0)) - 1)
             values = tl.where(values > 0, values, below)
+        if PRODUCT == "tf32":  # As in `_nearest_tf32`.
+            values = ((values.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
         is_weight = (depths[:, None] < KERNEL * INPUTS) & (columns < OUTPUTS)
         weight = tl.load(weights + columns * (KERNEL * INPUTS) + depths[:, None], mask=is_weight, other=0.0)
         total = tl.dot(values, weight, total, input_precision=PRODUCT)
@@ -88,10 +90,16 @@ def _convolve(
     tl.store(out + offsets, total, mask=is_kept)
 
 
+def _nearest_tf32(values: torch.Tensor) -> torch.Tensor:
+    """The tensor cores would cut the last 13 bits off, which shrinks every product and changes far more codes."""
+    return ((values.view(torch.int32) + 0x1000) & -0x2000).view(torch.float32)
+
+
 class FusedConv:
     def __init__(self, conv: Conv, product: str) -> None:
         self._stride, self._outputs, self._bias = conv.stride, conv.outputs, conv.bias.contiguous()
-        self._weights = conv.taps.flatten(0, 1).T.contiguous()
+        weights = conv.taps.flatten(0, 1).T.contiguous()
+        self._weights = _nearest_tf32(weights) if product == "tf32" else weights
         self.constants: dict[str, Any] = {
             "INPUTS": conv.inputs,
             "OUTPUTS": conv.outputs,

@@ -1,5 +1,6 @@
 """The CUDA kernel: on a GPU where there is one, and everywhere in Triton's interpreter and through its compiler."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -48,6 +49,21 @@ def test_the_kernel_gives_what_torch_does(shape, causal, pad_mode, device):
         torch.testing.assert_close(ours.values[row, :length], expected.values[row, :length])
 
 
+def with_eleven_bits(values):
+    fractions, exponents = np.frexp(values.double().numpy())
+    return torch.from_numpy(np.ldexp(np.sign(fractions) * np.floor(abs(fractions) * 2**11 + 0.5), exponents - 11))
+
+
+def test_in_tf32_the_factors_are_rounded_to_the_nearest(device):
+    """Tensor cores cut off what is left of them, and the interpreter keeps it. Either would be off by over 1e-4."""
+    torch.manual_seed(0)
+    weight, values = torch.randn(16, 32, 3) / 10, torch.randn(1, 40, 32)
+    plain = Conv(weight.to(device), None, causal=True, pad_mode="constant")
+    ours = fused.FusedConv(plain, "tf32")(Ragged.of(values[0].to(device))).values
+    expected = torch.conv1d(with_eleven_bits(values).mT, with_eleven_bits(weight), padding=2)[..., :40].mT
+    torch.testing.assert_close(ours.cpu(), expected.float(), rtol=0, atol=2e-5)
+
+
 def test_a_kernel_is_used_only_if_it_agrees(device, monkeypatch):
     plain = conv(SHAPES[1], device)
     assert isinstance(fused.fuse(plain, allow_tf32=False), fused.FusedConv)
@@ -70,8 +86,9 @@ def compile_for_h100(kernel):
     return triton.compile(source, GPUTarget("cuda", 90, 32), kernel.options)
 
 
-def test_the_kernel_compiles_to_tensor_core_code():
-    assert "wgmma" in compile_for_h100(fused.FusedConv(conv(SHAPES[1]), "tf32x3")).asm["ptx"]
+@pytest.mark.parametrize("product", ["tf32x3", pytest.param("tf32", marks=pytest.mark.soak)])
+def test_the_kernel_compiles_to_tensor_core_code(product):
+    assert "wgmma" in compile_for_h100(fused.FusedConv(conv(SHAPES[1]), product)).asm["ptx"]
 
 
 @pytest.mark.gpu
