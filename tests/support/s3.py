@@ -8,10 +8,6 @@ import time
 import uuid
 from contextlib import contextmanager
 
-import boto3
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
-
 from tests.support.commands import free_port, program
 
 KEY, SECRET = "testkey", "testsecret123"
@@ -36,6 +32,9 @@ def confine_to_loopback():
 
 
 def client(service="s3"):
+    import boto3  # Only now, since the GPU tests must run on a machine that lacks it.
+    from botocore.config import Config
+
     return boto3.client(
         service,
         endpoint_url=os.environ["AWS_ENDPOINT_URL"],
@@ -87,6 +86,8 @@ def serve(folder):
 
 
 def _wait_until_ready(log):
+    from botocore.exceptions import BotoCoreError, ClientError
+
     for _ in range(300):
         try:
             client().list_buckets()
