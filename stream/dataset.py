@@ -47,7 +47,8 @@ class Dataset(IterableDataset[Batch]):
         self._cache = cache_for(run)
         self._builder = Builder(run, self._cache, load_run_codec(run, _CPU) if run.recipe.encodes else None)
         # In shared memory, where the workers and the trainer's process see each other's changes.
-        self._epoch, self._is_with_workers, self._has_logged = torch.zeros(3, dtype=torch.int64).share_memory_()
+        shared = torch.zeros(3, dtype=torch.int64, device=_CPU).share_memory_()
+        self._epoch, self._is_with_workers, self._has_logged = shared
         self._steps: dict[int, int] = {}
         self._bookmark: Bookmark | None = None
         self._resumes = self._is_epoch_set = False

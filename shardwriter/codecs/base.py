@@ -9,7 +9,7 @@ from typing import Any, overload
 import torch
 from msgspec import UNSET
 
-from shardwriter.codecs.device import full_precision, is_out_of_memory, to_device
+from shardwriter.codecs.device import default_device, full_precision, is_out_of_memory, to_device
 from shardwriter.codecs.limits import Limits
 from shardwriter.codecs.load import load_codec
 from shardwriter.codecs.ragged import length_sorted_groups
@@ -78,7 +78,7 @@ class BatchedCodec(ABC):
         """[K, T] -> a 1-D wave."""
 
     def encode(self, waves: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        tensors = [torch.as_tensor(wave) for wave in waves]
+        tensors = [_as_tensor(wave) for wave in waves]
         for place, wave in enumerate(tensors):
             if wave.ndim != 1 or not wave.is_floating_point():
                 raise UsageError(
@@ -87,7 +87,7 @@ class BatchedCodec(ABC):
                 )
         done: dict[int, torch.Tensor] = {}
         before = replace(self.limits)
-        with full_precision(allow_tf32=self.precision == "tf32" and self.device.type != "cpu"):
+        with default_device("cpu"), full_precision(allow_tf32=self.precision == "tf32" and self.device.type != "cpu"):
             while not self._encode_the_rest(tensors, done):
                 # The failed attempt's tensors are free by now, with the error that held them.
                 if not self.limits.halve():
@@ -137,7 +137,7 @@ class BatchedCodec(ABC):
     def decode(self, codes: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor | list[torch.Tensor]:
         if isinstance(codes, Sequence):
             return [self.decode(item) for item in codes]
-        item = torch.as_tensor(codes).to(self.device, torch.int64)
+        item = _as_tensor(codes).to(self.device, torch.int64)
         if item.ndim != 2 or not 1 <= len(item) <= self._available_codebooks:
             raise UsageError(f"decode takes [K, T] codes or a list of them, not the shape {list(item.shape)}.")
         if not item.numel():
@@ -146,12 +146,17 @@ class BatchedCodec(ABC):
             raise UsageError(
                 f"decode takes codes from 0 to {self.codebook_size - 1}. Cut off padding and separators first."
             )
-        with full_precision():
+        with default_device("cpu"), full_precision():
             return self._decode_item(item)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the weights for itself, rather than being sent them."""
         return load_codec, (self.info.source, self.codebooks, str(self.device), self.precision)
+
+
+def _as_tensor(values: Any) -> torch.Tensor:
+    """`torch.as_tensor` alone would move it to the default device."""
+    return values if isinstance(values, torch.Tensor) else torch.as_tensor(values, device="cpu")
 
 
 def library_model(kind: Any, config: Any, weights: Weights) -> Any:

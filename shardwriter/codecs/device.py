@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -41,6 +41,14 @@ def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor.to(device)
 
 
+def default_device(device: str | torch.device) -> AbstractContextManager[object]:
+    """Overrules a trainer's `torch.set_default_device` or `with torch.device(...)`, in this thread.
+
+    Such a default slows every call of torch, so none is set where there is none to overrule.
+    """
+    return torch.device(device) if torch.overrides.has_torch_function((None,)) else nullcontext()
+
+
 class _Switches:
     """torch's TF32 switches belong to the whole process, so threads that encode at once must share them.
 
@@ -53,8 +61,8 @@ class _Switches:
 
     @contextmanager
     def held(self, allow_tf32: bool) -> Iterator[None]:
-        self._change(self._users.append, allow_tf32)
         try:
+            self._change(self._users.append, allow_tf32)
             yield
         finally:
             self._change(self._users.remove, allow_tf32)
@@ -72,23 +80,36 @@ class _Switches:
         return all(self._users) if self._users else None
 
     def _set(self, allow_tf32: bool) -> None:
+        """A switch that follows the one above it must go on doing so, and cuDNN's can't be told to once it is set."""
         backends: Any = torch.backends
-        if hasattr(backends.cudnn, "conv"):
-            switches = [backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.rnn, backends.cudnn.conv]
-        else:  # Before torch 2.9, cuDNN has one switch, and matrix products have only the older one.
-            switches = []
-            self._restore.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
-            backends.cudnn.allow_tf32 = allow_tf32
-        for switch in switches:
-            self._restore.callback(_restore_precision, switch, switch.fp32_precision)
-        # torch has an older switch too, and complains when the two disagree.
-        wanted = "high" if allow_tf32 else "highest"
-        if (older := _older_matmul_precision()) != wanted:
-            self._restore.callback(torch.set_float32_matmul_precision, older)
+        cudnn, older = backends.cudnn, _older_matmul_precision()
+        if not hasattr(cudnn, "conv"):  # Before torch 2.9, cuDNN has one switch, and products have only the older one.
+            self._restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = allow_tf32
+            self._set_older(older, allow_tf32)
+            return
+        # With the upper ones cleared, the others read as their own values.
+        for switch in (backends, cudnn):
+            self._set_one(switch, "none")
+        products = (backends.cuda.matmul, backends.mkldnn.matmul)
+        for switch in products:
+            self._restore.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+        self._set_older(older, allow_tf32)
+        # On torch 2.9 and 2.10, the first LSTM on a GPU imports a module that hides the switch of the same name.
+        rnn = getattr(type(cudnn), "rnn", cudnn.rnn)
+        for switch in (backends, *products, cudnn.conv, rnn):
+            self._set_one(switch, "tf32" if allow_tf32 else "ieee")
+
+    def _set_one(self, switch: Any, precision: str) -> None:
+        if (before := switch.fp32_precision) != precision:
+            switch.fp32_precision = precision
+            self._restore.callback(setattr, switch, "fp32_precision", before)
+
+    def _set_older(self, before: str, allow_tf32: bool) -> None:
+        """torch has an older switch for products too, and complains when the two disagree."""
+        if before != (wanted := "high" if allow_tf32 else "highest"):
+            self._restore.callback(torch.set_float32_matmul_precision, before)
             torch.set_float32_matmul_precision(wanted)
-        for switch in switches:
-            if allow_tf32 or switch.fp32_precision != "none":
-                switch.fp32_precision = "tf32" if allow_tf32 else "ieee"
 
 
 _switches = _Switches()
@@ -124,13 +145,6 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-def _restore_precision(switch: Any, precision: str) -> None:
-    """A switch at "none" reads as the one above it, and must go on following that."""
-    for value in ("none", precision):
-        if switch.fp32_precision != precision:
-            switch.fp32_precision = value
 
 
 def _older_matmul_precision() -> str:

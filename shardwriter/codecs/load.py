@@ -1,13 +1,15 @@
 """Finding a codec by its name or path."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 import torch
 
 from shardwriter.codecs import CODECS, HUB_MODELS, Precision, check_precision
-from shardwriter.codecs.device import resolve_device
+from shardwriter.codecs.device import default_device, resolve_device
 from shardwriter.codecs.protocol import Codec
 from shardwriter.codecs.weights import ALTERNATIVES, Weights, read_checkpoint
 from shardwriter.common.hub import hub_file
@@ -33,20 +35,25 @@ def load_codec(
         if not source or not path.exists():
             raise UsageError(f"{source!r} is neither a codec's name nor an existing path. {ALTERNATIVES}")
         source = str(path)
-    config, tensors = read_checkpoint(path)
-    weights = Weights(tensors, source, chosen, precision)
+    with default_device("cpu"):
+        config, tensors = read_checkpoint(path)
+        return _build(config, Weights(tensors, source, chosen, precision), codebooks)
+
+
+def _build(config: Mapping[str, Any], weights: Weights, codebooks: int | None) -> Codec:
+    source = weights.origin
     try:
         kind = next((kind for kind in map(resolve_name, CODECS) if kind.owns(config, weights)), None)
         if kind is None:
             raise CodecError(f"{source} lacks the tensors of any known codec. {ALTERNATIVES}")
         codec: Codec = kind(config, weights, codebooks)
         # Layers that don't fit together show now, and not in the middle of a job.
-        codec.encode([torch.zeros(1, device="cpu")])
+        codec.encode([torch.zeros(1)])
     except (SpeechShardsError, torch.OutOfMemoryError):
         raise
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise CodecError(
-            f"Can't build a codec on {chosen} from {source}: {first_line(error)}. {ALTERNATIVES}"
+            f"Can't build a codec on {weights.device} from {source}: {first_line(error)}. {ALTERNATIVES}"
         ) from error
     return codec
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
+from shardwriter.codecs.device import default_device
 from shardwriter.codecs.load import load_codec
 from shardwriter.codecs.protocol import Codec
 from shardwriter.errors import CodecError, DatasetError, UsageError
@@ -50,11 +51,6 @@ class Built:
     def wave_sizes(self) -> list[int]:
         return [samples for *_, samples in self.places]
 
-    def pin_memory(self, device: torch.device) -> None:
-        with torch.cuda.device(device):  # A new thread would else open a context on GPU 0.
-            self.batch = {key: _pinned(value) for key, value in as_tensors(self.batch).items()}
-            self.waves = _pinned(self.waves)
-
     def encode(self, codec: Codec) -> None:
         """The batch must be on the codec's device."""
         if self.waves is not None:
@@ -63,16 +59,17 @@ class Built:
 
     def put_codes(self, encoded: Sequence[torch.Tensor]) -> None:
         """Each wave's codes, in their places."""
+        tensors = as_tensors(self.batch)  # `torch.as_tensor` would give a copy, on the default device.
         for (key, item, start, _), codes in zip(self.places, encoded, strict=True):
-            target = torch.as_tensor(self.batch[key])
+            target = tensors[key]
             target[item, :, start : start + codes.shape[1]] = codes[: target.shape[1]]
         self.waves = None
 
-    def finish(self, recipe: Finisher) -> None:
+    def finish(self, recipe: Finisher, device: str | torch.device = "cpu") -> None:
         """The recipe's last stage, where the batch now lies, unless a worker has already seen to it."""
         self.batch = as_tensors(self.batch)
         if not self.finished:
-            with timed(self.tally, "collate"):
+            with timed(self.tally, "collate"), default_device(device):
                 self.batch, self.finished = recipe.finish(self.batch), True
 
 
@@ -92,7 +89,8 @@ class Builder:
 
     def build(self, job: Job) -> Built:
         try:
-            return self._build(job)
+            with default_device("cpu"):
+                return self._build(job)
         except StopIteration as error:  # The caller would take it for the epoch's end.
             raise RuntimeError(f"{type(self._recipe).__name__} raised StopIteration.") from error
 
@@ -161,10 +159,6 @@ def _as_array(value: Any) -> Any:
     with suppress(TypeError):  # numpy lacks some of torch's types.
         return value.numpy(force=True) if isinstance(value, torch.Tensor) else value
     return value
-
-
-def _pinned(value: Any) -> Any:
-    return value.pin_memory() if isinstance(value, torch.Tensor) else value
 
 
 def load_run_codec(run: Run, device: torch.device) -> Codec:

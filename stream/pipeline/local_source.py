@@ -88,7 +88,7 @@ class LocalSource(BatchSource):
                 positions.append(after)
                 yield job
 
-        with closing(feed), closing(self._workers.build(self._builder, jobs(), self.device)) as built:
+        with closing(feed), closing(self._workers.build(self._builder, jobs())) as built:
             for batch, tally in deliver(built, self.run.recipe, *gpu):
                 yield batch, tally, positions.popleft()
 

@@ -36,13 +36,13 @@ class Workers:
         self._pool: ProcessPool[Job, Built] | None = None
         self._finalizer: Callable[[], object] | None = None
 
-    def build(self, builder: Builder, jobs: Iterable[Job], device: torch.device) -> Generator[Built]:
+    def build(self, builder: Builder, jobs: Iterable[Job]) -> Generator[Built]:
         if not self.count:
             yield from map(builder.build, jobs)
             return
         if not (self._pool and self._pool.is_open):
             self.close()
-            self._pool = self._start(builder, device)
+            self._pool = self._start(builder)
             self._finalizer = weakref.finalize(self, self._pool.close)
         try:
             yield from self._pool.map(jobs, self.ahead)
@@ -67,11 +67,10 @@ class Workers:
         given = self._given_context
         return given if isinstance(given, BaseContext) else multiprocessing.get_context(given)
 
-    def _start(self, builder: Builder, device: torch.device) -> ProcessPool[Job, Built]:
+    def _start(self, builder: Builder) -> ProcessPool[Job, Built]:
         prepare_start(method := self._context.get_start_method(), _OR_FORK)
-        pin = partial(_pin, device) if device.type == "cuda" else None
         try:
-            return ProcessPool(partial(_get_ready, builder), self.count, self._context.Process, self._depth, pin)
+            return ProcessPool(partial(_get_ready, builder), self.count, self._context.Process, self._depth)
         except (ConnectionError, EOFError) as error:
             raise WorkerError(f"A worker ended at its start. {self._cause(was_killed=False)}") from error
         except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -92,12 +91,6 @@ class Workers:
             f"the recipe's class. Put the script's work under {GUARD}, and define the class outside that, in a file "
             f"and not in a notebook.{_OR_FORK}"
         )
-
-
-def _pin(device: torch.device, built: Built) -> None:
-    if torch.get_num_threads() > 1:
-        torch.set_num_threads(1)  # For this thread, as in torch's DataLoader, or a copy would take every core.
-    built.pin_memory(device)
 
 
 def _get_ready(builder: Builder) -> Callable[[Job], Built]:

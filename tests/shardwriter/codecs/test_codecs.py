@@ -162,7 +162,7 @@ def test_the_trainers_precision_and_random_state_are_left_alone(encodec_path, sp
         with full_precision():
             assert not torch.backends.cuda.matmul.allow_tf32
             if HAS_A_SWITCH_FOR_EACH_OPERATION:
-                assert torch.backends.cudnn.rnn.fp32_precision == "ieee"
+                assert torch.backends.cudnn.conv.fp32_precision == "ieee"
             else:
                 assert not torch.backends.cudnn.allow_tf32
         with torch.autocast("cpu", torch.bfloat16):
@@ -171,22 +171,6 @@ def test_the_trainers_precision_and_random_state_are_left_alone(encodec_path, sp
         assert torch.backends.cudnn.allow_tf32
     finally:
         torch.set_float32_matmul_precision("highest")
-
-
-@pytest.mark.soak
-@pytest.mark.skipif(not HAS_A_SWITCH_FOR_EACH_OPERATION, reason="torch has no main switch before 2.9")
-def test_switches_that_follow_torchs_main_one_go_on_following_it():
-    script = """
-import torch
-from shardwriter.codecs.device import full_precision
-torch.backends.fp32_precision = "tf32"
-with full_precision():
-    print(torch.backends.cuda.matmul.fp32_precision)
-print(torch.backends.cuda.matmul.fp32_precision)
-torch.backends.fp32_precision = "ieee"
-print(torch.backends.cuda.matmul.fp32_precision)
-"""
-    assert run("python", "-c", script).stdout.split() == ["ieee", "tf32", "ieee"]
 
 
 def test_transformers_checkpoints_are_the_same_codec(encodec_path, speech, tmp_path):

@@ -9,6 +9,7 @@ import torch
 
 from tests.stream.cases import all_cases
 from tests.support.batches import assert_same_batches, ids
+from tests.support.devices import default_of
 
 CASES = all_cases()
 WORLD_SIZE = 3
@@ -85,6 +86,13 @@ def test_a_resume_is_exact(case, open_rank, epoch):
 @pytest.mark.parametrize("workers", [1, 3])
 def test_workers_never_change_a_batch(case, open_rank, epoch, workers):
     assert_same_batches(open_rank(rank=0, num_workers=workers), epoch[0], exact=not case.reencodes)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_trainers_default_device_never_changes_a_batch(case, open_rank, epoch, workers):
+    with default_of("meta"):
+        batches = list(open_rank(rank=0, num_workers=workers))
+    assert_same_batches(batches, epoch[0], exact=not case.reencodes)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.stretch], ids=lambda case: case.name)
