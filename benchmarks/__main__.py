@@ -10,6 +10,8 @@ from benchmarks.targets import TARGETS, draw_chart
 from benchmarks.turns import show
 
 BENCHMARKS = (
+    "codes_speed",
+    "audio_speed",
     "loader_speed",
     "stretch_speed",
     "codec_speed",

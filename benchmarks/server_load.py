@@ -1,4 +1,4 @@
-"""One server under load: its rate, what it saves a trainer, 32 clients at once, and its page on a million samples.
+"""One server: two kinds of client, what it saves a trainer, 32 clients at once, and its page on a million samples.
 
 Usage: python -m benchmarks.server_load [--seconds S] [--samples N] [--workers N] [--codec NAME] [--only PART]
 
@@ -20,7 +20,7 @@ from http.client import HTTPConnection
 from itertools import count, islice
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -30,7 +30,8 @@ import webdataset
 
 import shardwriter
 from benchmarks import data
-from benchmarks.turns import show
+from benchmarks.commits import TODAY, Version
+from benchmarks.turns import medians, show
 from examples.speak_corpus import SENTENCES
 from shardwriter.format.manifest import read_manifest, write_manifest
 from shardwriter.storage.store import Store
@@ -79,17 +80,17 @@ class Setup:
             write_manifest(store, msgspec.structs.replace(once, catalog=catalog, **grown))
         return self.run_file(name, STORED)
 
-    @contextmanager
-    def serving(self, run_file: Path) -> Iterator[tuple[str, psutil.Process]]:
-        command = [str(Path(sys.executable).with_name("shardstream")), "serve", str(run_file), "--port", "0"]
-        options = ["--workers", str(self.workers), "--device", "cpu"]
-        with subprocess.Popen(command + options, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                lines = (re.search(r"Serving .* at (\S+)", line) for line in server.stderr or ())
-                yield next(found[1] for found in lines if found), psutil.Process(server.pid)
-            finally:
-                server.terminate()
-                sys.stderr.writelines(line for line in server.stderr or () if "Stopping" not in line)
+
+@contextmanager
+def serving(run_file: Path, workers: int, version: Version = TODAY) -> Iterator[tuple[str, psutil.Process]]:
+    command = "-c", "from stream.cli import main; main()", "serve", str(run_file), "--port", "0"
+    with version.start(*command, "--workers", str(workers), "--device", "cpu", stderr=subprocess.PIPE) as server:
+        try:
+            lines = (re.search(r"Serving .* at (\S+)", line) for line in server.stderr or ())
+            yield next(found[1] for found in lines if found), psutil.Process(server.pid)
+        finally:
+            server.terminate()
+            sys.stderr.writelines(line for line in server.stderr or () if "Stopping" not in line)
 
 
 def forever(loader: Loader) -> Iterator[dict[str, Any]]:
@@ -98,58 +99,26 @@ def forever(loader: Loader) -> Iterator[dict[str, Any]]:
             yield from loader
 
 
-class Rate(NamedTuple):
-    """Samples for a second of the clock, of this process's CPU, and of the server's with its workers."""
-
-    wall: float
-    own_cpu: float
-    server_cpu: float
-
-
-def rate(sizes: Iterable[int], seconds: float, server: psutil.Process) -> Rate:
-    """Once the first few batches have come."""
-    family = [server, *server.children(recursive=True)]
-
-    def clocks() -> list[float]:
-        return [time.perf_counter(), time.process_time(), sum(sum(process.cpu_times()[:2]) for process in family)]
-
+def rate(sizes: Iterable[int], seconds: float) -> float:
+    """Samples a second by the wall clock, once the first few batches have come."""
     sizes = islice(sizes, 50, None)
     next(sizes)
-    began, samples = clocks(), 0
-    while time.perf_counter() - began[0] < seconds:
+    began, samples = time.perf_counter(), 0
+    while time.perf_counter() - began < seconds:
         samples += next(sizes)
-    return Rate(*(samples / max(now - then, 1e-9) for now, then in zip(clocks(), began, strict=True)))
+    return samples / (time.perf_counter() - began)
 
 
 def delivery(setup: Setup) -> dict[str, float]:
-    """The local loader's best setting against the server, in turns, so that a busy moment doesn't favour one."""
-    run_file = setup.stored_codes(min(setup.samples, 100_000))
-
-    def sizes(loader: Loader) -> Iterator[int]:
-        return (len(batch["ids"]) for batch in forever(loader))
-
-    with setup.serving(run_file) as (url, server):
+    """Our client and stock webdataset, in turns. `codes_speed` compares ours with an earlier commit's."""
+    with serving(setup.stored_codes(min(setup.samples, 100_000)), setup.workers) as (url, _):
         shards = (webdataset.WebDataset(f"{url}/batches/1/{epoch}/0.tar", shardshuffle=False) for epoch in count())
         readers: dict[str, Callable[[], Iterator[int]]] = {
-            "local": lambda: sizes(Loader.from_file(run_file)),
-            "local with workers": lambda: sizes(Loader.from_file(run_file, num_workers=2)),
-            "remote": lambda: sizes(Loader.remote(url, device="cpu")),
+            "remote": lambda: (len(batch["ids"]) for batch in forever(Loader.remote(url, device="cpu"))),
             "stock webdataset": lambda: (len(sample["json"]["ids"]) for shard in shards for sample in shard.decode()),
         }
-        seconds = setup.seconds / 8
-        turns = [{name: rate(read(), seconds, server) for name, read in readers.items()} for _ in range(setup.turns)]
-
-    def over_local(name: str) -> float:
-        return median(turn[name].wall / max(turn["local"].wall, turn["local with workers"].wall) for turn in turns)
-
-    rates = {f"stored codes: {name}, samples a second": median(turn[name].wall for turn in turns) for name in readers}
-    return rates | {
-        "stored codes: remote over local": over_local("remote"),
-        "stored codes: stock webdataset over local": over_local("stock webdataset"),
-        "stored codes: remote over local, for a CPU second of the server": median(
-            turn["remote"].server_cpu / turn["local"].own_cpu for turn in turns
-        ),
-    }
+        turns = [{name: rate(read(), setup.seconds / 8) for name, read in readers.items()} for _ in range(setup.turns)]
+    return medians("served codes", {name: [turn[name] for turn in turns] for name in readers})
 
 
 def trainer_cpu(setup: Setup) -> dict[str, float]:
@@ -166,7 +135,7 @@ def trainer_cpu(setup: Setup) -> dict[str, float]:
         return 1000 * (time.process_time() - began) / batches
 
     local = milliseconds_a_batch(Loader.from_file(run_file))
-    with setup.serving(run_file) as (url, _):
+    with serving(run_file, setup.workers) as (url, _):
         remote = milliseconds_a_batch(Loader.remote(url, device="cpu"))
     return {
         "30% stretched: local, trainer's CPU ms a batch": local,
@@ -178,7 +147,7 @@ def trainer_cpu(setup: Setup) -> dict[str, float]:
 def crowd(setup: Setup) -> dict[str, float]:
     """Rank 0 asks for its epoch and reads nothing until the others, which go through many epochs, are done."""
     seconds, memory = 3 * setup.seconds, []
-    with setup.serving(setup.stored_codes(min(setup.samples, 100_000))) as (url, server):
+    with serving(setup.stored_codes(min(setup.samples, 100_000)), setup.workers) as (url, server):
 
         def read(rank: int) -> tuple[int, float]:
             loader, samples = Loader.remote(url, rank=rank, world_size=CLIENTS, device="cpu", retry_seconds=0), 0
@@ -227,7 +196,7 @@ def page(setup: Setup) -> dict[str, float]:
             time.sleep(0.5)
 
     run_file, search = setup.stored_codes(setup.samples), "datasets/0/samples?q=the+lighthouse"
-    with setup.serving(run_file) as (url, _):
+    with serving(run_file, setup.workers) as (url, _):
         figures = {
             "page: samples": float(setup.samples),
             "page: overview, seconds": timed("datasets/0"),
@@ -240,7 +209,7 @@ def page(setup: Setup) -> dict[str, float]:
             ),
             "page: next results, seconds": timed("datasets/0/samples?q=the&offset=50"),
         }
-    with setup.serving(run_file) as (url, _):
+    with serving(run_file, setup.workers) as (url, _):
         return figures | {"page: search after a restart, seconds": timed(search, lambda found: found["indexed"] == 1)}
 
 

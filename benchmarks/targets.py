@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+# Release 0.1.0. Its figures come from `--against`.
+RELEASED = "775142f"
+
 
 class Target(NamedTuple):
-    """`figure` is a name that a benchmark reports. Those with a `caption` are ratios to a peer, and are charted."""
+    """`figure` is a name that a benchmark reports. Those with a `caption` are speed-ups, and are charted."""
 
     figure: str
     least: float | None = None
@@ -24,8 +27,14 @@ class Target(NamedTuple):
 
 
 TARGETS = (
-    Target("stored codes: ratio", 8, caption="Stored codes to prompted batches\nthe faster of webdataset and Lhotse"),
-    Target("waveforms: ratio", 1.3, caption="FLAC to resampled batches\nthe faster of webdataset and Lhotse"),
+    Target("stored codes: ratio", 2, caption="Stored codes to prompted batches\nthe fastest other loader"),
+    Target(f"stored codes: ratio to {RELEASED}", 3, caption="Stored codes to prompted batches\nrelease 0.1.0"),
+    *(Target(f"workers: {number}, ratio to none", 0.9) for number in (1, 2, 4)),
+    Target(f"one client: ratio to {RELEASED}", 2, caption="Stored codes from a server\nrelease 0.1.0"),
+    *(
+        Target(f"{format}: ratio", 1.3, caption=f"{format} to resampled batches\nthe fastest other loader")
+        for format in ("FLAC", "mp3", "Opus")
+    ),
     Target("stretch: the system's ffmpeg, ratio", 20, caption="Decode, resample, stretch\nthe system's ffmpeg"),
     Target("stretch: imageio-ffmpeg's static ffmpeg, ratio", 20, caption="Decode, resample, stretch\na static ffmpeg"),
     Target("EnCodec: ratio", 3, caption="EnCodec on a CPU\nthe encodec package"),
@@ -43,7 +52,6 @@ TARGETS = (
     Target("S3: samples a request", 20),
     Target("S3, 30% stretched: audio bytes / the stretched samples'", most=1.5),
     Target("memory: ratio at 10 times the data", most=1.2),
-    Target("stored codes: remote over local", 0.5),
     Target("30% stretched: remote over local, trainer's CPU", most=0.1),
     Target("32 clients: errors", most=0),
 )
@@ -58,15 +66,17 @@ def draw_chart(figures: Mapping[str, float], path: Path) -> None:
     goals = [target.least or 1 for target in charted]
     axes.scatter(goals, rows, 450, "#222222", marker="|", label="target", zorder=2)
     for row, ratio, target in zip(rows, ratios, charted, strict=True):
-        label = f"{ratio:.{1 if ratio < 10 else 0}f}x" + ("" if target.is_met(ratio) else ", missed")
-        axes.text(1.06 * ratio, row, label, va="center", fontweight="bold")
+        label = f"{ratio:.{2 if ratio < 2 else 1 if ratio < 10 else 0}f}x" + (
+            "" if target.is_met(ratio) else ", missed"
+        )
+        axes.text(1.06 * max(ratio, target.least or 1), row, label, va="center", fontweight="bold")
     axes.set_yticks(rows, [str(target.caption).replace("\n", "\nagainst ") for target in charted], fontsize=9)
     axes.set_xscale("log")
     ticks = [1, 2, 5, 10, 20, 50, 100]
     axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
-    axes.set_xlim(1, 1.6 * max([*ratios, *goals], default=1))
+    axes.set_xlim(0.9 * min([1, *ratios]), 1.6 * max([*ratios, *goals], default=1))
     axes.minorticks_off()
-    axes.set_xlabel("work for each CPU second, over the peer's")
+    axes.set_xlabel("times as fast")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower right", frameon=False, markerscale=0.6)
     figure.savefig(path, dpi=110, metadata={"Software": None} if path.suffix == ".png" else None)

@@ -4,12 +4,13 @@ import resource
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 Epoch = Callable[[], Iterable[Mapping[str, Any]]]
 
-_WARMING_BATCHES = 100
+_WARMING_BATCHES = 3
 
 
 class Timing(NamedTuple):
@@ -50,18 +51,30 @@ def time_epoch(epoch: Epoch, samples: int, is_whole: bool = True) -> Timing:
     return timing
 
 
+def in_turns(ways: Mapping[str, Callable[[bool], Timing]], turns: int) -> dict[str, list[Timing]]:
+    """A way is told whether to run a whole epoch. Its first call only warms up."""
+    timings = [{name: way(turn > 0) for name, way in ways.items()} for turn in range(turns + 1)]
+    return {name: [turn[name] for turn in timings[1:]] for name in ways}
+
+
 def samples_a_second(epochs: Mapping[str, Epoch], samples: int, turns: int) -> dict[str, list[float]]:
-    """For each way, its samples a CPU second in each turn. A first turn warms up."""
-    timings = [{name: time_epoch(epoch, samples) for name, epoch in epochs.items()} for _ in range(turns + 1)]
-    return {name: [turn[name].cpu_rate for turn in timings[1:]] for name in epochs}
+    """For each way, its samples a CPU second in each turn."""
+    timings = in_turns({name: partial(time_epoch, epoch, samples) for name, epoch in epochs.items()}, turns)
+    return {name: [timing.cpu_rate for timing in own] for name, own in timings.items()}
+
+
+def medians(label: str, rates: Mapping[str, list[float]]) -> dict[str, float]:
+    return {f"{label}: {name}, samples a second": statistics.median(own) for name, own in rates.items()}
+
+
+def median_ratio(ours: list[float], *peers: list[float]) -> float:
+    """To the fastest peer of each turn."""
+    return statistics.median(own / max(others) for own, *others in zip(ours, *peers, strict=True))
 
 
 def against_the_fastest(label: str, rates: Mapping[str, list[float]]) -> dict[str, float]:
-    """Each way's median, and the median ratio of the first way to the fastest of the others."""
-    ours, *peers = rates.values()
-    ratios = [own / max(others) for own, *others in zip(ours, *peers, strict=True)]
-    medians = {f"{label}: {name}, samples a second": statistics.median(own) for name, own in rates.items()}
-    return medians | {f"{label}: ratio": statistics.median(ratios)}
+    """Each way's median, and the ratio of the first way to the fastest of the others."""
+    return medians(label, rates) | {f"{label}: ratio": median_ratio(*rates.values())}
 
 
 def show(figures: Mapping[str, float]) -> None:

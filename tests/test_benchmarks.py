@@ -7,23 +7,30 @@ import shutil
 from importlib import import_module
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 import soundfile
 import torch
 
+from benchmarks import data
 from benchmarks.apart import measure_apart
 from benchmarks.commits import versions
-from benchmarks.targets import TARGETS
+from benchmarks.peers import bare_loop
+from benchmarks.peers.batches import code_batches, phoneme_ids
+from benchmarks.targets import RELEASED, TARGETS
+from benchmarks.workloads import MAX_FRAMES, code_loader
 from tests.support.commands import ROOT, run
 
 # The benchmark that reports each target, by the start of the figure's name.
 OWNERS = {
+    "audio_speed": ("FLAC:", "mp3:", "Opus:"),
+    "codes_speed": ("stored codes:", "workers:", "one client:"),
     "codec_speed": ("EnCodec:", "Mimi:"),
     "loader_memory": ("memory:",),
-    "loader_speed": ("stored codes: ratio", "waveforms:", "30% stretched: ratio"),
+    "loader_speed": ("30% stretched: ratio",),
     "pack_speed": ("pack with",),
     "s3_speed": ("S3",),
-    "server_load": ("stored codes: remote", "30% stretched: remote", "32 clients:"),
+    "server_load": ("30% stretched: remote", "32 clients:"),
     "stretch_speed": ("stretch:",) if shutil.which("ffmpeg") else ("stretch: imageio",),
 }
 # Figures that may be 0, or even less where they are a difference of two readings of memory.
@@ -55,7 +62,8 @@ def sane(name, figures):
     for figure, value in figures.items():
         assert math.isfinite(value), figure
         assert value > 0 or UNSIGNED.search(figure), figure
-    assert {target.figure for target in TARGETS if target.figure.startswith(OWNERS.get(name, ()))} <= figures.keys()
+    own = (target.figure for target in TARGETS if target.figure.startswith(OWNERS.get(name, ())))
+    assert {figure.replace(RELEASED, "HEAD") for figure in own} <= figures.keys()
     return figures
 
 
@@ -115,10 +123,57 @@ def test_codec_speed(flacs):
 
 
 @pytest.mark.soak
+def test_codes_speed(flacs):
+    """This and the next two check for themselves that each way gives every sample once.
+
+    The other loaders' libraries are imported in another process, since they change what others do.
+    """
+    figures = sane("codes_speed", measure_apart("codes_speed", flacs, "HEAD", samples=1000, turns=1))
+    assert sum(figure.endswith("samples a second") for figure in figures) == 8 + 4 + 2
+
+
+@pytest.mark.soak
+def test_audio_speed(flacs):
+    figures = sane("audio_speed", measure_apart("audio_speed", flacs, copies=4, turns=1))
+    assert sum(figure.endswith("samples a second") for figure in figures) == 6 + 7 + 7
+    stored = {way: figures[f"Opus: speechshards{way}, bytes stored / the files'"] for way in ("", ", packed as FLAC")}
+    assert 1 < stored[""] < 2 < stored[", packed as FLAC"]
+
+
+@pytest.mark.soak
 def test_loader_speed(flacs):
-    """It checks for itself that each way gives every sample once."""
-    figures = measured("loader_speed", flacs, import_module("benchmarks.loader_speed").Size(100, 1, 4, 1))
-    assert sum(figure.endswith("samples a second") for figure in figures) == 5 + 3 + 2
+    assert sum(figure.endswith("samples a second") for figure in measured("loader_speed", flacs, 1)) == 2
+
+
+@pytest.mark.soak
+def test_the_peers_and_the_limit_make_right_batches(tmp_path):
+    utterances = {one.id: one for one in data.coded(120)}
+    data.pack_coded(120, tmp_path)
+    vocabulary = code_loader(tmp_path).vocab
+    ids = {id: [vocabulary[symbol] for symbol in one.phonemes] for id, one in utterances.items()}
+    by_length = {}
+    for id, one in utterances.items():
+        by_length.setdefault(one.codes.shape[1], []).append(id)
+    stored = [
+        (id, one.speaker, phoneme_ids(one.phonemes, vocabulary), one.codes.tobytes()) for id, one in utterances.items()
+    ]
+    prompted = 0
+    for batch in code_batches(stored):
+        assert batch["y"][:, 0].numel() <= MAX_FRAMES
+        for row, id in enumerate(batch["ids"]):
+            x, y = batch["x"][row, ~batch["text_padding_mask"][row]].tolist(), batch["y"][row].numpy()
+            codes, text = utterances[id].codes, ids[id]
+            if gap := int(batch["y_lens"][row]) - codes.shape[1]:
+                (prompt,) = (one for one in by_length[gap - 1] if (utterances[one].codes == y[:, : gap - 1]).all())
+                assert (prompt != id, utterances[prompt].speaker) == (True, utterances[id].speaker)
+                codes = np.hstack([utterances[prompt].codes, np.full((8, 1), 1025), codes])
+                text, prompted = [*ids[prompt], 1, *text], prompted + 1
+            assert x == text
+            assert np.array_equal(y, np.pad(codes, [(0, 0), (0, y.shape[1] - codes.shape[1])], constant_values=1024))
+    assert 40 < prompted < 80
+    ours = list(code_loader(tmp_path))
+    for bare, own in zip(bare_loop.code_batches(*bare_loop.locate(tmp_path, ours)), ours, strict=True):
+        assert torch.equal(bare["y"], own["y"])
 
 
 @pytest.mark.soak

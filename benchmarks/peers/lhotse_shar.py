@@ -1,54 +1,62 @@
-"""Lhotse Shar with its bucketing sampler, whose bins are estimated beforehand. soxr resamples, as it is the faster."""
+"""Lhotse Shar with its bucketing sampler, whose bins are estimated beforehand.
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+Its writer would encode audio anew. So a file is kept as an array of bytes, and is the same file as for the others.
+"""
+
+import json
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soxr
-from lhotse import CutSet, MonoCut, Recording, SupervisionSegment
+from lhotse import CutSet, MonoCut, SupervisionSegment
 from lhotse.dataset import DynamicBucketingSampler
 from lhotse.dataset.sampling.dynamic_bucketing import estimate_duration_buckets
 from lhotse.shar import SharWriter
 
-from benchmarks.data import FRAME_RATE
-from benchmarks.peers.batches import Item, Prompter, collate_codes, collate_waves
-from shardwriter import Utterance
+from benchmarks.data import CODEBOOKS, FRAME_RATE
+from benchmarks.peers.batches import POOL, Batches, Bytes, Coded, Prompter, Spoken, Wave, collate_codes, collate_waves
+from benchmarks.workloads import MAX_FRAMES, MAX_SECONDS
 
 
-def write(utterances: Iterable[Utterance], folder: Path, field: str) -> list[float]:
-    """`field` is "codes" or "recording". Gives the buckets' bounds."""
-    folder.mkdir()
-    with SharWriter(folder, {field: "numpy" if field == "codes" else "flac"}, shard_size=2000) as writer:
-        for one in utterances:
-            if one.audio is None:
-                codes = np.asarray(one.codes)
-                cut = MonoCut(one.id, 0, codes.shape[1] / FRAME_RATE, 0).attach_tensor("codes", codes)
-            else:
-                cut = Recording.from_file(str(one.audio), one.id).to_cut()
-            text = " ".join(one.phonemes) if one.phonemes else one.text
-            cut.supervisions = [SupervisionSegment(one.id, one.id, 0, cut.duration, text=text, speaker=one.speaker)]
+def write_codes(samples: Iterable[Coded], folder: Path) -> None:
+    frame = 2 * CODEBOOKS
+    cuts = (_cut(id, len(data) / frame / FRAME_RATE, text.hex(), speaker, data) for id, speaker, text, data in samples)
+    _write(cuts, folder)
+
+
+def write_audio(samples: Iterable[Spoken], folder: Path, rate: int) -> None:
+    _write((_cut(id, length / rate, text, None, data) for length, id, text, data in samples), folder)
+
+
+def _cut(id: str, seconds: float, text: str, speaker: str | None, data: Bytes) -> Any:
+    supervision = SupervisionSegment(id, id, 0, seconds, text=text, speaker=speaker)
+    return MonoCut(id, 0, seconds, 0, [supervision]).attach_tensor("data", np.frombuffer(data, np.uint8))
+
+
+def _write(cuts: Iterable[Any], folder: Path) -> None:
+    (folder / "shar").mkdir(parents=True)
+    with SharWriter(folder / "shar", {"data": "numpy"}, POOL, compress_jsonl=False, create_index=False) as writer:
+        for cut in cuts:
             writer.write(cut)
-    return list(estimate_duration_buckets(CutSet.from_shar(in_dir=folder), num_buckets=30))
+    bins = estimate_duration_buckets(CutSet.from_shar(in_dir=folder / "shar"), num_buckets=30)
+    (folder / "bins.json").write_text(json.dumps([float(bound) for bound in bins]))
 
 
-def _sampled(folder: Path, bins: Sequence[float], seconds: float) -> Any:
-    cuts = CutSet.from_shar(in_dir=folder, shuffle_shards=True, seed=0)
-    return DynamicBucketingSampler(cuts, max_duration=seconds, duration_bins=bins, shuffle=True)
+def _sampled(folder: Path, seconds: float) -> Any:
+    cuts = CutSet.from_shar(in_dir=folder / "shar", shuffle_shards=True, seed=0)
+    bins = json.loads((folder / "bins.json").read_text())
+    for batch in DynamicBucketingSampler(cuts, max_duration=seconds, duration_bins=bins, shuffle=True):
+        yield [(cut.supervisions[0], cut.load_custom("data").data) for cut in batch]
 
 
-def _item(cut: Any, values: Any) -> Item:
-    return Item(cut.id, cut.supervisions[0].speaker, cut.supervisions[0].text, values)
+def code_batches(folder: Path) -> Batches:
+    prompted = Prompter()
+    for batch in _sampled(folder, MAX_FRAMES / FRAME_RATE):
+        samples = ((one.id, one.speaker, bytes.fromhex(one.text), data) for one, data in batch)
+        yield collate_codes(list(prompted(samples)))
 
 
-def code_batches(
-    folder: Path, bins: Sequence[float], vocabulary: Mapping[str, int], budget: int
-) -> Iterator[dict[str, Any]]:
-    prompted = Prompter(vocabulary)
-    for cuts in _sampled(folder, bins, budget / FRAME_RATE):
-        yield collate_codes([prompted(_item(cut, cut.load_custom("codes"))) for cut in cuts])
-
-
-def wave_batches(folder: Path, bins: Sequence[float], rate: int, budget: int) -> Iterator[dict[str, Any]]:
-    for cuts in _sampled(folder, bins, budget / rate):
-        yield collate_waves([_item(cut, soxr.resample(cut.load_audio()[0], cut.sampling_rate, rate)) for cut in cuts])
+def wave_batches(folder: Path, decode: Callable[[Bytes], Wave], rate: int) -> Batches:
+    for batch in _sampled(folder, MAX_SECONDS):
+        yield collate_waves([(round(one.duration * rate), one.id, one.text, data) for one, data in batch], decode)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.peers.batches import Item, Prompter, bucketed, collate_codes
+from benchmarks.peers.batches import Coded, phoneme_ids
 from shardwriter import Utterance
 
 
@@ -22,16 +22,15 @@ def write(batches: Iterable[Mapping[str, Any]], vocabulary: Mapping[str, int], f
             (folder / f"{id}.codes").write_text("\n".join(" ".join(map(str, row)) for row in y[:, :frames].tolist()))
 
 
-def code_batches(
+def read(
     folder: Path,
     utterances: Iterable[Utterance],
     speeds: Mapping[str, float],
     ffmpeg: str,
     model: Any,
     vocabulary: Mapping[str, int],
-    budget: int,
-) -> Iterator[dict[str, Any]]:
-    def item(one: Utterance) -> Item:
+) -> Iterator[Coded]:
+    for one in utterances:
         if speeds[one.id] == 1:
             rows = (folder / f"{one.id}.codes").read_text().split("\n")
             codes = np.array([[int(code) for code in row.split()] for row in rows])
@@ -41,6 +40,5 @@ def code_batches(
             samples = bytearray(subprocess.run(command, capture_output=True, check=True).stdout)
             with torch.inference_mode():
                 codes = model.encode(torch.frombuffer(samples, dtype=torch.float32)[None, None])[0][0][0].numpy()
-        return Item(one.id, one.speaker or "", (folder / f"{one.id}.phonemes").read_text(), codes)
-
-    return map(collate_codes, bucketed(map(Prompter(vocabulary), map(item, utterances)), budget))
+        phonemes = phoneme_ids((folder / f"{one.id}.phonemes").read_text().split(), vocabulary)
+        yield one.id, one.speaker or "", phonemes, codes.astype(np.int16).tobytes()
