@@ -20,6 +20,7 @@ from shardwriter.errors import UsageError, first_line
 from shardwriter.storage.download import Answer, Downloading
 from shardwriter.storage.failures import StaleCredentials, answer_of
 from shardwriter.storage.retries import Patience
+from shardwriter.storage.s3_ranges import Connections, RangeGetter
 from shardwriter.storage.urls import StorageOptions
 
 # The libraries' time-out starts only once a body is sent, so an upload gets a deadline of its own.
@@ -41,6 +42,7 @@ class _Client(S3FileSystem):  # type: ignore[misc]
         self.patience = patience
         self._finds_keys = not (self.anon or self.key or self.session or "aws_access_key_id" in self.client_kwargs)
         self._looking, self._looked_at = asyncio.Lock(), 0.0
+        self._getters: dict[Any, RangeGetter] = {}
 
     async def _call_s3(self, method: str, *arguments: Any, **options: Any) -> Any:
         url = f"s3://{options.get('Bucket', '')}/{options.get('Key', '')}"
@@ -48,6 +50,17 @@ class _Client(S3FileSystem):  # type: ignore[misc]
 
     async def call_once(self, method: str, *arguments: Any, **options: Any) -> Any:
         return await self.with_fresh_keys(partial(self._send, method, *arguments, **options))
+
+    async def get_once(self, options: dict[str, str]) -> Any:
+        ordinary = partial(self._send, "get_object", **options)
+
+        async def get() -> Any:
+            client = await self.get_s3(options["Bucket"])
+            if client not in self._getters:
+                self._getters[client] = RangeGetter(client)
+            return await self._getters[client].get(options["Bucket"], options["Key"], options.get("Range"), ordinary)
+
+        return await self.with_fresh_keys(ordinary if "VersionId" in options else get)
 
     async def _send(self, method: str, *arguments: Any, **options: Any) -> Any:
         if "IfNoneMatch" in options:
@@ -119,6 +132,8 @@ class S3(Downloading):
             "retries": {"total_max_attempts": 1},
             "connect_timeout": patience.stall_seconds,
             "read_timeout": patience.stall_seconds,
+            # A session of the user's may have hooks, which copied requests would pass by.
+            **({} if options.get("session") else {"http_session_cls": Connections}),
             **fsspec.config.conf.get("s3", {}).get("config_kwargs", {}),
             **(options.get("config_kwargs") or {}),
         }
@@ -127,7 +142,7 @@ class S3(Downloading):
 
     async def get(self, url: str, byte_range: str | None) -> Answer:
         options = self._object(url) | ({"Range": byte_range} if byte_range else {})
-        response = await self.client.call_once("get_object", **options)
+        response = await self.client.get_once(options)
         body = response["Body"]
         content_range, length, version = map(response.get, ("ContentRange", "ContentLength", "ETag"))
         return Answer(content_range, length, version, body.read, body.close)
