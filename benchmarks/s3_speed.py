@@ -1,14 +1,11 @@
 """The loader on MinIO, with 30 ms added to each request. The store and the relay share the loader's cores.
 
-Usage: python -m benchmarks.s3_speed LIBRISPEECH_FOLDER
+Usage: python -m benchmarks.s3_speed LIBRISPEECH_FOLDER [EARLIER_COMMIT]
 """
 
-import multiprocessing
 import statistics
 import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +13,8 @@ import fsspec
 
 import shardwriter
 import stream
-from benchmarks import data
+from benchmarks import data, workloads
+from benchmarks.commits import Version, versions
 from benchmarks.slow_link import AUDIO_BYTES, OTHER_BYTES, REQUESTS, slow_link
 from benchmarks.turns import show
 from tests.support import s3
@@ -25,38 +23,34 @@ from tests.support.speech import load_waves, save_seeded_encodec
 SAMPLES, TURNS, DELAY = 100_000, 3, 0.03
 
 
-def _epoch(url: str, options: dict[str, str], samples: int) -> tuple[float, float]:
-    """Seconds from building the loader to its first batch and to its last."""
-    loader_class, recipe = stream.Loader, stream.CodecLM(prompt_prob=0.5)  # This imports torch.
-    began = time.perf_counter()
-    batches = iter(loader_class(url, recipe, max_frames=20_000, storage_options=options))
-    ids = next(batches)["ids"]
-    first = time.perf_counter() - began
-    ids += [id for batch in batches for id in batch["ids"]]
-    last = time.perf_counter() - began
-    if not len(ids) == len(set(ids)) == samples:
-        raise RuntimeError(f"The loader gave {len(ids)} samples, {len(set(ids))} distinct, of {samples}.")
-    return first, last
-
-
-def stored_codes(url: str, options: dict[str, str], counts: Any, samples: int, turns: int) -> dict[str, float]:
+def stored_codes(
+    url: str, options: dict[str, str], counts: Any, samples: int, turns: int, compared: list[Version]
+) -> dict[str, float]:
     """Each turn is a new process, which has still to import the S3 client and to connect."""
     data.pack_coded(samples, url)
     tars = fsspec.filesystem("s3").du(f"{url}/tokens")
+
+    def epoch(version: Version) -> dict[str, float]:
+        counts[:] = [0] * len(counts)
+        with version.process() as call:
+            timing = call(workloads.stored_codes, url, samples, storage_options=options)
+        return {
+            "samples a second": timing.wall_rate,
+            "samples a second after the first batch": samples / (timing.wall_seconds - timing.first_batch_seconds),
+            "samples a CPU second": timing.cpu_rate,
+            "seconds to the first batch": timing.first_batch_seconds,
+            "bytes / the token tars'": (counts[AUDIO_BYTES] + counts[OTHER_BYTES]) / tars,
+            "samples a request": samples / counts[REQUESTS],
+        }
+
     found = []
     for _ in range(turns):
-        counts[:] = [0] * len(counts)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            first, last = fresh.submit(_epoch, url, options, samples).result()
-        found.append(
-            {
-                "S3: samples a second": samples / last,
-                "S3: samples a second after the first batch": samples / (last - first),
-                "S3: seconds to the first batch": first,
-                "S3: bytes / the token tars'": (counts[AUDIO_BYTES] + counts[OTHER_BYTES]) / tars,
-                "S3: samples a request": samples / counts[REQUESTS],
-            }
-        )
+        ours, *earlier = map(epoch, compared)
+        figures = {f"S3: {name}": value for name, value in ours.items()}
+        for version, theirs in zip(compared[1:], earlier, strict=True):
+            figures |= {f"S3, {version.name}: {name}": value for name, value in theirs.items()}
+            figures[f"S3: over {version.name}"] = ours["samples a second"] / theirs["samples a second"]
+        found.append(figures)
     return {name: statistics.median(turn[name] for turn in found) for name in found[0]}
 
 
@@ -76,17 +70,18 @@ def stretched(url: str, options: dict[str, str], counts: Any, speech: Path, fold
     }
 
 
-def measure(speech: Path, samples: int = SAMPLES, turns: int = TURNS) -> dict[str, float]:
+def measure(speech: Path, against: str | None = None, samples: int = SAMPLES, turns: int = TURNS) -> dict[str, float]:
     s3.confine_to_loopback()
     with (
         tempfile.TemporaryDirectory() as folder,
         s3.serve(Path(folder)) as endpoint,
         slow_link(int(endpoint.rpartition(":")[2]), DELAY) as (link, counts),
+        versions(against) as compared,
     ):
         options = {"endpoint_url": link}
-        figures = stored_codes(s3.new_bucket(), options, counts, samples, turns)
+        figures = stored_codes(s3.new_bucket(), options, counts, samples, turns, compared)
         return figures | stretched(s3.new_bucket(), options, counts, speech, Path(folder))
 
 
 if __name__ == "__main__":
-    show(measure(Path(sys.argv[1])))
+    show(measure(Path(sys.argv[1]), *sys.argv[2:3]))
