@@ -99,7 +99,6 @@ class _Cache(caching.NullCache):
         return f"{self._name}.{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
         name = self._file_name(sig, target_context.codegen())
         for folder in _folders():
             try:
@@ -107,6 +106,9 @@ class _Cache(caching.NullCache):
             except OSError:
                 continue
             if hashlib.sha256(payload := data[_DIGEST_BYTES:]).digest() == data[:_DIGEST_BYTES]:
+                # Setting up numba's compiler takes most of a second, and only code that calls its runtime needs that.
+                if b"NRT_" in payload:
+                    target_context.refresh()
                 return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
         return None
 

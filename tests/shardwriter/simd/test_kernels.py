@@ -146,3 +146,17 @@ if not os.fork():
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert Program(tmp_path).run(script) == ["2"]
+
+
+@pytest.mark.soak
+def test_only_a_cached_kernel_that_allocates_has_the_compiler_set_up(tmp_path):
+    program = Program(tmp_path)
+    imports = "import numba, numpy\nfrom shardwriter.simd.cache import cached"
+    program.write("ones", f"{imports}\n@cached\n@numba.njit\ndef ones(n): return numpy.ones(n)")
+    script = """
+import sys
+from shardwriter.ones import ones
+from shardwriter.outer import outer
+print(outer(1), "numba.np.linalg" in sys.modules, ones(3).sum(), sum(ones.stats.cache_hits.values()))
+"""
+    assert [program.run(script), program.run(script)] == [["2", "True", "3.0", "0"], ["2", "False", "3.0", "1"]]
