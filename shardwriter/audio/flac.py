@@ -11,6 +11,7 @@ import numpy as np
 from numba import types, uint64
 from numpy.typing import NDArray
 
+from shardwriter.audio.claims import is_trusted
 from shardwriter.simd.vectors import INT32, INT64, Code, Value, Variable, as_intrinsic, compiled, traced, transpose
 
 Bytes = NDArray[np.uint8]
@@ -22,9 +23,6 @@ _MAX_ORDER = 32
 _USUAL_ORDER = 8
 # A column of the predictors holds a frame's weights, then these.
 _SHIFT, _ORDER, _SIZE, _WASTED = range(_MAX_ORDER, _MAX_ORDER + 4)
-# Beyond both of these, a header's claim isn't trusted with an allocation.
-_TRUSTED_SAMPLES = 1 << 22
-_TRUSTED_SAMPLES_A_BYTE = 32
 _FIXED_PREDICTORS = np.array([[0, 0, 0, 0], [1, 0, 0, 0], [2, -1, 0, 0], [3, -3, 1, 0], [4, -6, 4, -1]])
 
 
@@ -33,8 +31,7 @@ def decode_flac(data: bytes | memoryview) -> tuple[NDArray[np.float32], int] | N
         return None
     facts, largest_frame = int.from_bytes(data[18:26]), int.from_bytes(data[10:12])
     rate, channels, bits, length = facts >> 44, (facts >> 41 & 7) + 1, (facts >> 36 & 31) + 1, facts & (2**36 - 1)
-    trusted = max(_TRUSTED_SAMPLES, _TRUSTED_SAMPLES_A_BYTE * len(data))
-    if channels != 1 or bits not in (16, 24) or not rate or not 0 < length <= trusted:
+    if channels != 1 or bits not in (16, 24) or not rate or not is_trusted(length, len(data)):
         return None
     start, last = 4, False
     while not last and start < len(data):

@@ -5,7 +5,7 @@ from shardwriter.audio.containers.findings import Data
 _ID3V1_BYTES, _ENHANCED_ID3V1_BYTES, _APE_FOOTER_BYTES = 128, 227, 32
 
 
-def skip_tags(data: Data, start: int) -> int:
+def skip_tags(data: Data | memoryview, start: int) -> int:
     """Where the tags that begin at `start` end."""
     while True:
         head = data[start : start + _APE_FOOTER_BYTES]
