@@ -189,6 +189,12 @@ def test_pack_speed(flacs):
 
 
 @pytest.mark.soak
+def test_pack_gpus(flacs):
+    """It checks for itself that two GPUs give the bytes of one."""
+    assert len(measured("pack_gpus", flacs, hours=0.2, seconds=1)) == 8
+
+
+@pytest.mark.soak
 def test_pack_scale():
     assert measured("pack_scale", 10)["100 rows: peak MB"] > 20
 

@@ -23,8 +23,8 @@ _READING, _AUDIO, _CODES, _TEXT, _CLUSTER = "Reading", "Audio", "Codes", "Phonem
 
 DatasetUrl = Annotated[str, Argument(metavar="URL", help="The dataset: a folder, s3://... or an fsspec URL.")]
 Out = Annotated[str | None, _option("Where to write: a folder, s3://... or an fsspec URL.", None, "URL")]
-Jobs = Annotated[int | None, _option("Processes. One for each core if not given.")]
-Device = Annotated[str, Option(help="Where to encode: auto, cpu, cuda or cuda:N.")]
+Jobs = Annotated[int | None, _option("Worker processes. One for each core if not given.")]
+Device = Annotated[str, Option(help="Where to encode: auto, cpu, all, or GPUs such as cuda:0,cuda:1.")]
 Overwrite = Annotated[bool, _option("Replace the dataset at --out.", None, None, "--overwrite")]
 Append = Annotated[bool, _option("Add samples to the dataset at --out, with its settings.", None, None, "--append")]
 Part = Annotated[

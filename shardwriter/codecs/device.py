@@ -34,6 +34,17 @@ def resolve_device(device: str | torch.device | None) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device() or local_rank() % count)
 
 
+def resolve_devices(names: str | torch.device | None) -> list[torch.device]:
+    """A list between commas. None, "auto", "all" and a bare "cuda" mean every GPU."""
+    if names in (None, "auto", "all", "cuda") and torch.cuda.is_available():
+        return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    listed = ["auto"] if names in (None, "", "all") else str(names).split(",")
+    devices = list(dict.fromkeys(resolve_device(name.strip()) for name in listed))
+    if len({device.type for device in devices}) > 1:
+        raise UsageError(f"--device {names} mixes the CPU and GPUs. Give one kind.")
+    return devices
+
+
 def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy through pinned memory, so that the host doesn't wait for the GPU's queue."""
     if device.type == "cuda" and tensor.device.type == "cpu":

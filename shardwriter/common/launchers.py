@@ -1,6 +1,7 @@
 """What the program that started this process says about its place among others."""
 
 import os
+import re
 import sys
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ _VARIABLES = (
     ("mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
     ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
 )
+_COUNTS_ON_NODE = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE", "PALS_LOCAL_SIZE", "MPI_LOCALNRANKS")
 
 
 class Place(NamedTuple):
@@ -63,6 +65,29 @@ def local_rank() -> int:
         if task.local_rank is not None and (place is None or task.world_size == place.world_size):
             return task.local_rank
     return place.rank if place else 0
+
+
+def place_on_node() -> Place | None:
+    """Among the tasks on this node, or None without a launcher. Where it doesn't count those, all may be here."""
+    place, tasks = distributed_place(), launched_tasks()
+    if _number("LOCAL_RANK") is not None:
+        count = _number("LOCAL_WORLD_SIZE") or _number("WORLD_SIZE")
+    elif place and all(task.world_size != place.world_size for task in tasks):
+        count = place.world_size
+    elif tasks:
+        count = _tasks_on_node(tasks[0].launcher) or tasks[0].world_size
+    else:
+        return None
+    return Place(local_rank(), count or sys.maxsize)
+
+
+def _tasks_on_node(launcher: str) -> int | None:
+    if launcher != "srun":
+        return next(filter(None, map(_number, _COUNTS_ON_NODE)), None)
+    # Such as 2(x3),1, for three nodes with two tasks and a fourth with one.
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    counts, node = [int(count) for count, nodes in groups for _ in range(int(nodes or 1))], _number("SLURM_NODEID")
+    return counts[node] if node is not None and node < len(counts) else None
 
 
 def _number(variable: str) -> int | None:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import islice
+from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
@@ -65,11 +66,11 @@ class _Worker:
         with theirs:
             self.process.start()
 
-    def kill(self) -> None:
+    def kill(self, number: int = signal.SIGKILL) -> None:
         """loky's processes have no `kill` of their own."""
         if self.process.pid and self.process.exitcode is None:
             with suppress(ProcessLookupError):
-                os.kill(self.process.pid, signal.SIGKILL)
+                os.kill(self.process.pid, number)
 
 
 class ProcessPool(Generic[Request, Result]):
@@ -135,6 +136,16 @@ class ProcessPool(Generic[Request, Result]):
             result = pending.popleft().result()
             pending.extend(islice(futures, 1))
             yield result
+
+    def terminate(self) -> None:
+        """Sends SIGTERM, to workers that have something to finish before `close` kills them."""
+        for worker in self._workers:
+            worker.kill(signal.SIGTERM)
+
+    def join(self) -> None:
+        """Waits until all workers have ended."""
+        for worker in self._workers:
+            wait([worker.process.sentinel])
 
     def close(self) -> None:
         """Work in hand is for nobody, so it isn't waited for. Idle workers get a moment to clear up."""

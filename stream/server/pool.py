@@ -10,9 +10,8 @@ from multiprocessing import get_context
 
 import torch
 
-from shardwriter.codecs.device import resolve_device
 from shardwriter.common.pool import ProcessPool, WorkerDied
-from shardwriter.errors import SpeechShardsError, UsageError, WorkerError
+from shardwriter.errors import SpeechShardsError, WorkerError
 from shardwriter.storage.abandon import RequestPool
 from stream.fetch.cache import CacheFolder
 from stream.pipeline.builder import Builder, Built, load_run_codec
@@ -28,16 +27,6 @@ _THREADS = 2
 # A plain fork isn't safe beside threads and CUDA. With a fork server, the workers still share one import of torch.
 # A Mac's system libraries don't survive even that fork.
 _CONTEXT = get_context("spawn") if sys.platform == "darwin" else get_context("forkserver")
-
-
-def resolve_devices(names: str | None) -> list[torch.device]:
-    """A list between commas. None, "auto" and a bare "cuda" mean every GPU."""
-    if names in (None, "auto", "cuda") and torch.cuda.is_available():
-        return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-    devices = list(dict.fromkeys(resolve_device(name.strip()) for name in (names or "auto").split(",")))
-    if len({device.type for device in devices}) > 1:
-        raise UsageError(f"--device {names} mixes the CPU and GPUs. Give one kind.")
-    return devices
 
 
 class Pool:

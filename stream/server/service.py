@@ -5,6 +5,7 @@ import weakref
 
 from loky import cpu_count
 
+from shardwriter.codecs.device import resolve_devices
 from stream.fetch.quota import Room
 from stream.pipeline.local_source import cache_for
 from stream.run.description import describe
@@ -12,7 +13,7 @@ from stream.run.run import Run
 from stream.server.browse.library import Library
 from stream.server.epochs import Epochs
 from stream.server.metrics import Metrics
-from stream.server.pool import Pool, resolve_devices
+from stream.server.pool import Pool
 from stream.server.refusals import Slots
 from stream.server.settings import Settings
 

@@ -15,7 +15,7 @@ from shardwriter.format.catalog import catalog_values, is_catalogued
 from shardwriter.format.forms import FORMS
 from shardwriter.format.index import WORD_ENDS, added_roles, extent_fields, read_index, read_parquet, write_index
 from shardwriter.format.manifest import Column, Manifest, Shard
-from shardwriter.format.members import shard_of_key
+from shardwriter.format.members import Codes, shard_of_key
 from shardwriter.format.stored import StoredSample, stored_samples, with_members
 from shardwriter.format.tar import TarWriter
 from shardwriter.jobs.columns.kind import Draft, Plan, field_name
@@ -137,6 +137,10 @@ class ColumnWork:
         if len(sample.member or b"") > MAX_MEMBER_BYTES:
             sample.member, sample.why_not = None, f"larger than the limit of {MAX_MEMBER_BYTES:,} bytes"
         return sample
+
+    def with_codes(self, sample: _Added, codes: Codes) -> _Added:
+        sample.values = {self.name: codes}
+        return self.complete(sample)
 
     def builder(self, number: int, scratch: Path) -> "ColumnWriter":
         return ColumnWriter(self, number, scratch)

@@ -19,7 +19,7 @@ CodecOption: TypeAlias = "Url | Codec | None"
 
 
 class CodecChoice:
-    """Loads the codec at once, so that missing weights show before a long listing does.
+    """Loads the codec at once, so that missing weights or devices show before a long listing does.
 
     `stored` describes the codes that the dataset already has, which new ones must match.
     """
@@ -93,6 +93,9 @@ class CodecChoice:
 
 
 def _load(name: Url, codebooks: int | None, device: str, precision: Precision) -> "Codec":
-    from shardwriter.codecs.load import load_codec  # Packing without a codec needs no torch.
+    """On the CPU, so that no GPU is opened by a process that won't use it."""
+    from shardwriter.codecs.device import resolve_devices  # Packing without a codec needs no torch.
+    from shardwriter.codecs.load import load_codec
 
-    return load_codec(name, codebooks, device, precision)
+    resolve_devices(device)
+    return load_codec(name, codebooks, "cpu", precision)

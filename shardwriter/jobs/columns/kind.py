@@ -98,7 +98,7 @@ class Written(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """A column that `add` is to write. `encoder` is kept apart, as a cluster's workers load their own."""
+    """A column that `add` is to write. `encoder` is kept apart, as other processes load their own."""
 
     name: str
     kind: "ColumnKind"

@@ -5,18 +5,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from shardwriter.common.signals import raise_if_stopped
+from shardwriter.format.members import Codes
 from shardwriter.jobs.execution.encoding import Encoder
-from shardwriter.jobs.execution.processes import run_chunks
+from shardwriter.jobs.execution.processes import Crew, Steps
 from shardwriter.jobs.transaction.records import Receipt
 from shardwriter.jobs.transaction.rejects import as_line
 from shardwriter.jobs.transaction.workspace import LocalFiles, Workspace
 from shardwriter.utterance import Rejected
-
-if TYPE_CHECKING:
-    from shardwriter.codecs.protocol import Codec
 
 Observer = Callable[[int, list[str]], None]
 
@@ -36,7 +34,10 @@ class ShardWork(Protocol):
         """A result for each task. One that is `Encodable` may be left with a wave for the codec."""
 
     def complete(self, result: Any) -> Any:
-        """Once it has its codes: all else that needn't be done in order."""
+        """Once its wave is taken away: all else that needn't be done in order."""
+
+    def with_codes(self, completed: Any, codes: Codes) -> Any:
+        """Beside a GPU this runs in the process that writes, so it should do little."""
 
     def builder(self, number: int, scratch: Path) -> ShardBuilder: ...
 
@@ -70,8 +71,7 @@ def build_shards(
     tasks: Iterable[Any],
     stamp: Callable[[int], str],
     work: ShardWork,
-    codec: "Codec | None",
-    jobs: int,
+    crew: Crew,
     scratch: Path,
     observe: Observer,
 ) -> None:
@@ -93,7 +93,7 @@ def build_shards(
     upload: Future[None] | None = None
     with (
         ThreadPoolExecutor(1) as uploader,
-        closing(run_chunks(work.prepare, stamped(), codec, jobs, work.complete)) as chunks,
+        closing(crew.run(Steps(work.prepare, work.complete, work.with_codes), stamped())) as chunks,
     ):
         for number, own in groupby(chunks, key=lambda chunk: chunk[0]):
             builder, rejected = work.builder(number, scratch), []

@@ -1,65 +1,61 @@
 """A job's shards as tasks on a Dask cluster. Each worker writes its shard and its receipt to the store itself."""
 
+import multiprocessing
 import pickle
 import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import lru_cache
-from itertools import groupby, islice
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import Any, NamedTuple
+
+from loky import cpu_count
 
 from shardwriter.common.extras import require_extra
+from shardwriter.common.launchers import Place
 from shardwriter.common.version import release
-from shardwriter.errors import CodecError, SpeechShardsError, UsageError, first_line
-from shardwriter.format.manifest import CodecInfo
+from shardwriter.errors import SpeechShardsError, UsageError, first_line
 from shardwriter.jobs.execution.building import Assignment, Observer, build_shards
+from shardwriter.jobs.execution.devices import named_devices
+from shardwriter.jobs.execution.encoding import DeviceEncoder
+from shardwriter.jobs.execution.processes import Crew, choose_jobs
 from shardwriter.jobs.execution.scratch import scratch_folder
 from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.storage.urls import redact
 from shardwriter.text.espeak import espeak_version
 
-if TYPE_CHECKING:
-    from shardwriter.codecs.protocol import Codec
-
 _RETRIES = 2
 _TASKS_PER_THREAD = 2
+_IDLE_SECONDS = 30
 
 # The encoder's thread count and precision are settings of the whole process.
 _one_shard_at_a_time = threading.Lock()
 
 
-def require_dask(dask: Any, jobs: int | None) -> None:
+def require_dask(dask: Any) -> None:
     require_extra("dask", "--dask", "distributed")
     if not (isinstance(dask, str) and dask) and not hasattr(dask, "submit"):
         raise UsageError(f"--dask takes a scheduler's address, such as tcp://host:8786, not {dask!r}.")
-    if jobs is not None:
-        raise UsageError("With --dask, the cluster's workers do the work. Leave out --jobs.")
 
 
-@dataclass(frozen=True)
-class _CodecOrder:
-    """`slots` numbers the workers of each host, so that they spread over its GPUs."""
+class _CrewOrder(NamedTuple):
+    """The user's `device` and `jobs`, for each worker to settle by its place among those of its host."""
 
-    info: CodecInfo
+    run: str
+    encoder: DeviceEncoder | None
     device: str
-    pickled: bytes | None
-    slots: dict[str, int] = field(compare=False)
+    jobs: int | None
 
 
-def build_on_cluster(job: Assignment, dask: Any, device: str, observe: Observer) -> None:
+def build_on_cluster(job: Assignment, dask: Any, device: str, jobs: int | None, observe: Observer) -> None:
     import cloudpickle
     from distributed import CancelledError, KilledWorker, as_completed
 
-    workspace, numbers, inputs, work, encoder = job
+    (workspace, numbers, inputs, work, encoder), run = job, uuid.uuid4().hex
+    order = _CrewOrder(run, encoder.on(str(encoder.codec.device)) if encoder else None, device, jobs)
+    # As bytes, since Dask would search a shard's thousands of inputs for tasks.
+    shared = cloudpickle.dumps((workspace, work, order))
     with _connected(dask) as client:
-        order = None
-        if encoder:
-            pickled = None if encoder.by_name else cloudpickle.dumps(encoder.codec)
-            order = _CodecOrder(encoder.codec.info, device, pickled, _slots(client))
-        # As bytes, since Dask would search a shard's thousands of inputs for tasks.
-        shared, run = cloudpickle.dumps((workspace, work, order)), uuid.uuid4().hex
         waiting, finishing = iter(numbers), as_completed(loop=client.loop)
         running: dict[Any, int] = {}
 
@@ -111,11 +107,6 @@ def _connected(dask: Any) -> Iterator[Any]:
         yield client
 
 
-def _slots(client: Any) -> dict[str, int]:
-    hosts = groupby(sorted(client.nthreads()), lambda address: address.rpartition(":")[0])
-    return {address: slot for _, addresses in hosts for slot, address in enumerate(addresses)}
-
-
 def make_shard(wanted: str, shared: bytes, own: bytes) -> list[str]:
     """On a worker. Gives the shard's rejects."""
     from distributed import get_worker
@@ -137,8 +128,8 @@ def make_shard(wanted: str, shared: bytes, own: bytes) -> list[str]:
         _require_same_setting(worker.address, workspace)
         if not ((receipt := workspace.receipt(number)) and receipt.stamp == stamp):
             work, tasks = work.on_another_machine(parcel, scratch)
-            codec = order and _load(order, worker.address)
-            build_shards(workspace, tasks, lambda _: stamp, work, codec, 1, scratch, stop_if_unwanted)
+            with _kept.crew(order, _place_on_host(worker)) as crew:
+                build_shards(workspace, tasks, lambda _: stamp, work, crew, scratch, stop_if_unwanted)
         (receipt,) = workspace.receipts([number])
     return list(receipt.rejected)
 
@@ -153,24 +144,46 @@ def _require_same_setting(worker: str, workspace: Workspace) -> None:
         raise SpeechShardsError(f"The worker {worker} has {espeak_version()}, and this job {wanted}. Install the same.")
 
 
-@lru_cache(1)
-def _load(order: _CodecOrder, worker: str) -> "Codec":
-    import torch
+def _place_on_host(worker: Any) -> Place:
+    """Asked for each shard, since workers come and go."""
+    from distributed.utils import sync
 
-    from shardwriter.codecs.load import load_codec
+    host = worker.address.rpartition(":")[0]
+    addresses = {worker.address, *sync(worker.loop, worker.scheduler.ncores)}
+    beside = sorted(address for address in addresses if address.rpartition(":")[0] == host)
+    return Place(beside.index(worker.address), len(beside))
 
-    device = order.device
-    if device in ("auto", "cuda") and torch.cuda.is_available():
-        # A worker that has joined since the job began goes by its port.
-        device = f"cuda:{order.slots.get(worker, sum(worker.encode())) % torch.cuda.device_count()}"
-    codec: Codec = (
-        pickle.loads(order.pickled)
-        if order.pickled
-        else load_codec(order.info.source or "", order.info.codebooks, device, order.info.precision or "float32")
-    )
-    if not codec.info.same_codes(order.info):
-        raise CodecError(
-            f"The worker {worker} has {codec.info.describe()}, and this job {order.info.describe()}. "
-            "Give all workers the same weights."
-        )
-    return codec
+
+class _KeptCrew:
+    """A worker's processes and codec, which last from shard to shard. A job's client may die, so they end when idle."""
+
+    def __init__(self) -> None:
+        self._crew, self._made_for = Crew(0, None), ("", "", 0)
+        self._timer = threading.Timer(0, self._close_if_idle)
+
+    @contextmanager
+    def crew(self, order: _CrewOrder, place: Place) -> Iterator[Crew]:
+        self._timer.cancel()
+        encoder, jobs = order.encoder, order.jobs or min(choose_jobs(None), max(cpu_count() // place.world_size, 1))
+        if encoder and encoder.by_name:
+            devices = named_devices(order.device)
+            encoder = DeviceEncoder(encoder.info, devices[place.rank % len(devices)], by_name=True)
+        if (wanted := (order.run, encoder.device if encoder else "", jobs)) != self._made_for:
+            self._crew.close()
+            self._crew, self._made_for = Crew.of(jobs, encoder), wanted
+        multiprocessing.current_process().daemon = False  # Or it could start no process. Ours end with it anyway.
+        try:
+            yield self._crew
+        finally:
+            self._timer = threading.Timer(_IDLE_SECONDS, self._close_if_idle)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _close_if_idle(self) -> None:
+        with _one_shard_at_a_time:
+            if threading.current_thread() is self._timer:
+                self._crew.close()
+                self._crew, self._made_for = Crew(0, None), ("", "", 0)
+
+
+_kept = _KeptCrew()

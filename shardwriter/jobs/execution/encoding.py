@@ -1,25 +1,31 @@
-"""Running the codec for a job: in the workers on a CPU, or in the main process on a GPU."""
+"""Running the codec for a job, in whichever process has the device."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import socket
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from shardwriter.audio.decode import Wave
-from shardwriter.format.members import codes_dtype
+from shardwriter.errors import CodecError
+from shardwriter.format.manifest import CodecInfo
+from shardwriter.format.members import Codes, codes_dtype
 
 if TYPE_CHECKING:
     from shardwriter.codecs.protocol import Codec
 
-Result = TypeVar("Result")
-
-_SECONDS_PER_GPU_CALL = 2400
-
 
 class Encoder(NamedTuple):
-    """`by_name` is false for a codec object of the caller's, which is sent as it is."""
+    """A codec that came `by_name` is loaded again on each device. A caller's own object stays on the one it has."""
 
     codec: "Codec"
     by_name: bool
+
+    def on(self, device: str) -> "DeviceEncoder":
+        is_there = device == str(self.codec.device)
+        return DeviceEncoder(self.codec.info, device, self.by_name, self.codec if is_there else None)
 
 
 class Unencoded(NamedTuple):
@@ -30,43 +36,77 @@ class Unencoded(NamedTuple):
 
 @dataclass(kw_only=True)
 class Encodable:
-    """`values` are by column, and any of them may be `Unencoded`."""
+    """`values` are by column, and one of them may be `Unencoded`."""
 
     values: dict[str, Any]
 
-
-def encode_waiting(codec: "Codec", results: Sequence[object]) -> None:
-    import torch
-
-    from shardwriter.codecs.device import one_thread
-
-    if not (waiting := _waiting(results)):
-        return
-    with one_thread():
-        encoded = codec.encode([torch.from_numpy(values[column].wave) for values, column in waiting])
-    # One copy back from the device, rather than a wait for each item.
-    on_host = torch.cat(encoded, dim=1).cpu().split([codes.shape[1] for codes in encoded], dim=1)
-    for (values, column), codes in zip(waiting, on_host, strict=True):
-        values[column] = codes.numpy().astype(codes_dtype(codec.info.codebook_size))
+    def take_wave(self) -> Wave | None:
+        column = next((column for column, value in self.values.items() if isinstance(value, Unencoded)), None)
+        return None if column is None else self.values.pop(column).wave
 
 
-def encode_here(chunks: Iterable[tuple[int, list[Result]]], codec: "Codec") -> Iterator[tuple[int, list[Result]]]:
-    """Join a shard's chunks into larger ones, which sort into fuller batches, and encode those."""
-    held: list[Result] = []
-    held_shard = samples = 0
-    for shard, results in chunks:
-        if held and (shard != held_shard or samples >= _SECONDS_PER_GPU_CALL * codec.sample_rate):
-            encode_waiting(codec, held)
-            yield held_shard, held
-            held, samples = [], 0
-        held_shard = shard
-        held += results
-        samples += sum(len(values[column].wave) for values, column in _waiting(results))
-    if held:
-        encode_waiting(codec, held)
-        yield held_shard, held
+class Joined(NamedTuple):
+    """Several items' waves or codes, end to end along the last axis, since one array is cheaper to hand over."""
+
+    values: Any
+    lengths: list[int]
+
+    def split(self) -> list[Any]:
+        ends = np.cumsum(self.lengths).tolist()
+        return [self.values[..., end - length : end] for end, length in zip(ends, self.lengths, strict=True)]
 
 
-def _waiting(results: Sequence[object]) -> list[tuple[dict[str, Any], str]]:
-    found = (result.values for result in results if isinstance(result, Encodable))
-    return [(values, column) for values in found for column in values if isinstance(values[column], Unencoded)]
+def join_waves(waves: Sequence[Wave]) -> Joined:
+    return Joined(np.concatenate(waves) if waves else np.empty(0, np.float32), [len(wave) for wave in waves])
+
+
+class DeviceEncoder:
+    """Until it is used, it needs neither torch nor the device, so any process may pass it on."""
+
+    def __init__(self, info: CodecInfo, device: str, by_name: bool, codec: "Codec | None" = None) -> None:
+        self.info, self.device, self.by_name, self._codec = info, device, by_name, codec
+        self.sample_rate = (info if codec is None else codec).sample_rate or 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DeviceEncoder, (self.info, self.device, self.by_name, None if self.by_name else self._codec)
+
+    def __call__(self, call: Sequence[Joined]) -> list[Joined]:
+        """One call of the codec. Gives the codes of each group of waves."""
+        import torch
+
+        from shardwriter.codecs.device import one_thread
+
+        with self._on_device(), one_thread():
+            codec = self._codec = self._load() if self._codec is None else self._codec
+            if not (waves := [torch.from_numpy(wave) for group in call for wave in group.split()]):
+                return list(call)
+            encoded = codec.encode(waves)
+            if len(encoded) != len(waves):
+                raise CodecError(
+                    f"{self.info.name} gave {len(encoded)} results for {len(waves)} waves. Mend its encode."
+                )
+            # One copy back from the device, rather than a wait for each item.
+            on_host: Codes = torch.cat(encoded, dim=1).cpu().numpy()
+        frames = iter(codes.shape[1] for codes in encoded)
+        lengths = [[next(frames) for _ in group.lengths] for group in call]
+        groups = Joined(on_host, list(map(sum, lengths))).split()
+        dtype = codes_dtype(self.info.codebook_size)
+        return [Joined(codes.astype(dtype, order="C"), own) for codes, own in zip(groups, lengths, strict=True)]
+
+    def _on_device(self) -> AbstractContextManager[Any]:
+        """Or pinning memory would open a context on GPU 0 too."""
+        import torch
+
+        return torch.cuda.device(self.device) if self.by_name and self.device != "cpu" else nullcontext()
+
+    def _load(self) -> "Codec":
+        from shardwriter.codecs.load import load_codec
+
+        info = self.info
+        codec = load_codec(info.source or "", info.codebooks, self.device, info.precision or "float32")
+        if not codec.info.same_codes(info):
+            raise CodecError(
+                f"A worker on {socket.gethostname()} has {codec.info.describe()}, and this job {info.describe()}. "
+                "Give all workers the same weights."
+            )
+        return codec

@@ -1,63 +1,178 @@
 """Working through a job's tasks in several processes, in order, with a bounded amount in flight."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
 from loky import cpu_count
 from loky.backend import get_context
 
 from shardwriter.common.pool import ProcessPool, WorkerDied
-from shardwriter.errors import SpeechShardsError, require_integer
-from shardwriter.jobs.execution.encoding import encode_here, encode_waiting
+from shardwriter.errors import SpeechShardsError, first_line, require_integer
+from shardwriter.format.members import Codes
+from shardwriter.jobs.execution.encoding import DeviceEncoder, Encodable, Joined, join_waves
 
-if TYPE_CHECKING:
-    from shardwriter.codecs.protocol import Codec
-
-# A chunk is what a worker is sent, and on a CPU one call of the encoder. Its cuts depend only on the shard, never
-# on the number of jobs, since other batch mates can flip a rare code.
+# A chunk is what a worker is sent, and on a CPU one call of the encoder. Its cuts, and those of a GPU's calls, depend
+# only on the shard, never on the number of jobs or devices, since other batch mates can flip a rare code.
 _CHUNK_BYTES = 1_500_000
 _CHUNK_TASKS = 64
-# Beyond this, the one process that writes the tars is the limit.
+_SECONDS_PER_GPU_CALL = 2400
+# Beyond this, the one process that writes their tars is the limit.
 _MOST_DEFAULT_JOBS = 32
-_CHUNKS_HELD = 2
+# What a process holds at once: one to work on, and the next.
+_HELD = 2
+_NO_WAVES = Joined((), [])
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
-class Sized(Protocol):
+class Task(Protocol):
     @property
     def shard(self) -> int: ...
     @property
     def size(self) -> int: ...
 
 
-Task = TypeVar("Task", bound=Sized)
-Result = TypeVar("Result")
+class Steps(NamedTuple):
+    """As in `ShardWork`."""
+
+    prepare: Callable[[list[Any]], list[Any]]
+    complete: Callable[[Any], Any]
+    with_codes: Callable[[Any, Codes], Any] = lambda result, _: result
 
 
-def choose_jobs(jobs: int | None) -> int:
+class _Chunk(NamedTuple):
+    """The `waves` are those of the results at `places`."""
+
+    shard: int
+    results: list[Any]
+    places: list[int]
+    waves: Joined
+
+    def finished(self, steps: Steps, codes: Joined) -> tuple[int, list[Any]]:
+        for place, own in zip(self.places, codes.split(), strict=True):
+            self.results[place] = steps.with_codes(self.results[place], own)
+        return self.shard, self.results
+
+
+def choose_jobs(jobs: int | None, writers: int = 1) -> int:
     if jobs is None:
-        return int(min(cpu_count(), _MOST_DEFAULT_JOBS))
+        return int(min(cpu_count(), _MOST_DEFAULT_JOBS * writers))
     require_integer("--jobs", jobs, 1)
     return jobs
 
 
-def run_chunks(
-    prepare: Callable[[list[Task]], list[Any]],
-    tasks: Iterable[Task],
-    codec: "Codec | None",
-    jobs: int,
-    complete: Callable[[Any], Result],
-) -> Generator[tuple[int, list[Result]]]:
-    """Each chunk's shard and results: prepared, encoded and completed. A GPU is used by this process alone."""
-    if codec is None or codec.device.type == "cpu":
-        yield from _map(partial(_do, prepare, codec, complete), _chunks(tasks), jobs)
-        return
-    with closing(_map(prepare, _chunks(tasks), jobs)) as chunks:
-        yield from ((shard, list(map(complete, results))) for shard, results in encode_here(chunks, codec))
+def start_pool(work: Callable[[Any], Any], count: int, depth: int) -> ProcessPool[Any, Any]:
+    # loky's processes, unlike multiprocessing's, neither fork nor run the caller's script again.
+    new_process = partial(get_context("loky").Process, env=_ONE_THREAD)
+    start = partial(cloudpickle.loads, cloudpickle.dumps(work))  # It may hold a lambda.
+    return ProcessPool(start, count, new_process, depth)
+
+
+def run_chunks(steps: Steps, tasks: Iterable[Task], jobs: int) -> Generator[tuple[int, list[Any]]]:
+    """For work that needs no codec."""
+    with closing(Crew.of(jobs, None)) as crew:
+        yield from crew.run(steps, tasks)
+
+
+class Crew:
+    """The processes that work for one writer of shards. They start when there is enough to do, and stay until closed.
+
+    On a CPU the workers encode too. A GPU has a process of its own, which does nothing else: its thousands of
+    launches would each wait for the GIL beside any other work. Without workers, all is done in this process.
+    """
+
+    def __init__(self, workers: int, encoder: DeviceEncoder | None) -> None:
+        self._most_workers, self._encoder = workers, encoder
+        self._gpu = encoder if encoder and encoder.device != "cpu" else None
+        self._workers: ProcessPool[Any, Any] | None = None
+        self._feeder: ProcessPool[Any, Any] | None = None
+
+    @classmethod
+    def of(cls, jobs: int, encoder: DeviceEncoder | None) -> "Crew":
+        return cls(jobs if jobs > 1 else 0, encoder)
+
+    def run(self, steps: Steps, tasks: Iterable[Task]) -> Generator[tuple[int, list[Any]]]:
+        """Each chunk's shard and results: prepared, completed and encoded."""
+        try:
+            done = self._prepared(steps, _chunks(tasks))
+            yield from self._encoded(steps, done, self._gpu) if self._gpu else done
+        except BaseException as error:
+            self.close()  # What they hold is for nobody.
+            if isinstance(error, WorkerDied):
+                raise SpeechShardsError(
+                    "A worker process died, perhaps for lack of memory. Run again with fewer --jobs to go on."
+                ) from error
+            raise
+
+    def close(self) -> None:
+        pools, self._workers, self._feeder = (self._workers, self._feeder), None, None
+        for pool in filter(None, pools):
+            pool.close()
+
+    def _prepared(self, steps: Steps, chunks: Iterator[list[Task]]) -> Iterator[Any]:
+        # Starting a process costs more than one chunk does.
+        first = list(islice(chunks, 2 * self._most_workers))
+        count, worker = len(first) // 2, _Worker(None if self._gpu else self._encoder, bool(self._gpu))
+        if count > (len(self._workers.pids) if self._workers else 0 if self._gpu else 1):
+            self._start(worker, count)
+        if not (pool := self._workers):
+            return map(partial(worker.do, steps), chain(first, chunks))
+        count = len(pool.pids)
+        deque(pool.map([cloudpickle.dumps(steps)] * count, count), 0)  # Idle workers take one each.
+        return pool.map(chain(first, chunks), (_HELD + 1) * count)
+
+    def _start(self, worker: "_Worker", count: int) -> None:
+        if self._gpu and self._gpu.by_name and not self._feeder:
+            self._feeder = start_pool(self._gpu, 1, _HELD)
+            self._feeder.submit([])  # It loads the codec while the workers start.
+        if self._workers:
+            self._workers.close()
+        self._workers = start_pool(worker, count, _HELD)
+
+    def _encoded(self, steps: Steps, chunks: Iterable[_Chunk], gpu: DeviceEncoder) -> Iterator[tuple[int, list[Any]]]:
+        """While the GPU works on one call, the next waits in its process, and a third is gathered."""
+        sent: deque[tuple[list[_Chunk], Future[list[Joined]]]] = deque()
+        submit = self._feeder.submit if self._feeder else partial(_encode_here, gpu)
+
+        def finished(at_most_left: int) -> Iterator[tuple[int, list[Any]]]:
+            while sent and (len(sent) > at_most_left or sent[0][1].done()):
+                call, future = sent.popleft()
+                codes = _codes_of(future, gpu.device)
+                yield from (chunk.finished(steps, own) for chunk, own in zip(call, codes, strict=True))
+
+        for call in _calls(chunks, _SECONDS_PER_GPU_CALL * gpu.sample_rate):
+            if call:
+                sent.append((call, submit([chunk.waves for chunk in call])))
+                call[:] = (chunk._replace(waves=_NO_WAVES) for chunk in call)
+            yield from finished(_HELD)
+        yield from finished(0)
+
+
+class _Worker:
+    """Its first request is the pickled `Steps`, and so is any at which they change."""
+
+    def __init__(self, encoder: DeviceEncoder | None, leaves_waves: bool) -> None:
+        self._encoder, self._leaves_waves = encoder, leaves_waves
+
+    def __call__(self, request: bytes | list[Task]) -> Any:
+        if not isinstance(request, bytes):
+            return self.do(self._steps, request)
+        self._steps: Steps = cloudpickle.loads(request)
+        return None
+
+    def do(self, steps: Steps, tasks: list[Task]) -> _Chunk | tuple[int, list[Any]]:
+        drafts = steps.prepare(tasks)
+        if not (self._encoder or self._leaves_waves):
+            return tasks[0].shard, list(map(steps.complete, drafts))
+        taken = (draft.take_wave() if isinstance(draft, Encodable) else None for draft in drafts)
+        waves = {place: wave for place, wave in enumerate(taken) if wave is not None}
+        chunk = _Chunk(tasks[0].shard, list(map(steps.complete, drafts)), list(waves), join_waves([*waves.values()]))
+        return chunk.finished(steps, *self._encoder([chunk.waves])) if self._encoder else chunk
 
 
 def _chunks(tasks: Iterable[Task]) -> Iterator[list[Task]]:
@@ -73,38 +188,39 @@ def _chunks(tasks: Iterable[Task]) -> Iterator[list[Task]]:
         yield chunk
 
 
-def _map(
-    work: Callable[[list[Task]], list[Result]], chunks: Iterator[list[Task]], jobs: int
-) -> Generator[tuple[int, list[Result]]]:
-    # Starting a process costs more than one chunk does.
-    first = list(islice(chunks, 2 * jobs))
-    jobs = min(jobs, len(first) // 2)
-    if jobs <= 1:
-        yield from (_with_shard(work, chunk) for chunk in chain(first, chunks))
-        return
-    # loky's processes, unlike multiprocessing's, neither fork nor run the caller's script again.
-    new_process = partial(get_context("loky").Process, env=_ONE_THREAD)
-    start = partial(cloudpickle.loads, cloudpickle.dumps(partial(_with_shard, work)))  # It may hold a lambda.
-    with closing(ProcessPool(start, jobs, new_process, _CHUNKS_HELD)) as pool:
-        try:
-            yield from pool.map(chain(first, chunks), (_CHUNKS_HELD + 1) * jobs)
-        except WorkerDied as error:
-            raise SpeechShardsError(
-                "A worker process died, perhaps for lack of memory. Run again with fewer --jobs to go on."
-            ) from error
+def _calls(chunks: Iterable[_Chunk], enough_samples: int) -> Iterator[list[_Chunk]]:
+    """A shard's chunks in groups, which sort into fuller batches. While one is gathered, empty ones come."""
+    held: list[_Chunk] = []
+    for chunk in chunks:
+        if held and chunk.shard != held[0].shard:
+            yield held
+            held = []
+        held.append(chunk)
+        if sum(len(one.waves.values) for one in held) >= enough_samples:
+            yield held
+            held = []
+        else:
+            yield []
+    yield held
 
 
-def _with_shard(work: Callable[[list[Task]], list[Result]], chunk: list[Task]) -> tuple[int, list[Result]]:
-    return chunk[0].shard, work(chunk)
+def _encode_here(gpu: DeviceEncoder, call: list[Joined]) -> Future[list[Joined]]:
+    future: Future[list[Joined]] = Future()
+    future.set_result(gpu(call))
+    return future
 
 
-def _do(
-    prepare: Callable[[list[Task]], list[Any]],
-    codec: "Codec | None",
-    complete: Callable[[Any], Result],
-    chunk: list[Task],
-) -> list[Result]:
-    results = prepare(chunk)
-    if codec is not None:
-        encode_waiting(codec, results)
-    return list(map(complete, results))
+def _codes_of(future: Future[list[Joined]], device: str) -> list[Joined]:
+    try:
+        return future.result()
+    except WorkerDied as error:
+        raise device_failure(device, error) from error
+    except RuntimeError as error:  # CUDA's own don't say which GPU is at fault.
+        raise device_failure(device, first_line(error)) from error
+
+
+def device_failure(device: str, cause: object) -> SpeechShardsError:
+    return SpeechShardsError(
+        f"The work on {device} failed: {cause}. Run the same command again to go on. If it fails again, give fewer "
+        "--jobs in case memory ran out, or leave that GPU out with --device."
+    )

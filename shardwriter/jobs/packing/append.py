@@ -13,7 +13,7 @@ from shardwriter.format.catalog import read_catalog
 from shardwriter.format.index import METADATA_PREFIX, METADATA_TYPES, read_index
 from shardwriter.format.manifest import Manifest
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
-from shardwriter.jobs.execution.processes import run_chunks
+from shardwriter.jobs.execution.processes import Steps, run_chunks
 from shardwriter.jobs.packing.items import Placed
 from shardwriter.jobs.packing.prepare import NewSample, Preparer
 from shardwriter.jobs.packing.shard import BASE_FORMS
@@ -54,7 +54,7 @@ def drop_already_stored(
     The `preparer` is to make nothing, and to take only what the input gives.
     """
     summed = partial(_with_checksums, [None, *(earlier.splits if earlier else ())])
-    with closing(run_chunks(preparer, spool.already_stored(), None, jobs, summed)) as chunks:
+    with closing(run_chunks(Steps(preparer, summed), spool.already_stored(), jobs)) as chunks:
         for result in (result for _, results in chunks for result in results):
             if isinstance(result, Rejected):
                 rejects.add(result)

@@ -10,7 +10,7 @@ from shardwriter.common.limits import MAX_MEMBER_BYTES
 from shardwriter.format.forms import FORMS
 from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX, extent_fields, index_schema, write_index
 from shardwriter.format.manifest import File
-from shardwriter.format.members import AUDIO, JSON, sample_key
+from shardwriter.format.members import AUDIO, CODES, JSON, Codes, sample_key
 from shardwriter.format.tar import TarWriter
 from shardwriter.jobs.packing.items import Parcel, Spooled, unpack_parcel
 from shardwriter.jobs.packing.metadata import indexed_value
@@ -30,6 +30,7 @@ class ReadySample(NamedTuple):
 
     members: list[tuple[str, bytes, int]]
     row: dict[str, Any]
+    source: str
     run: int
     seconds: float
     adopted_tar: str | None
@@ -50,18 +51,29 @@ class PackWork:
         if isinstance(sample, Rejected):
             return sample
         utterance, contents = sample.item.utterance, sample.encode(BASE_FORMS)
+        source = utterance.source or ""
         row, tar, sizes = self._row(sample), None, {column: len(data) for column, data in contents.items()}
         if sample.adopted:
             row.update(zip(_EXTENT_FIELDS[AUDIO], sample.adopted, strict=True))
             sizes[AUDIO] = sample.adopted.size
         for column, size in sizes.items():
             if size > MAX_MEMBER_BYTES:
-                detail = f"its {column} takes {size:,} bytes, and the limit is {MAX_MEMBER_BYTES:,}"
-                return Rejected(utterance.id, utterance.source or "", "too long", detail)
+                return _too_long(utterance.id, source, column, size)
         if self.preparer.audio.adopts and isinstance(utterance.audio, TarMember):
             tar, row["audio.copied"] = utterance.audio.tar, sample.adopted is None
         members = [(column, data, zlib.crc32(data)) for column, data in contents.items()]
-        return ReadySample(members, row, sample.item.run, sample.seconds, tar, sample.why_not, sample.why_no_word_ends)
+        gaps = sample.why_not, sample.why_no_word_ends
+        return ReadySample(members, row, source, sample.item.run, sample.seconds, tar, *gaps)
+
+    def with_codes(self, sample: ReadySample | Rejected, codes: Codes) -> ReadySample | Rejected:
+        if isinstance(sample, Rejected):
+            return sample
+        if len(data := BASE_FORMS[CODES].encode(codes)) > MAX_MEMBER_BYTES:
+            return _too_long(sample.row["id"], sample.source, CODES, len(data))
+        sample.row[f"{CODES}.length"] = codes.shape[1]
+        sample.members.append((CODES, data, zlib.crc32(data)))
+        sample.members.sort(key=lambda member: BASE_COLUMNS.index(member[0]))
+        return sample
 
     def builder(self, number: int, scratch: Path) -> "ShardWriter":
         return ShardWriter(self, number, scratch)
@@ -79,6 +91,10 @@ class PackWork:
             row[METADATA_PREFIX + name] = indexed_value(metadata.get(name), kind)
         row.update(order=item.order, neighbors=list(neighbors.items()) if isinstance(neighbors, Mapping) else None)
         return row
+
+
+def _too_long(id: str, source: str, column: str, size: int) -> Rejected:
+    return Rejected(id, source, "too long", f"its {column} takes {size:,} bytes, and the limit is {MAX_MEMBER_BYTES:,}")
 
 
 class ShardWriter:

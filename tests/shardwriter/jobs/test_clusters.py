@@ -96,13 +96,6 @@ def test_one_process_three_parts_and_dask_give_the_same_bytes(corpus, options, a
         assert shardwriter.add(out, column=Pauses(), **where).samples == whole.samples
     assert contents(tmp_path / "dask") == contents(tmp_path / "whole")
 
-    def loads():
-        from shardwriter.jobs.execution.dask import _load
-
-        return _load.cache_info().misses
-
-    assert 0 < max(cluster.run(loads).values()) <= 2  # Once for each of the two jobs.
-
 
 @pytest.mark.parametrize("on_s3", [False, pytest.param(True, marks=pytest.mark.soak)])
 def test_a_part_may_run_twice_at_once(on_s3, corpus, options, pack, tmp_path, request):
@@ -282,8 +275,8 @@ def test_a_worker_without_the_corpus_stops_the_job_and_rejects_nothing(corpus, o
 def test_a_wrong_cluster_is_explained(corpus, options, tmp_path):
     import dask
 
-    with pytest.raises(UsageError, match="Leave out --jobs"):
-        shardwriter.pack(corpus, tmp_path, dask="tcp://127.0.0.1:1", jobs=2, **options)
+    with pytest.raises(UsageError, match="scheduler's address"):
+        shardwriter.pack(corpus, tmp_path, dask=8786, **options)
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}),
         pytest.raises(SpeechShardsError, match="reach"),

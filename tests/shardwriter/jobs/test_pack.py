@@ -16,13 +16,11 @@ from transformers import MimiModel
 import shardwriter
 from shardwriter import CorpusError, UsageError, Utterance
 from shardwriter.audio.ffmpeg import transcode
-from shardwriter.jobs.execution.encoding import Encodable, Unencoded, encode_here
 from tests.support import s3
 from tests.support.codes import (
     Reference,
     assert_equal_codes,
     assert_stored_codes_are_encodecs,
-    encodec_parts,
     mimi_parts,
 )
 from tests.support.commands import run
@@ -94,20 +92,6 @@ def test_the_number_of_jobs_changes_no_byte(spoken, encodec_path, tmp_path, monk
         utterances = list(shardwriter.read_corpus(spoken))[::2]
         pack(iter(utterances), tmp_path / str(jobs), codec=encodec_path, jobs=jobs, shard_size="600kB", device="cpu")
     assert digests(tmp_path / "1") == digests(tmp_path / "2")
-
-
-def test_the_gpus_process_encodes_each_shard_apart(encodec_path, speech):
-    waves = list(speech[0][12_000:13_982].split([320, 700, 1, 961]))
-    samples = [Encodable(values={"codes": Unencoded(wave.numpy())}) for wave in waves]
-    chunks = [(0, samples[:2]), (0, samples[2:3]), (1, samples[3:])]
-    joined = list(encode_here(chunks, shardwriter.load_codec(encodec_path)))
-    assert [(shard, [s.values["codes"].shape[1] for s in samples]) for shard, samples in joined] == [
-        (0, [1, 3, 1]),
-        (1, [4]),
-    ]
-    parts = encodec_parts(library_encodec(encodec_path))
-    ours = [torch.from_numpy(sample.values["codes"]).long() for _, samples in joined for sample in samples]
-    assert_equal_codes(ours, [Reference(*parts, wave) for wave in waves])
 
 
 @pytest.mark.gpu
