@@ -6,6 +6,7 @@ With a codec that costs next to nothing, it packs HOURS of speech and gives each
 Then the stand-ins sleep, so that one needs SECONDS for a corpus, and the ratio is of wall time.
 """
 
+import statistics
 import sys
 import tempfile
 import time
@@ -66,7 +67,7 @@ def costs(utterances: list[Utterance]) -> dict[str, float]:
         "a free codec: a GPU's process, times real time": fed,
         "a free codec: the process that writes for a GPU, times real time": one.speech / one.main_cpu,
         "a free codec: the main process of several GPUs, times real time": two.speech / two.main_cpu,
-        "a free codec: % of the waves in shared memory": 100 * min(call["shared"] for call in one.calls + two.calls),
+        "a free codec: % of the waves in shared memory": 100 * statistics.mean(call["shared"] for call in one.calls),
     }
 
 

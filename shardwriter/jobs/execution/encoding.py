@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from shardwriter.audio.decode import Wave
+from shardwriter.common import shared
 from shardwriter.errors import CodecError
 from shardwriter.format.manifest import CodecInfo
 from shardwriter.format.members import Codes, codes_dtype
@@ -57,7 +58,10 @@ class Joined(NamedTuple):
 
 
 def join_waves(waves: Sequence[Wave]) -> Joined:
-    return Joined(np.concatenate(waves) if waves else np.empty(0, np.float32), [len(wave) for wave in waves])
+    """In a worker's shared memory, where a GPU's process will read them."""
+    lengths = [len(wave) for wave in waves]
+    joined = shared.empty((sum(lengths),), np.float32)
+    return Joined(np.concatenate(waves, out=joined) if waves else joined, lengths)
 
 
 class DeviceEncoder:
