@@ -22,7 +22,8 @@ from shardwriter import Utterance
 from tests.support.gpus import calls, stand_in_gpus
 from tests.support.jobs import contents
 
-HOURS, SECONDS, JOBS = 8.0, 70.0, 2
+HOURS, SECONDS = 8.0, 70.0
+OPTIONS: dict[str, Any] = {"jobs": 2, "language": "en-us", "max_rejected": 0}
 # Slow enough for two cores to feed two of them.
 SLEEPING_SPEED, SLEEPING_SHARDS = 100, 32
 
@@ -47,7 +48,7 @@ def packed(utterances: list[Utterance], gpus: int, shards: int, speed: float | N
     shard_size = sum(Path(str(one.audio)).stat().st_size for one in utterances) * 1.15 // shards
     with tempfile.TemporaryDirectory() as folder, stand_in_gpus(gpus, f"{folder}/log", real=False, speed=speed):
         wall, cpu = time.monotonic(), time.process_time()
-        summary = shardwriter.pack(utterances, f"{folder}/out", shard_size=int(shard_size), max_rejected=0, jobs=JOBS)
+        summary = shardwriter.pack(utterances, f"{folder}/out", shard_size=int(shard_size), **OPTIONS)
         ended, cpu = time.monotonic(), time.process_time() - cpu
         return Packed(summary.seconds, ended - wall, cpu, ended, calls(f"{folder}/log"), contents(f"{folder}/out"))
 
@@ -58,14 +59,15 @@ def require_same_bytes(one: Packed, two: Packed) -> None:
 
 
 def costs(utterances: list[Utterance]) -> dict[str, float]:
-    """A GPU's process is timed from its first call to its last, since it first has to import torch."""
+    """The first two are timed from the GPU's second call to its last, which leaves out imports and first touches."""
     one, two = (packed(utterances, gpus, shards=4) for gpus in (1, 2))
     require_same_bytes(one, two)
-    *earlier, last = one.calls
-    fed = sum(call["seconds"] for call in earlier) / (last["cpu"] - earlier[0]["cpu"])
+    _, *earlier, last = one.calls
+    seconds = sum(call["seconds"] for call in earlier)
+    fed, written = (seconds / max(last[whose] - earlier[0][whose], 0.01) for whose in ("cpu", "parent's cpu"))
     return {
         "a free codec: a GPU's process, times real time": fed,
-        "a free codec: the process that writes for a GPU, times real time": one.speech / one.main_cpu,
+        "a free codec: the process that writes for a GPU, times real time": written,
         "a free codec: the main process of several GPUs, times real time": two.speech / two.main_cpu,
         "a free codec: % of the waves in shared memory": 100 * statistics.mean(call["shared"] for call in one.calls),
     }

@@ -12,7 +12,7 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.common.shared import SHARED_FROM_BYTES, Arena, OwnArena, WorkersArena, find_borrowed
+from shardwriter.common.shared import MOST_BORROWED, SHARED_FROM_BYTES, Arena, OwnArena, WorkersArena, find_borrowed
 
 Message = list[memoryview]
 
@@ -58,8 +58,8 @@ class Link:
     copy, but must keep its message until the answer has come, and that worker may not use it after it has answered.
     """
 
-    def __init__(self, end: socket.socket, own: OwnArena | None = None) -> None:
-        self.socket, self._own = end, own
+    def __init__(self, end: socket.socket, own: OwnArena | None = None, most_borrowed: int = MOST_BORROWED) -> None:
+        self.socket, self._own, self._most_borrowed = end, own, most_borrowed
         self._sent: dict[Arena, int] = {}
         self._received: list[Arena] = []
 
@@ -100,7 +100,9 @@ class Link:
         if number == _IN_SOCKET:
             return self._read(size)
         arena = self._received[number]
-        return (arena.borrow(block, offset, size) if isinstance(arena, WorkersArena) else arena.view(offset, size)).data
+        if isinstance(arena, WorkersArena):
+            return arena.borrow(block, offset, size, self._most_borrowed).data
+        return arena.view(offset, size).data
 
     def _read(self, size: int) -> memoryview:
         """Into a buffer of its own, so that every array is aligned."""

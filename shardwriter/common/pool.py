@@ -16,6 +16,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
@@ -23,7 +24,7 @@ from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from shardwriter.common.messages import Link, Message, pickled, unpickled
-from shardwriter.common.shared import open_own_arena
+from shardwriter.common.shared import MOST_BORROWED, open_own_arena
 from shardwriter.errors import SpeechShardsError
 
 Request = TypeVar("Request")
@@ -55,10 +56,10 @@ class WorkerDied(Exception):
 
 
 class _Worker:
-    def __init__(self, new_process: Callable[..., BaseProcess], start: Callable[[], Any]) -> None:
+    def __init__(self, new_process: Callable[..., BaseProcess], start: Callable[[], Any], most_borrowed: int) -> None:
         ours, theirs = socket.socketpair()
         _links.add(ours)
-        self.link = Link(ours)
+        self.link = Link(ours, None, most_borrowed)
         # A request is kept until it is answered, since it may lie in another worker's arena.
         self.pending: deque[tuple[Future[Any], Message]] = deque()
         self.is_dead = False
@@ -82,6 +83,7 @@ class ProcessPool(Generic[Request, Result]):
         depth: How many requests a worker holds at once. With 1, none ever waits behind a slow one.
         on_arrival: Sees each result first, in a background thread.
         on_replacement: With this, a new worker takes a dead one's place. Without, all requests fail from then on.
+        most_borrowed: How many arrays may stay in the workers' memory. Further ones are copied out.
     """
 
     def __init__(
@@ -92,15 +94,16 @@ class ProcessPool(Generic[Request, Result]):
         depth: int,
         on_arrival: Callable[[Result], object] | None = None,
         on_replacement: Callable[[], object] | None = None,
+        most_borrowed: int = MOST_BORROWED,
     ) -> None:
-        self._start, self._new_process, self._depth = start, new_process, depth
+        self._new_worker, self._depth = partial(_Worker, new_process, start, most_borrowed), depth
         self._on_arrival, self._on_replacement = on_arrival, on_replacement
         self._waiting: deque[tuple[Future[Result], Message]] = deque()
         self._workers: list[_Worker] = []
         self._death: WorkerDied | None = None
         self._lock, self._owner, self._is_closed = threading.Lock(), os.getpid(), False
         try:
-            self._workers.extend(_Worker(new_process, start) for _ in range(count))
+            self._workers.extend(self._new_worker() for _ in range(count))
         except BaseException:
             self.close()
             raise
@@ -182,7 +185,7 @@ class ProcessPool(Generic[Request, Result]):
             if not (self._on_replacement and self.is_open):
                 raise BrokenPipeError
             self._on_replacement()
-            self._listen_to(worker := _Worker(self._new_process, self._start))
+            self._listen_to(worker := self._new_worker())
         self._workers = [*self._workers[:place], *self._workers[place + 1 :], worker]
         worker.pending.append((future, message))
         with suppress(OSError):  # Its listener learns of its death too.

@@ -25,7 +25,7 @@ SHARED_FROM_BYTES = 1 << 16
 _ARENA_BYTES = 1 << 29
 _HEAD_BYTES = 64
 # A process that keeps more blocks than this gets copies, which bounds the arenas and the open files that it holds.
-_MOST_BORROWED = 256
+MOST_BORROWED = 256
 
 
 class Arena:
@@ -103,9 +103,9 @@ class WorkersArena(Arena):
         self._held: dict[int, int] = {}  # Where each borrowed block starts, and where its data ends.
         _workers_arenas.add(self)
 
-    def borrow(self, block: int, offset: int, size: int) -> Bytes:
+    def borrow(self, block: int, offset: int, size: int, most: int) -> Bytes:
         array = self.view(offset, size)
-        if sum(len(arena._held) for arena in list(_workers_arenas)) >= _MOST_BORROWED:
+        if sum(len(arena._held) for arena in list(_workers_arenas)) >= most:
             array = array.copy()
             self.memory[block] = 0
             return array

@@ -15,6 +15,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
+import psutil
+
 _SETTINGS = "STAND_IN_GPUS"
 _current = []
 
@@ -43,7 +45,7 @@ def stand_in_gpus(count, log, real=True, speed=None, faults=None):
 
 
 def calls(log):
-    """For each call: its device and process, its audio, and the clock and the process's CPU time at its start."""
+    """For each call: its device and process, its audio, and the clock and the CPU time of it and its parent."""
     return [json.loads(line) for line in Path(log).read_text().splitlines()] if Path(log).exists() else []
 
 
@@ -78,6 +80,7 @@ class _StandIn:
         codes, seconds = self._codec.encode(waves), sum(map(len, waves)) / self.sample_rate
         line = {"device": device, "pid": os.getpid(), "parent": os.getppid(), "seconds": seconds}
         line |= {"began": began, "cpu": cpu, "hangs": at == self._calls, "shared": _share_in_arenas(waves)}
+        line["parent's cpu"] = sum(psutil.Process(os.getppid()).cpu_times()[:2])
         with open(settings["log"], "a") as log:
             log.write(json.dumps(line) + "\n")
         rest = 600 if at == self._calls else began + seconds / (settings["speed"] or float("inf")) - time.monotonic()

@@ -9,9 +9,12 @@ from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
+import numpy as np
 from loky import cpu_count
 from loky.backend import get_context
 
+from shardwriter.common import shared
+from shardwriter.common.messages import pickled, unpickled
 from shardwriter.common.pool import ProcessPool, WorkerDied
 from shardwriter.errors import SpeechShardsError, first_line, require_integer
 from shardwriter.format.members import Codes
@@ -26,6 +29,8 @@ _SECONDS_PER_GPU_CALL = 2400
 _MOST_DEFAULT_JOBS = 32
 # What a process holds at once: one to work on, and the next.
 _HELD = 2
+# A crew bounds what it holds by seconds of audio, and at a high sample rate those are many chunks.
+_MOST_BORROWED = 4096
 _NO_WAVES = Joined((), [])
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
@@ -46,17 +51,24 @@ class Steps(NamedTuple):
 
 
 class _Chunk(NamedTuple):
-    """The `waves` are those of the results at `places`."""
+    """One that waits for a GPU. The `waves` are those of the results at `places`.
+
+    The `results` stay pickled in shared memory meanwhile, which spares their audio the way through a socket.
+    """
 
     shard: int
-    results: list[Any]
+    results: list[shared.Bytes]
     places: list[int]
     waves: Joined
 
     def finished(self, steps: Steps, codes: Joined) -> tuple[int, list[Any]]:
-        for place, own in zip(self.places, codes.split(), strict=True):
-            self.results[place] = steps.with_codes(self.results[place], own)
-        return self.shard, self.results
+        return self.shard, _with_codes(steps, unpickled([part.data for part in self.results]), self.places, codes)
+
+
+def _with_codes(steps: Steps, results: list[Any], places: list[int], codes: Joined) -> list[Any]:
+    for place, own in zip(places, codes.split(), strict=True):
+        results[place] = steps.with_codes(results[place], own)
+    return results
 
 
 def choose_jobs(jobs: int | None, writers: int = 1) -> int:
@@ -70,7 +82,7 @@ def start_pool(work: Callable[[Any], Any], count: int, depth: int) -> ProcessPoo
     # loky's processes, unlike multiprocessing's, neither fork nor run the caller's script again.
     new_process = partial(get_context("loky").Process, env=_ONE_THREAD)
     start = partial(cloudpickle.loads, cloudpickle.dumps(work))  # It may hold a lambda.
-    return ProcessPool(start, count, new_process, depth)
+    return ProcessPool(start, count, new_process, depth, most_borrowed=_MOST_BORROWED)
 
 
 def run_chunks(steps: Steps, tasks: Iterable[Task], jobs: int) -> Generator[tuple[int, list[Any]]]:
@@ -171,8 +183,10 @@ class _Worker:
             return tasks[0].shard, list(map(steps.complete, drafts))
         taken = (draft.take_wave() if isinstance(draft, Encodable) else None for draft in drafts)
         waves = {place: wave for place, wave in enumerate(taken) if wave is not None}
-        chunk = _Chunk(tasks[0].shard, list(map(steps.complete, drafts)), list(waves), join_waves([*waves.values()]))
-        return chunk.finished(steps, *self._encoder([chunk.waves])) if self._encoder else chunk
+        results, joined = list(map(steps.complete, drafts)), join_waves(list(waves.values()))
+        if self._encoder:
+            return tasks[0].shard, _with_codes(steps, results, list(waves), *self._encoder([joined]))
+        return _Chunk(tasks[0].shard, [np.frombuffer(part, np.uint8) for part in pickled(results)], list(waves), joined)
 
 
 def _chunks(tasks: Iterable[Task]) -> Iterator[list[Task]]:
