@@ -140,6 +140,15 @@ class ProcessPool(Generic[Request, Result]):
             pending.extend(islice(futures, 1))
             yield result
 
+    def tell_each(self, request: Request) -> None:
+        """Gives every worker the request, and waits for all. If that fails, the pool must be closed."""
+        with self._lock:
+            futures: dict[_Worker, Future[Result]] = {worker: Future() for worker in self._workers}
+            for worker, future in futures.items():
+                self._give(worker, future, pickled(request))
+        for future in futures.values():
+            future.result()
+
     def terminate(self) -> None:
         """Sends SIGTERM, to workers that have something to finish before `close` kills them."""
         for worker in self._workers:
@@ -174,12 +183,15 @@ class ProcessPool(Generic[Request, Result]):
                     return
                 future, message = self._waiting.popleft()
                 if future.set_running_or_notify_cancel():
-                    try:
-                        self._give(worker, future, message)
-                    except (OSError, EOFError):
-                        future.set_exception(self._death or WorkerDied(worker.process))
+                    self._give(worker, future, message)
 
     def _give(self, worker: _Worker, future: Future[Result], message: Message) -> None:
+        try:
+            self._send(worker, future, message)
+        except (OSError, EOFError):
+            future.set_exception(self._death or WorkerDied(worker.process))
+
+    def _send(self, worker: _Worker, future: Future[Result], message: Message) -> None:
         place = self._workers.index(worker)
         if worker.is_dead:
             if not (self._on_replacement and self.is_open):

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 from shardwriter.common.signals import raise_if_stopped
 from shardwriter.format.members import Codes
+from shardwriter.jobs.execution.chunks import Steps
 from shardwriter.jobs.execution.encoding import Encoder
-from shardwriter.jobs.execution.processes import Crew, Steps
+from shardwriter.jobs.execution.processes import Crew
 from shardwriter.jobs.transaction.records import Receipt
 from shardwriter.jobs.transaction.rejects import as_line
 from shardwriter.jobs.transaction.workspace import LocalFiles, Workspace

@@ -73,10 +73,10 @@ class _Lane:
         self, workspace: Workspace, work: ShardWork, workers: int, encoder: DeviceEncoder, scratch: Path
     ) -> None:
         self._workspace, self._work, self._scratch = workspace, work, scratch
-        self._crew, self._builder = Crew(workers, encoder), None
+        self._crew, self._has_started = Crew(workers, encoder), False
 
     def __call__(self, order: _Order | None) -> _Progress:
-        if self._builder is None:
+        if not self._has_started:
             self._start()
         self._orders.put(order)
         if isinstance(answer := self._answers.get(), BaseException):
@@ -91,7 +91,7 @@ class _Lane:
             )
         self._orders: SimpleQueue[_Order | None] = SimpleQueue()
         self._answers: SimpleQueue[_Progress | BaseException] = SimpleQueue()
-        self._is_stopped = False
+        self._has_started, self._is_stopped = True, False
         self._builder = threading.Thread(target=self._build, daemon=True)
         self._builder.start()
         signal.signal(signal.SIGTERM, self._stop)

@@ -6,69 +6,24 @@ from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import cloudpickle
-import numpy as np
 from loky import cpu_count
 from loky.backend import get_context
 
-from shardwriter.common import shared
-from shardwriter.common.messages import pickled, unpickled
 from shardwriter.common.pool import ProcessPool, WorkerDied
 from shardwriter.errors import SpeechShardsError, first_line, require_integer
-from shardwriter.format.members import Codes
-from shardwriter.jobs.execution.encoding import DeviceEncoder, Encodable, Joined, join_waves
+from shardwriter.jobs.execution.chunks import ChunkWorker, Steps, Task, WaitingChunk, cut_chunks, gather_calls
+from shardwriter.jobs.execution.encoding import DeviceEncoder, Joined
 
-# A chunk is what a worker is sent, and on a CPU one call of the encoder. Its cuts, and those of a GPU's calls, depend
-# only on the shard, never on the number of jobs or devices, since other batch mates can flip a rare code.
-_CHUNK_BYTES = 1_500_000
-_CHUNK_TASKS = 64
-_SECONDS_PER_GPU_CALL = 2400
 # Beyond this, the one process that writes their tars is the limit.
 _MOST_DEFAULT_JOBS = 32
 # What a process holds at once: one to work on, and the next.
 _HELD = 2
 # A crew bounds what it holds by seconds of audio, and at a high sample rate those are many chunks.
 _MOST_BORROWED = 4096
-_NO_WAVES = Joined((), [])
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-
-
-class Task(Protocol):
-    @property
-    def shard(self) -> int: ...
-    @property
-    def size(self) -> int: ...
-
-
-class Steps(NamedTuple):
-    """As in `ShardWork`."""
-
-    prepare: Callable[[list[Any]], list[Any]]
-    complete: Callable[[Any], Any]
-    with_codes: Callable[[Any, Codes], Any] = lambda result, _: result
-
-
-class _Chunk(NamedTuple):
-    """One that waits for a GPU. The `waves` are those of the results at `places`.
-
-    The `results` stay pickled in shared memory meanwhile, which spares their audio the way through a socket.
-    """
-
-    shard: int
-    results: list[shared.Bytes]
-    places: list[int]
-    waves: Joined
-
-    def finished(self, steps: Steps, codes: Joined) -> tuple[int, list[Any]]:
-        return self.shard, _with_codes(steps, unpickled([part.data for part in self.results]), self.places, codes)
-
-
-def _with_codes(steps: Steps, results: list[Any], places: list[int], codes: Joined) -> list[Any]:
-    for place, own in zip(places, codes.split(), strict=True):
-        results[place] = steps.with_codes(results[place], own)
-    return results
 
 
 def choose_jobs(jobs: int | None, writers: int = 1) -> int:
@@ -111,7 +66,7 @@ class Crew:
     def run(self, steps: Steps, tasks: Iterable[Task]) -> Generator[tuple[int, list[Any]]]:
         """Each chunk's shard and results: prepared, completed and encoded."""
         try:
-            done = self._prepared(steps, _chunks(tasks))
+            done = self._prepared(steps, cut_chunks(tasks))
             yield from self._encoded(steps, done, self._gpu) if self._gpu else done
         except BaseException as error:
             self.close()  # What they hold is for nobody.
@@ -129,16 +84,16 @@ class Crew:
     def _prepared(self, steps: Steps, chunks: Iterator[list[Task]]) -> Iterator[Any]:
         # Starting a process costs more than one chunk does.
         first = list(islice(chunks, 2 * self._most_workers))
-        count, worker = len(first) // 2, _Worker(None if self._gpu else self._encoder, bool(self._gpu))
-        if count > (len(self._workers.pids) if self._workers else 0 if self._gpu else 1):
+        count, worker = len(first) // 2, ChunkWorker(None if self._gpu else self._encoder, bool(self._gpu))
+        least = 1 if self._gpu else 2  # Beside a GPU, even one worker lets decoding and encoding overlap.
+        if count >= least and not (self._workers and len(self._workers.pids) >= count):
             self._start(worker, count)
         if not (pool := self._workers):
             return map(partial(worker.do, steps), chain(first, chunks))
-        count = len(pool.pids)
-        deque(pool.map([cloudpickle.dumps(steps)] * count, count), 0)  # Idle workers take one each.
-        return pool.map(chain(first, chunks), (_HELD + 1) * count)
+        pool.tell_each(cloudpickle.dumps(steps))
+        return pool.map(chain(first, chunks), (_HELD + 1) * len(pool.pids))
 
-    def _start(self, worker: "_Worker", count: int) -> None:
+    def _start(self, worker: ChunkWorker, count: int) -> None:
         if self._gpu and self._gpu.by_name and not self._feeder:
             self._feeder = start_pool(self._gpu, 1, _HELD)
             self._feeder.submit([])  # It loads the codec while the workers start.
@@ -146,9 +101,11 @@ class Crew:
             self._workers.close()
         self._workers = start_pool(worker, count, _HELD)
 
-    def _encoded(self, steps: Steps, chunks: Iterable[_Chunk], gpu: DeviceEncoder) -> Iterator[tuple[int, list[Any]]]:
+    def _encoded(
+        self, steps: Steps, chunks: Iterable[WaitingChunk], gpu: DeviceEncoder
+    ) -> Iterator[tuple[int, list[Any]]]:
         """While the GPU works on one call, the next waits in its process, and a third is gathered."""
-        sent: deque[tuple[list[_Chunk], Future[list[Joined]]]] = deque()
+        sent: deque[tuple[list[WaitingChunk], Future[list[Joined]]]] = deque()
         submit = self._feeder.submit if self._feeder else partial(_encode_here, gpu)
 
         def finished(at_most_left: int) -> Iterator[tuple[int, list[Any]]]:
@@ -157,65 +114,12 @@ class Crew:
                 codes = _codes_of(future, gpu.device)
                 yield from (chunk.finished(steps, own) for chunk, own in zip(call, codes, strict=True))
 
-        for call in _calls(chunks, _SECONDS_PER_GPU_CALL * gpu.sample_rate):
+        for call in gather_calls(chunks, gpu.sample_rate):
             if call:
                 sent.append((call, submit([chunk.waves for chunk in call])))
-                call[:] = (chunk._replace(waves=_NO_WAVES) for chunk in call)
+                call[:] = [chunk.without_waves() for chunk in call]
             yield from finished(_HELD)
         yield from finished(0)
-
-
-class _Worker:
-    """Its first request is the pickled `Steps`, and so is any at which they change."""
-
-    def __init__(self, encoder: DeviceEncoder | None, leaves_waves: bool) -> None:
-        self._encoder, self._leaves_waves = encoder, leaves_waves
-
-    def __call__(self, request: bytes | list[Task]) -> Any:
-        if not isinstance(request, bytes):
-            return self.do(self._steps, request)
-        self._steps: Steps = cloudpickle.loads(request)
-        return None
-
-    def do(self, steps: Steps, tasks: list[Task]) -> _Chunk | tuple[int, list[Any]]:
-        drafts = steps.prepare(tasks)
-        if not (self._encoder or self._leaves_waves):
-            return tasks[0].shard, list(map(steps.complete, drafts))
-        taken = (draft.take_wave() if isinstance(draft, Encodable) else None for draft in drafts)
-        waves = {place: wave for place, wave in enumerate(taken) if wave is not None}
-        results, joined = list(map(steps.complete, drafts)), join_waves(list(waves.values()))
-        if self._encoder:
-            return tasks[0].shard, _with_codes(steps, results, list(waves), *self._encoder([joined]))
-        return _Chunk(tasks[0].shard, [np.frombuffer(part, np.uint8) for part in pickled(results)], list(waves), joined)
-
-
-def _chunks(tasks: Iterable[Task]) -> Iterator[list[Task]]:
-    chunk: list[Task] = []
-    size = 0
-    for task in tasks:
-        if chunk and (task.shard != chunk[0].shard or size >= _CHUNK_BYTES or len(chunk) == _CHUNK_TASKS):
-            yield chunk
-            chunk, size = [], 0
-        chunk.append(task)
-        size += task.size
-    if chunk:
-        yield chunk
-
-
-def _calls(chunks: Iterable[_Chunk], enough_samples: int) -> Iterator[list[_Chunk]]:
-    """A shard's chunks in groups, which sort into fuller batches. While one is gathered, empty ones come."""
-    held: list[_Chunk] = []
-    for chunk in chunks:
-        if held and chunk.shard != held[0].shard:
-            yield held
-            held = []
-        held.append(chunk)
-        if sum(len(one.waves.values) for one in held) >= enough_samples:
-            yield held
-            held = []
-        else:
-            yield []
-    yield held
 
 
 def _encode_here(gpu: DeviceEncoder, call: list[Joined]) -> Future[list[Joined]]:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from shardwriter.jobs.execution.building import Assignment, Observer, build_shards
+from shardwriter.jobs.execution.chunks import Steps
 from shardwriter.jobs.execution.dask import build_on_cluster, require_dask
 from shardwriter.jobs.execution.devices import choose_devices
 from shardwriter.jobs.execution.lanes import build_in_lanes
-from shardwriter.jobs.execution.processes import Crew, Steps, choose_jobs, run_chunks
+from shardwriter.jobs.execution.processes import Crew, choose_jobs, run_chunks
 from shardwriter.jobs.execution.progress import show_progress
 from shardwriter.jobs.transaction.rejects import unread_ids
 from shardwriter.utterance import Rejected

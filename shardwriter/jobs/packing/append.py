@@ -13,7 +13,8 @@ from shardwriter.format.catalog import read_catalog
 from shardwriter.format.index import METADATA_PREFIX, METADATA_TYPES, read_index
 from shardwriter.format.manifest import Manifest
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
-from shardwriter.jobs.execution.processes import Steps, run_chunks
+from shardwriter.jobs.execution.chunks import Steps
+from shardwriter.jobs.execution.processes import run_chunks
 from shardwriter.jobs.packing.items import Placed
 from shardwriter.jobs.packing.prepare import NewSample, Preparer
 from shardwriter.jobs.packing.shard import BASE_FORMS

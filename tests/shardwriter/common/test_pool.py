@@ -38,6 +38,18 @@ def test_idle_workers_take_requests_in_turn():
         assert sorted(pool.submit(None).result() for _ in range(3)) == sorted(pool.pids)
 
 
+def test_each_worker_is_told_once_even_while_another_is_busy():
+    told = []
+
+    def work(request):
+        return told.append(request) if request == "news" else time.sleep(request) or (os.getpid(), told)
+
+    with forked(work, 3) as pool:
+        pool.submit(0.2)
+        pool.tell_each("news")
+        assert dict(pool.submit(0).result() for _ in range(3)) == {pid: ["news"] for pid in pool.pids}
+
+
 def test_an_error_keeps_its_class_and_says_where_it_arose():
     def fail(number):
         raise [KeyError("absent"), AudioError("cut", "truncated"), OSError("can't be pickled", threading.Lock())][

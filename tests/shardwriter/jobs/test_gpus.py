@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster
 
 import shardwriter
 from shardwriter import SpeechShardsError, UsageError, Utterance
-from shardwriter.jobs.execution import processes
+from shardwriter.jobs.execution import chunks, processes
 from shardwriter.jobs.execution.devices import choose_devices
 from shardwriter.jobs.execution.encoding import DeviceEncoder, Encodable, Unencoded
 from shardwriter.jobs.packing.items import Spooled
@@ -211,8 +211,8 @@ def test_a_stopped_job_leaves_no_process_and_no_shared_memory(how, noises, alone
 
 @pytest.mark.soak
 def test_a_slow_gpu_holds_the_workers_back_and_no_call_spans_two_shards(gpus, log, monkeypatch):
-    monkeypatch.setattr(processes, "_CHUNK_TASKS", 2)
-    monkeypatch.setattr(processes, "_SECONDS_PER_GPU_CALL", 6)
+    monkeypatch.setattr(chunks, "_CHUNK_TASKS", 2)
+    monkeypatch.setattr(chunks, "_SECONDS_PER_GPU_CALL", 6)
 
     def as_waves(tasks):
         return [Encodable(values={"codes": Unencoded(np.full(24_000, task.number, np.float32))}) for task in tasks]
@@ -223,7 +223,7 @@ def test_a_slow_gpu_holds_the_workers_back_and_no_call_spans_two_shards(gpus, lo
         from shardwriter.codecs.load import load_codec
 
         crew = processes.Crew(2, DeviceEncoder(load_codec("mimi").info, "cuda:0", by_name=True))
-        for _, results in crew.run(processes.Steps(as_waves, bool, lambda _, codes: codes), tasks):
+        for _, results in crew.run(chunks.Steps(as_waves, bool, lambda _, codes: codes), tasks):
             for codes in results:
                 np.testing.assert_array_equal(codes, cheap_codes(np.full(24_000, written, np.float32)))
                 written += 1

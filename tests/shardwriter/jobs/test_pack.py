@@ -87,7 +87,7 @@ def test_the_index_locates_every_member_and_token_tars_hold_no_audio(spoken_data
 
 @pytest.mark.soak
 def test_the_number_of_jobs_changes_no_byte(spoken, encodec_path, tmp_path, monkeypatch):
-    monkeypatch.setattr("shardwriter.jobs.execution.processes._CHUNK_TASKS", 3)
+    monkeypatch.setattr("shardwriter.jobs.execution.chunks._CHUNK_TASKS", 3)
     for jobs in (1, 2):
         utterances = list(shardwriter.read_corpus(spoken))[::2]
         pack(iter(utterances), tmp_path / str(jobs), codec=encodec_path, jobs=jobs, shard_size="600kB", device="cpu")
@@ -361,7 +361,7 @@ def test_loudness_and_trimming(tmp_path):
 
 @pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.soak)])
 def test_each_recording_is_decoded_once(tmp_path, jobs, monkeypatch):
-    monkeypatch.setattr("shardwriter.jobs.execution.processes._CHUNK_TASKS", 4)
+    monkeypatch.setattr("shardwriter.jobs.execution.chunks._CHUNK_TASKS", 4)
     utterances, sources = [], {name: sweep(20, 200 + 50 * n) for n, name in enumerate("abc")}
     for name, wave in sources.items():
         (tmp_path / f"{name}.mp3").write_bytes(audio_bytes(wave, format="MP3"))
