@@ -51,9 +51,9 @@ def decode_mp3(data: bytes | memoryview) -> tuple[NDArray[np.float32], int] | No
 
 
 def _decode(mpg123: CDLL, handle: c_void_p, data: bytes | memoryview, start: int) -> tuple[NDArray[Any], int] | None:
-    source, filled = np.frombuffer(data, np.uint8, offset=start), c_size_t()
+    source, filled = bytes(data[start:]), c_size_t()
     rate, channels, encoding = c_long(), c_int(), c_int()
-    if mpg123.mpg123_decode(handle, source.ctypes.data, len(source), None, 0, byref(filled)) != _NEW_FORMAT:
+    if mpg123.mpg123_decode(handle, source, len(source), None, 0, byref(filled)) != _NEW_FORMAT:
         return None
     if mpg123.mpg123_getformat(handle, byref(rate), byref(channels), byref(encoding)) or encoding.value != _FLOAT_32:
         return None

@@ -71,9 +71,9 @@ class Waveform(WaveRecipe):
 
     def build(self, work: Work, context: Context) -> dict[str, Any]:
         items, lengths, starts = self.items(work, context), work.draws["frames"], work.draws["crop_start"]
-        wav = np.zeros((len(lengths), self.fixed_frames or context.padded(int(lengths.max()))), np.float32)
+        wav = np.empty((len(lengths), self.fixed_frames or context.padded(int(lengths.max()))), np.float32)
         for row, item, start, length in zip(wav, items, starts.tolist(), lengths.tolist(), strict=True):
-            row[:length] = item.wave()[start : start + length]
+            row[:length], row[length:] = item.wave()[start : start + length], 0
         batch = {
             "wav": wav,
             "wav_lengths": lengths,
