@@ -149,7 +149,7 @@ class Dataset(IterableDataset[Batch]):
         # The first worker downloads for all of them.
         room = self._cache.room() if self._cache and worker == 0 else None
         failures = FailureBudget(run.options.max_failures)
-        with closing(Feed(run, windows(run, start.position, self.rank), room, _LEAD * turn, Counter())) as feed:
+        with closing(Feed(run, windows(run, start.position, self.rank), room, lambda: _LEAD * turn, Counter())) as feed:
             for job, after in islice(feed, start.skip, None, turn):
                 batch = finish(self._builder.build(job), self.recipe, None, _CPU)
                 failures.count(batch)

@@ -1,28 +1,28 @@
 """The one reader of tar members: from files on this node or with joined requests, and each one checked."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self, overload
 
 import numpy as np
+from numpy.typing import NDArray
 from zlib_ng.zlib_ng import crc32
 
 from shardwriter.errors import DatasetError
-from shardwriter.format.spans import Ints, Span, join_ranges
+from shardwriter.format.spans import Ints, Span, join_ranges, spans_in_tars
 from shardwriter.storage.store import Range, Store
 from shardwriter.storage.urls import is_outside, is_remote
 
-_OPEN_TARS = 64
+NO_SPAN = -1
+_OPEN_TARS = 128
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """Members to read. `extents` has a row for each: its span's number, offset in the tar, size and crc32."""
+class Wanted(NamedTuple):
+    """Members to read. `extents` has a row for each: its place in `spans` or NO_SPAN, its offset, size and crc32."""
 
     extents: Ints
-    spans: Mapping[int, Span]
-    ids: Sequence[str]
+    spans: Sequence[Span]
+    ids: Sequence[str | None]
     columns: Sequence[str]
 
     @classmethod
@@ -30,19 +30,52 @@ class Wanted:
         cls, tars: Mapping[int, tuple[int, str]], extents: Ints, ids: Sequence[str], columns: Sequence[str]
     ) -> Self:
         """From `extents` that begin with a number in `tars`, which has each tar's source and path."""
-        numbers, joined = join_ranges(*extents[:, :3].T)
-        spans = {n: Span(*tars[tar], offset, size) for n, (tar, offset, size) in enumerate(joined.tolist())}
+        numbers, spans = spans_in_tars(tars, extents)
         return cls(np.column_stack([numbers, extents[:, 1:]]), spans, ids, columns)
+
+
+class Members(Sequence[bytes | None]):
+    """Checked members in one `buffer`. `bounds` has each one's start and stop, which are -1 where there is none."""
+
+    def __init__(self, buffer: NDArray[np.uint8], bounds: Ints) -> None:
+        self.buffer, self.bounds = buffer, bounds
+
+    @property
+    def size(self) -> int:
+        """The bytes of all together."""
+        return sum(self.bounds[:, 1].tolist()) - sum(self.bounds[:, 0].tolist())
+
+    def __len__(self) -> int:
+        return len(self.bounds)
+
+    @overload
+    def __getitem__(self, place: int) -> bytes | None: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[bytes | None]: ...
+    def __getitem__(self, place: int | slice) -> bytes | list[bytes | None] | None:
+        if isinstance(place, slice):
+            return list(Members(self.buffer, self.bounds[place]))
+        return self._between(*self.bounds[place].tolist())
+
+    def __iter__(self) -> Iterator[bytes | None]:
+        return (self._between(start, stop) for start, stop in self.bounds.tolist())
+
+    def _between(self, start: int, stop: int) -> bytes | None:
+        return None if start < 0 else self.buffer[start:stop].tobytes()
 
 
 class _OpenFile:
     """Closed when its last user lets go, which may be another thread. `base` is where in its tar it starts."""
 
     def __init__(self, descriptor: int, base: int) -> None:
-        self.descriptor, self.base = descriptor, base
+        self.numbers = descriptor, base
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        close(self.descriptor)
+        if self.numbers[0] >= 0:
+            close(self.numbers[0])
+
+
+_NO_FILE = _OpenFile(-1, 0)
 
 
 class MemberReader:
@@ -59,19 +92,41 @@ class MemberReader:
     def mend(self, span: Span, offset: int, data: bytes) -> None:
         """Called with the sound bytes of a member that was damaged on this node."""
 
-    def read(self, wanted: Wanted) -> list[bytes]:
-        extents = wanted.extents.tolist()
-        members = self._read_on_this_node(wanted.spans, extents)
-        lacking = [n for n, data in enumerate(members) if not data or crc32(data) != extents[n][3]]
+    def read(self, wanted: Wanted) -> Members:
+        from shardwriter.format import gather  # Only now, since numba is slow to import.
+
+        extents, spans = wanted.extents, wanted.spans
+        bounds = np.empty((len(extents), 2), np.int64)
+        members = Members(np.empty(gather.lay_out(extents, bounds), np.uint8), bounds)
+        failures, opened = 0, []
+        for first in range(0, len(spans) or 1, _OPEN_TARS):
+            files = [self._open(span) or _NO_FILE for span in spans[first : first + _OPEN_TARS]]
+            numbers = np.array([number for file in files for number in file.numbers], np.int64)
+            failures += gather.gather(extents, bounds, first, numbers, members.buffer)
+            opened += [file is not _NO_FILE for file in files]
+            del files
+        if failures or not gather.are_sound(extents, bounds, members.buffer):
+            self._complete(wanted, members, opened)
+        return members
+
+    def _complete(self, wanted: Wanted, members: Members, opened: list[bool]) -> None:
+        """Asks the stores for the members that were absent or damaged on this node."""
+        extents, buffer = wanted.extents.tolist(), members.buffer.data
+        places = [buffer[start:stop] for start, stop in members.bounds.tolist()]
+        lacking = [
+            n
+            for n, (span, _, _, checksum) in enumerate(extents)
+            if span != NO_SPAN and not (opened[span] and crc32(places[n]) == checksum)
+        ]
         # The store is asked twice, since bytes can also go bad on their way.
         for last in (False, True):
             found, lacking = zip(lacking, self._read_from_stores(wanted, lacking), strict=True), []
             for n, data in found:
-                number, offset, size, checksum = extents[n]
+                span, offset, size, checksum = extents[n]
                 if len(data) == size and crc32(data) == checksum:
-                    if members[n]:
-                        self.mend(wanted.spans[number], offset, data)
-                    members[n] = data
+                    if opened[span]:
+                        self.mend(wanted.spans[span], offset, data)
+                    places[n][:] = data
                 elif last:
                     fault = "is cut short" if len(data) != size else "fails its checksum"
                     raise DatasetError(
@@ -80,20 +135,6 @@ class MemberReader:
                     )
                 else:
                     lacking.append(n)
-        return members
-
-    def _read_on_this_node(self, spans: Mapping[int, Span], extents: list[list[int]]) -> list[bytes]:
-        members = [b""] * len(extents)
-        last, file = None, None
-        for n, (number, offset, size, _) in enumerate(extents):
-            if number != last:
-                last, file = number, self._open(spans[number])
-            # A try costs nothing, and this loop is a good part of a batch's time.
-            try:  # noqa: SIM105
-                members[n] = os.pread(file.descriptor, size, offset - file.base) if file else b""
-            except OSError:
-                pass
-        return members
 
     def _open(self, span: Span) -> _OpenFile | None:
         key = span.source, span.path

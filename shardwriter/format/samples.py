@@ -96,7 +96,7 @@ class Samples:
             own = slice(*np.searchsorted(shards, [shard, shard + 1]))
             places = rows[own] - self._firsts[shard]
             ids, extents = self._index(shard)
-            located.ids[own] = ids.take(places).to_pylist()
+            located.ids[own] = ids.take(places).to_numpy(zero_copy_only=False)
             for column in columns:
                 located.extents[column][own] = extents[column][places]
 

@@ -1,5 +1,6 @@
 """Joining neighbouring byte ranges, so that a block costs one request and unwanted samples cost none."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -33,3 +34,9 @@ def join_ranges(files: Ints, offsets: Ints, sizes: Ints) -> tuple[Ints, Ints]:
     spans = np.empty(len(order), np.int64)
     spans[order] = np.cumsum(opens) - 1
     return spans, np.stack([files[firsts], offsets[firsts], np.maximum.reduceat(ends, firsts) - offsets[firsts]], 1)
+
+
+def spans_in_tars(tars: Mapping[int, tuple[int, str]], extents: Ints) -> tuple[Ints, list[Span]]:
+    """`join_ranges` for rows that begin with [tar, offset, size]. `tars` has each tar's source and path."""
+    numbers, joined = join_ranges(extents[:, 0], extents[:, 1], extents[:, 2])
+    return numbers, [Span(*tars[tar], offset, size) for tar, offset, size in joined.tolist()]

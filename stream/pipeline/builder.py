@@ -13,6 +13,7 @@ from shardwriter.codecs.device import default_device
 from shardwriter.codecs.load import load_codec
 from shardwriter.codecs.protocol import Codec
 from shardwriter.errors import CodecError, DatasetError, UsageError
+from shardwriter.format.reader import Members, Wanted
 from stream.fetch.cache import CacheFolder
 from stream.fetch.copies import Reader
 from stream.pipeline.lazy_open import Late
@@ -48,6 +49,11 @@ class Built:
         vars(self).update(as_tensors(state))
 
     @property
+    def size(self) -> int:
+        """The bytes of its arrays."""
+        return sum(getattr(value, "nbytes", 0) for value in (*self.batch.values(), self.waves))
+
+    @property
     def wave_sizes(self) -> list[int]:
         return [samples for *_, samples in self.places]
 
@@ -74,18 +80,27 @@ class Built:
 
 
 class Builder:
-    """With no `codec`, waves are left for the process that has the GPU. With `finishes`, nothing is."""
+    """With no `codec`, waves are left for the process that has the GPU. With `finishes`, nothing is.
 
-    def __init__(self, run: Run, cache: CacheFolder | None, codec: Codec | None, finishes: bool = False) -> None:
+    `narrow` is for batches that have yet to travel to a GPU or over a network.
+    """
+
+    def __init__(
+        self, run: Run, cache: CacheFolder | None, codec: Codec | None, finishes: bool = False, narrow: bool = False
+    ) -> None:
         self._recipe, self._context, self._on_error = run.recipe, run.context, run.options.on_error
         self._codec = None if codec is None else Late(codec)
-        self._finishes = finishes and not run.recipe.narrow_keys
+        self._finishes, self._narrow = finishes and not run.recipe.narrow_keys, narrow
         self._reader, self._cutter = Reader(run.stores, cache.path if cache else None), run.cutter
         self.run = Late(run)
         self._salvage = Salvage(self.run)
 
     def codec(self) -> Codec | None:
         return None if self._codec is None else self._codec()
+
+    def warm_up(self) -> None:
+        """Starts numba, which takes most of a second. Workers that are forked after this needn't, in any epoch."""
+        self._reader.read(Wanted(np.empty((0, 4), np.int64), [], [], []))
 
     def build(self, job: Job) -> Built:
         try:
@@ -134,20 +149,16 @@ class Builder:
         return built
 
     def _read(self, job: Job, tally: Counter[str]) -> Work:
-        count = len(job.draws["frames"])
-        members: Sequence[list[bytes | None]] = [[None] * count for _ in job.read_names]
-        ids: Sequence[list[str | None]] = [[None] * count for _ in job.read_names]
-        found = self._reader.read(job.wanted)
-        for (read, item), data, id in zip(job.slots.tolist(), found, job.wanted.ids, strict=True):
-            members[read][item], ids[read][item] = data, id
-        tally["bytes"] += int(job.wanted.extents[:, 2].sum())
-        names = job.read_names
+        found, names, ids = self._reader.read(job.wanted), job.read_names, job.wanted.ids
+        by_read = found.bounds.reshape(-1, len(names), 2).transpose(1, 0, 2).copy()
+        tally["bytes"] += found.size
         return Work(
             job.common["source"].tolist(),
             job.draws,
-            dict(zip(names, members, strict=True)),
-            dict(zip(names, ids, strict=True)),
+            {name: Members(found.buffer, by_read[n]) for n, name in enumerate(names)},
+            {name: ids[n :: len(names)] for n, name in enumerate(names)},
             tally,
+            self._narrow,
         )
 
 
@@ -156,8 +167,9 @@ def as_tensors(batch: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_array(value: Any) -> Any:
-    with suppress(TypeError):  # numpy lacks some of torch's types.
-        return value.numpy(force=True) if isinstance(value, torch.Tensor) else value
+    if type(value) not in (np.ndarray, list, int) and isinstance(value, torch.Tensor):  # That test is slow.
+        with suppress(TypeError):  # numpy lacks some of torch's types.
+            return value.numpy(force=True)
     return value
 
 

@@ -1,7 +1,7 @@
 """A rank's jobs in order, with the next window planned and downloaded while this one is used."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import inf
 
 from shardwriter.format.spans import Span
@@ -20,11 +20,11 @@ _FIRST_WAIT_BYTES = 64_000_000
 class Feed:
     """Gives each job with the position after it. No thread starts before the first is asked for.
 
-    Spans stay in `room` until `in_flight` later jobs have been taken, or until `close`.
+    Spans stay in `room` until `in_flight()` later jobs have been taken, or until `close`.
     """
 
     def __init__(
-        self, run: Run, windows: Iterator[Window], room: Room | None, in_flight: int, tally: Counter[str]
+        self, run: Run, windows: Iterator[Window], room: Room | None, in_flight: Callable[[], int], tally: Counter[str]
     ) -> None:
         self._windows, self._in_flight, self._tally = windows, in_flight, tally
         self._downloader = Downloader(run.stores, room) if room else None
@@ -39,10 +39,10 @@ class Feed:
             for place, after in enumerate(window.positions):
                 job = window.job(place)
                 if self._downloader:
-                    while used and used[0][0] + self._in_flight <= taken:
+                    while used and used[0][0] + self._in_flight() <= taken:
                         self._downloader.release(used.popleft()[1])
                     with timed(self._tally, "download"):
-                        self._downloader.wait_for(job.wanted.spans.values(), patience)
+                        self._downloader.wait_for(job.wanted.spans, patience)
                 taken += 1
                 yield job, after
             if self._downloader:

@@ -52,7 +52,9 @@ class LocalSource(BatchSource):
         self._workers, self._has_logged = workers, False
         self._cache = cache_for(run)
         codec = load_run_codec(run, self.device) if run.recipe.encodes and not self._on_gpu else None
-        self._builder = Builder(run, self._cache, codec, finishes=workers.count > 0 and not self._on_gpu)
+        self._builder = Builder(
+            run, self._cache, codec, finishes=workers.count > 0 and not self._on_gpu, narrow=self._on_gpu
+        )
 
     @cached_property
     def _gpu(self) -> "tuple[Codec | None, torch.cuda.Stream | None]":
@@ -80,8 +82,8 @@ class LocalSource(BatchSource):
         self._has_logged = True
         run, gpu = self._on_ranks(self._epoch_run), self._gpu
         room = self._cache.room() if self._cache else None
-        feed = Feed(run, windows(run, self.position, place.rank), room, self._workers.ahead + 1, self.tally)
         positions: deque[Position] = deque()
+        feed = Feed(run, windows(run, self.position, place.rank), room, lambda: len(positions) + 1, self.tally)
 
         def jobs() -> Iterator[Job]:
             for job, after in feed:

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from shardwriter.errors import AudioError, DatasetError
-from shardwriter.format.reader import Wanted
+from shardwriter.format.reader import NO_SPAN, Wanted
 from stream.pipeline.lazy_open import Late
 from stream.pipeline.steps import Job, Window, leg_windows
 from stream.plan.position import Position
@@ -22,16 +22,12 @@ _STAND_IN_TRIES = 200
 
 def select(job: Job, items: Sequence[int]) -> Job:
     """`items` must ascend."""
-    chosen, wanted = np.asarray(items, np.int64), job.wanted
-    members = np.flatnonzero(np.isin(job.slots[:, 1], chosen))
-    slots = job.slots[members]
-    slots[:, 1] = np.searchsorted(chosen, slots[:, 1])
+    chosen, wanted, reads = np.asarray(items, np.int64), job.wanted, len(job.read_names)
+    members = (chosen[:, None] * reads + np.arange(reads)).ravel().tolist()
+    ids, columns = [wanted.ids[n] for n in members], [wanted.columns[n] for n in members]
     common = {key: value[chosen] if isinstance(value, np.ndarray) else value for key, value in job.common.items()}
-    ids, columns = ([names[member] for member in members.tolist()] for names in (wanted.ids, wanted.columns))
-    return replace(
-        job,
+    return job._replace(
         draws={name: values[chosen] for name, values in job.draws.items()},
-        slots=slots,
         wanted=Wanted(wanted.extents[members], wanted.spans, ids, columns),
         common=common | {"ids": [job.common["ids"][item] for item in items]},
     )
@@ -62,8 +58,8 @@ class Salvage:
         for candidate in islice(self._candidates(step), _STAND_IN_TRIES):
             if not self._fault(candidate, attempt):
                 same_step = {key: job.common[key] for key in ("epoch", "step", "global_frames")}
-                return replace(
-                    candidate, common=candidate.common | same_step | {"repeated": np.ones(self._group, bool)}
+                return candidate._replace(
+                    common=candidate.common | same_step | {"repeated": np.ones(self._group, bool)}
                 )
         raise DatasetError(
             f"All samples of step {step} are damaged, and so is each one tried in their place. "
@@ -76,8 +72,8 @@ class Salvage:
         except DatasetError as error:
             return str(error)
         except AudioError as error:
-            stores, spans = self._stores, job.wanted.spans
-            tars = {stores[spans[n].source].describe(spans[n].path) for n in job.wanted.extents[:, 0].tolist()}
+            spans = [job.wanted.spans[n] for n in job.wanted.extents[:, 0].tolist() if n != NO_SPAN]
+            tars = {self._stores[span.source].describe(span.path) for span in spans}
             return (
                 f"{', '.join(sorted(tars))}: the audio for sample {job.common['ids'][0]!r} can't be used: "
                 f"{str(error).rstrip('.')}. Leave it out with exclude_ids=."

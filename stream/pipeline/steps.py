@@ -1,15 +1,13 @@
 """From the plan to jobs: everything that a worker needs to build one batch without seeing the index."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from shardwriter.format.reader import Wanted
-from shardwriter.format.spans import Span
+from shardwriter.format.reader import NO_SPAN, Wanted
+from shardwriter.format.spans import Span, spans_in_tars
 from stream.plan.arrays import Ints
 from stream.plan.order import Picks
 from stream.plan.planner import Leg
@@ -21,13 +19,11 @@ from stream.run.run import Run
 _WINDOW_SAMPLES = 50_000
 
 
-@dataclass(frozen=True)
-class Job:
-    """`slots` gives each wanted member's read and item. `common` holds the keys that every recipe's batch has."""
+class Job(NamedTuple):
+    """`wanted` has a place for each read of each item, item by item. `common` has the keys that every batch has."""
 
     draws: Draws
     read_names: list[str]
-    slots: Ints
     wanted: Wanted
     common: dict[str, Any]
 
@@ -39,7 +35,8 @@ class Window:
         self.steps, chosen = steps, slice(steps.start, steps.stop)
         self._picks, self._repeated = run.batch_rows(*leg.round.batches(rank, chosen))
         self.samples = len(self._picks)
-        self._bounds = np.concatenate([[0], np.cumsum(leg.round.sizes[rank, chosen])]) * run.group_size
+        sizes = leg.round.sizes[rank, chosen] * run.group_size
+        self._bounds = [0, *np.cumsum(sizes).tolist()]
         self._global_frames = leg.round.frames[:, chosen].sum(axis=0).tolist()
         # Kept in place of the leg, which holds the whole round of all ranks.
         self.positions = [leg.position_after(step) for step in steps]
@@ -48,61 +45,73 @@ class Window:
         self._types = None if set(types) == {None} else np.array([label or 0 for label in types])
         self._draws = run.draw(self._picks, run.cutter.longest)
         reads = run.recipe.reads(self._picks.rows, self._draws)
-        self._read_names = list(reads)
-        self._ids, self._slots, self._wanted = _locate(run, self._picks, list(reads.values()))
+        self._read_names, self._columns = list(reads), [read.column for read in reads.values()]
+        self._sources = self._picks.sources.astype(np.int64)
+        self._ids, self._member_ids, self._extents, spans = _locate(run, self._picks, list(reads.values()))
+        self._step_spans = _number_spans_by_step(self._extents, spans, sizes * len(reads))
 
     def job(self, place: int) -> Job:
-        first, stop = self._bounds[place : place + 2].tolist()
-        items, members = slice(first, stop), slice(*np.searchsorted(self._slots[:, 1], [first, stop]))
-        whole, extents = self._wanted, self._wanted.extents[members]
-        spans = {number: whole.spans[number] for number in extents[:, 0].tolist()}
-        sources = self._picks.sources[items].astype(np.int64)
+        first, stop, reads = self._bounds[place], self._bounds[place + 1], len(self._columns)
+        items, members = slice(first, stop), slice(first * reads, stop * reads)
         common = {
-            "ids": self._ids[items].tolist(),
-            "source": sources,
+            "ids": self._ids[items],
+            "source": self._sources[items].copy(),
             "repeated": self._repeated[items].copy(),
             "global_frames": self._global_frames[place],
             "epoch": self._epoch,
             "step": self._first_number + place,
         }
         if self._types is not None:
-            common["type"] = self._types[sources]
-        wanted = Wanted(extents, spans, whole.ids[members], whole.columns[members])
+            common["type"] = self._types[self._sources[items]]
+        spans, columns = self._step_spans[place], self._columns * (stop - first)
+        wanted = Wanted(self._extents[members], spans, self._member_ids[members], columns)
         draws = {name: values[items].copy() for name, values in self._draws.items()}
-        return Job(draws, self._read_names, self._slots[members] - (0, first), wanted, common)
+        return Job(draws, self._read_names, wanted, common)
 
     def spans_by_first_use(self) -> list[Span]:
-        return [self._wanted.spans[number] for number in dict.fromkeys(self._wanted.extents[:, 0].tolist())]
+        return list(dict.fromkeys(chain.from_iterable(self._step_spans)))
 
 
-def _locate(run: Run, picks: Picks, reads: list[Read]) -> tuple[NDArray[Any], Ints, Wanted]:
-    """The items' ids, and the slots and places of their members."""
-    columns = np.array([read.column for read in reads], object)
-    wanted_rows = np.stack([read.rows for read in reads], axis=1)
-    items, numbers = np.nonzero(wanted_rows != NO_ROW)
-    rows = wanted_rows[items, numbers]
-    ids, member_ids = np.empty(len(picks), object), np.empty(len(rows), object)
-    extents = np.empty((len(rows), 4), np.int64)
-    files: dict[tuple[int, str], int] = {}
+def _locate(run: Run, picks: Picks, reads: list[Read]) -> tuple[list[str], list[str | None], Ints, list[Span]]:
+    """The items' ids. Then, for each read of each item, its sample's id and its extent in the spans that follow."""
+    rows = np.stack([read.rows for read in reads], axis=1).ravel()
     others = {name: place for place, name in enumerate(run.others, len(run.sources))}
-    homes = picks.sources[items].astype(np.int64)
-    for number, read in enumerate(reads):
-        if read.dataset is not None:
-            homes[numbers == number] = others[read.dataset]
-    for source, own_items in (*picks.by_source(), *((place, items[:0]) for place in others.values())):
+    homes = np.stack(
+        [np.full(len(picks), others[r.dataset]) if r.dataset is not None else picks.sources for r in reads], axis=1
+    )
+    homes = np.where(rows == NO_ROW, -1, homes.ravel())
+    names = list(dict.fromkeys(read.column for read in reads))
+    columns = np.tile([names.index(read.column) for read in reads], len(picks))
+    ids, member_ids = np.empty(len(picks), object), np.full(len(rows), None)
+    extents = np.full((len(rows), 4), NO_SPAN)
+    files: dict[tuple[int, str], int] = {}
+    for source, items in (*picks.by_source(), *((place, rows[:0]) for place in others.values())):
         samples, own = run.samples[source], np.flatnonzero(homes == source)
-        distinct = np.union1d(picks.rows[own_items], rows[own])
-        located = samples.locate(distinct, set(columns[np.unique(numbers[own])]))
-        ids[own_items] = located.ids[np.searchsorted(distinct, picks.rows[own_items])]
+        distinct, places = np.unique(np.append(rows[own], picks.rows[items]), return_inverse=True)
+        located = samples.locate(distinct, [names[n] for n in np.flatnonzero(np.bincount(columns[own])).tolist()])
+        member_ids[own], ids[items] = located.ids[places[: len(own)]], located.ids[places[len(own) :]]
         for column, found in located.extents.items():
-            members = own[(columns == column)[numbers[own]]]
-            places = np.searchsorted(distinct, rows[members])
-            own_tars, nth = np.unique(found[places, 0], return_inverse=True)
-            tars = [files.setdefault((source, samples.path(tar, column)), len(files)) for tar in own_tars.tolist()]
-            extents[members] = np.column_stack([np.array(tars)[nth], found[places, 1:]])
-            member_ids[members] = located.ids[places]
-    wanted = Wanted.in_tars(dict(enumerate(files)), extents, member_ids.tolist(), columns[numbers].tolist())
-    return ids, np.stack([numbers, items], axis=1), wanted
+            chosen = np.flatnonzero(columns[own] == names.index(column))
+            found = found.take(places[chosen], axis=0)
+            numbers = np.bincount(found[:, 0])
+            for tar in np.flatnonzero(numbers).tolist():
+                numbers[tar] = files.setdefault((source, samples.path(tar, column)), len(files))
+            found[:, 0] = numbers[found[:, 0]]
+            extents[own[chosen]] = found
+    wanted = np.flatnonzero(homes >= 0)
+    extents[wanted, 0], spans = spans_in_tars(dict(enumerate(files)), extents.take(wanted, axis=0))
+    return ids.tolist(), member_ids.tolist(), extents, spans
+
+
+def _number_spans_by_step(extents: Ints, spans: list[Span], members: Ints) -> list[list[Span]]:
+    """Each step's own spans, to which its `members` rows of `extents` are changed to point."""
+    wanted = np.flatnonzero(extents[:, 0] != NO_SPAN)
+    steps = np.arange(len(members)).repeat(members)[wanted]
+    pairs, places = np.unique(steps * len(spans) + extents[wanted, 0], return_inverse=True)
+    firsts = np.searchsorted(pairs, np.arange(len(members) + 1) * len(spans))
+    extents[wanted, 0] = places - firsts[steps]
+    listed = [spans[number] for number in (pairs % max(len(spans), 1)).tolist()]
+    return [listed[first:stop] for first, stop in pairwise(firsts.tolist())]
 
 
 def leg_windows(run: Run, leg: Leg, rank: int) -> Iterator[Window]:

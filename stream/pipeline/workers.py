@@ -6,21 +6,27 @@ import random
 import re
 import weakref
 import zlib
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
+from itertools import islice
 from multiprocessing.context import BaseContext
 from typing import Any
 
 import numpy as np
 import torch
 
-from shardwriter.common.pool import ProcessPool, WorkerDied
+from shardwriter.common.pool import ProcessPool, WorkerDied, sendable
 from shardwriter.errors import UsageError, WorkerError, first_line, require_integer
 from stream.pipeline.builder import Builder, Built
 from stream.pipeline.starting import GUARD, prepare_start
 from stream.pipeline.steps import Job
+from stream.pipeline.task_size import TaskSize
 
 _OR_FORK = ' On Linux, multiprocessing_context="fork" also works.'
+_TASK_BATCHES, _TASK_BYTES, _TASK_SECONDS = 8, 16_000_000, 0.005
+
+# An error ends the list.
+_Results = list[Built | Exception]
 
 
 class Workers:
@@ -31,9 +37,9 @@ class Workers:
         require_integer("prefetch_factor", prefetch_factor, 1)
         if not (context is None or isinstance(context, BaseContext) or context in ("fork", "spawn", "forkserver")):
             raise UsageError(f"multiprocessing_context must be fork, spawn or forkserver, not {context!r}.")
-        self.count, self.ahead = count, count * prefetch_factor
+        self.count = count
         self._depth, self._persistent, self._given_context = prefetch_factor, persistent, context
-        self._pool: ProcessPool[Job, Built] | None = None
+        self._pool: ProcessPool[list[Job], _Results] | None = None
         self._finalizer: Callable[[], object] | None = None
 
     def build(self, builder: Builder, jobs: Iterable[Job]) -> Generator[Built]:
@@ -45,7 +51,7 @@ class Workers:
             self._pool = self._start(builder)
             self._finalizer = weakref.finalize(self, self._pool.close)
         try:
-            yield from self._pool.map(jobs, self.ahead)
+            yield from _in_tasks(self._pool, iter(jobs), self.count * self._depth)
         except WorkerDied as death:
             self.close()
             raise WorkerError(
@@ -67,8 +73,9 @@ class Workers:
         given = self._given_context
         return given if isinstance(given, BaseContext) else multiprocessing.get_context(given)
 
-    def _start(self, builder: Builder) -> ProcessPool[Job, Built]:
+    def _start(self, builder: Builder) -> ProcessPool[list[Job], _Results]:
         prepare_start(method := self._context.get_start_method(), _OR_FORK)
+        builder.warm_up()
         try:
             return ProcessPool(partial(_get_ready, builder), self.count, self._context.Process, self._depth)
         except (ConnectionError, EOFError) as error:
@@ -93,9 +100,29 @@ class Workers:
         )
 
 
-def _get_ready(builder: Builder) -> Callable[[Job], Built]:
+def _in_tasks(pool: ProcessPool[list[Job], _Results], jobs: Iterator[Job], ahead: int) -> Iterator[Built]:
+    size = TaskSize(_TASK_BATCHES, _TASK_BYTES, _TASK_SECONDS)
+    for results in pool.map(iter(lambda: list(islice(jobs, size.batches)), []), ahead):
+        if isinstance(results[0], Built):
+            size.adapt(results[0].tally, results[0].size)
+        while results:  # Each is let go as it is taken, which frees its place in the worker's arena.
+            if isinstance(result := results.pop(0), Exception):
+                raise result
+            yield result
+
+
+def _get_ready(builder: Builder) -> Callable[[list[Job]], _Results]:
     torch.set_num_threads(1)
-    return partial(_build, builder)
+    return partial(_build_all, builder)
+
+
+def _build_all(builder: Builder, jobs: list[Job]) -> _Results:
+    results: _Results = []
+    try:
+        results.extend(_build(builder, job) for job in jobs)
+    except Exception as error:  # noqa: BLE001 - raised at its own step
+        results.append(sendable(error))
+    return results
 
 
 def _build(builder: Builder, job: Job) -> Built:

@@ -3,8 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, Field, dataclass, field, fields, is_dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -15,6 +14,7 @@ from shardwriter.audio.decode import Wave
 from shardwriter.codecs import Precision
 from shardwriter.format.manifest import CodecInfo, Column
 from shardwriter.format.members import JSON
+from shardwriter.format.reader import Members
 from shardwriter.storage.urls import StorageOptions, Url
 from stream.catalog.selection import Selection
 from stream.catalog.summaries import has_member
@@ -100,23 +100,31 @@ class ToEncode(NamedTuple):
 
 @dataclass
 class Work:
-    """One batch in the making. `members` and `ids` follow the recipe's reads, with None where there was no row."""
+    """One batch in the making. `members` and `ids` follow the recipe's reads, with None where there was no row.
+
+    `narrow` says that the batch has yet to travel, to a GPU or over a network, so `narrow_keys` are worth having.
+    """
 
     sources: Sequence[int]
     draws: Draws
-    members: Mapping[str, Sequence[bytes | None]]
+    members: Mapping[str, Members]
     ids: Mapping[str, Sequence[str | None]]
     tally: Counter[str]
+    narrow: bool = True
     to_encode: list[ToEncode] = field(default_factory=list)
 
 
-@contextmanager
-def timed(tally: Counter[str], stage: str) -> Iterator[None]:
-    began = time.perf_counter_ns()
-    try:
-        yield
-    finally:
-        tally[f"nanoseconds/{stage}"] += time.perf_counter_ns() - began
+class timed:
+    """Adds a block's time to a stage. A generator would cost more than some of the blocks."""
+
+    def __init__(self, tally: Counter[str], stage: str) -> None:
+        self._tally, self._name = tally, f"nanoseconds/{stage}"
+
+    def __enter__(self) -> None:
+        self._began = time.perf_counter_ns()
+
+    def __exit__(self, *_: object) -> None:
+        self._tally[self._name] = self._tally.get(self._name, 0) + time.perf_counter_ns() - self._began
 
 
 class _ClassName:

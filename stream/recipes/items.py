@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwriter.common import shared
 from shardwriter.errors import UsageError
 from shardwriter.format.members import ALIGNMENT, CODES, JSON, PHONEMES, decode_alignment, decode_array
 from shardwriter.utterance import Alignment
@@ -65,7 +66,7 @@ class Item:
 
 def pad_stack(arrays: Sequence[NDArray[Any]], width: int, pad: float = 0) -> NDArray[Any]:
     """Stack arrays that differ only in their last dimension, which is padded to `width`."""
-    stacked = np.empty((len(arrays), *arrays[0].shape[:-1], width), arrays[0].dtype)
+    stacked = shared.empty((len(arrays), *arrays[0].shape[:-1], width), arrays[0].dtype)
     for row, values in zip(stacked, arrays, strict=True):
         row[..., : values.shape[-1]], row[..., values.shape[-1] :] = values, pad
     return stacked
@@ -98,4 +99,9 @@ def collate(
 def padding_mask(lengths: "torch.Tensor", width: int) -> "torch.Tensor":
     import torch
 
+    if lengths.is_cpu and lengths.dtype == torch.int64:
+        from stream.recipes.masks import mark_padding
+
+        mark_padding(lengths.numpy(), mask := np.empty((len(lengths), width), bool))
+        return torch.from_numpy(mask)
     return torch.arange(width, device=lengths.device) >= lengths[:, None]

@@ -1,50 +1,81 @@
-"""Phoneme ids for a whole batch at once. A dictionary's look-up for each symbol would be a third of a batch's cost."""
+"""Phoneme ids for a whole batch at once. A dictionary's look-up for each symbol would be most of a batch's cost."""
 
-from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
+from shardwriter.format.reader import Members
+from shardwriter.simd.vectors import compiled
 from stream.plan.arrays import Ints
 
 _WIDTH = 8
-# By a symbol's width with its space. One that is empty or too long gets the key 0, which no symbol has.
-_MASKS = np.array([0, *((1 << 8 * size) - 1 for size in range(_WIDTH + 1)), 0], np.uint64)
-_MOST_BITS, _TRIES = 20, 20
+_SPACE = ord(" ")
+_FACTOR = 0x9E3779B97F4A7C15
+# So many that a second slot is seldom tried.
+_SLOTS_A_SYMBOL = 32
+_KEY, _SIZE, _ID = range(3)
 
 
 class SymbolLookup:
-    """A symbol's bytes, read as one integer, are multiplied into a table in which no two symbols collide."""
+    """A hash table whose keys are symbols of up to 8 bytes, each read as one integer."""
 
     def __init__(self, ids: Mapping[bytes, int]) -> None:
-        short = {
-            int.from_bytes(symbol, "little"): id
-            for symbol, id in ids.items()
-            if 0 < len(symbol) <= _WIDTH and min(symbol) > ord(" ")
-        }
-        keys = np.array(list(short), np.uint64)
-        bits = min(2 * len(keys).bit_length() + 1, _MOST_BITS)
-        self._shift = np.uint64(64 - bits)
-        factors = np.random.default_rng(0).integers(2**64, size=_TRIES, dtype=np.uint64) | np.uint64(1)
-        # In a huge vocabulary some still collide. The loser is then not found, like a long symbol.
-        self._factor = max(factors, key=lambda factor: len(np.unique(keys * factor >> self._shift)))
-        self._keys, self._ids = np.zeros(1 << bits, np.uint64), np.zeros(1 << bits, np.int64)
-        slots, winners = np.unique(keys * self._factor >> self._shift, return_index=True)
-        self._keys[slots], self._ids[slots] = keys[winners], np.array(list(short.values()), np.int64)[winners]
+        bits = (_SLOTS_A_SYMBOL * (len(ids) + 1)).bit_length()
+        self._shift, self._table = 64 - bits, np.zeros((1 << bits, 3), np.int64)
+        for symbol, id in ids.items():
+            if len(symbol) <= _WIDTH and symbol.split() == [symbol]:
+                key = int.from_bytes(symbol, "little")
+                slot = key * _FACTOR % 2**64 >> self._shift
+                while self._table[slot, _SIZE]:
+                    slot = (slot + 1) % len(self._table)
+                self._table[slot] = np.uint64(key).view(np.int64), len(symbol), id
 
-    def __call__(self, texts: Sequence[bytes]) -> tuple[Ints, Ints] | None:
-        """The ids of all texts in a row, and how many each has. None if any symbol is not found."""
-        joined = b" ".join([b"", *texts, b"!" * _WIDTH])
-        if b"\0" in joined:
-            return None
-        spaces = (np.frombuffer(joined, np.uint8) == ord(" ")).nonzero()[0]
-        widths = spaces[1:] - spaces[:-1]
-        after_each_byte = np.ndarray(len(joined) - _WIDTH, "<u8", joined, 1, (1,))
-        keys = after_each_byte[spaces[:-1]]
-        keys &= _MASKS.take(widths, mode="clip")
-        slots = keys * self._factor
-        slots >>= self._shift
-        if not keys.all() or (self._keys.take(slots.view(np.int64)) != keys).any():
-            return None
-        bounds = spaces.searchsorted([0, *accumulate(len(text) + 1 for text in texts)])
-        return self._ids.take(slots.view(np.int64)), bounds[1:] - bounds[:-1]
+    def __call__(self, texts: Members, most: Ints) -> tuple[Ints, Ints] | None:
+        """The first `most` ids of all texts in a row, and the offsets of each one's. None if any is not found."""
+        ids, offsets = np.empty(_room(texts.bounds), np.int64), np.empty(len(most) + 1, np.int64)
+        found = _look_up(texts.buffer, texts.bounds, most, self._table, self._shift, ids, offsets)
+        return (ids, offsets) if found else None
+
+
+@compiled
+def _room(bounds: Ints) -> int:
+    size = 0
+    for n in range(len(bounds)):
+        size += bounds[n, 1] - bounds[n, 0] + 1
+    return size
+
+
+@compiled
+def _look_up(
+    buffer: NDArray[np.uint8], bounds: Ints, most: Ints, table: Ints, shift: int, ids: Ints, offsets: Ints
+) -> bool:
+    """Indexes are unsigned, or each would be tested for counting from the end."""
+    offsets[0], one, last_slot = 0, np.uint64(1), np.uint64(len(table) - 1)
+    for item in range(len(most)):
+        size, count, own = bounds[item, 1] - bounds[item, 0], np.uint64(0), ids[offsets[item] :]
+        text = buffer[max(bounds[item, 0], 0) :]  # Each member has 8 bytes or more after it.
+        if size:
+            # First where each symbol ends. A branch at each space would be mispredicted.
+            for place in range(size):
+                own[count] = place
+                count += np.uint64(text[place] == _SPACE)
+            own[count] = size
+            count = min(count + one, np.uint64(most[item]))
+        start = np.uint64(0)
+        for n in range(count):
+            end = np.uint64(own[n])
+            width, key = np.int64(end - start), np.uint64(0)
+            if not 0 < width <= _WIDTH:
+                return False
+            for byte in range(_WIDTH):
+                key |= np.uint64(text[start + np.uint64(byte)]) << np.uint64(8 * byte)
+            key &= ~np.uint64(0) >> np.uint64(64 - 8 * width)
+            slot = key * np.uint64(_FACTOR) >> np.uint64(shift)
+            while table[slot, _KEY] != np.int64(key) or table[slot, _SIZE] != width:
+                if not table[slot, _SIZE]:
+                    return False
+                slot = (slot + one) & last_slot
+            own[n], start = table[slot, _ID], end + one
+        offsets[item + 1] = offsets[item] + np.int64(count)
+    return True

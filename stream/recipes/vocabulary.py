@@ -2,21 +2,26 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate, chain
 from numbers import Integral
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from shardwriter.errors import DatasetError, UsageError
 from shardwriter.format.manifest import Column, Manifest
+from shardwriter.format.reader import Members
 from shardwriter.text.arabic.tokens import END, TOKENS, is_msa
 from stream.plan.arrays import Ints
-from stream.recipes.symbol_lookup import SymbolLookup
+
+if TYPE_CHECKING:
+    from stream.recipes.symbol_lookup import SymbolLookup
 
 # Ids below this are kept for special tokens, so they never move when a vocabulary grows.
 RESERVED_IDS = 8
 
 Pinned = Mapping[str, int] | Sequence[str]
-Marks = tuple[tuple[bytes, int], ...]
 
 
 class Vocabulary:
@@ -38,7 +43,6 @@ class Vocabulary:
         self.ids = {symbol: n for n, symbol in numbered} if pinned is None else _table(pinned)
         self.pinned = None if pinned is None else self.ids
         self._by_bytes = {symbol.encode(): id for symbol, id in self.ids.items()}
-        self._lookups: dict[Marks, SymbolLookup] = {}
 
     def require_complete(self, way_out: str) -> None:
         if lacking := [symbol for symbol in self._stored if symbol not in self.ids]:
@@ -58,20 +62,25 @@ class Vocabulary:
                 raise UsageError(f"{name}={id} is also the id of the phoneme {symbol!r}. Give {name} a free id.")
 
     def encode(
-        self, texts: Sequence[bytes], unknown: int | None, tally: Counter[str], marks: Marks = ()
+        self, texts: Members, unknown: int | None, tally: Counter[str], most: Ints | None = None
     ) -> tuple[Ints, Ints]:
-        """The ids of all texts in a row, and how many each has. `marks` are further symbols, with their ids."""
-        if marks not in self._lookups:
-            self._lookups[marks] = SymbolLookup(self._by_bytes | dict(marks))
-        if found := self._lookups[marks](texts):
+        """The ids of all texts in a row, and the offsets of each one's. A text is cut after its `most` symbols."""
+        most = texts.bounds[:, 1].copy() if most is None else most  # No text has more symbols than that.
+        if found := self._lookup(texts, most):
             return found
-        to_ids = self.encoder(unknown, tally, marks)
-        ids = [to_ids(text) for text in texts]
-        return np.array([id for own in ids for id in own], np.int64), np.array(list(map(len, ids)))
+        to_ids, kept = self.encoder(unknown, tally), zip(texts, most.tolist(), strict=True)
+        ids = [to_ids(b" ".join((text or b"").split()[:count])) for text, count in kept]
+        return np.array([*chain(*ids)], np.int64), np.array([0, *accumulate(map(len, ids))])
 
-    def encoder(self, unknown: int | None, tally: Counter[str], marks: Marks = ()) -> Callable[[bytes], list[int]]:
+    @cached_property
+    def _lookup(self) -> "SymbolLookup":
+        from stream.recipes.symbol_lookup import SymbolLookup  # Only now, since numba is slow to import.
+
+        return SymbolLookup(self._by_bytes)
+
+    def encoder(self, unknown: int | None, tally: Counter[str]) -> Callable[[bytes], list[int]]:
         """From a phonemes member to ids. Symbols that become `unknown` are counted."""
-        table = self._by_bytes | dict(marks) if marks else self._by_bytes
+        table = self._by_bytes
 
         def to_ids(member: bytes) -> list[int]:
             symbols = member.split()

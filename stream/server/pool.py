@@ -44,7 +44,7 @@ class Pool:
         self.size = workers or _THREADS
         codecs = [load_run_codec(run, device) for device in devices] if run.recipe.encodes else []
         own_codec = codecs[0] if codecs and not shared_encoders else None
-        self._builder, self._recipe = Builder(run, cache, own_codec), run.recipe
+        self._builder, self._recipe = Builder(run, cache, own_codec, narrow=True), run.recipe
         self.processes = _start(pickle.dumps((self._builder, run.recipe)), workers, metrics) if workers else None
         self._threads = RequestPool(_THREADS, "speechshards-build")
         self._encoders = Encoders(codecs if shared_encoders else [], metrics.encoded_together.observe)

@@ -12,6 +12,7 @@ import msgspec
 from shardwriter.storage.abandon import RequestPool
 from stream.pipeline.failures import FailureBudget
 from stream.pipeline.feed import Feed
+from stream.pipeline.task_size import TaskSize
 from stream.plan.position import Position
 from stream.remote import wire
 from stream.run.state import save_state
@@ -20,8 +21,7 @@ from stream.server.refusals import report
 from stream.server.service import Service
 from stream.server.worker import Packed
 
-# Cheap batches go to a worker several at a time, or the trip would cost more than the work.
-_TASK_BATCHES, _TASK_BYTES, _TASK_NANOSECONDS = 16, 2_000_000, 30_000_000
+_TASK_BATCHES, _TASK_BYTES, _TASK_SECONDS = 16, 2_000_000, 0.03
 # Tasks that a stream has in hand: more while there are workers to spare.
 _FEWEST_TASKS, _MOST_TASKS = 2, 8
 
@@ -34,7 +34,8 @@ class BatchStream:
     def __init__(self, service: Service, epoch: Epoch, rank: int, start: int, narrow: bool) -> None:
         self._service, self._epoch, self._rank, self._narrow = service, epoch, rank, narrow
         self._step, self._padding = start, b""
-        self._task_batches, self._failures = 1, FailureBudget(epoch.run.options.max_failures)
+        self._task_size = TaskSize(_TASK_BATCHES, _TASK_BYTES, _TASK_SECONDS)
+        self._failures = FailureBudget(epoch.run.options.max_failures)
 
     async def chunks(self) -> AsyncGenerator[bytes]:
         async with aclosing(self._made()) as tasks:
@@ -67,7 +68,7 @@ class BatchStream:
             failure = error
         self._service.metrics.count(tally)
         if chunk := b"".join(parts):
-            self._resize_tasks(len(chunk), tally)
+            self._task_size.adapt(tally, len(chunk))
         return chunk, failure
 
     def _sample(self, packed: Packed, after: Position) -> list[bytes | memoryview]:
@@ -79,16 +80,10 @@ class BatchStream:
         self._step, self._padding = self._step + 1, padding
         return parts
 
-    def _resize_tasks(self, size: int, tally: Counter[str]) -> None:
-        spent = sum(amount for name, amount in tally.items() if name.startswith("nanoseconds/"))
-        room = min(_TASK_BYTES / size, _TASK_NANOSECONDS / max(spent, 1)) * tally["batches"]
-        # It grows slowly, since one cheap batch says little about the next.
-        self._task_batches = max(min(int(room), 2 * self._task_batches, _TASK_BATCHES), 1)
-
     async def _made(self) -> AsyncGenerator[_Made]:
         service, epoch, loop = self._service, self._epoch, asyncio.get_running_loop()
         windows = epoch.windows(self._step, self._rank)
-        feed = Feed(epoch.run, windows, service.room(), _MOST_TASKS * _TASK_BATCHES, Counter())
+        feed = Feed(epoch.run, windows, service.room(), lambda: _MOST_TASKS * _TASK_BATCHES, Counter())
         # The feed waits for plans and downloads. One thread keeps its jobs in order.
         jobs, thread = iter(feed), RequestPool(1, "speechshards-feed")
 
@@ -106,7 +101,7 @@ class BatchStream:
             while left or tasks:
                 depth = min(max(2 * service.pool.size // service.streams.taken, _FEWEST_TASKS), _MOST_TASKS)
                 while left and len(tasks) < depth:
-                    count = min(self._task_batches, left)
+                    count = min(self._task_size.batches, left)
                     tasks.append(loop.create_task(make(count)))
                     left -= count
                 began = time.monotonic()

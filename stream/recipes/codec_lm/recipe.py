@@ -162,10 +162,12 @@ class CodecLM(CodecLMArguments):
 
     def build(self, work: Work, context: Context) -> dict[str, Any]:
         ids, draws = self.special_ids(context), work.draws
+        # A subclass's own `build` must see the same type on every device.
+        wide = not work.narrow and type(self).build is CodecLM.build
         work.tally["prompted"] += int(np.count_nonzero(draws["prompt"] != NO_ROW))
         return {
             **build_text(self, work, context, ids),
-            "y": build_codes(self, work, context, ids),
+            "y": build_codes(self, work, context, ids, wide),
             "y_lens": draws["frames"],
             "y_sep_token_position": draws["target_start"],
             "prompt_ids": list(work.ids[f"prompt_{PHONEMES}"]),
