@@ -18,12 +18,19 @@ _OPEN_TARS = 128
 
 
 class Wanted(NamedTuple):
-    """Members to read. `extents` has a row for each: its place in `spans` or NO_SPAN, its offset, size and crc32."""
+    """Members to read. `extents` has a row for each: its place in `spans`, its offset, its size and its crc32.
+
+    Where no member is wanted, the row is NO_SPAN and then zeros.
+    """
 
     extents: Ints
     spans: Sequence[Span]
     ids: Sequence[str | None]
     columns: Sequence[str]
+
+    @property
+    def size(self) -> int:
+        return sum(self.extents[:, 2].tolist())
 
     @classmethod
     def in_tars(
@@ -41,9 +48,8 @@ class Members(Sequence[bytes | None]):
         self.buffer, self.bounds = buffer, bounds
 
     @property
-    def size(self) -> int:
-        """The bytes of all together."""
-        return sum(self.bounds[:, 1].tolist()) - sum(self.bounds[:, 0].tolist())
+    def are_all_absent(self) -> bool:
+        return self.bounds.tobytes() == b"\xff" * self.bounds.nbytes  # A tenth of the time of numpy's `all`.
 
     def __len__(self) -> int:
         return len(self.bounds)

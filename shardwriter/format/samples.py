@@ -89,19 +89,21 @@ class Samples:
             raise UsageError(f"{self._store} has no row {outside}. Its {self._manifest.samples:,} rows count from 0.")
         if unknown := set(columns).difference(self._columns):
             raise UsageError(f"Only {sorted(self._columns)} of {self._store} were opened, and not {min(unknown)!r}.")
-        shards = np.searchsorted(self._firsts, rows, side="right") - 1
         located = Located(np.empty(len(rows), object), {c: np.empty((len(rows), 4), np.int64) for c in columns})
 
+        bounds = np.searchsorted(rows, self._firsts).tolist()
+
         def fill(shard: int) -> None:
-            own = slice(*np.searchsorted(shards, [shard, shard + 1]))
+            own = slice(bounds[shard], bounds[shard + 1])
             places = rows[own] - self._firsts[shard]
             ids, extents = self._index(shard)
             located.ids[own] = ids.take(places).to_numpy(zero_copy_only=False)
             for column in columns:
-                located.extents[column][own] = extents[column][places]
+                located.extents[column][own] = extents[column].take(places, axis=0)
 
-        with RequestPool(_CONCURRENT_READS if self._store.remote else 1) as pool:
-            list(pool.map(fill, np.unique(shards).tolist()))
+        used = np.flatnonzero(np.diff(bounds)).tolist()
+        with RequestPool(_CONCURRENT_READS) as pool:
+            list((pool.map if self._store.remote else map)(fill, used))
         return located
 
     def _read_index(self, shard: int) -> tuple[pa.Array, dict[str, Ints]]:

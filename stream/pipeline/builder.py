@@ -130,28 +130,31 @@ class Builder:
         return built
 
     def _assemble(self, job: Job) -> Built:
-        tally: Counter[str] = Counter()
+        tally = self._count(job)
         with timed(tally, "read"):
             work = self._read(job, tally)
         with timed(tally, "collate"):
             batch = job.common | self._recipe.build(work, self._context)
-        tally["nanoseconds/collate"] -= tally["nanoseconds/decode"] + tally["nanoseconds/stretch"]
-        lengths = job.draws["frames"]
-        width = self._recipe.fixed_frames or self._context.padded(int(lengths.max()))
-        shapes = Shapes(*np.array([[len(lengths)], [width], [lengths.sum()]]))
-        padded = self._cutter.padded_frames(shapes).item()
-        tally.update(batches=1, samples=len(lengths), frames=shapes.frames.item(), padded_frames=padded)
-        tally["repeated"] += int(job.common["repeated"].sum())
+        tally["nanoseconds/collate"] -= tally.get("nanoseconds/decode", 0) + tally.get("nanoseconds/stretch", 0)
         built = Built(batch, tally)
         if work.to_encode:
             built.waves = torch.from_numpy(np.concatenate([part.wave for part in work.to_encode]))
             built.places = [(key, item, start, len(wave)) for key, item, start, wave in work.to_encode]
         return built
 
+    def _count(self, job: Job) -> Counter[str]:
+        tally: Counter[str] = Counter()
+        lengths = job.draws["frames"].tolist()
+        count, frames = len(lengths), sum(lengths)
+        width = self._recipe.fixed_frames or self._context.padded(max(lengths))
+        padded = self._cutter.padded_frames(Shapes(np.array([count]), np.array([width]), np.array([frames])))
+        tally["batches"], tally["samples"], tally["frames"], tally["padded_frames"] = 1, count, frames, padded.item()
+        tally["repeated"], tally["bytes"] = job.common["repeated"].tolist().count(True), job.wanted.size
+        return tally
+
     def _read(self, job: Job, tally: Counter[str]) -> Work:
         found, names, ids = self._reader.read(job.wanted), job.read_names, job.wanted.ids
         by_read = found.bounds.reshape(-1, len(names), 2).transpose(1, 0, 2).copy()
-        tally["bytes"] += found.size
         return Work(
             job.common["source"].tolist(),
             job.draws,

@@ -83,7 +83,8 @@ def _locate(run: Run, picks: Picks, reads: list[Read]) -> tuple[list[str], list[
     names = list(dict.fromkeys(read.column for read in reads))
     columns = np.tile([names.index(read.column) for read in reads], len(picks))
     ids, member_ids = np.empty(len(picks), object), np.full(len(rows), None)
-    extents = np.full((len(rows), 4), NO_SPAN)
+    extents = np.zeros((len(rows), 4), np.int64)
+    extents[:, 0] = NO_SPAN
     files: dict[tuple[int, str], int] = {}
     for source, items in (*picks.by_source(), *((place, rows[:0]) for place in others.values())):
         samples, own = run.samples[source], np.flatnonzero(homes == source)

@@ -7,6 +7,6 @@ from stream.plan.arrays import Ints, Mask
 @compiled
 def mark_padding(lengths: Ints, mask: Mask) -> None:
     for item in range(len(mask)):
-        length = max(lengths[item], 0)
-        mask[item, :length] = False
-        mask[item, length:] = True
+        row, length = mask[item], lengths[item]
+        for n in range(len(row)):
+            row[n] = n >= length

@@ -164,7 +164,7 @@ class CodecLM(CodecLMArguments):
         ids, draws = self.special_ids(context), work.draws
         # A subclass's own `build` must see the same type on every device.
         wide = not work.narrow and type(self).build is CodecLM.build
-        work.tally["prompted"] += int(np.count_nonzero(draws["prompt"] != NO_ROW))
+        work.tally["prompted"] += len(work.sources) - draws["prompt"].tolist().count(NO_ROW)
         return {
             **build_text(self, work, context, ids),
             "y": build_codes(self, work, context, ids, wide),

@@ -49,7 +49,7 @@ def build_codes(recipe: CodecLMArguments, work: Work, context: Context, ids: dic
         for data in filter(None, (prompts[item], targets[item])):
             decode_codes(data, stored[item], stored_type)
         raise _longer_than_listed(work, CODES, item)
-    if work.members[AUDIO].size or work.members[f"prompt_{AUDIO}"].size:
+    if not (work.members[AUDIO].are_all_absent and work.members[f"prompt_{AUDIO}"].are_all_absent):
         _leave_waves(recipe, work, codec.sample_rate or 0, codec.hop_length or 0)
     return y
 

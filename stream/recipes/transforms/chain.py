@@ -132,6 +132,6 @@ class Chain:
     def report(self, work: Work, places: Sequence[int] | slice = slice(None)) -> Draws:
         """The batch's keys that say what was drawn for these items. It counts the stretched ones too."""
         speeds = work.draws["speed"]
-        work.tally["stretched"] += int(np.count_nonzero(speeds != 1))
+        work.tally["stretched"] += len(speeds) - speeds.tolist().count(1)
         names = [name for name in work.draws if name.startswith(_AUGMENT)] if self._augment else ()
         return {"speed": speeds[places].astype(np.float32)} | {name: work.draws[name][places] for name in names}
