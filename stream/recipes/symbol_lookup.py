@@ -35,7 +35,7 @@ class SymbolLookup:
         """The first `most` ids of all texts in a row, and the offsets of each one's. None if any is not found."""
         ids, offsets = np.empty(_room(texts.bounds), np.int64), np.empty(len(most) + 1, np.int64)
         found = _look_up(texts.buffer, texts.bounds, most, self._table, self._shift, ids, offsets)
-        return (ids, offsets) if found else None
+        return (ids[: offsets[-1]], offsets) if found else None
 
 
 @compiled
