@@ -10,7 +10,6 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-from numpy.typing import NDArray
 
 from shardwriter.common.shared import MOST_BORROWED, SHARED_FROM_BYTES, Arena, OwnArena, WorkersArena, find_borrowed
 
@@ -43,7 +42,7 @@ def unpickled(message: Message) -> Any:
     return pickle.loads(message[0], buffers=message[1:])
 
 
-def _reduce_array(values: NDArray[Any]) -> Any:
+def _reduce_array(values: Any) -> Any:
     """numpy's own way takes several times as long for a small array, and a batch has a dozen."""
     dtype, flags = values.dtype, values.flags
     if dtype.kind in "biuf" and dtype.isbuiltin == 1 and flags.c_contiguous and flags.writeable:

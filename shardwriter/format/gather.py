@@ -7,6 +7,8 @@ member is sound. Zeros keep it there. So one call of zlib-ng checks a batch as s
 The files are read and not mapped. That costs a little more, but a file that is cut under us can't crash the process.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
@@ -25,7 +27,7 @@ _LINE_BYTES = 64
 # To read this much more costs less than a call of its own.
 _WIDEST_GAP = 4096
 
-_pread = types.ExternalFunction("pread", types.ssize_t(types.intc, types.voidptr, types.size_t, types.int64))
+_pread: Any = types.ExternalFunction("pread", types.ssize_t(types.intc, types.voidptr, types.size_t, types.int64))
 
 
 def are_sound(extents: Ints, bounds: Ints, buffer: Bytes) -> bool:
@@ -44,7 +46,8 @@ def lay_out(extents: Ints, bounds: Ints) -> int:
         start = end + _gap(extents, last, n) if _gap(extents, last, n) else _next_line(end)
         end, last = start + extents[n, 2], n
         bounds[n, 0], bounds[n, 1] = start, end
-    return _next_line(end)
+    size: int = _next_line(end)
+    return size
 
 
 @compiled

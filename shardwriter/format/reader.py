@@ -181,7 +181,7 @@ class MemberReader:
         return [pieces[owner][start:stop] for owner, start, stop in slices]
 
     def _tar_of(self, wanted: Wanted, member: int) -> str:
-        span = wanted.spans[wanted.extents[member, 0]]
+        span = wanted.spans[int(wanted.extents[member, 0])]
         return self.stores[span.source].describe(span.path)
 
 

@@ -85,7 +85,7 @@ def _find_array(buffer: NDArray[np.uint8], start: int, stop: int, rows: int, ite
     head = buffer[start:stop]
     if len(head) < 24 or head[21] != ord("<") or head[22] != ord("i") or head[23] != ord("0") + itemsize:
         return 0, -1
-    first = start + 10 + np.int64(head[8]) + 256 * np.int64(head[9])
+    first = start + 10 + int(head[8]) + 256 * int(head[9])
     if first > stop or first % itemsize or (stop - first) % (rows * itemsize):
         return 0, -1
     return first // itemsize, (stop - first) // (rows * itemsize)
