@@ -244,12 +244,3 @@ def test_s3_speed(flacs):
 def test_server_load(encodec_path):
     figures = measured("server_load", seconds=0.3, samples=1000, workers=1, codec=str(encodec_path), turns=1)
     assert (figures["32 clients: errors"], figures["page: samples"]) == (0, 1000)
-
-
-@pytest.mark.soak
-def test_gpu():
-    """On a CPU, which lacks only the figures of the device's memory."""
-    figures = measured("gpu", "cpu", import_module("benchmarks.gpu").TINY)
-    assert figures["float32: % of codes changed"] < 10
-    assert figures["the package: ratio"] == 1
-    assert 0 <= figures["a trainer that runs ahead: % of the time waiting"] <= 100

@@ -102,7 +102,9 @@ def test_the_deployment_mounts_what_its_command_reads_and_probes_its_port(resour
 
 
 def test_the_shell_scripts_pass_shellcheck():
-    result = tool("shellcheck", ROOT / ".ci/run", *DOCKER.rglob("*.sh"), *DOCKER.rglob("*.sbatch"))
+    result = tool(
+        "shellcheck", ROOT / ".ci/run", ROOT / "benchmarks/gpu.sh", *DOCKER.rglob("*.sh"), *DOCKER.rglob("*.sbatch")
+    )
     assert result.returncode == 0, result.stdout
 
 

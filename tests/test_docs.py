@@ -23,6 +23,8 @@ from tests.support.commands import ROOT
 
 # By their first words. The rest of their block is run, and one of our commands within them must parse.
 UNRUN_COMMANDS = {
+    "(python3 --version": "describes another machine; tests/test_gpu_benchmarks.py reads such a description",
+    "WHEELS=wheels benchmarks/gpu.sh": "needs a GPU",
     ". .venv/bin/activate": "the tests already run in an environment",
     "benchmarks/gpu.sh": "needs a GPU, or runs tests of this suite",
     "docker ": "needs a Docker engine; tests/test_docker.py validates the files",

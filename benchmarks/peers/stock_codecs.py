@@ -23,11 +23,14 @@ def encodec(weights: Path, batch_size: int = 1, device: str | torch.device = "cp
     return partial(_in_batches, lambda batch: model.encode(batch.to(device))[0][0], 320, batch_size)
 
 
-def mimi(batch_size: int = 1) -> Encode:
+def mimi(batch_size: int = 1, weights: str | Path = "kyutai/mimi", device: str | torch.device = "cpu") -> Encode:
     from transformers import MimiModel
 
-    model: Any = MimiModel.from_pretrained("kyutai/mimi")
-    return partial(_in_batches, lambda batch: model.encode(batch, num_quantizers=8).audio_codes, 1920, batch_size)
+    model: Any = MimiModel.from_pretrained(weights)
+    model.to(device)
+    return partial(
+        _in_batches, lambda batch: model.encode(batch.to(device), num_quantizers=8).audio_codes, 1920, batch_size
+    )
 
 
 def _in_batches(

@@ -50,7 +50,7 @@ class Conv:
         x = x.with_values(elu(x.values)) if self.activates else x
         batch, length, _ = x.values.shape
         count, width, outputs = self.taps.shape
-        rows = (self._pad(x) if self.padding else x.values).reshape(-1, width)
+        rows = (self.pad(x, x.values.new_empty(self.padded_shape(x))) if self.padding else x.values).reshape(-1, width)
         result = rows.new_empty(len(rows), outputs)
         # The items lie end to end. Rows that straddle two of them are dropped below.
         valid = len(rows) - (count - 1) * self.dilation
@@ -64,10 +64,13 @@ class Conv:
         values = result.view(batch, -1, outputs)[:, : -(-length // self.stride)]
         return x.strided(values if onto is None else values.add_(onto), self.stride)
 
-    def _pad(self, x: Ragged) -> torch.Tensor:
+    def padded_shape(self, x: Ragged) -> tuple[int, int, int]:
         batch, length, channels = x.values.shape
-        right = self.right + -length % self.stride
-        padded = x.values.new_empty(batch, self.left + length + right, channels)
+        return batch, length + self.padding + -length % self.stride, channels
+
+    def pad(self, x: Ragged, padded: torch.Tensor) -> torch.Tensor:
+        """Fills `padded`, which has the `padded_shape`."""
+        batch, length, _ = x.values.shape
         padded[:, self.left : self.left + length] = x.values
         padded[:, self.left + length :] = 0
         lengths = x.lengths[:, None]

@@ -3,8 +3,9 @@
 import re
 import shutil
 import subprocess
+from importlib import import_module
+from importlib.util import find_spec
 
-import imageio_ffmpeg
 import numpy as np
 import pytest
 import soundfile
@@ -16,7 +17,8 @@ from stream import Waveform
 from tests.support.batches import loader
 from tests.support.datasets import rejected
 
-BUNDLED = imageio_ffmpeg.get_ffmpeg_exe()
+# The GPU tests must run on a machine that lacks it.
+BUNDLED = find_spec("imageio_ffmpeg") and import_module("imageio_ffmpeg").get_ffmpeg_exe()
 FFMPEGS = [pytest.param("system", marks=pytest.mark.soak), "bundled"]
 RATE = 16_000
 
