@@ -28,7 +28,7 @@ def measure(bench: Bench) -> None:
         shardwriter.pack(bench.utterances(bench.size.utterances), dataset, codec=weights, device=bench.device.type)
         max_frames = round(bench.size.batch_seconds * {"EnCodec": 75, "Mimi": 12.5}[codec])
         for stretched, reads_loss in CASES:
-            recipe = stream.CodecLM(seconds=(0, 30), prompt_prob=0.5, stretch_prob=stretched)
+            recipe = stream.CodecLM(seconds=(0, 30), prompt_seconds=(0.1, 10), prompt_prob=0.5, stretch_prob=stretched)
             label = f"{codec}, {stretched:.0%} stretched, {'reading each loss' if reads_loss else 'running ahead'}"
             options = {"max_frames": max_frames, "device": bench.device, "persistent_workers": True}
             with closing(stream.Loader(dataset, recipe, num_workers=bench.size.workers, **options)) as loader:

@@ -1,6 +1,7 @@
 """A codec takes the right GPU, ignores the trainer's settings of torch, and leaves them as they were."""
 
 import ast
+from types import ModuleType, SimpleNamespace
 
 import pytest
 import torch
@@ -69,6 +70,18 @@ def test_after_encoding_every_switch_acts_as_if_nothing_had_been_encoded():
     for setting, allow_tf32, inside, after in histories:
         assert after == untouched[setting], (setting, allow_tf32)
         assert allow_tf32 is None or inside == ["tf32" if allow_tf32 else "ieee"] * 3 + [allow_tf32], setting
+
+
+@needs_new_switches
+def test_the_lstms_switch_is_found_where_a_module_hides_it(monkeypatch):
+    """As on torch 2.9, where the test above meets the real one."""
+    cudnn = torch.backends.cudnn
+    switch = SimpleNamespace(fp32_precision="tf32")
+    monkeypatch.setattr(type(cudnn), "rnn", switch, raising=False)
+    monkeypatch.setitem(vars(cudnn), "rnn", ModuleType("rnn"))
+    with full_precision():
+        assert switch.fp32_precision == "ieee"
+    assert switch.fp32_precision == "tf32"
 
 
 def test_a_failure_to_set_the_switches_leaves_them_to_the_next_user(monkeypatch):

@@ -35,6 +35,18 @@ def test_codes_land_in_the_batch_and_not_in_a_copy(array):
     assert built.batch["y"].tolist() == [[[0, 7, 8]]]
 
 
+class Masking(stream.Waveform):
+    def finish(self, batch):
+        return batch | {"is_real": torch.arange(batch["wav"].shape[-1]) < batch["wav_lengths"][:, None]}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_what_a_recipe_makes_lies_where_its_batch_does(spoken_dataset, workers):
+    with default_of("meta"):
+        batch = next(iter(loader(spoken_dataset, Masking(), batch_size=2, num_workers=workers)))
+    assert torch.equal(batch["is_real"].sum(1), batch["wav_lengths"])
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_a_remote_loader_gives_the_same_batches(case, request):
