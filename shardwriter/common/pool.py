@@ -81,7 +81,6 @@ class ProcessPool(Generic[Request, Result]):
         start: Called once in each worker. It gives the function that turns a request into a result.
         new_process: Such as a multiprocessing context's `Process`.
         depth: How many requests a worker holds at once. With 1, none ever waits behind a slow one.
-        on_arrival: Sees each result first, in a background thread.
         on_replacement: With this, a new worker takes a dead one's place. Without, all requests fail from then on.
         most_borrowed: How many arrays may stay in the workers' memory. Further ones are copied out.
     """
@@ -92,12 +91,11 @@ class ProcessPool(Generic[Request, Result]):
         count: int,
         new_process: Callable[..., BaseProcess],
         depth: int,
-        on_arrival: Callable[[Result], object] | None = None,
         on_replacement: Callable[[], object] | None = None,
         most_borrowed: int = MOST_BORROWED,
     ) -> None:
         self._new_worker, self._depth = partial(_Worker, new_process, start, most_borrowed), depth
-        self._on_arrival, self._on_replacement = on_arrival, on_replacement
+        self._on_replacement = on_replacement
         self._waiting: deque[tuple[Future[Result], Message]] = deque()
         self._workers: list[_Worker] = []
         self._death: WorkerDied | None = None
@@ -230,8 +228,6 @@ class ProcessPool(Generic[Request, Result]):
     def _settle(self, answer: Message, future: Future[Result]) -> None:
         try:
             result, error = unpickled(answer)
-            if error is None and self._on_arrival:
-                self._on_arrival(result)
         except Exception as own:  # noqa: BLE001 - raised by the future
             error = own
         if error is None:

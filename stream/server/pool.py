@@ -82,7 +82,7 @@ def _start(pickled: bytes, count: int, metrics: Metrics) -> ProcessPool[Task, Re
         metrics.worker_restarts.inc()
 
     prepare_start(_CONTEXT.get_start_method())
-    pool = ProcessPool(partial(get_ready, pickled), count, _CONTEXT.Process, 1, None, note_replacement)
+    pool = ProcessPool(partial(get_ready, pickled), count, _CONTEXT.Process, 1, note_replacement)
     try:
         for results in pool.map([([], False)] * count, count):
             if results and isinstance(results[0], SpeechShardsError):
