@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from benchmarks.gpu import encoding, kernel, packing, training
 from benchmarks.gpu.bench import FULL, TINY, Bench
 from shardwriter.codecs.device import resolve_device
 
-STAGES = {
+STAGES: dict[str, Callable[[Bench], None]] = {
     "encodec": partial(encoding.measure, "EnCodec"),
     "mimi": partial(encoding.measure, "Mimi"),
     "pack": packing.measure,

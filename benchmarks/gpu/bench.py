@@ -76,7 +76,7 @@ class Bench:
             calls.append(self.waves[len(calls) * call % len(self.waves) :][:call])
             spent += self.seconds(lambda: encode(calls[-1]))
         elapsed = self.seconds(lambda: [encode(waves) for waves in calls])
-        return sum(len(wave) for waves in calls for wave in waves) / RATE / elapsed
+        return sum(wave.numel() for waves in calls for wave in waves) / RATE / elapsed
 
     def seconds(self, work: Callable[[], object]) -> float:
         self.wait()

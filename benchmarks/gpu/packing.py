@@ -10,6 +10,8 @@ from benchmarks.gpu.figures import report
 
 # The second job is sized to last this many of the bench's `seconds`. Twenty copies take some 12 GB of disk.
 _LONGER, _MOST_COPIES = 20, 20
+# A GPU makes whole shards, and even the first job should have enough for several.
+_SHARD_SIZE = "100MB"
 
 
 def measure(bench: Bench) -> None:
@@ -24,7 +26,9 @@ def measure(bench: Bench) -> None:
 def _timed_pack(bench: Bench, label: str, weights: Path | None, copies: int) -> float:
     out, utterances = bench.folder / "packed", list(bench.utterances(copies * bench.size.utterances))
     began, cpu = time.perf_counter(), time.process_time()
-    summary = shardwriter.pack(utterances, out, codec=weights, device=bench.device.type, max_rejected=0)
+    summary = shardwriter.pack(
+        utterances, out, codec=weights, device=bench.device.type, shard_size=_SHARD_SIZE, max_rejected=0
+    )
     elapsed, cpu = time.perf_counter() - began, time.process_time() - cpu
     shutil.rmtree(out)
     report(f"{label}: hours of speech", summary.seconds / 3600)

@@ -30,15 +30,23 @@ def measure(bench: Bench) -> None:
         for stretched, reads_loss in CASES:
             recipe = stream.CodecLM(seconds=(0, 30), prompt_seconds=(0.1, 10), prompt_prob=0.5, stretch_prob=stretched)
             label = f"{codec}, {stretched:.0%} stretched, {'reading each loss' if reads_loss else 'running ahead'}"
-            options = {"max_frames": max_frames, "device": bench.device, "persistent_workers": True}
-            with closing(stream.Loader(dataset, recipe, num_workers=bench.size.workers, **options)) as loader:
+            loader = stream.Loader(
+                dataset,
+                recipe,
+                max_frames=max_frames,
+                num_workers=bench.size.workers,
+                persistent_workers=True,
+                device=bench.device,
+            )
+            with closing(loader):
                 _train(bench, label, loader, step, reads_loss)
 
 
 def _train(bench: Bench, label: str, loader: stream.Loader, step: Callable[[], None], reads_loss: bool) -> None:
     """A trainer waits while its stream stands idle between two steps of an epoch. The codec also slows the steps."""
     steps = max(round(6 * bench.size.seconds / STEP_SECONDS), 2)
-    warm_steps, marks = steps // 8, []
+    warm_steps = steps // 8
+    marks: list[tuple[int, Any, Any]] = []
     for batch in islice(chain.from_iterable(repeat(loader)), warm_steps + steps):
         if len(marks) == warm_steps:
             before = loader.stats()

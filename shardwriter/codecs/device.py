@@ -106,7 +106,7 @@ class _Switches:
         for switch in products:
             self._restore.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
         self._set_older(older, allow_tf32)
-        # On torch 2.9 and 2.10, the first LSTM on a GPU imports a module that hides the switch of the same name.
+        # On torch 2.9, the first LSTM on a GPU imports a module that hides the switch of the same name.
         rnn = getattr(type(cudnn), "rnn", cudnn.rnn)
         for switch in (backends, *products, cudnn.conv, rnn):
             self._set_one(switch, "tf32" if allow_tf32 else "ieee")
