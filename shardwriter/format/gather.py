@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from zlib_ng.zlib_ng import crc32
 
 from shardwriter.format.spans import Ints
-from shardwriter.simd.vectors import compiled
+from shardwriter.simd.vectors import compiled, fill
 
 Bytes = NDArray[np.uint8]
 
@@ -67,7 +67,7 @@ def gather(extents: Ints, bounds: Ints, first: int, files: Ints, buffer: Bytes) 
                     last = later
             part, offset = buffer[bounds[n, 0] : bounds[last, 1]], extents[n, 1] - files[place + 1]
             if files[place] < 0 or _pread(files[place], part.ctypes, len(part), offset) != len(part):
-                _clear(part)
+                fill(part, 0)
                 failures += 1
         n = last + 1
     return failures
@@ -79,12 +79,12 @@ def _seal(extents: Ints, bounds: Ints, buffer: Bytes) -> None:
     for n in range(len(extents)):
         if extents[n, 0] >= 0:
             start, stop = bounds[n, 0] - _SEAL_BYTES, bounds[n, 1]
-            _clear(buffer[end:start])
+            fill(buffer[end:start], 0)
             for byte in range(_SEAL_BYTES):
                 buffer[start + byte] = _OPENING_SEAL >> 8 * byte & 0xFF
                 buffer[stop + byte] = ~extents[n, 3] >> 8 * byte & 0xFF
             end = stop + _SEAL_BYTES
-    _clear(buffer[end:])
+    fill(buffer[end:], 0)
 
 
 @compiled
@@ -100,9 +100,3 @@ def _gap(extents: Ints, one: int, following: int) -> int:
 def _next_line(end: int) -> int:
     """Past two seals."""
     return (end + 2 * _SEAL_BYTES + _LINE_BYTES - 1) // _LINE_BYTES * _LINE_BYTES
-
-
-@compiled
-def _clear(part: Bytes) -> None:
-    for n in range(len(part)):
-        part[n] = 0

@@ -28,10 +28,6 @@ class Wanted(NamedTuple):
     ids: Sequence[str | None]
     columns: Sequence[str]
 
-    @property
-    def size(self) -> int:
-        return sum(self.extents[:, 2].tolist())
-
     @classmethod
     def in_tars(
         cls, tars: Mapping[int, tuple[int, str]], extents: Ints, ids: Sequence[str], columns: Sequence[str]

@@ -199,6 +199,13 @@ def copy(code: Code, target: Value, source: Value, count: Value) -> None:
         target[n] = source[n]
 
 
+@compiled
+def fill(values: NDArray[Any], value: int) -> None:
+    """Unlike an assignment to a slice, this runs on vectors."""
+    for n in range(len(values)):
+        values[n] = value
+
+
 def transpose(rows: Sequence[Value]) -> list[Value]:
     """Eight vectors of eight, by the three rounds of shuffles that take one instruction each."""
     rounds = (

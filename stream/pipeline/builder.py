@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from time import perf_counter_ns
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,7 +20,6 @@ from stream.fetch.copies import Reader
 from stream.pipeline.lazy_open import Late
 from stream.pipeline.salvage import DAMAGE, Salvage
 from stream.pipeline.steps import Job
-from stream.plan.cutter import Shapes
 from stream.recipes.base import Work, timed
 from stream.run.run import Run
 
@@ -91,7 +91,7 @@ class Builder:
         self._recipe, self._context, self._on_error = run.recipe, run.context, run.options.on_error
         self._codec = None if codec is None else Late(codec)
         self._finishes, self._narrow = finishes and not run.recipe.narrow_keys, narrow
-        self._reader, self._cutter = Reader(run.stores, cache.path if cache else None), run.cutter
+        self._reader = Reader(run.stores, cache.path if cache else None)
         self.run = Late(run)
         self._salvage = Salvage(self.run)
 
@@ -130,27 +130,16 @@ class Builder:
         return built
 
     def _assemble(self, job: Job) -> Built:
-        tally = self._count(job)
-        with timed(tally, "read"):
-            work = self._read(job, tally)
-        with timed(tally, "collate"):
-            batch = job.common | self._recipe.build(work, self._context)
-        tally["nanoseconds/collate"] -= tally.get("nanoseconds/decode", 0) + tally.get("nanoseconds/stretch", 0)
+        tally, began = Counter(job.counts), perf_counter_ns()
+        work, read = self._read(job, tally), perf_counter_ns()
+        batch = job.common | self._recipe.build(work, self._context)
+        on_audio = tally.get("nanoseconds/decode", 0) + tally.get("nanoseconds/stretch", 0)
+        tally["nanoseconds/read"], tally["nanoseconds/collate"] = read - began, perf_counter_ns() - read - on_audio
         built = Built(batch, tally)
         if work.to_encode:
             built.waves = torch.from_numpy(np.concatenate([part.wave for part in work.to_encode]))
             built.places = [(key, item, start, len(wave)) for key, item, start, wave in work.to_encode]
         return built
-
-    def _count(self, job: Job) -> Counter[str]:
-        tally: Counter[str] = Counter()
-        lengths = job.draws["frames"].tolist()
-        count, frames = len(lengths), sum(lengths)
-        width = self._recipe.fixed_frames or self._context.padded(max(lengths))
-        padded = self._cutter.padded_frames(Shapes(np.array([count]), np.array([width]), np.array([frames])))
-        tally["batches"], tally["samples"], tally["frames"], tally["padded_frames"] = 1, count, frames, padded.item()
-        tally["repeated"], tally["bytes"] = job.common["repeated"].tolist().count(True), job.wanted.size
-        return tally
 
     def _read(self, job: Job, tally: Counter[str]) -> Work:
         found, names, ids = self._reader.read(job.wanted), job.read_names, job.wanted.ids

@@ -10,7 +10,7 @@ import numpy as np
 from shardwriter.errors import AudioError, DatasetError
 from shardwriter.format.reader import NO_SPAN, Wanted
 from stream.pipeline.lazy_open import Late
-from stream.pipeline.steps import Job, Window, leg_windows
+from stream.pipeline.steps import Job, Window, count_steps, leg_windows
 from stream.plan.position import Position
 from stream.run.run import Run
 
@@ -20,17 +20,16 @@ Attempt = Callable[[Job], object]
 _STAND_IN_TRIES = 200
 
 
-def select(job: Job, items: Sequence[int]) -> Job:
+def select(run: Run, job: Job, items: Sequence[int]) -> Job:
     """`items` must ascend."""
     chosen, wanted, reads = np.asarray(items, np.int64), job.wanted, len(job.read_names)
     members = (chosen[:, None] * reads + np.arange(reads)).ravel().tolist()
     ids, columns = [wanted.ids[n] for n in members], [wanted.columns[n] for n in members]
     common = {key: value[chosen] if isinstance(value, np.ndarray) else value for key, value in job.common.items()}
-    return job._replace(
-        draws={name: values[chosen] for name, values in job.draws.items()},
-        wanted=Wanted(wanted.extents[members], wanted.spans, ids, columns),
-        common=common | {"ids": [job.common["ids"][item] for item in items]},
-    )
+    common["ids"] = [job.common["ids"][item] for item in items]
+    draws, extents = {name: values[chosen] for name, values in job.draws.items()}, wanted.extents[members]
+    (counts,) = count_steps(run, [0], draws, common["repeated"], extents)
+    return Job(draws, job.read_names, Wanted(extents, wanted.spans, ids, columns), common, counts)
 
 
 class Salvage:
@@ -42,7 +41,7 @@ class Salvage:
         """Each item that can't be built alone, and why."""
         for first in range(0, len(job.common["ids"]), self._group):
             items = range(first, first + self._group)
-            if fault := self._fault(select(job, items), attempt):
+            if fault := self._fault(select(self._run(), job, items), attempt):
                 yield from ((item, fault) for item in items)
 
     def rest(self, job: Job, attempt: Attempt) -> tuple[Job, list[dict[str, str]]]:
@@ -50,7 +49,7 @@ class Salvage:
         faults, ids = dict(self.faults(job, attempt)), job.common["ids"]
         sound = [item for item in range(len(ids)) if item not in faults]
         skipped = [{"id": ids[item], "error": fault} for item, fault in faults.items()]
-        return select(job, sound) if sound else self._stand_in(job, attempt, faults[0]), skipped
+        return select(self._run(), job, sound) if sound else self._stand_in(job, attempt, faults[0]), skipped
 
     def _stand_in(self, job: Job, attempt: Attempt, fault: str) -> Job:
         """One sound sample for a step that has lost all of its own, so that the rank stays in step with the others."""
@@ -58,9 +57,8 @@ class Salvage:
         for candidate in islice(self._candidates(step), _STAND_IN_TRIES):
             if not self._fault(candidate, attempt):
                 same_step = {key: job.common[key] for key in ("epoch", "step", "global_frames")}
-                return candidate._replace(
-                    common=candidate.common | same_step | {"repeated": np.ones(self._group, bool)}
-                )
+                common = candidate.common | same_step | {"repeated": np.ones(self._group, bool)}
+                return candidate._replace(common=common, counts=candidate.counts | {"repeated": self._group})
         raise DatasetError(
             f"All samples of step {step} are damaged, and so is each one tried in their place. "
             f"Run `shardwriter verify`. The first: {fault}"
@@ -86,7 +84,8 @@ class Salvage:
         window = self._first_window
         jobs = [window.job(place) for place in random.permutation(len(window.steps))[:_STAND_IN_TRIES].tolist()]
         for item in range(0, max(len(job.common["ids"]) for job in jobs), self._group):
-            yield from (select(job, range(item, item + self._group)) for job in jobs if item < len(job.common["ids"]))
+            items = range(item, item + self._group)
+            yield from (select(self._run(), job, items) for job in jobs if item < len(job.common["ids"]))
 
     @cached_property
     def _first_window(self) -> Window:

@@ -1,6 +1,6 @@
 """From the plan to jobs: everything that a worker needs to build one batch without seeing the index."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from shardwriter.format.reader import NO_SPAN, Wanted
 from shardwriter.format.spans import Span, spans_in_tars
-from stream.plan.arrays import Ints
+from stream.plan.arrays import Ints, Mask
+from stream.plan.cutter import Shapes
 from stream.plan.order import Picks
 from stream.plan.planner import Leg
 from stream.plan.position import Position
@@ -20,12 +21,16 @@ _WINDOW_SAMPLES = 50_000
 
 
 class Job(NamedTuple):
-    """`wanted` has a place for each read of each item, item by item. `common` has the keys that every batch has."""
+    """`wanted` has a place for each read of each item, item by item. `common` has the keys that every batch has.
+
+    `counts` is what it adds to a loader's statistics.
+    """
 
     draws: Draws
     read_names: list[str]
     wanted: Wanted
     common: dict[str, Any]
+    counts: dict[str, int]
 
 
 class Window:
@@ -49,14 +54,15 @@ class Window:
         self._sources = self._picks.sources.astype(np.int64)
         self._ids, self._member_ids, self._extents, spans = _locate(run, self._picks, list(reads.values()))
         self._step_spans = _number_spans_by_step(self._extents, spans, sizes * len(reads))
+        self._counts = count_steps(run, self._bounds[:-1], self._draws, self._repeated, self._extents)
 
     def job(self, place: int) -> Job:
         first, stop, reads = self._bounds[place], self._bounds[place + 1], len(self._columns)
         items, members = slice(first, stop), slice(first * reads, stop * reads)
         common = {
             "ids": self._ids[items],
-            "source": self._sources[items].copy(),
-            "repeated": self._repeated[items].copy(),
+            "source": self._sources[items],
+            "repeated": self._repeated[items],
             "global_frames": self._global_frames[place],
             "epoch": self._epoch,
             "step": self._first_number + place,
@@ -65,11 +71,28 @@ class Window:
             common["type"] = self._types[self._sources[items]]
         spans, columns = self._step_spans[place], self._columns * (stop - first)
         wanted = Wanted(self._extents[members], spans, self._member_ids[members], columns)
-        draws = {name: values[items].copy() for name, values in self._draws.items()}
-        return Job(draws, self._read_names, wanted, common)
+        draws = {name: values[items] for name, values in self._draws.items()}
+        return Job(draws, self._read_names, wanted, common, self._counts[place])
 
     def spans_by_first_use(self) -> list[Span]:
         return list(dict.fromkeys(chain.from_iterable(self._step_spans)))
+
+
+def count_steps(run: Run, firsts: Sequence[int], draws: Draws, repeated: Mask, extents: Ints) -> list[dict[str, int]]:
+    """The `counts` of the steps that begin at these items."""
+    lengths = draws["frames"].astype(np.int64)
+    sizes, frames = np.diff([*firsts, len(lengths)]), np.add.reduceat(lengths, firsts)
+    longest, fixed = np.maximum.reduceat(lengths, firsts).tolist(), run.recipe.fixed_frames
+    widths = np.array([fixed or run.context.padded(length) for length in longest])
+    counts = {
+        "batches": np.ones_like(sizes),
+        "samples": sizes,
+        "frames": frames,
+        "padded_frames": run.cutter.padded_frames(Shapes(sizes, widths, frames)),
+        "repeated": np.add.reduceat(repeated, firsts, dtype=np.int64),
+        "bytes": np.add.reduceat(extents[:, 2], np.multiply(firsts, len(extents) // len(lengths))),
+    }
+    return [dict(zip(counts, row, strict=True)) for row in np.column_stack([*counts.values()]).tolist()]
 
 
 def _locate(run: Run, picks: Picks, reads: list[Read]) -> tuple[list[str], list[str | None], Ints, list[Span]]:

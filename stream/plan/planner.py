@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -59,12 +59,13 @@ class Planner:
         """Nothing before the position's round is computed."""
         epoch = position.epoch if self._shuffle else 0
         order = EpochOrder(self._pools, self._seed, epoch, self._shuffle)
+        sizes = cache(partial(self._round_size, order))
         attempts, first = position.attempts, 0
         if attempts and attempts[-1].layout == layout:
             attempts, first = attempts[:-1], attempts[-1].steps
         before = Position(position.epoch, position.step - first, position.round_start, attempts)
         while before.round_start < len(order):
-            round = self._replay(order, epoch, before, layout)
+            round = self._replay(order, sizes, epoch, before, layout)
             if first < round.steps:
                 yield Leg(round, first, before, layout, not self._any_fits(order, round.end, layout))
             before, first = Position(before.epoch, before.step + round.steps, round.end), 0
@@ -73,18 +74,22 @@ class Planner:
         """The steps taken in the position's epoch, and those still to come."""
         return position.step + sum(leg.round.steps - leg.first for leg in self.legs(position, layout))
 
-    def _replay(self, order: EpochOrder, epoch: int, before: Position, layout: Batching) -> Round:
+    def _replay(
+        self, order: EpochOrder, sizes: Callable[[Batching], int], epoch: int, before: Position, layout: Batching
+    ) -> Round:
         unseen, end = order.picks(0, 0), before.round_start
         for number, attempt in enumerate(before.attempts):
-            round = self._round(order, epoch, unseen, end, attempt.layout, number)
+            round = self._round(order, sizes(attempt.layout), epoch, unseen, end, attempt.layout, number)
             unseen, end = round.unseen_after(attempt.steps), round.end
             del round
-        return self._round(order, epoch, unseen, end, layout, len(before.attempts))
+        return self._round(order, sizes(layout), epoch, unseen, end, layout, len(before.attempts))
 
-    def _round(self, order: EpochOrder, epoch: int, unseen: Picks, start: int, layout: Batching, attempt: int) -> Round:
+    def _round(
+        self, order: EpochOrder, size: int, epoch: int, unseen: Picks, start: int, layout: Batching, attempt: int
+    ) -> Round:
         """A round of `unseen`, filled up from `start` on if that is little."""
         end, cutter = start, self._cutter(layout.budget)
-        size, remaining = self._round_size(order, layout, cutter), len(order) - start + len(unseen)
+        remaining = len(order) - start + len(unseen)
         if len(unseen) < size // 2 and attempt <= _MOST_MERGES:
             end += max(remaining // max(round(remaining / size), 1) - len(unseen), 0)
         while True:
@@ -95,7 +100,8 @@ class Planner:
                 return planned
             end = min(end + planned.repeats, len(order))  # Samples still to come take the repeats' places.
 
-    def _round_size(self, order: EpochOrder, layout: Batching, cutter: Cutter) -> int:
+    def _round_size(self, order: EpochOrder, layout: Batching) -> int:
+        cutter = self._cutter(layout.budget)
         capacity = cutter.capacity(self._lengths(order.picks(0, min(len(order), _PROBE_SAMPLES)), cutter))
         # The harmonic mean, in whole numbers so that every machine agrees.
         batch = len(capacity) * 2**30 // int((2**30 // np.maximum(capacity, 1) + 1).sum())

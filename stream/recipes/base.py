@@ -69,7 +69,8 @@ class Probe(NamedTuple):
 class Context:
     """What a recipe knows of the run. `codec` is None unless it reads codes. `stored` has each source's columns.
 
-    Only `Recipe.check` may change it: it can leave in `learnt` what `build` must know of the datasets as a whole.
+    `Recipe.check` can leave in `learnt` what `build` must know of the datasets as a whole. What `build` leaves there
+    stays in its own process, so it may only be something that each could work out again.
     """
 
     vocabulary: Vocabulary

@@ -99,9 +99,4 @@ def collate(
 def padding_mask(lengths: "torch.Tensor", width: int) -> "torch.Tensor":
     import torch
 
-    if lengths.is_cpu and lengths.dtype == torch.int64:
-        from stream.recipes.masks import mark_padding
-
-        mark_padding(lengths.numpy(), mask := np.empty((len(lengths), width), bool))
-        return torch.from_numpy(mask)
     return torch.arange(width, device=lengths.device) >= lengths[:, None]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.simd.vectors import compiled
+from shardwriter.simd.vectors import compiled, fill
 from stream.plan.arrays import Ints
 
 Array = NDArray[Any]
@@ -42,7 +42,8 @@ def join_texts(
         if len(prompt):
             end = _put(row, _put(row, end, prompt), sep)
         end = _put(row, end, targets[offsets[item] : offsets[item + 1]])
-        _fill(row, _put(row, end, eos), len(row), pad)
+        end = _put(row, end, eos)
+        fill(row[end:], pad)
 
 
 @compiled
@@ -70,11 +71,20 @@ def join_codes(
             row, place = y[item, codebook], first_of_prompt + codebook * prompt_length
             _put(row, 0, values[place : place + kept])
             if start:
-                _fill(row, kept, start, pad)
+                fill(row[kept:start], pad)
                 _put(row, start - 1, sep)
             place = first + codebook * length
-            _fill(row, _put(row, start, values[place : place + length]), len(row), pad)
+            end = _put(row, start, values[place : place + length])
+            fill(row[end:], pad)
     return -1
+
+
+@compiled
+def mark_padding(lengths: Ints, mask: NDArray[np.uint8]) -> None:
+    for item in range(len(mask)):
+        row, length = mask[item], lengths[item]
+        fill(row[:length], 0)
+        fill(row[length:], 1)
 
 
 @compiled
@@ -98,10 +108,3 @@ def _put(row: Array, start: int, values: Array) -> int:
     for n in range(len(values)):
         rest[n] = values[n]
     return start + len(values)
-
-
-@compiled
-def _fill(row: Array, start: int, stop: int, value: int) -> None:
-    part = row[start:stop]
-    for n in range(len(part)):
-        part[n] = value

@@ -1,7 +1,8 @@
 """`CodecLM`: which samples it takes, and how it draws their changes and their prompts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.base import NO_ROW, CodecSettings, Context, Draws, Probe, Read, Work
 from stream.recipes.codec_lm.arguments import UNLIMITED, CodecLMArguments
-from stream.recipes.codec_lm.sequences import build_codes, build_text
+from stream.recipes.codec_lm.sequences import Sequences, mask_on_host
 from stream.recipes.codec_lm.shortage import explain_shortage
 from stream.recipes.items import padding_mask
 from stream.recipes.prompting.choice import PromptChooser, Prompts
@@ -63,6 +64,11 @@ class CodecLM(CodecLMArguments):
     def narrow_keys(self) -> Sequence[str]:
         # A subclass's own `finish` may read the codes, or be worth a worker's time.
         return ("y",) if type(self).finish is CodecLM.finish else ()
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Then `build` may do the work of `finish`. A subclass's own must see the same batch on every device."""
+        return type(self).build is CodecLM.build and type(self).finish is CodecLM.finish
 
     def listed_draws(self, draws: Draws) -> Draws:
         prompts = np.where(draws["prompt"] == NO_ROW, np.array(None), draws["prompt"])
@@ -161,26 +167,26 @@ class CodecLM(CodecLMArguments):
         return reads | self.audio_chain.reads(draws)
 
     def build(self, work: Work, context: Context) -> dict[str, Any]:
-        ids, draws = self.special_ids(context), work.draws
-        # A subclass's own `build` must see the same type on every device.
-        wide = not work.narrow and type(self).build is CodecLM.build
+        draws, sequences = work.draws, context.learnt.get(__name__)
+        if sequences is None or sequences.recipe is not self:
+            sequences = context.learnt[__name__] = Sequences(self, context)
+        is_final = self._is_plain and not work.narrow
         work.tally["prompted"] += len(work.sources) - draws["prompt"].tolist().count(NO_ROW)
-        return {
-            **build_text(self, work, context, ids),
-            "y": build_codes(self, work, context, ids, wide),
+        batch = {
+            **sequences.text(work),
+            "y": sequences.codes(work, wide=is_final),
             "y_lens": draws["frames"],
             "y_sep_token_position": draws["target_start"],
             "prompt_ids": list(work.ids[f"prompt_{PHONEMES}"]),
             **self.audio_chain.report(work),
             "prompt_speed": draws["prompt_speed"].astype(np.float32),
         }
+        return batch | _masks(batch, mask_on_host) if is_final else batch
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return batch | {
-            "y": batch["y"].long(),
-            "text_padding_mask": padding_mask(batch["x_lens"], batch["x"].shape[1]),
-            "audio_padding_mask": padding_mask(batch["y_lens"], batch["y"].shape[2]),
-        }
+        if self._is_plain and "audio_padding_mask" in batch:
+            return batch
+        return batch | {"y": batch["y"].long()} | _masks(batch, padding_mask)
 
     def fill_view(self, view: View) -> None:
         row, y, start = view.row, view.row["y"], view.row["y_sep_token_position"]
@@ -192,6 +198,13 @@ class CodecLM(CodecLMArguments):
         if row["prompt_ids"] is not None:
             speed = f" at speed {row['prompt_speed']:.3f}" if row["prompt_speed"] != 1 else ""
             view.notes.append(f"prompt {row['prompt_ids']!r}{speed}")
+
+
+def _masks(batch: dict[str, Any], make: Callable[[Any, int], Any]) -> dict[str, Any]:
+    return {
+        "text_padding_mask": make(batch["x_lens"], batch["x"].shape[1]),
+        "audio_padding_mask": make(batch["y_lens"], batch["y"].shape[2]),
+    }
 
 
 def _require_audio(selection: Selection) -> None:

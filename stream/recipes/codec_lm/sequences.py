@@ -1,63 +1,90 @@
-"""A batch's texts and codes, each laid out as prompt, separator, target. numba is imported late, as it is slow."""
+"""A batch's texts and codes, each laid out as prompt, separator, target."""
 
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from shardwriter.common import shared
 from shardwriter.errors import DatasetError
-from shardwriter.format.members import AUDIO, CODES, PHONEMES, codes_dtype, decode_codes
-from stream.plan.arrays import Ints
+from shardwriter.format.members import AUDIO, CODES, PHONEMES, Codes, codes_dtype, decode_codes
+from stream.plan.arrays import Ints, Mask
 from stream.recipes.base import Context, ToEncode, Work
 from stream.recipes.codec_lm.arguments import UNLIMITED, CodecLMArguments
 from stream.recipes.transforms.chain import load_wave
 
+_PROMPT = "prompt_"
 
-def build_text(recipe: CodecLMArguments, work: Work, context: Context, ids: dict[str, int]) -> dict[str, Any]:
+
+class Sequences:
+    """It works out once what is the same for all of a run's batches."""
+
+    def __init__(self, recipe: CodecLMArguments, context: Context) -> None:
+        codec, ids = context.codec, recipe.special_ids(context)
+        assert codec is not None
+        self.recipe, self._context, self._codec = recipe, context, codec
+        # Each holds its id, or nothing.
+        self._bos, self._sep, self._eos, self._audio_sep = (
+            np.array([ids[name]] if name in ids else [], np.int64)
+            for name in ("text_bos", "text_sep", "text_eos", "audio_sep")
+        )
+        self._audio_pad, self._codebooks = ids["audio_pad"], recipe.codebooks or codec.codebooks
+        self._stored_type = codes_dtype(codec.codebook_size)
+        self._narrow_type = codes_dtype(max(ids["audio_pad"], ids.get("audio_sep", 0)) + 1)
+        # Sources may store more codebooks than they all share.
+        self._stored = np.array([(columns[recipe.codes_column].codec or codec).codebooks for columns in context.stored])
+
+    def text(self, work: Work) -> dict[str, Any]:
+        recipe, encode, count = self.recipe, self._context.vocabulary.encode, len(work.sources)
+        prompts = encode(
+            work.members[_PROMPT + PHONEMES], recipe.text_unknown, work.tally, work.draws["prompt_phonemes"]
+        )
+        targets = encode(work.members[PHONEMES], recipe.text_unknown, work.tally)
+        marks, x_lens, starts = (self._bos, self._sep, self._eos), np.empty(count, np.int64), np.empty(count, np.int64)
+        longest = _kernels().measure_texts(prompts[1], targets[1], *map(len, marks), x_lens, starts)
+        x = shared.empty((count, recipe.pad_text_to or self._context.padded(longest)), np.int64)
+        if longest > x.shape[1]:
+            raise _longer_than_listed(work, PHONEMES, int(x_lens.argmax()))
+        _kernels().join_texts(*prompts, *targets, *marks, recipe.text_pad, x)
+        return {"x": x, "x_lens": x_lens, "x_sep_token_position": starts}
+
+    def codes(self, work: Work, wide: bool) -> Codes:
+        """Unless they are `wide`, they have the narrowest type until `finish`, and cost a quarter as much to send."""
+        draws, prompts, targets = work.draws, work.members[_PROMPT + CODES], work.members[CODES]
+        width = self.recipe.pad_audio_to or self._context.padded(max(draws["frames"].tolist()))
+        y = shared.empty((len(work.sources), self._codebooks, width), np.int64 if wide else self._narrow_type)
+        stored = self._stored.take(work.sources) if len(self._stored) > 1 else self._stored.repeat(len(y))
+        members = targets.buffer, targets.buffer.view(self._stored_type), prompts.bounds, targets.bounds, stored
+        places = draws["prompt_stored_frames"], draws["target_start"]
+        if (item := _kernels().join_codes(*members, *places, self._audio_pad, self._audio_sep, y)) >= 0:
+            for data in filter(None, (prompts[item], targets[item])):
+                decode_codes(data, stored[item], self._stored_type)
+            raise _longer_than_listed(work, CODES, item)
+        if not (work.members[AUDIO].are_all_absent and work.members[_PROMPT + AUDIO].are_all_absent):
+            _leave_waves(self.recipe, work, self._codec.sample_rate or 0, self._codec.hop_length or 0)
+        return y
+
+
+def mask_on_host(lengths: Ints, width: int) -> Mask:
+    """As `padding_mask`, in a fifth of torch's time."""
+    mask = np.empty((len(lengths), width), np.uint8)
+    _kernels().mark_padding(lengths, mask)
+    return mask.view(bool)
+
+
+@cache
+def _kernels() -> ModuleType:
+    """Not before a batch is built, since numba is slow to import."""
     from stream.recipes.codec_lm import kernels
 
-    encode, unknown, count = context.vocabulary.encode, recipe.text_unknown, len(work.sources)
-    prompts = encode(work.members[f"prompt_{PHONEMES}"], unknown, work.tally, work.draws["prompt_phonemes"])
-    targets = encode(work.members[PHONEMES], unknown, work.tally)
-    bos, sep, eos = _mark(ids.get("text_bos")), _mark(ids.get("text_sep")), _mark(ids.get("text_eos"))
-    x_lens, starts = np.empty(count, np.int64), np.empty(count, np.int64)
-    longest = kernels.measure_texts(prompts[1], targets[1], len(bos), len(sep), len(eos), x_lens, starts)
-    x = shared.empty((count, recipe.pad_text_to or context.padded(longest)), np.int64)
-    if longest > x.shape[1]:
-        raise _longer_than_listed(work, PHONEMES, int(x_lens.argmax()))
-    kernels.join_texts(*prompts, *targets, bos, sep, eos, recipe.text_pad, x)
-    return {"x": x, "x_lens": x_lens, "x_sep_token_position": starts}
-
-
-def build_codes(recipe: CodecLMArguments, work: Work, context: Context, ids: dict[str, int], wide: bool) -> np.ndarray:
-    """Unless it is `wide`, it has the narrowest type until `finish`, which makes it a quarter as costly to send."""
-    from stream.recipes.codec_lm import kernels
-
-    codec, draws, pad = context.codec, work.draws, ids["audio_pad"]
-    assert codec is not None
-    width = recipe.pad_audio_to or context.padded(max(draws["frames"].tolist()))
-    dtype = np.int64 if wide else codes_dtype(max(pad, ids.get("audio_sep", 0)) + 1)
-    y = shared.empty((len(work.sources), recipe.codebooks or codec.codebooks, width), dtype)
-    # Sources may store more codebooks than they all share.
-    stored = np.array([(columns[recipe.codes_column].codec or codec).codebooks for columns in context.stored])
-    stored, stored_type = stored.take(work.sources), codes_dtype(codec.codebook_size)
-    prompts, targets = work.members[f"prompt_{CODES}"], work.members[CODES]
-    members = targets.buffer, targets.buffer.view(stored_type), prompts.bounds, targets.bounds, stored
-    places = draws["prompt_stored_frames"], draws["target_start"]
-    if (item := kernels.join_codes(*members, *places, pad, _mark(ids.get("audio_sep")), y)) >= 0:
-        for data in filter(None, (prompts[item], targets[item])):
-            decode_codes(data, stored[item], stored_type)
-        raise _longer_than_listed(work, CODES, item)
-    if not (work.members[AUDIO].are_all_absent and work.members[f"prompt_{AUDIO}"].are_all_absent):
-        _leave_waves(recipe, work, codec.sample_rate or 0, codec.hop_length or 0)
-    return y
+    return kernels
 
 
 def _leave_waves(recipe: CodecLMArguments, work: Work, rate: int, hop: int) -> None:
     count, draws = len(work.sources), work.draws
     parts = (
-        ("prompt_", recipe.prompt_chain, [0] * count, draws["prompt_stored_frames"].tolist()),
+        (_PROMPT, recipe.prompt_chain, [0] * count, draws["prompt_stored_frames"].tolist()),
         ("", recipe.audio_chain, draws["target_start"].tolist(), [UNLIMITED] * count),
     )
     for prefix, chain, starts, limits in parts:
@@ -65,11 +92,6 @@ def _leave_waves(recipe: CodecLMArguments, work: Work, rate: int, hop: int) -> N
             if audio and rate and hop:
                 wave = load_wave(audio, rate, work)[: limit * hop]
                 work.to_encode.append(ToEncode("y", item, start, chain.apply(wave, rate, work, item)))
-
-
-@cache
-def _mark(id: int | None) -> Ints:
-    return np.array([] if id is None else [id], np.int64)
 
 
 def _longer_than_listed(work: Work, kind: str, item: int) -> DatasetError:
