@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Self, overload
 
 import numpy as np
@@ -11,7 +12,7 @@ from zlib_ng.zlib_ng import crc32
 from shardwriter.errors import DatasetError
 from shardwriter.format.spans import Ints, Span, join_ranges, spans_in_tars
 from shardwriter.storage.store import Range, Store
-from shardwriter.storage.urls import is_outside, is_remote
+from shardwriter.storage.urls import is_remote
 
 NO_SPAN = -1
 _OPEN_TARS = 128
@@ -67,29 +68,31 @@ class Members(Sequence[bytes | None]):
 
 
 class _OpenFile:
-    """Closed when its last user lets go, which may be another thread. `base` is where in its tar it starts."""
+    """Closed when its last user lets go, which may be another thread. Its descriptor is -1 if it can't be opened."""
 
-    def __init__(self, descriptor: int, base: int) -> None:
-        self.numbers = descriptor, base
+    def __init__(self, path: str | None) -> None:
+        self.descriptor = -1
+        with suppress(OSError):
+            self.descriptor = -1 if path is None else os.open(path, os.O_RDONLY)
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        if self.numbers[0] >= 0:
-            close(self.numbers[0])
+        if self.descriptor >= 0:
+            close(self.descriptor)
 
 
-_NO_FILE = _OpenFile(-1, 0)
+_NO_FILE = _OpenFile(None), 0
 
 
 class MemberReader:
-    """It keeps local tars open. A cache of remote ones plugs in by overriding `copies` and `mend`."""
+    """It keeps local tars open. A cache of remote ones plugs in by overriding `copy` and `mend`."""
 
     def __init__(self, stores: Sequence[Store]) -> None:
         self.stores = stores
-        self._local_tars: dict[tuple[int, str], _OpenFile] = {}
+        self._local_tars: dict[tuple[int, str], tuple[_OpenFile, int]] = {}
 
-    def copies(self, span: Span) -> list[tuple[str, int]]:
-        """Local files that may hold a remote span, each with the offset in the tar at which it starts."""
-        return []
+    def copy(self, span: Span) -> tuple[str, int] | None:
+        """A local file that may hold a `cached` span, and the offset in the tar at which it starts."""
+        return None
 
     def mend(self, span: Span, offset: int, data: bytes) -> None:
         """Called with the sound bytes of a member that was damaged on this node."""
@@ -102,11 +105,13 @@ class MemberReader:
         members = Members(np.empty(gather.lay_out(extents, bounds), np.uint8), bounds)
         failures, opened = 0, []
         for first in range(0, len(spans) or 1, _OPEN_TARS):
-            files = [self._open(span) or _NO_FILE for span in spans[first : first + _OPEN_TARS]]
-            numbers = np.array([number for file in files for number in file.numbers], np.int64)
-            failures += gather.gather(extents, bounds, first, numbers, members.buffer)
-            opened += [file is not _NO_FILE for file in files]
-            del files
+            # A cached file isn't kept open, since its room must be free once it is deleted.
+            copies: dict[str, _OpenFile] = {}
+            files = [self._open(span, copies) for span in spans[first : first + _OPEN_TARS]]
+            numbers = [number for file, base in files for number in (file.descriptor, base)]
+            failures += gather.gather(extents, bounds, first, np.array(numbers, np.int64), members.buffer)
+            opened += [descriptor >= 0 for descriptor in numbers[::2]]
+            del files, copies
         if failures or not gather.are_sound(extents, bounds, members.buffer):
             self._complete(wanted, members, opened)
         return members
@@ -138,24 +143,21 @@ class MemberReader:
                 else:
                     lacking.append(n)
 
-    def _open(self, span: Span) -> _OpenFile | None:
+    def _open(self, span: Span, copies: dict[str, _OpenFile]) -> tuple[_OpenFile, int]:
+        """The file on this node that has a span, and where in the tar it starts."""
+        if span.cached and (copy := self.copy(span)):
+            path, base = copy
+            return copies.get(path) or copies.setdefault(path, _OpenFile(path)), base
         key = span.source, span.path
-        if file := self._local_tars.get(key):
-            return file
-        store = self.stores[span.source]
-        remote = is_remote(span.path) or (store.remote and not is_outside(span.path))
-        for path, base in self.copies(span) if remote else [(store.locate(span.path), 0)]:
-            try:
-                file = _OpenFile(os.open(path, os.O_RDONLY), base)
-            except OSError:
-                continue
-            # A cached file isn't kept open, since its room must be free once it is deleted.
-            if not remote:
-                if len(self._local_tars) >= _OPEN_TARS:
-                    self._local_tars = {}
-                self._local_tars[key] = file
-            return file
-        return None
+        if found := self._local_tars.get(key):
+            return found
+        path = self.stores[span.source].locate(span.path)
+        if is_remote(path) or (file := _OpenFile(path)).descriptor < 0:
+            return _NO_FILE
+        if len(self._local_tars) >= _OPEN_TARS:
+            self._local_tars = {}
+        self._local_tars[key] = file, 0
+        return file, 0
 
     def _read_from_stores(self, wanted: Wanted, members: list[int]) -> list[bytes]:
         if not members:

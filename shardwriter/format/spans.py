@@ -14,12 +14,16 @@ _MAX_SPAN = 8 * 1024 * 1024
 
 
 class Span(NamedTuple):
-    """Bytes of a tar. `source` is its dataset's place among a reader's stores."""
+    """Bytes of a tar. `source` is its dataset's place among a reader's stores.
+
+    `cached` is for a cache of remote tars: the name of its file for these bytes, and where in the tar that would start.
+    """
 
     source: int
     path: str
     offset: int
     size: int
+    cached: tuple[str, int] | None = None
 
 
 def join_ranges(files: Ints, offsets: Ints, sizes: Ints) -> tuple[Ints, Ints]:

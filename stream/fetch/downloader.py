@@ -1,22 +1,38 @@
 """Filling a rank's cache ahead of its steps. A span that is absent is read from the store by the step itself."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from threading import Lock
 
 from shardwriter.errors import SpeechShardsError
 from shardwriter.format.spans import Span
 from shardwriter.storage.abandon import RequestPool
-from shardwriter.storage.disk import replacing
 from shardwriter.storage.store import Range, Store
 from shardwriter.storage.urls import is_remote
 from stream.fetch import copies
+from stream.fetch.copies import WindowFile
 from stream.fetch.quota import Room
 
 _log = logging.getLogger("speechshards")
+
+
+def window_file(stores: Sequence[Store], spans: Iterable[Span]) -> WindowFile:
+    """For those of a window's spans that are remote, in this order."""
+    return WindowFile([span for span in spans if is_remote(stores[span.source].locate(span.path))])
+
+
+@dataclass
+class _Claim:
+    """A window's spans: those that still wait for room, and those that have it. Equal windows are its `users`."""
+
+    waiting: deque[Span]
+    downloads: dict[Span, Future[None]] = field(default_factory=dict)
+    borrowed: int = 0
+    users: int = 0
 
 
 class Downloader:
@@ -25,29 +41,33 @@ class Downloader:
     def __init__(self, stores: Sequence[Store], room: Room) -> None:
         self._stores, self._room, self._folder = stores, room, room.folder
         self._pool = RequestPool(room.threads_each, "speechshards-download")
-        self._downloads: dict[Span, tuple[Future[None], int]] = {}  # Each with the bytes that it has borrowed.
-        self._claims: Counter[Span] = Counter()
+        self._claims: dict[str, _Claim] = {}
         self._borrowed, self._closed = 0, False
         self._lock, self._disk_fails, self._warned = Lock(), False, False
 
-    def claim(self, spans: Iterable[Span]) -> None:
+    def claim(self, file: WindowFile) -> None:
         with self._lock:
-            self._claims.update(span for span in spans if is_remote(self._stores[span.source].locate(span.path)))
-            self._start_what_fits()
+            if not self._closed:
+                self._claims.setdefault(file.name, _Claim(deque(file.cached.values()))).users += 1
+                self._start_what_fits()
 
-    def release(self, spans: Iterable[Span]) -> None:
+    def release(self, file: WindowFile) -> None:
         with self._lock:
-            self._claims -= Counter(spans)
-            for span in self._downloads.keys() - self._claims.keys():
-                self._drop(span)
+            if claim := self._claims.get(file.name):
+                claim.users -= 1
+                if not claim.users:
+                    self._drop(file.name)
             self._disk_fails = False
             self._start_what_fits()
 
-    def wait_for(self, spans: Iterable[Span], unless_over: float) -> None:
-        """Wait for the spans that are on their way, unless that is more than `unless_over` bytes."""
+    def wait_for(self, file: WindowFile, spans: Iterable[Span], unless_over: float) -> None:
+        """Wait for those of the file's spans that are on their way, unless that is more than `unless_over` bytes."""
         with self._lock:
-            started = {span: self._downloads[span][0] for span in spans if span in self._downloads}
-        if sum(span.size for span, download in started.items() if not download.done()) <= unless_over:
+            downloads = claim.downloads if (claim := self._claims.get(file.name)) else {}
+            started = {span: downloads[span] for span in spans if span in downloads}
+            for span in [span for span, download in started.items() if download.done()]:
+                del started[span], downloads[span]
+        if sum(span.size for span in started) <= unless_over:
             for download in started.values():
                 with suppress(CancelledError):  # `futures.wait` would never hear of a closed pool's cancellations.
                     download.exception()
@@ -55,44 +75,56 @@ class Downloader:
     def close(self) -> None:
         with self._lock:
             self._pool.abandon()
-            self._claims.clear()
-            for span in list(self._downloads):
-                self._drop(span)
+            for name in list(self._claims):
+                self._drop(name)
             self._closed = True
 
     def _start_what_fits(self) -> None:
+        for claim in self._claims.values():
+            while claim.waiting and self._start(claim, claim.waiting[0]):
+                claim.waiting.popleft()
+
+    def _start(self, claim: _Claim, span: Span) -> bool:
         room = self._room
-        for span in () if self._closed else self._claims:
-            if span in self._downloads:
-                continue
-            offset, size = copies.lacking(self._folder, span) if room.keeps else (0, 0)
-            if room.keeps and room.keep(size):
-                self._downloads[span] = self._pool.submit(self._download, span, offset, size, True), 0
-            elif room.borrow(span.size, self._borrowed):
-                self._borrowed += span.size
-                download = self._pool.submit(self._download, span, span.offset, span.size, False)
-                self._downloads[span] = download, span.size
+        offset, size = copies.lacking(self._folder, span) if room.keeps else (0, 0)
+        if room.keeps and room.keep(size):
+            name, base, is_new = copies.kept_name(span), 0, size > 0
+        elif span.cached and room.borrow(span.size, self._borrowed):
+            (name, base), offset, size, is_new = span.cached, span.offset, span.size, not claim.borrowed
+            self._borrowed, claim.borrowed = self._borrowed + size, claim.borrowed + size
+        else:
+            return False
+        if is_new:  # Not by the download, which may end after its file was deleted.
+            with self._on_disk():
+                self._folder.mkdir(parents=True, exist_ok=True)
+                (self._folder / name).touch(0o600)
+        if size:
+            wanted = Range(span.path, offset, size)
+            claim.downloads[span] = self._pool.submit(self._download, span.source, wanted, name, offset - base)
+        return True
 
-    def _drop(self, span: Span) -> None:
-        download, borrowed = self._downloads.pop(span)
-        download.cancel()
-        download.add_done_callback(lambda _: (self._folder / copies.own_name(span)).unlink(missing_ok=True))
-        self._borrowed -= borrowed
-        self._room.give_back(borrowed)
+    def _drop(self, name: str) -> None:
+        claim = self._claims.pop(name)
+        for download in claim.downloads.values():
+            download.cancel()
+        if claim.borrowed:
+            with suppress(OSError):
+                (self._folder / name).unlink()
+        self._borrowed -= claim.borrowed
+        self._room.give_back(claim.borrowed)
 
-    def _download(self, span: Span, offset: int, size: int, keep: bool) -> None:
-        if not size or self._disk_fails:
+    def _download(self, source: int, wanted: Range, name: str, offset: int) -> None:
+        if self._disk_fails:
             return
+        # The step then reads its own ranges, and that read reports what is wrong with the store.
+        with self._on_disk(), suppress(FileNotFoundError, SpeechShardsError):
+            (data,) = self._stores[source].read_ranges([wanted])
+            copies.write(self._folder / name, offset, data)
+
+    @contextmanager
+    def _on_disk(self) -> Iterator[None]:
         try:
-            (data,) = self._stores[span.source].read_ranges([Range(span.path, offset, size)])
-        except (FileNotFoundError, SpeechShardsError):
-            return  # The step then reads its own ranges, and that read reports what is wrong.
-        try:
-            if keep:
-                copies.keep(self._folder, span, offset, data)
-            else:
-                with replacing(f"{self._folder}/{copies.own_name(span)}", durable=False) as partial:
-                    partial.write_bytes(data)
+            yield
         except OSError as error:
             has_warned, self._disk_fails, self._warned = self._warned, True, True
             if not has_warned:

@@ -91,7 +91,7 @@ class Builder:
         self._recipe, self._context, self._on_error = run.recipe, run.context, run.options.on_error
         self._codec = None if codec is None else Late(codec)
         self._finishes, self._narrow = finishes and not run.recipe.narrow_keys, narrow
-        self._reader = Reader(run.stores, cache.path if cache else None)
+        self._reader = Reader(run.stores, cache.path if cache else None, run.options.keep_cache)
         self.run = Late(run)
         self._salvage = Salvage(self.run)
 

@@ -4,9 +4,9 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from math import inf
 
-from shardwriter.format.spans import Span
 from shardwriter.storage.abandon import RequestPool
-from stream.fetch.downloader import Downloader
+from stream.fetch.copies import WindowFile
+from stream.fetch.downloader import Downloader, window_file
 from stream.fetch.quota import Room
 from stream.pipeline.steps import Job, Window
 from stream.plan.position import Position
@@ -27,36 +27,48 @@ class Feed:
         self, run: Run, windows: Iterator[Window], room: Room | None, in_flight: Callable[[], int], tally: Counter[str]
     ) -> None:
         self._windows, self._in_flight, self._tally = windows, in_flight, tally
+        self._stores = run.stores
         self._downloader = Downloader(run.stores, room) if room else None
         self._planner = RequestPool(1, "speechshards-plan")
 
     def __iter__(self) -> Iterator[tuple[Job, Position]]:
-        used: deque[tuple[int, list[Span]]] = deque()
+        used: deque[tuple[int, WindowFile]] = deque()
         taken, patience = 0, float(_FIRST_WAIT_BYTES)
-        window = self._next_window()
-        while window:
+        planned = self._next_window()
+        while planned:
+            window, file = planned
             following = self._planner.submit(self._next_window)
             for place, after in enumerate(window.positions):
-                job = window.job(place)
+                job = _through(file, window.job(place))
                 if self._downloader:
                     while used and used[0][0] + self._in_flight() <= taken:
                         self._downloader.release(used.popleft()[1])
                     with timed(self._tally, "download"):
-                        self._downloader.wait_for(job.wanted.spans, patience)
+                        self._downloader.wait_for(file, job.wanted.spans, patience)
                 taken += 1
                 yield job, after
             if self._downloader:
-                used.append((taken, window.spans_by_first_use()))
-            window, patience = following.result(), inf
+                used.append((taken, file))
+            planned, patience = following.result(), inf
 
     def close(self) -> None:
         self._planner.abandon()
         if self._downloader:
             self._downloader.close()
 
-    def _next_window(self) -> Window | None:
+    def _next_window(self) -> tuple[Window, WindowFile] | None:
         with timed(self._tally, "plan"):
-            window = next(self._windows, None)
-        if window and self._downloader:
-            self._downloader.claim(window.spans_by_first_use())
-        return window
+            if not (window := next(self._windows, None)):
+                return None
+            file = window_file(self._stores, window.spans_by_first_use())
+        if self._downloader:
+            self._downloader.claim(file)
+        return window, file
+
+
+def _through(file: WindowFile, job: Job) -> Job:
+    """The job, with its remote spans to be looked for in the file."""
+    if not file.cached:
+        return job
+    spans = [file.cached.get(span, span) for span in job.wanted.spans]
+    return job._replace(wanted=job.wanted._replace(spans=spans))
