@@ -1,13 +1,20 @@
-"""A relay on loopback that delays each HTTP request, and counts requests and bytes. It runs in its own process."""
+"""A relay on loopback that delays each HTTP request, and counts requests and bytes. It runs in its own process.
 
-import asyncio
+It stands for a network, which would take none of the loader's CPU. So where it can, it moves answers without a copy.
+"""
+
+import fcntl
 import multiprocessing
+import os
 import socket
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 REQUESTS, AUDIO_BYTES, OTHER_BYTES = range(3)
+_CHUNK = 1 << 20
 
 
 @contextmanager
@@ -27,29 +34,49 @@ def slow_link(upstream_port: int, delay: float) -> Iterator[tuple[str, Any]]:
 
 
 def _run(listener: socket.socket, upstream_port: int, delay: float, counts: Any, ready: Any) -> None:
-    async def relay(from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
-        from_store, to_store = await asyncio.open_connection("127.0.0.1", upstream_port, limit=1 << 20)
+    counting = threading.Lock()
+
+    def count(kind: int, amount: int) -> None:
+        with counting:
+            counts[kind] += amount
+
+    def relay(client: socket.socket) -> None:
         kind = OTHER_BYTES
+        with client, socket.create_connection(("127.0.0.1", upstream_port)) as store, client.makefile("rb") as asked:
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            answering = threading.Thread(target=_forward, args=(store, client, lambda size: count(kind, size)))
+            answering.start()
+            with suppress(OSError):
+                while first_line := asked.readline():
+                    headers = b"".join(iter(lambda: asked.readline() or b"\r\n", b"\r\n"))
+                    count(REQUESTS, 1)
+                    kind = AUDIO_BYTES if b"/shards/" in first_line else OTHER_BYTES
+                    time.sleep(delay)
+                    store.sendall(first_line + headers + b"\r\n")
+            with suppress(OSError):
+                store.shutdown(socket.SHUT_RDWR)
+            answering.join()
 
-        async def answers() -> None:
-            with closing(to_client), suppress(ConnectionError):
-                while data := await from_store.read(1 << 20):
-                    counts[kind] += len(data)
-                    to_client.write(data)
-                    await to_client.drain()
+    ready.set()
+    while True:
+        threading.Thread(target=relay, args=(listener.accept()[0],)).start()
 
-        answering = asyncio.create_task(answers())
-        with closing(to_store), suppress(asyncio.IncompleteReadError, ConnectionError):
-            while request := await from_client.readuntil(b"\r\n\r\n"):
-                counts[REQUESTS] += 1
-                kind = AUDIO_BYTES if b"/shards/" in request.partition(b"\r\n")[0] else OTHER_BYTES
-                await asyncio.sleep(delay)
-                to_store.write(request)
-        await answering
 
-    async def serve() -> None:
-        server = await asyncio.start_server(relay, sock=listener)
-        ready.set()
-        await server.serve_forever()
-
-    asyncio.run(serve())
+def _forward(source: socket.socket, target: socket.socket, count: Callable[[int], None]) -> None:
+    reading, writing = os.pipe()
+    with suppress(OSError):
+        if hasattr(os, "splice"):  # Only Linux has it.
+            with suppress(PermissionError):
+                fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _CHUNK)
+            while size := os.splice(source.fileno(), writing, _CHUNK):
+                count(size)
+                while size:
+                    size -= os.splice(reading, target.fileno(), size)
+        else:
+            while data := source.recv(_CHUNK):
+                count(len(data))
+                target.sendall(data)
+    with suppress(OSError):
+        target.shutdown(socket.SHUT_RDWR)
+    os.close(reading)
+    os.close(writing)

@@ -5,6 +5,8 @@ connections, so keys, regions, addressing, proxies and certificates stay botocor
 but a plain range: it is handed to an ordinary call, as if that had just received it.
 """
 
+import copy
+import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,6 +21,8 @@ from botocore.awsrequest import AWSRequest
 # Other kinds of signature cover more of a request than its URL and headers.
 _COPIED_SIGNATURES = (UNSIGNED, "v4", "s3v4")
 _HEADERS_OF_ONE_CALL = ("range", "amz-sdk-invocation-id", "amz-sdk-request")
+# A signature needn't cover the range, so one serves for a file's other ranges too. S3 would take it for 15 minutes.
+_SIGNATURE_SECONDS = 30
 _FIELDS = {"ContentRange": "content-range", "ETag": "etag"}
 
 
@@ -61,17 +65,20 @@ class RangeGetter:
 
     def __init__(self, client: Any) -> None:
         self._known: dict[str, tuple[_Pattern, Connections]] = {}
+        self._signed: dict[tuple[str, str], Any] = {}
+        self._period = 0.0
         client.meta.events.register("before-sign.s3.GetObject", _note_pattern, unique_id=__name__)
 
     async def get(self, bucket: str, key: str, byte_range: str | None, ordinary: Callable[[], Awaitable[Any]]) -> Any:
         """What `ordinary`, the client's own `get_object`, would give, as far as a download needs it."""
         call = _Call(quote(key, safe="/~"))
         if byte_range and bucket in self._known:
-            call.answer = answer = await _send(*self._known[bucket], call.key, byte_range)
+            call.answer = answer = await self._send_copy(bucket, call.key, byte_range)
             if _is_plain_range(answer):
                 length = int(answer.headers["content-length"])
                 fields = {field: answer.headers.get(header) for field, header in _FIELDS.items()}
                 return fields | {"ContentLength": length, "Body": StreamingBody(answer.raw, length)}
+            self._signed.clear()  # The keys may have run out.
         token = _call.set(call)
         try:
             response = await ordinary()
@@ -83,19 +90,26 @@ class RangeGetter:
             self._known[bucket] = call.pattern, call.connections
         return response
 
+    async def _send_copy(self, bucket: str, key: str, byte_range: str) -> Any:
+        pattern, connections = self._known[bucket]
+        if (period := time.time() // _SIGNATURE_SECONDS) != self._period:
+            self._period, self._signed = period, {}
+        if (signed := self._signed.get((bucket, key))) is None:
+            request = AWSRequest("GET", pattern.url + key, pattern.headers, stream_output=True)
+            request.context = dict(pattern.context)
+            await pattern.signer.sign("GetObject", request)
+            signed = self._signed[bucket, key] = request.prepare()
+            signed.headers = dict(signed.headers)
+        ranged = copy.copy(signed)
+        ranged.headers = signed.headers | {"Range": byte_range}
+        return await connections.send(ranged)
+
 
 def _note_pattern(request: Any, request_signer: Any, signature_version: Any, **_: Any) -> None:
     """Called again after a redirect to the bucket's region."""
     if (call := _call.get()) and signature_version in _COPIED_SIGNATURES and request.url.endswith(f"/{call.key}"):
         headers = {name: value for name, value in request.headers.items() if name.lower() not in _HEADERS_OF_ONE_CALL}
         call.pattern = _Pattern(request.url.removesuffix(call.key), headers, dict(request.context), request_signer)
-
-
-async def _send(pattern: _Pattern, connections: Connections, key: str, byte_range: str) -> Any:
-    request = AWSRequest("GET", pattern.url + key, {**pattern.headers, "Range": byte_range}, stream_output=True)
-    request.context = dict(pattern.context)
-    await pattern.signer.sign("GetObject", request)
-    return await connections.send(request.prepare())
 
 
 def _is_plain_range(answer: Any) -> bool:

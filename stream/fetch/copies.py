@@ -23,7 +23,7 @@ _PAGE = 32 * 1024
 class Reader(MemberReader):
     def __init__(self, stores: Sequence[Store], cache: Path | None, keeps: bool) -> None:
         super().__init__(stores)
-        self._cache, self._keeps = cache, keeps
+        self._cache, self._keeps, self._prefix = cache, keeps, f"{cache}/"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.stores, self._cache, self._keeps)
@@ -32,7 +32,7 @@ class Reader(MemberReader):
         if not (self._cache and span.cached):
             return None
         name, base = (kept_name(span), 0) if self._keeps and not lacking(self._cache, span)[1] else span.cached
-        return f"{self._cache}/{name}", base
+        return self._prefix + name, base
 
     def mend(self, span: Span, offset: int, data: bytes) -> None:
         """Only where there is no hole, since filling one would take room that nobody has counted."""

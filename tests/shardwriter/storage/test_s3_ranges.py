@@ -4,10 +4,12 @@ import base64
 import random
 import shutil
 import zlib
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 from aiobotocore.session import AioSession
+from botocore.auth import S3SigV4Auth
 
 from shardwriter.errors import StorageError
 from shardwriter.storage.s3 import _Client
@@ -46,7 +48,8 @@ def mock_s3(seen, answer=lambda handler: False):
 def lasting_parts(request):
     path, headers = request
     headers = {name: value for name, value in headers.items() if name not in _OF_ONE_CALL}
-    return path, headers | {"authorization": headers.get("authorization", "").partition("Signature=")[0]}
+    signed = headers.get("authorization", "").partition("Signature=")[0].replace(";range", "")
+    return path, headers | {"authorization": signed}
 
 
 def read(store, name="a", offset=10, size=20):
@@ -60,7 +63,8 @@ def test_a_real_server_takes_copied_requests_for_any_key(bucket, s3_server, call
     store = Store(bucket, s3.temporary_keys() if temporary else {})
     read(store, NAMES[0])
     calls.clear()
-    assert [read(store, name, 7, 900) for name in NAMES[:2]] == [DATA[7:907], DATA[8:908]]
+    for start in (7, 2000):
+        assert [read(store, name, start, 90) for name in NAMES[:2]] == [DATA[start + n :][:90] for n in range(2)]
     assert not calls
 
 
@@ -123,6 +127,17 @@ def test_copies_follow_a_bucket_to_its_region(calls):
         for home[0] in ("eu-west-1", "ap-south-1"):
             assert [read(store) for _ in range(3)] == [DATA[10:30]] * 3
     assert (len(seen), len(calls)) == (2 * 4, 2)
+
+
+def test_a_signature_serves_only_for_a_while(monkeypatch):
+    signed, sign, now = [], S3SigV4Auth.add_auth, [0]
+    monkeypatch.setattr(S3SigV4Auth, "add_auth", lambda *arguments: (signed.append(now[0]), sign(*arguments)))
+    monkeypatch.setattr("shardwriter.storage.s3_ranges.time", SimpleNamespace(time=lambda: now[0]))
+    with mock_s3([]) as url:
+        store = Store("s3://speech", {"endpoint_url": url})
+        for now[0] in (0, 1, 2, 20, 60, 61):
+            assert read(store, offset=now[0]) == DATA[now[0] :][:20]
+    assert signed == [0, 1, 60]
 
 
 def test_an_answer_with_a_checksum_is_left_to_botocore(calls):
