@@ -49,7 +49,7 @@ def stored_codes(
         figures = {f"S3: {name}": value for name, value in ours.items()}
         for version, theirs in zip(compared[1:], earlier, strict=True):
             figures |= {f"S3, {version.name}: {name}": value for name, value in theirs.items()}
-            figures[f"S3: over {version.name}"] = ours["samples a second"] / theirs["samples a second"]
+            figures[f"S3: ratio to {version.name}"] = ours["samples a second"] / theirs["samples a second"]
         found.append(figures)
     return {name: statistics.median(turn[name] for turn in found) for name in found[0]}
 
@@ -84,4 +84,4 @@ def measure(speech: Path, against: str | None = None, samples: int = SAMPLES, tu
 
 
 if __name__ == "__main__":
-    show(measure(Path(sys.argv[1]), *sys.argv[2:3]))
+    show(measure(Path(sys.argv[1]), next(iter(sys.argv[2:]), None)))

@@ -7,6 +7,7 @@ import fcntl
 import multiprocessing
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -65,7 +66,7 @@ def _run(listener: socket.socket, upstream_port: int, delay: float, counts: Any,
 def _forward(source: socket.socket, target: socket.socket, count: Callable[[int], None]) -> None:
     reading, writing = os.pipe()
     with suppress(OSError):
-        if hasattr(os, "splice"):  # Only Linux has it.
+        if sys.platform == "linux":
             with suppress(PermissionError):
                 fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _CHUNK)
             while size := os.splice(source.fileno(), writing, _CHUNK):

@@ -46,6 +46,7 @@ TARGETS = (
     Target("pack with EnCodec: share of the encoder's own speed", 0.85),
     Target("pack with Mimi: share of the encoder's own speed", 0.85),
     Target("S3: samples a second", 10_000),
+    Target(f"S3: ratio to {RELEASED}", 2),
     Target("S3: seconds to the first batch", most=2),
     Target("S3: audio bytes", most=0),
     Target("S3: bytes / the token tars'", most=1.2),

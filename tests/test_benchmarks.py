@@ -234,7 +234,7 @@ def test_recipes_voices():
 @pytest.mark.soak
 def test_s3_speed(flacs):
     """In another process, since it points every S3 client at a loopback server of its own."""
-    figures = sane("s3_speed", measure_apart("s3_speed", flacs, samples=200, turns=1))
+    figures = sane("s3_speed", measure_apart("s3_speed", flacs, "HEAD", samples=200, turns=1))
     assert figures["S3: audio bytes"] == 0
     assert 0.5 < figures["S3: bytes / the token tars'"] < 2
     assert figures["S3, 30% stretched: audio bytes / the stretched samples'"] >= 1
