@@ -63,12 +63,13 @@ class Link:
         self._received: list[Arena] = []
 
     def send(self, message: Message) -> None:
-        known, in_socket = len(self._sent), message[:1]
-        header = [len(message[0]), _IN_SOCKET, _NOT_LENT, 0]
-        for part in message[1:]:
-            if self._own and (lent := self._own.lend(part)):
+        known, in_socket = len(self._sent), []
+        header: list[int] = []
+        for part in message:
+            is_large = len(part) >= SHARED_FROM_BYTES
+            if is_large and self._own and (lent := self._own.lend(part)):
                 header += len(part), self._sent.setdefault(self._own, len(self._sent)), *lent
-            elif not self._own and (found := find_borrowed(part)):
+            elif is_large and not self._own and (found := find_borrowed(part)):
                 header += len(part), self._sent.setdefault(found[0], len(self._sent)), _NOT_LENT, found[1]
             else:
                 header += len(part), _IN_SOCKET, _NOT_LENT, 0

@@ -1,5 +1,6 @@
 """A loader's worker processes: how they start, how long they stay, and what to tell a user when one fails."""
 
+import gc
 import multiprocessing
 import pickle
 import random
@@ -16,6 +17,7 @@ import numpy as np
 import torch
 
 from shardwriter.common.pool import ProcessPool, WorkerDied, sendable
+from shardwriter.common.shared import MOST_BORROWED
 from shardwriter.errors import UsageError, WorkerError, first_line, require_integer
 from stream.pipeline.builder import Builder, Built
 from stream.pipeline.starting import GUARD, prepare_start
@@ -23,7 +25,7 @@ from stream.pipeline.steps import Job
 from stream.pipeline.task_size import TaskSize
 
 _OR_FORK = ' On Linux, multiprocessing_context="fork" also works.'
-_TASK_BATCHES, _TASK_BYTES, _TASK_SECONDS = 8, 16_000_000, 0.005
+_TASK_BATCHES, _TASK_BYTES, _TASK_SECONDS = 16, 24_000_000, 0.01
 
 # An error ends the list.
 _Results = list[Built | Exception]
@@ -101,7 +103,8 @@ class Workers:
 
 
 def _in_tasks(pool: ProcessPool[list[Job], _Results], jobs: Iterator[Job], ahead: int) -> Iterator[Built]:
-    size = TaskSize(_TASK_BATCHES, _TASK_BYTES, _TASK_SECONDS)
+    # Half of what may be borrowed is left for the batches that the trainer keeps.
+    size = TaskSize(min(_TASK_BATCHES, MOST_BORROWED // 2 // ahead), _TASK_BYTES, _TASK_SECONDS)
     for results in pool.map(iter(lambda: list(islice(jobs, size.batches)), []), ahead):
         if isinstance(results[0], Built):
             size.adapt(results[0].tally, results[0].size)
@@ -113,6 +116,7 @@ def _in_tasks(pool: ProcessPool[list[Job], _Results], jobs: Iterator[Job], ahead
 
 def _get_ready(builder: Builder) -> Callable[[list[Job]], _Results]:
     torch.set_num_threads(1)
+    gc.freeze()  # Or a collection would touch, and so copy, every page of the trainer's that holds an object.
     return partial(_build_all, builder)
 
 
