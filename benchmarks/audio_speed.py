@@ -75,7 +75,7 @@ def _compare(format: str, utterances: list[Utterance], folder: Path, turns: int)
     epochs: dict[str, Epoch] = {
         "speechshards": lambda: wave_loader(folder / "ours", RATE),
         "datasets": lambda: wave_batches(hf_datasets.read(folder / "arrow"), decode, budget),
-        "litdata": lambda: wave_batches(lit_data.read(folder / "chunks"), decode, budget),
+        "litdata": lambda: wave_batches(lit_data.read(folder / "chunks", is_audio=True), decode, budget),
         "webdataset": lambda: wave_batches(stock_webdataset.read(folder / "tars"), decode, budget),
         "Lhotse": lambda: lhotse_shar.wave_batches(folder / "shar", decode, RATE),
         _WHEEL: lambda: wave_batches(hf_datasets.read(folder / "arrow"), wheel, budget),

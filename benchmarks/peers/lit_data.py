@@ -1,4 +1,4 @@
-"""litdata on uncompressed local chunks, through its loader, whose batched reads are its fastest way."""
+"""litdata on uncompressed local chunks. Its threaded backend gives no more for a CPU second."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -23,6 +23,7 @@ def write(records: Iterable[Record], folder: Path) -> None:
     cache.merge()
 
 
-def read(folder: Path) -> Iterator[Any]:
-    dataset = StreamingDataset(str(folder), shuffle=True)
+def read(folder: Path, is_audio: bool = False) -> Iterator[Any]:
+    """Samples are unpacked many at a time, unless they are as large as audio files, for which that is slower."""
+    dataset = StreamingDataset(str(folder), shuffle=True, batch_decode=0 if is_audio else "auto")
     return chain.from_iterable(StreamingDataLoader(dataset, batch_size=POOL, collate_fn=list))
