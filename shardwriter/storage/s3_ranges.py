@@ -53,7 +53,7 @@ class Connections(AIOHTTPSession):  # type: ignore[misc]
     """The `http_session_cls` of a client whose requests are to be copied."""
 
     async def send(self, request: Any) -> Any:
-        if call := _call.get():
+        if request.method == "GET" and (call := _call.get()):  # A HEAD may first ask for the bucket's region.
             call.connections, answer, call.answer = self, call.answer, None
             if answer is not None:
                 return answer

@@ -3,6 +3,8 @@
 import base64
 import random
 import shutil
+import ssl
+import subprocess
 import zlib
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -35,14 +37,14 @@ def calls(monkeypatch):
     return made
 
 
-def mock_s3(seen, answer=lambda handler: False):
+def mock_s3(seen, answer=lambda handler: False, tls=None):
     class Mock(Handler):
         def do_GET(self):
             seen.append((self.path, {name.lower(): value for name, value in self.headers.items()}))
             if not answer(self):
                 self.send_file(DATA, headers=[("ETag", '"a"')])
 
-    return serving(Mock)
+    return serving(Mock, tls)
 
 
 def lasting_parts(request):
@@ -111,6 +113,26 @@ def test_copies_keep_their_buckets_host_and_their_proxy(calls):
             assert read(Store(f"s3://{name}", options)) == DATA[10:30]
     assert [urlsplit(path).hostname for path, _ in seen] == ["one.localhost", "two.localhost"] * 2
     assert len(calls) == 2
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_copies_trust_the_users_certificate_authority(calls, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    words = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=IP:127.0.0.1".split()
+    subprocess.run([*words, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+
+    def closing(handler):
+        handler.send_file(DATA, headers=[("Connection", "close")])
+        return True
+
+    with mock_s3([], closing, tls) as url:
+        store = Store("s3://speech", {"endpoint_url": url, "client_kwargs": {"verify": str(certificate)}})
+        assert [read(store) for _ in range(3)] == [DATA[10:30]] * 3
+        assert len(calls) == 1
+        with pytest.raises(StorageError, match="SSL"):
+            read(Store("s3://speech", {"endpoint_url": url}))
 
 
 def test_copies_follow_a_bucket_to_its_region(calls):
