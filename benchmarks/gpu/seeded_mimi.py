@@ -17,15 +17,15 @@ def save_whole_mimi(waves: Sequence[torch.Tensor], folder: Path) -> None:
     for name, tensor in model.state_dict().items():
         if name.endswith("conv.bias"):
             tensor.zero_()
+    quantizer = model.quantizer
+    stacks = (quantizer.semantic_residual_vector_quantizer, quantizer.acoustic_residual_vector_quantizer)
     seen: list[torch.Tensor] = []
-    model.downsample.register_forward_hook(lambda _, __, latents: seen.append(latents))
+    stacks[0].input_proj.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
     for wave in waves:
         model.encode(wave[None, None])
-    for stack in (
-        model.quantizer.semantic_residual_vector_quantizer,
-        model.quantizer.acoustic_residual_vector_quantizer,
-    ):
-        residual = stack.input_proj(torch.cat(seen, dim=2))[0].T
+    latents = torch.cat(seen, dim=2)
+    for stack in stacks:
+        residual = stack.input_proj(latents)[0].T
         for layer in stack.layers:
             entries = layer.codebook.embed_sum
             drawn = residual[torch.randint(len(residual), (len(entries),))]
