@@ -65,7 +65,7 @@ class Bench:
 
     def percent_changed(self, codec: str, encode: Encode) -> float:
         """Against the codec's own library, on the CPU and one wave at a time."""
-        return 100 * (1 - equal_share(encode(self.waves[: self.size.checked]), self._true_codes(codec)))
+        return 100 * (1 - float(equal_share(encode(self.waves[: self.size.checked]), self._true_codes(codec))))
 
     def times_real_time(self, encode: Encode, call: int) -> float:
         """From waves on the host, `call` at a time. The calls that fit in the time are made again, and then timed."""
@@ -76,7 +76,7 @@ class Bench:
             calls.append(self.waves[len(calls) * call % len(self.waves) :][:call])
             spent += self.seconds(lambda: encode(calls[-1]))
         elapsed = self.seconds(lambda: [encode(waves) for waves in calls])
-        return sum(wave.numel() for waves in calls for wave in waves) / RATE / elapsed
+        return sum(len(wave) for waves in calls for wave in waves) / RATE / elapsed
 
     def seconds(self, work: Callable[[], object]) -> float:
         self.wait()
