@@ -16,6 +16,7 @@ BENCHMARKS = (
     "stretch_speed",
     "codec_speed",
     "pack_speed",
+    "pack_gpus",
     "s3_speed",
     "loader_memory",
     "recipes_mels",

@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +32,8 @@ SLEEPING_SPEED, SLEEPING_SHARDS = 100, 32
 class Packed(NamedTuple):
     speech: float
     wall: float
-    main_cpu: float
+    listing_cpu: float
+    later_cpu: float
     ended: float
     calls: list[dict[str, Any]]
     contents: dict[str, str]
@@ -46,11 +48,18 @@ def corpus(speech: Path, seconds: float) -> list[Utterance]:
 def packed(utterances: list[Utterance], gpus: int, shards: int, speed: float | None = None) -> Packed:
     """Listing the corpus, starting the processes and the commit are all on the clock."""
     shard_size = sum(Path(str(one.audio)).stat().st_size for one in utterances) * 1.15 // shards
+    cpu = []
+
+    def listed() -> Iterator[Utterance]:
+        cpu.append(time.process_time())
+        yield from utterances
+        cpu.append(time.process_time())
+
     with tempfile.TemporaryDirectory() as folder, stand_in_gpus(gpus, f"{folder}/log", real=False, speed=speed):
-        wall, cpu = time.monotonic(), time.process_time()
-        summary = shardwriter.pack(utterances, f"{folder}/out", shard_size=int(shard_size), **OPTIONS)
-        ended, cpu = time.monotonic(), time.process_time() - cpu
-        return Packed(summary.seconds, ended - wall, cpu, ended, calls(f"{folder}/log"), contents(f"{folder}/out"))
+        began = time.monotonic()
+        summary = shardwriter.pack(listed(), f"{folder}/out", shard_size=int(shard_size), **OPTIONS)
+        ended, spent = time.monotonic(), (cpu[1] - cpu[0], time.process_time() - cpu[1])
+        return Packed(summary.seconds, ended - began, *spent, ended, calls(f"{folder}/log"), contents(f"{folder}/out"))
 
 
 def require_same_bytes(one: Packed, two: Packed) -> None:
@@ -68,7 +77,8 @@ def costs(utterances: list[Utterance]) -> dict[str, float]:
     return {
         "a free codec: a GPU's process, times real time": fed,
         "a free codec: the process that writes for a GPU, times real time": written,
-        "a free codec: the main process of several GPUs, times real time": two.speech / two.main_cpu,
+        "a free codec: the main process of several GPUs, times real time": two.speech / two.later_cpu,
+        "a free codec: listing the corpus before that, times real time": two.speech / two.listing_cpu,
         "a free codec: % of the waves in shared memory": 100 * statistics.mean(call["shared"] for call in one.calls),
     }
 

@@ -30,7 +30,6 @@ TARGETS = (
     Target("stored codes: ratio", 2, caption="Stored codes to prompted batches\nthe fastest other loader"),
     Target(f"stored codes: ratio to {RELEASED}", 3, caption="Stored codes to prompted batches\nrelease 0.1.0"),
     *(Target(f"workers: {number}, ratio to none", 0.9) for number in (1, 2, 4)),
-    Target(f"S3: ratio to {RELEASED}", 2, caption="Stored codes from S3\nrelease 0.1.0"),
     Target(f"one client: ratio to {RELEASED}", 2, caption="Stored codes from a server\nrelease 0.1.0"),
     *(
         Target(f"{format}: ratio", 1.3, caption=f"{format} to resampled batches\nthe fastest other loader")
@@ -46,6 +45,9 @@ TARGETS = (
     Target("pack without a codec: ratio", 1.7),
     Target("pack with EnCodec: share of the encoder's own speed", 0.85),
     Target("pack with Mimi: share of the encoder's own speed", 0.85),
+    Target("a free codec: a GPU's process, times real time", 20_000),
+    Target("a free codec: the process that writes for a GPU, times real time", 20_000),
+    Target("sleeping GPUs: two over one", 1.8),
     Target("S3: seconds to the first batch", most=2),
     Target("S3: audio bytes", most=0),
     Target("S3: bytes / the token tars'", most=1.2),

@@ -28,6 +28,7 @@ OWNERS = {
     "codec_speed": ("EnCodec:", "Mimi:"),
     "loader_memory": ("memory:",),
     "loader_speed": ("30% stretched: ratio",),
+    "pack_gpus": ("a free codec:", "sleeping GPUs:"),
     "pack_speed": ("pack with",),
     "s3_speed": ("S3",),
     "server_load": ("30% stretched: remote", "32 clients:"),
@@ -191,7 +192,7 @@ def test_pack_speed(flacs):
 @pytest.mark.soak
 def test_pack_gpus(flacs):
     """It checks for itself that two GPUs give the bytes of one."""
-    assert len(measured("pack_gpus", flacs, hours=0.2, seconds=1)) == 8
+    assert len(measured("pack_gpus", flacs, hours=0.2, seconds=1)) == 9
 
 
 @pytest.mark.soak

@@ -5,7 +5,7 @@ import io
 import math
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -124,9 +124,15 @@ def codes_dtype(codebook_size: int) -> np.dtype[Any]:
 
 
 def encode_array(values: NDArray[Any]) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, np.ascontiguousarray(values), allow_pickle=False)
-    return buffer.getvalue()
+    values = np.ascontiguousarray(values)
+    return _array_header(values.dtype, values.shape) + values.tobytes()
+
+
+@lru_cache(4096)  # numpy takes many times as long to make one as to copy a sample's codes.
+def _array_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    buffer, zeros = io.BytesIO(), np.zeros(shape, dtype)
+    np.save(buffer, zeros, allow_pickle=False)
+    return buffer.getvalue()[: buffer.tell() - zeros.nbytes]
 
 
 def decode_array(data: bytes) -> NDArray[Any]:
