@@ -58,12 +58,11 @@ def build_in_lanes(
                     for count, rejected in future.result():
                         observe(count, rejected)
                     asking += [] if is_last else [device]
-        except BaseException:
+        finally:
             for pool in lanes.values():
                 pool.terminate()
             for pool in lanes.values():
                 pool.join()
-            raise
 
 
 class _Lane:

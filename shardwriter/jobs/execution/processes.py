@@ -77,6 +77,8 @@ class Crew:
             raise
 
     def close(self) -> None:
+        if feeder := self._feeder:
+            feeder.terminate()  # It has nothing to clear up, and torch is slow to exit.
         pools, self._workers, self._feeder = (self._workers, self._feeder), None, None
         for pool in filter(None, pools):
             pool.close()
