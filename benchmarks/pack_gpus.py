@@ -23,10 +23,10 @@ from shardwriter import Utterance
 from tests.support.gpus import calls, stand_in_gpus
 from tests.support.jobs import contents
 
-HOURS, SECONDS = 8.0, 70.0
+HOURS, SECONDS = 8.0, 140.0
 OPTIONS: dict[str, Any] = {"jobs": 2, "language": "en-us", "max_rejected": 0}
 # Slow enough for two cores to feed two of them.
-SLEEPING_SPEED, SLEEPING_SHARDS = 100, 32
+SLEEPING_SPEED, SLEEPING_SHARDS = 100, 64
 
 
 class Packed(NamedTuple):

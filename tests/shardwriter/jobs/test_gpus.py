@@ -109,6 +109,7 @@ def test_each_gpu_has_a_process_and_their_number_changes_no_byte(
     pids = {call["pid"]: call["device"] for call in calls(log)}
     assert sorted(pids.values()) == [f"cuda:{number}" for number in used]
     assert os.getpid() not in pids
+    assert np.mean([call["shared"] for call in calls(log)]) > 0.9 or not hasattr(os, "memfd_create")
     assert all(name in summary.notes[-1] for name in pids.values())
     assert_all_end(pids)
 
@@ -246,15 +247,17 @@ def test_a_store_that_only_this_process_sees_is_explained(noises, gpus):
 
 
 @pytest.mark.soak
-def test_dask_workers_each_take_a_gpu_and_keep_their_processes(noises, alone, gpus, log, tmp_path):
+def test_dask_workers_each_take_a_gpu_and_keep_their_processes_until_idle(noises, alone, gpus, log, tmp_path):
     settings = {"host": "127.0.0.1", "threads_per_worker": 1, "dashboard_address": None}
     with gpus(4), LocalCluster(n_workers=2, **settings) as cluster, Client(cluster, set_as_default=False) as client:
         shardwriter.pack(noises, tmp_path / "out", dask=client, jobs=2, device="cuda:1,cuda:3", **OPTIONS)
-        workers = set(client.run(os.getpid).values())
-    assert contents(tmp_path / "out") == alone
-    assert sorted({call["pid"]: call["device"] for call in calls(log)}.values()) == ["cuda:1", "cuda:3"]
-    assert {call["parent"] for call in calls(log)} == workers
-    assert_all_end([call["pid"] for call in calls(log)])
+        assert contents(tmp_path / "out") == alone
+        assert sorted({call["pid"]: call["device"] for call in calls(log)}.values()) == ["cuda:1", "cuda:3"]
+        assert {call["parent"] for call in calls(log)} == set(client.run(os.getpid).values())
+        client.run(exec, "from shardwriter.jobs.execution import dask; dask._IDLE_SECONDS = 1")
+        shardwriter.add(tmp_path / "out", codec="other", name="more", dask=client, jobs=2)
+        assert_all_end([call["pid"] for call in calls(log)])
+    assert_cheap_codes(tmp_path / "out", noises, "more", "columns/more")
 
 
 SRUN = "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=7 SLURM_PROCID=5 SLURM_STEP_TASKS_PER_NODE=2(x3),1"
