@@ -30,6 +30,7 @@ TARGETS = (
     Target("stored codes: ratio", 2, caption="Stored codes to prompted batches\nthe fastest other loader"),
     Target(f"stored codes: ratio to {RELEASED}", 3, caption="Stored codes to prompted batches\nrelease 0.1.0"),
     *(Target(f"workers: {number}, ratio to none", 0.9) for number in (1, 2, 4)),
+    Target(f"S3: ratio to {RELEASED}", 2, caption="Stored codes from S3\nrelease 0.1.0"),
     Target(f"one client: ratio to {RELEASED}", 2, caption="Stored codes from a server\nrelease 0.1.0"),
     *(
         Target(f"{format}: ratio", 1.3, caption=f"{format} to resampled batches\nthe fastest other loader")
