@@ -4,6 +4,7 @@ Python's pool, loky's and torch's have one pipe for all results. It is slow for 
 on a worker that was killed while writing. Here, whichever side dies, the other sees its socket close.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -245,6 +246,7 @@ def _serve(start: Callable[[], Callable[[Any], Any]], end: socket.socket) -> Non
     requests: SimpleQueue[Message | None] = SimpleQueue()
     threading.Thread(target=_take_requests, args=(link, requests), daemon=True).start()
     work = start()
+    gc.freeze()  # Or a collection would touch, and so copy, each page that a fork left shared with the parent.
     while request := requests.get():
         try:
             answer = pickled((work(unpickled(request)), None))

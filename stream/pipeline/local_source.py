@@ -83,7 +83,14 @@ class LocalSource(BatchSource):
         run, gpu = self._on_ranks(self._epoch_run), self._gpu
         room = self._cache.room() if self._cache else None
         positions: deque[Position] = deque()
-        feed = Feed(run, windows(run, self.position, place.rank), room, lambda: len(positions) + 1, self.tally)
+        feed = Feed(
+            run,
+            windows(run, self.position, place.rank),
+            room,
+            lambda: len(positions) + 1,
+            self.tally,
+            not self._workers.count,
+        )
 
         def jobs() -> Iterator[Job]:
             for job, after in feed:

@@ -1,6 +1,5 @@
 """A loader's worker processes: how they start, how long they stay, and what to tell a user when one fails."""
 
-import gc
 import multiprocessing
 import pickle
 import random
@@ -104,10 +103,10 @@ class Workers:
 
 def _in_tasks(pool: ProcessPool[list[Job], _Results], jobs: Iterator[Job], ahead: int) -> Iterator[Built]:
     # Half of what may be borrowed is left for the batches that the trainer keeps.
-    size = TaskSize(min(_TASK_BATCHES, MOST_BORROWED // 2 // ahead), _TASK_BYTES, _TASK_SECONDS)
+    size = TaskSize(min(_TASK_BATCHES, MOST_BORROWED // 2 // ahead), _TASK_SECONDS)
     for results in pool.map(iter(lambda: list(islice(jobs, size.batches)), []), ahead):
         if isinstance(results[0], Built):
-            size.adapt(results[0].tally, results[0].size)
+            size.adapt(results[0].tally, results[0].size, _TASK_BYTES)
         while results:  # Each is let go as it is taken, which frees its place in the worker's arena.
             if isinstance(result := results.pop(0), Exception):
                 raise result
@@ -116,7 +115,6 @@ def _in_tasks(pool: ProcessPool[list[Job], _Results], jobs: Iterator[Job], ahead
 
 def _get_ready(builder: Builder) -> Callable[[list[Job]], _Results]:
     torch.set_num_threads(1)
-    gc.freeze()  # Or a collection would touch, and so copy, every page of the trainer's that holds an object.
     return partial(_build_all, builder)
 
 

@@ -238,9 +238,9 @@ class Recipe(ABC):
 
     @property
     def narrow_keys(self) -> Sequence[str]:
-        """The [B, K, T] arrays that `finish` widens to int64, if it does nothing else but add masks.
+        """The arrays that `finish` widens to int64, if it does nothing else.
 
-        They are sent narrow, so `finish` runs after a worker, and a server gives it these arrays with K = 0.
+        They are sent narrow, so `finish` runs after a worker, and a server leaves the widening to its client.
         """
         return ()
 

@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from queue import Queue
+from queue import SimpleQueue
 from typing import Any
 
 import torch
@@ -27,7 +27,11 @@ class Receiver:
 
     def __init__(self, failover: Failover, path: str, query: Mapping[str, Any], start: int, ahead: int) -> None:
         self._failover, self._path, self._query, self._step = failover, path, query, start
-        self._arrived: Queue[Built | Exception | None] = Queue(ahead)
+        self._arrived: SimpleQueue[Built | Exception | None] = SimpleQueue()
+        # A token for each free place. A bounded queue takes ten times as long.
+        self._room: SimpleQueue[None] = SimpleQueue()
+        for _ in range(ahead):
+            self._room.put(None)
         self._closed = threading.Event()
         self._link: socket.socket | None = None
         self._failovers = 0
@@ -35,6 +39,7 @@ class Receiver:
 
     def __iter__(self) -> Iterator[Built]:
         while (result := self._arrived.get()) is not None:
+            self._room.put(None)
             if isinstance(result, Exception):
                 raise result
             yield result
@@ -44,7 +49,7 @@ class Receiver:
         if link := self._link:
             with suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)
-        # The thread may be waiting for room.
+        self._room.put(None)  # The thread may be waiting for it.
         while not self._arrived.empty():
             self._arrived.get()
 
@@ -93,6 +98,8 @@ class Receiver:
                 raise Unavailable(f"its stream is damaged: {errors.first_line(error)}") from error
 
     def _put(self, result: Built | Exception | None) -> bool:
+        if not self._closed.is_set():
+            self._room.get()
         if not self._closed.is_set():
             self._arrived.put(result)
         return not self._closed.is_set()

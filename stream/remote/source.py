@@ -27,7 +27,8 @@ class _Widening:
 
     def finish(self, batch: Batch) -> Batch:
         types = batch.pop(wire.TENSORS)
-        return batch | {key: batch[key].long() for key, dtype in types.items() if dtype == "int64"}
+        narrowed = [key for key, dtype in types.items() if dtype == "int64" and batch[key].dtype != torch.int64]
+        return batch | {key: batch[key].long() for key in narrowed}
 
 
 class RemoteSource(BatchSource):

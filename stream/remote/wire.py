@@ -20,10 +20,13 @@ END = bytes(2 * BLOCK)
 STEPS, STATE, TENSORS, TALLY = OWN_KEYS = "steps", "state", "tensors", "tally"
 
 _FAILURE = "failure.txt"
+_CUT_SHORT = "the stream ended in the middle of the epoch"
 _HEADER_TAIL = b"0" + bytes(100) + b"ustar\x0000" + bytes(247)
 # The checksum counts its own field as spaces.
 _TAIL_SUM = sum(b" " * 8 + _HEADER_TAIL)
+_CHECKSUM_PLACE = 148
 _NARROW_FROM_BYTES = 1 << 14
+_BUFFER_BYTES = 1 << 16
 
 
 class ServerFailure(Exception):
@@ -41,13 +44,25 @@ def sample_key(step: int) -> str:
 def pack_tensors(key: str, arrays: Mapping[str, NDArray[Any]], narrow: bool) -> bytes:
     """With `narrow`, large arrays of integers go as int16 where that holds them."""
     parts: list[Any] = []
+    start, start_sum = key.encode(), sum(key.encode())
     for name, values in arrays.items():
         values = np.asarray(_narrowed(values) if narrow else values, order="C")
-        head = _npy_header(values.dtype.str, values.shape)
-        size = len(head) + values.nbytes
-        # WebDataset would take a slash for the start of another sample's key.
-        parts += _header(f"{key}.{name.replace('/', '.')}.npy", size), head, values.ravel(), bytes(-size % BLOCK)
+        before, checksum, after, padding = _around_array(len(start), name, values.dtype, values.shape)
+        parts += start, before, b"%06o\0 " % (start_sum + checksum), after, values, padding
     return b"".join(parts)
+
+
+@lru_cache(1 << 14)
+def _around_array(
+    key_size: int, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]
+) -> tuple[bytes, int, bytes, bytes]:
+    """What is the same in any sample: the header after the key, its share of the checksum, the rest, the padding."""
+    buffer = io.BytesIO()
+    npy.write_array_header_1_0(buffer, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    size = buffer.tell() + math.prod(shape) * dtype.itemsize
+    # WebDataset would take a slash for the start of another sample's key.
+    before = _header("0" * key_size + f".{name.replace('/', '.')}.npy", size)[key_size:_CHECKSUM_PLACE]
+    return before, sum(before) + _TAIL_SUM, _HEADER_TAIL + buffer.getvalue(), bytes(-size % BLOCK)
 
 
 def pack_json(key: str, text: bytes) -> tuple[bytes, bytes]:
@@ -66,32 +81,47 @@ def pack_failure(key: str, kind: str, message: str) -> bytes:
     return _header(f"{key}.{_FAILURE}", len(text) + BLOCK) + text
 
 
-def read_samples(source: io.BufferedIOBase) -> Iterator[tuple[list[NDArray[Any]], dict[str, Any]]]:
+def read_samples(response: io.BufferedIOBase) -> Iterator[tuple[list[NDArray[Any]], dict[str, Any]]]:
     """Each sample's arrays and json, as soon as it has come. A tar that is cut short raises EOFError."""
+    source = io.BufferedReader(_Arrived(response), _BUFFER_BYTES)
     arrays: list[NDArray[Any]] = []
-    header = _read(source, BLOCK).tobytes()
-    while header[0]:
-        name, size = header[:100].rstrip(b"\0").decode(), int(header[124:135], 8)
-        if name.endswith(_FAILURE):
-            kind, _, message = _read(source, size - BLOCK).tobytes().decode().partition(": ")
+    while (header := _read(source, BLOCK))[0]:
+        name, size = header[:100].rstrip(b"\0"), int(header[124:135], 8)
+        if name.endswith(b".npy"):
+            head = _read(source, 10)[8:]
+            shape, dtype, whole = _parse_npy_header(head + _read(source, head[0] + 256 * head[1]))
+            if whole != size:
+                raise ValueError(f"{name.decode()} doesn't hold its shape")
+            arrays.append(values := np.empty(shape, dtype))
+            if values.size and source.readinto(values.data) < values.nbytes:
+                raise EOFError(_CUT_SHORT)
+        elif name.endswith(_FAILURE.encode()):
+            kind, _, message = _read(source, size - BLOCK).decode().partition(": ")
             raise ServerFailure(kind, message)
-        # The padding and the next header come in one read.
-        following = -size % BLOCK + BLOCK
-        if name.endswith(".json"):
-            yield arrays, json.loads(_read(source, size).tobytes())
-            arrays, data = [], _read(source, following)
         else:
-            data = _read(source, size + following)
-            start = 10 + int(data[8]) + 256 * int(data[9])
-            shape, dtype = _parse_npy_header(data[8:start].tobytes())
-            arrays.append(np.frombuffer(data, dtype, math.prod(shape), start).reshape(shape))
-        header = data[-BLOCK:].tobytes()
+            yield arrays, json.loads(_read(source, size))
+            arrays = []
+        _read(source, -size % BLOCK)
 
 
-def _read(source: io.BufferedIOBase, size: int) -> NDArray[np.uint8]:
-    data = np.empty(size, np.uint8)
-    if source.readinto(data.data) < size:
-        raise EOFError("the stream ended in the middle of the epoch")
+class _Arrived(io.RawIOBase):
+    """Lets a buffer serve the many small reads, each of which is slow on an HTTP response."""
+
+    def __init__(self, response: io.BufferedIOBase) -> None:
+        self._response = response
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if len(buffer) > _BUFFER_BYTES:  # It is the caller's own, who waits for all of it.
+            return self._response.readinto(buffer)
+        return self._response.readinto1(buffer)
+
+
+def _read(source: io.BufferedIOBase, size: int) -> bytes:
+    if len(data := source.read(size)) < size:
+        raise EOFError(_CUT_SHORT)
     return data
 
 
@@ -110,13 +140,9 @@ def _narrowed(values: NDArray[Any]) -> NDArray[Any]:
 
 
 @lru_cache(8192)
-def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
-    buffer = io.BytesIO()
-    npy.write_array_header_1_0(buffer, {"descr": dtype, "fortran_order": False, "shape": shape})
-    return buffer.getvalue()
-
-
-@lru_cache(8192)
-def _parse_npy_header(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def _parse_npy_header(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any], int]:
+    """From its length on. Gives the size of the whole member too."""
     shape, _, dtype = npy.read_array_header_1_0(io.BytesIO(header))
-    return shape, dtype
+    if dtype.hasobject:
+        raise ValueError("it holds a pickle")
+    return shape, dtype, 8 + len(header) + math.prod(shape) * dtype.itemsize

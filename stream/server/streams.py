@@ -21,7 +21,9 @@ from stream.server.refusals import report
 from stream.server.service import Service
 from stream.server.worker import Packed
 
-_TASK_BATCHES, _TASK_BYTES, _TASK_SECONDS = 16, 2_000_000, 0.03
+_TASK_BATCHES, _TASK_SECONDS = 16, 0.03
+# The bytes of one task of each stream, which they share out down to the least.
+_ALL_TASKS_BYTES, _LEAST_TASK_BYTES = 16_000_000, 2_000_000
 # Tasks that a stream has in hand: more while there are workers to spare.
 _FEWEST_TASKS, _MOST_TASKS = 2, 8
 
@@ -34,7 +36,7 @@ class BatchStream:
     def __init__(self, service: Service, epoch: Epoch, rank: int, start: int, narrow: bool) -> None:
         self._service, self._epoch, self._rank, self._narrow = service, epoch, rank, narrow
         self._step, self._padding = start, b""
-        self._task_size = TaskSize(_TASK_BATCHES, _TASK_BYTES, _TASK_SECONDS)
+        self._task_size = TaskSize(_TASK_BATCHES, _TASK_SECONDS)
         self._failures = FailureBudget(epoch.run.options.max_failures)
 
     async def chunks(self) -> AsyncGenerator[bytes]:
@@ -68,7 +70,8 @@ class BatchStream:
             failure = error
         self._service.metrics.count(tally)
         if chunk := b"".join(parts):
-            self._task_size.adapt(tally, len(chunk))
+            share = _ALL_TASKS_BYTES // max(self._service.streams.taken, 1)
+            self._task_size.adapt(tally, len(chunk), max(share, _LEAST_TASK_BYTES))
         return chunk, failure
 
     def _sample(self, packed: Packed, after: Position) -> list[bytes | memoryview]:

@@ -5,7 +5,8 @@ import pickle
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,20 +59,19 @@ def make(builder: Builder, recipe: Recipe, task: Task) -> Results:
 
 def pack(built: Built, recipe: Recipe, narrow: bool) -> Packed:
     """The batch's waves must have been encoded."""
-    narrow_codes = {key: np.asarray(built.batch[key]) for key in recipe.narrow_keys if narrow}
-    # No codebook is left for `finish` to widen, since they would only be narrowed again.
-    built.batch |= {key: codes[:, :0] for key, codes in narrow_codes.items()}
-    built.finish(recipe)
+    to_widen = recipe.narrow_keys if narrow else ()
+    if not to_widen:
+        built.finish(recipe)
     batch, tally = built.batch, built.tally
     if taken := batch.keys() & wire.OWN_KEYS:
         raise UsageError(f"The recipe's batches have {min(taken)!r}, a key that the server uses. Rename it.")
-    tensors = {key: value for key, value in batch.items() if isinstance(value, torch.Tensor)}
+    tensors = {key: value for key, value in batch.items() if isinstance(value, np.ndarray | torch.Tensor)}
     facts = {key: value for key, value in batch.items() if key not in tensors}
     try:
         with timed(tally, "transfer"):
-            arrays = {key: value.numpy() for key, value in tensors.items()} | narrow_codes
+            arrays = {key: value if isinstance(value, np.ndarray) else value.numpy() for key, value in tensors.items()}
             members = np.frombuffer(wire.pack_tensors(wire.sample_key(batch["step"]), arrays, narrow), np.uint8)
-        types = {key: str(value.dtype).removeprefix("torch.") for key, value in tensors.items()}
+        types = {key: _type_name(values.dtype) for key, values in arrays.items()} | dict.fromkeys(to_widen, "int64")
         facts |= {wire.TENSORS: types, wire.TALLY: tally}
         return Packed(members, json.dumps(facts, separators=(",", ":")).encode(), batch.get("skipped", []), tally)
     except (TypeError, ValueError) as error:
@@ -79,3 +79,9 @@ def pack(built: Built, recipe: Recipe, narrow: bool) -> Packed:
             f"The recipe's batches can't be served: {first_line(error).rstrip('.')}. "
             "Each value must be JSON, or a tensor of a type that numpy has."
         ) from error
+
+
+@cache
+def _type_name(dtype: np.dtype[Any]) -> str:
+    """numpy works it out in Python each time. torch has the same names."""
+    return dtype.name

@@ -62,8 +62,7 @@ class CodecLM(CodecLMArguments):
 
     @property
     def narrow_keys(self) -> Sequence[str]:
-        # A subclass's own `finish` may read the codes, or be worth a worker's time.
-        return ("y",) if type(self).finish is CodecLM.finish else ()
+        return ("y",) if self._is_plain else ()
 
     @cached_property
     def _is_plain(self) -> bool:
@@ -170,23 +169,20 @@ class CodecLM(CodecLMArguments):
         draws, sequences = work.draws, context.learnt.get(__name__)
         if sequences is None or sequences.recipe is not self:
             sequences = context.learnt[__name__] = Sequences(self, context)
-        is_final = self._is_plain and not work.narrow
         work.tally["prompted"] += len(work.sources) - draws["prompt"].tolist().count(NO_ROW)
         batch = {
             **sequences.text(work),
-            "y": sequences.codes(work, wide=is_final),
+            "y": sequences.codes(work, wide=self._is_plain and not work.narrow),
             "y_lens": draws["frames"],
             "y_sep_token_position": draws["target_start"],
             "prompt_ids": list(work.ids[f"prompt_{PHONEMES}"]),
             **self.audio_chain.report(work),
             "prompt_speed": draws["prompt_speed"].astype(np.float32),
         }
-        return batch | _masks(batch, mask_on_host) if is_final else batch
+        return batch | _masks(batch, mask_on_host) if self._is_plain else batch
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
-        if self._is_plain and "audio_padding_mask" in batch:
-            return batch
-        return batch | {"y": batch["y"].long()} | _masks(batch, padding_mask)
+        return batch | {"y": batch["y"].long()} | ({} if self._is_plain else _masks(batch, padding_mask))
 
     def fill_view(self, view: View) -> None:
         row, y, start = view.row, view.row["y"], view.row["y_sep_token_position"]
