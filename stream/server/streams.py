@@ -24,6 +24,8 @@ from stream.server.worker import Packed
 _TASK_BATCHES, _TASK_SECONDS = 16, 0.03
 # The bytes of one task of each stream, which they share out down to the least.
 _ALL_TASKS_BYTES, _LEAST_TASK_BYTES = 16_000_000, 2_000_000
+# A chunk is copied several times on its way out, so it should stay in the processor's cache.
+_CHUNK_BYTES = 1 << 18
 # Tasks that a stream has in hand: more while there are workers to spare.
 _FEWEST_TASKS, _MOST_TASKS = 2, 8
 
@@ -42,10 +44,10 @@ class BatchStream:
     async def chunks(self) -> AsyncGenerator[bytes]:
         async with aclosing(self._made()) as tasks:
             async for made in tasks:
-                chunk, failure = self._join(made)
+                sound, failure = self._sound_part(made)
                 made.clear()
-                if chunk:
-                    yield chunk
+                while sound:
+                    yield self._next_chunk(sound)
                 if failure:
                     raise failure
         yield self._padding + wire.END
@@ -54,9 +56,9 @@ class BatchStream:
         message = report(error, f"step {self._step} of rank {self._rank} in epoch {self._epoch.origin.epoch}")
         return self._padding + wire.pack_failure(wire.sample_key(self._step), type(error).__name__, message)
 
-    def _join(self, made: _Made) -> tuple[bytes, BaseException | None]:
-        """The samples up to the first failure, and that failure."""
-        parts: list[bytes | memoryview] = []
+    def _sound_part(self, made: _Made) -> tuple[deque[tuple[Packed, Position]], BaseException | None]:
+        """The batches up to the first failure, and that failure."""
+        sound: deque[tuple[Packed, Position]] = deque()
         tally: Counter[str] = Counter()
         failure = None
         try:
@@ -64,15 +66,20 @@ class BatchStream:
                 if isinstance(result, BaseException):
                     raise result
                 self._failures.count({"epoch": self._epoch.origin.epoch, "skipped": result.skipped})
-                parts += self._sample(result, after)
+                sound.append((result, after))
                 tally.update(result.tally)
         except Exception as error:  # noqa: BLE001 - raised once the batches before it have been sent
             failure = error
         self._service.metrics.count(tally)
-        if chunk := b"".join(parts):
-            share = _ALL_TASKS_BYTES // max(self._service.streams.taken, 1)
-            self._task_size.adapt(tally, len(chunk), max(share, _LEAST_TASK_BYTES))
-        return chunk, failure
+        share = max(_ALL_TASKS_BYTES // max(self._service.streams.taken, 1), _LEAST_TASK_BYTES)
+        self._task_size.adapt(tally, sum(len(packed.members) for packed, _ in sound), share)
+        return sound, failure
+
+    def _next_chunk(self, sound: deque[tuple[Packed, Position]]) -> bytes:
+        parts: list[bytes | memoryview] = []
+        while sound and sum(map(len, parts)) < _CHUNK_BYTES:
+            parts += self._sample(*sound.popleft())
+        return b"".join(parts)
 
     def _sample(self, packed: Packed, after: Position) -> list[bytes | memoryview]:
         epoch = self._epoch
