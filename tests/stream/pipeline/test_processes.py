@@ -18,6 +18,7 @@ import psutil
 import pytest
 import torch
 
+from shardwriter.common.shared import SHARED_FROM_BYTES
 from shardwriter.errors import DatasetError, UsageError, WorkerError
 from shardwriter.storage.remote import CONCURRENT_REQUESTS
 from stream import CodecLM
@@ -131,6 +132,39 @@ def test_workers_repeat_no_draw_from_a_global_generator_and_send_any_tensor(smal
     assert len(set(drawn)) == len(drawn)
     assert drawn == [number for batch in two_epochs(1) for number in batch["drawn"]]
     assert all(torch.equal(batch["half"], batch["x_lens"].bfloat16()) for batch in batches)
+
+
+@pytest.mark.parametrize("recipe", [CodecLM(prompt_prob=0.5), Unruly()], ids=["plain", "subclass"])
+def test_batches_from_workers_stay_whole_while_they_are_kept_or_changed(small, recipe):
+    """They are large enough to lie in the workers' memory, whose blocks are used again."""
+    options = {"batch_size": 2, "pad_to_multiple": 4000}
+    expected, kept = [batch["y"] for batch in loader(small, recipe, **options)], {}
+    for step, batch in enumerate(loader(small, recipe, num_workers=2, **options)):
+        assert batch["y"].nbytes >= SHARED_FROM_BYTES
+        assert torch.equal(batch["y"], expected[step])
+        if step % 3:
+            batch["y"].zero_()
+        else:
+            kept[step] = batch["y"][1:]
+    assert len(kept) > 10
+    assert all(torch.equal(rest, expected[step][1:]) for step, rest in kept.items())
+
+
+class FailsLate(CodecLM):
+    def build(self, work, context):
+        if work.ids["phonemes"][0] == self.failing_id:
+            raise KeyError("mine")
+        return super().build(work, context)
+
+
+def test_an_error_in_a_task_of_several_batches_comes_at_its_own_step(small, monkeypatch):
+    ids = [batch["ids"][0] for batch in loader(small, batch_size=1)]
+    monkeypatch.setattr(FailsLate, "failing_id", ids[53], raising=False)
+    training = loader(small, FailsLate(), batch_size=1, num_workers=1, multiprocessing_context="fork")
+    with pytest.raises(KeyError, match="mine") as failure:
+        list(training)
+    assert training.step == 53
+    assert "In a worker" in failure.value.__notes__[0]
 
 
 def test_leaving_the_loop_ends_the_workers(small):

@@ -79,9 +79,12 @@ def test_a_step_that_loses_all_its_samples_gets_the_local_stand_in(damaged):
     ("extra", "words"),
     [({"note": {1}}, "must be JSON"), ({"half": torch.ones(1).bfloat16()}, "BFloat16"), ({"state": 1}, "Rename it")],
 )
-def test_a_batch_that_cannot_be_sent_fails_after_those_before_it(small, monkeypatch, extra, words):
-    monkeypatch.setattr(CodecLM, "finish", lambda self, batch: batch | (extra if batch["step"] == 12 else {}))
-    with serving(small, batch_size=2) as server:
+def test_a_batch_that_cannot_be_sent_fails_after_those_before_it(small, extra, words):
+    class Unsendable(CodecLM):
+        def finish(self, batch):
+            return batch | (extra if batch["step"] == 12 else {})
+
+    with serving(small, Unsendable(), batch_size=2) as server:
         with pytest.raises(IncompleteRead) as cut:
             get(server.url, WHOLE_EPOCH)
         with pytest.raises(wire.ServerFailure, match=words):
@@ -194,16 +197,17 @@ def test_a_replica_whose_new_worker_cannot_load_the_codec_is_passed_over(spoken_
 
 
 def test_a_worker_that_dies_in_the_middle_of_its_answer_is_replaced(small, monkeypatch):
-    read, killed, huge = messages._read, [], {"batch_size": 120, "pad_to_multiple": 4000}
+    read, killed, huge = messages.Link._part, [], {"batch_size": 120, "pad_to_multiple": 4000}
 
-    def kill_once(link, size):
-        if size > 1 << 20 and not killed:  # More than a socket holds, so the worker is still writing.
+    def kill_once(link, size, *place):
+        if size > 1 << 20 and not killed:
             killed.extend(server.service.pool.processes.pids)
             (worker := psutil.Process(killed[0])).kill()
             wait_until(lambda: not is_running(worker))
-        return read(link, size)
+            raise EOFError  # As when it dies before all of the answer is in the socket.
+        return read(link, size, *place)
 
-    monkeypatch.setattr(messages, "_read", kill_once)
+    monkeypatch.setattr(messages.Link, "_part", kill_once)
     with serving(small, **huge, workers=1) as server:
         assert_same_batches(remote(server.url, retry_seconds=0), loader(small, **huge))
         assert len(killed) == metric(server.url, "worker_restarts_total") == 1
