@@ -19,6 +19,7 @@ from shardwriter import Command, DatasetError, SpeechShardsError, TarMember, Usa
 from shardwriter.common.limits import MAX_JSON_DEPTH, MAX_MANIFEST_BYTES, MAX_MEMBER_BYTES
 from shardwriter.format.manifest import File, describe_file, read_manifest, write_manifest
 from shardwriter.storage.store import Store
+from stream import CodecLM
 from tests.support.batches import loader
 from tests.support.commands import run
 from tests.support.datasets import coded, coded_corpus, listing, members, pack_coded, rejected
@@ -54,6 +55,20 @@ def edit_index(dataset, first_row):
         manifest.shards[0].files[role] = describe_file(dataset / file.path, file.path)
     write_manifest(Store(dataset), manifest)
     return rows[0]["id"]
+
+
+def replace_member(dataset, column, data):
+    """That of the first sample, whose id it gives."""
+    with (dataset / "tokens/000000.tar").open("ab") as tar:
+        offset = tar.tell()
+        tar.write(data)
+    extent = {"offset": offset, "size": len(data), "crc32": zlib.crc32(data)}
+    return edit_index(dataset, {f"{column}.{name}": value for name, value in extent.items()})
+
+
+def as_npy(values):
+    np.save(buffer := io.BytesIO(), values)
+    return buffer.getvalue()
 
 
 def assert_refused(dataset, words):
@@ -121,15 +136,34 @@ def test_a_pickle_in_place_of_codes_is_never_loaded(dataset, tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "sprung"),)
 
-    np.save(buffer := io.BytesIO(), np.array([Trap()]))
-    data, offset = buffer.getvalue(), (dataset / "tokens/000000.tar").stat().st_size
-    with (dataset / "tokens/000000.tar").open("ab") as tar:
-        tar.write(data)
-    id = edit_index(dataset, {"codes.offset": offset, "codes.size": len(data), "codes.crc32": zlib.crc32(data)})
+    id = replace_member(dataset, "codes", as_npy(np.array([Trap()])))
     assert f"sample {id!r}: its codes member is malformed" in str(shardwriter.verify(dataset))
     with pytest.raises(SpeechShardsError):
         list(loader(dataset))
     assert not (tmp_path / "sprung").exists()
+
+
+SOUND_CODES = as_npy(np.ones((2, 5), np.int16))
+
+
+@pytest.mark.parametrize(
+    ("column", "data", "words"),
+    [
+        ("codes", SOUND_CODES[:20], "malformed"),
+        ("codes", SOUND_CODES[:-2], "malformed"),
+        ("codes", SOUND_CODES[:8] + b"\xff\xff" + SOUND_CODES[10:], "malformed"),
+        ("codes", as_npy(np.ones((2, 5), np.int32)), "malformed"),
+        ("codes", as_npy(np.ones((2, 5), np.float16)), "malformed"),
+        ("codes", as_npy(np.ones((2, 90_000), np.int16)), "don't fit the length"),
+        ("phonemes", b" ".join([b"a"] * 5000), "don't fit the length"),
+        ("phonemes", b"a \xff\xfe b", "not in dataset.json"),
+    ],
+    ids=range(8),
+)
+def test_a_member_that_lies_about_itself_never_makes_a_kernel_leave_its_arrays(dataset, column, data, words):
+    replace_member(dataset, column, data)
+    with pytest.raises(DatasetError, match=words):
+        list(loader(dataset, CodecLM(prompt_prob=0.5, pad_text_to=500)))
 
 
 def test_limits_on_a_dataset(dataset, monkeypatch):
