@@ -26,6 +26,9 @@ _ARENA_BYTES = 1 << 29
 _HEAD_BYTES = 64
 # A process that keeps more blocks than this gets copies, which bounds the arenas and the open files that it holds.
 MOST_BORROWED = 256
+# Types are checked as for a Mac, where these lack what we use.
+_LINUX_OS: Any = os
+_LINUX_MMAP: Any = mmap
 
 
 class Arena:
@@ -59,7 +62,7 @@ class OwnArena(Arena):
     """The worker's side."""
 
     def __init__(self) -> None:
-        descriptor = os.memfd_create("speechshards")
+        descriptor = _LINUX_OS.memfd_create("speechshards")
         with suppress(OSError):  # An empty file then fails to map, and is closed.
             os.ftruncate(descriptor, _ARENA_BYTES)
         super().__init__(descriptor)
@@ -119,7 +122,7 @@ class WorkersArena(Arena):
         for start, end in [*sorted(self._held.copy().items()), (_ARENA_BYTES, 0)]:
             with suppress(OSError):
                 if start > free:
-                    self.memory.madvise(mmap.MADV_REMOVE, free, start - free)
+                    self.memory.madvise(_LINUX_MMAP.MADV_REMOVE, free, start - free)
             free = end + -end % mmap.PAGESIZE
 
     def _give_back(self, block: int, forks: int) -> None:
