@@ -8,6 +8,7 @@ last view of the block has gone. Where there is no arena or no room in it, array
 import math
 import mmap
 import os
+import resource
 import threading
 import weakref
 from contextlib import suppress
@@ -16,6 +17,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+from shardwriter.common import forks
 
 Bytes = NDArray[np.uint8]
 
@@ -104,6 +107,7 @@ class WorkersArena(Arena):
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor)
         self._held: dict[int, int] = {}  # Where each borrowed block starts, and where its data ends.
+        self._left_to_forks: dict[int, range] = {}
         _workers_arenas.add(self)
 
     def borrow(self, block: int, offset: int, size: int, most: int) -> Bytes:
@@ -113,7 +117,7 @@ class WorkersArena(Arena):
             self.memory[block] = 0
             return array
         self._held[block] = offset + size
-        weakref.finalize(array, self._give_back, block, _forks).atexit = False
+        weakref.finalize(array, self._let_go, block, forks.count).atexit = False
         return array
 
     def close(self) -> None:
@@ -125,20 +129,32 @@ class WorkersArena(Arena):
                     self.memory.madvise(_LINUX_MMAP.MADV_REMOVE, free, start - free)
             free = end + -end % mmap.PAGESIZE
 
-    def _give_back(self, block: int, forks: int) -> None:
-        if forks == _forks:  # Or a process that was forked in the meantime may still read it.
+    def _let_go(self, block: int, earlier_forks: int) -> None:
+        self._give_back(block, range(earlier_forks, forks.count))
+
+    def _give_back(self, block: int, readers: range) -> None:
+        """The processes that were forked while it was held may read it until they end."""
+        if readers and forks.any_runs(readers):
+            self._left_to_forks[block] = readers
+        else:
             del self._held[block]
             self.memory[block] = 0
+
+    def _take_back_from_forks(self) -> None:
+        for block in list(self._left_to_forks):
+            if readers := self._left_to_forks.pop(block, None):
+                self._give_back(block, readers)
 
 
 _own: OwnArena | None = None
 _workers_arenas: weakref.WeakSet[WorkersArena] = weakref.WeakSet()
-_forks = 0
 
 
 def open_own_arena() -> OwnArena | None:
     """For a new worker. Only Linux has such files."""
     global _own
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        return None  # Under `ulimit -v` whole arenas count, and the parent maps those of all its workers.
     with suppress(AttributeError, OSError, ValueError):
         _own = OwnArena()
     return _own
@@ -165,16 +181,17 @@ def _address(data: mmap.mmap | memoryview) -> int:
     return int(np.frombuffer(data, np.uint8).__array_interface__["data"][0])
 
 
-def _count_fork() -> None:
-    global _forks
-    _forks += 1
+def _before_fork() -> None:
+    arenas = list(_workers_arenas)
+    forks.note_fork(watch=any(arena._held for arena in arenas))
+    for arena in arenas:  # Or each validation's workers would cost a training loader more blocks.
+        arena._take_back_from_forks()
 
 
 def _leave_parents_arenas() -> None:
     global _own
     _own = None
-    _count_fork()  # For what another thread borrowed in the middle of the fork.
     _workers_arenas.clear()
 
 
-os.register_at_fork(before=_count_fork, after_in_child=_leave_parents_arenas)
+os.register_at_fork(before=_before_fork, after_in_child=_leave_parents_arenas)

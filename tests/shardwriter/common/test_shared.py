@@ -1,6 +1,7 @@
 import gc
 import multiprocessing
 import os
+import resource
 import sys
 import time
 from contextlib import closing
@@ -37,6 +38,13 @@ def is_shared(values):
     raise AssertionError
 
 
+def fork_and_wait(work=int):
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
 def assert_counts(values, first):
     np.testing.assert_array_equal(values, np.arange(first, first + len(values)))
 
@@ -71,11 +79,42 @@ def test_a_forked_child_keeps_what_its_parent_lets_go():
         child.start()
         held.clear()
         gc.collect()
-        assert sum(1 for _ in pool.map(range(100, 120), 2)) == 20
+        for _ in range(2):  # A later fork takes back only what ended children had.
+            fork_and_wait()
+            assert sum(1 for _ in pool.map(range(100, 120), 2)) == 20
     time.sleep(0.1)
     go_on.set()
     child.join()
     assert child.exitcode == 0
+
+
+def test_forks_that_have_ended_hold_no_blocks():
+    addresses = set()
+    with forked(counting) as pool:
+        for first, values in enumerate(pool.map(range(20), 2)):
+            fork_and_wait()
+            assert_counts(values, first)
+            addresses.add(values.ctypes.data)
+    assert len(addresses) <= 8
+
+
+def test_a_forked_child_lets_go_of_nothing_that_its_parent_keeps():
+    with forked(counting) as pool:
+        held = [pool.submit(5).result()]
+        fork_and_wait(lambda: (held.clear(), fork_and_wait()))
+        assert sum(1 for _ in pool.map(range(100, 120), 2)) == 20
+    assert_counts(held[0], 5)
+
+
+def test_a_limit_on_addresses_is_not_spent_on_arenas():
+    def work():
+        limit = psutil.Process().memory_info().vms + 1_000_000_000
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        with forked(counting, 3) as pool:
+            for first, values in enumerate(pool.map(range(6), 6)):
+                assert_counts(values, first)
+
+    fork_and_wait(work)
 
 
 def test_two_views_of_one_array_outlive_each_other():
