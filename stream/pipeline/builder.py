@@ -151,6 +151,7 @@ class Builder:
             {name: ids[n :: len(names)] for n, name in enumerate(names)},
             tally,
             self._narrow,
+            self._recipe,
         )
 
 

@@ -104,6 +104,7 @@ class Work:
     """One batch in the making. `members` and `ids` follow the recipe's reads, with None where there was no row.
 
     `narrow` says that the batch has yet to travel, to a GPU or over a network, so `narrow_keys` are worth having.
+    `recipe` is the run's own, which may pass the work on to another.
     """
 
     sources: Sequence[int]
@@ -112,6 +113,7 @@ class Work:
     ids: Mapping[str, Sequence[str | None]]
     tally: Counter[str]
     narrow: bool = True
+    recipe: "Recipe | None" = None
     to_encode: list[ToEncode] = field(default_factory=list)
 
 

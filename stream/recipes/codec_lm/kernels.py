@@ -12,12 +12,14 @@ Array = NDArray[Any]
 
 
 @compiled
-def measure_texts(prompts: Ints, targets: Ints, before: int, between: int, after: int, lens: Ints, starts: Ints) -> int:
+def measure_texts(
+    prompt_bounds: Ints, prompts: Ints, targets: Ints, before: int, between: int, after: int, lens: Ints, starts: Ints
+) -> int:
     """From the ids' offsets and the marks' counts: each text's length and its target's start. Gives the longest."""
     longest = 0
     for item in range(len(lens)):
         prompt = prompts[item + 1] - prompts[item]
-        starts[item] = before + prompt + between if prompt else 0
+        starts[item] = before + prompt + between if prompt_bounds[item, 0] < prompt_bounds[item, 1] else 0
         lens[item] = max(starts[item], before) + targets[item + 1] - targets[item] + after
         longest = max(longest, lens[item])
     return longest
@@ -32,6 +34,7 @@ def join_texts(
     bos: Ints,
     sep: Ints,
     eos: Ints,
+    starts: Ints,
     pad: int,
     x: Ints,
 ) -> None:
@@ -39,7 +42,7 @@ def join_texts(
         row = x[item]
         end = _put(row, 0, bos)
         prompt = prompts[prompt_offsets[item] : prompt_offsets[item + 1]]
-        if len(prompt):
+        if starts[item]:
             end = _put(row, _put(row, end, prompt), sep)
         end = _put(row, end, targets[offsets[item] : offsets[item + 1]])
         end = _put(row, end, eos)

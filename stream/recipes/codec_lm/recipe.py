@@ -169,20 +169,22 @@ class CodecLM(CodecLMArguments):
         draws, sequences = work.draws, context.learnt.get(__name__)
         if sequences is None or sequences.recipe is not self:
             sequences = context.learnt[__name__] = Sequences(self, context)
+        finishes = work.recipe is self and self._is_plain  # Another recipe may call this one, and change its batch.
         work.tally["prompted"] += len(work.sources) - draws["prompt"].tolist().count(NO_ROW)
         batch = {
             **sequences.text(work),
-            "y": sequences.codes(work, wide=self._is_plain and not work.narrow),
+            "y": sequences.codes(work, wide=finishes and not work.narrow),
             "y_lens": draws["frames"],
             "y_sep_token_position": draws["target_start"],
             "prompt_ids": list(work.ids[f"prompt_{PHONEMES}"]),
             **self.audio_chain.report(work),
             "prompt_speed": draws["prompt_speed"].astype(np.float32),
         }
-        return batch | _masks(batch, mask_on_host) if self._is_plain else batch
+        return batch | _masks(batch, mask_on_host) if finishes else batch
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return batch | {"y": batch["y"].long()} | ({} if self._is_plain else _masks(batch, padding_mask))
+        has_masks = self._is_plain and "audio_padding_mask" in batch
+        return batch | {"y": batch["y"].long()} | ({} if has_masks else _masks(batch, padding_mask))
 
     def fill_view(self, view: View) -> None:
         row, y, start = view.row, view.row["y"], view.row["y_sep_token_position"]

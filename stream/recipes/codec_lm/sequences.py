@@ -37,16 +37,15 @@ class Sequences:
 
     def text(self, work: Work) -> dict[str, Any]:
         recipe, encode, count = self.recipe, self._context.vocabulary.encode, len(work.sources)
-        prompts = encode(
-            work.members[_PROMPT + PHONEMES], recipe.text_unknown, work.tally, work.draws["prompt_phonemes"]
-        )
+        stored = work.members[_PROMPT + PHONEMES]
+        prompts = encode(stored, recipe.text_unknown, work.tally, work.draws["prompt_phonemes"])
         targets = encode(work.members[PHONEMES], recipe.text_unknown, work.tally)
         marks, x_lens, starts = (self._bos, self._sep, self._eos), np.empty(count, np.int64), np.empty(count, np.int64)
-        longest = _kernels().measure_texts(prompts[1], targets[1], *map(len, marks), x_lens, starts)
+        longest = _kernels().measure_texts(stored.bounds, prompts[1], targets[1], *map(len, marks), x_lens, starts)
         x = shared.empty((count, recipe.pad_text_to or self._context.padded(longest)), np.int64)
         if longest > x.shape[1]:
             raise _longer_than_listed(work, PHONEMES, int(x_lens.argmax()))
-        _kernels().join_texts(*prompts, *targets, *marks, recipe.text_pad, x)
+        _kernels().join_texts(*prompts, *targets, *marks, starts, recipe.text_pad, x)
         return {"x": x, "x_lens": x_lens, "x_sep_token_position": starts}
 
     def codes(self, work: Work, wide: bool) -> Codes:

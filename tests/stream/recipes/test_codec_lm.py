@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 import soundfile
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 
 import shardwriter
 from shardwriter.audio.resample import resample
-from stream import CodecError, CodecLM, UsageError
+from stream import CodecError, CodecLM, Recipe, UsageError
 from tests.support.batches import ids, loader
 from tests.support.datasets import FRAME_RATE, coded, coded_corpus, listing, pack_coded
 from tests.support.speech import audio_bytes, save_seeded_encodec
@@ -259,3 +261,39 @@ def test_a_pinned_vocabulary(small):
 def test_wrong_arguments_are_explained(small, arguments, words):
     with pytest.raises(UsageError, match=words):
         loader(small, CodecLM(**arguments))
+
+
+class UntranscribedPrompts(CodecLM):
+    def draw(self, selection, rows, random, longest):
+        return super().draw(selection, rows, random, longest) | {"prompt_phonemes": np.zeros(len(rows), np.int64)}
+
+
+def test_a_prompt_cut_to_no_phonemes_keeps_its_separator(small):
+    corpus = {utterance.id: utterance for utterance in coded_corpus(120, 6)}
+    batches = loader(small, UntranscribedPrompts(prompt_prob=0.5, text_bos=2, text_sep=3), batch_size=8)
+    seen = items(batches)
+    assert {bool(item["prompt_ids"]) for item in seen} == {True, False}
+    for item in seen:
+        lead, start = ([2, 3], 2) if item["prompt_ids"] else ([2], 0)
+        target = [batches.vocab[symbol] for symbol in corpus[item["ids"]].phonemes]
+        assert item["x"][: item["x_lens"]].tolist() == lead + target
+        assert item["x_sep_token_position"] == start
+
+
+@dataclass(frozen=True, kw_only=True)
+class Beginnings(Recipe):
+    """It holds a CodecLM, and doesn't derive from it."""
+
+    inner = CodecLM()
+    columns = inner.columns
+    frame_rate, frames, draw, reads, finish = inner.frame_rate, inner.frames, inner.draw, inner.reads, inner.finish
+
+    def build(self, work, context):
+        batch = self.inner.build(work, context)
+        return batch | {"y": batch["y"][:, :, :50], "y_lens": np.minimum(batch["y_lens"], 40)}
+
+
+def test_masks_follow_what_an_outer_recipe_makes_of_a_batch(small):
+    batch = next(iter(loader(small, Beginnings(), batch_size=8)))
+    assert batch["y"].dtype == torch.int64
+    assert batch["audio_padding_mask"].tolist() == [[False] * 40 + [True] * 10] * 8
