@@ -1,5 +1,6 @@
 """A rank's jobs in order, with the next window planned and downloaded while this one is used."""
 
+import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from math import inf
@@ -64,7 +65,9 @@ class Feed:
                 used.append((taken, file))
             planned, patience = following(), inf
 
-    def close(self) -> None:
+    def close(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # Its threads and files are gone by then, and the modules' names may be too.
+            return
         self._planner.abandon()
         if self._downloader:
             self._downloader.close()

@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 import threading
 from contextlib import suppress
 from itertools import islice
@@ -135,3 +136,16 @@ def test_two_nodes_of_two_ranks(corpora, bucket, tmp_path):
         assert max(batch["padded"] for batch in batches) <= 400
         assert any(prompt for batch in batches for prompt in batch["prompt_ids"])
         assert any(speed != 1 for batch in batches for speed in batch["speed"])
+
+
+@pytest.mark.soak
+def test_a_program_that_ends_in_mid_epoch_is_quiet_and_leaves_no_download(small, bucket, tmp_path):
+    script = f"""
+import stream
+def step(): ...  # It keeps this module's names alive until the others' are cleared.
+batches = iter(stream.Loader({upload(small, bucket)!r}, batch_size=2, device="cpu", cache_dir={str(tmp_path)!r}))
+next(batches)
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "Traceback" not in ended.stderr
+    assert not list(tmp_path.glob("blocks/*"))
