@@ -135,7 +135,8 @@ class Builder:
         batch = job.common | self._recipe.build(work, self._context)
         on_audio = tally.get("nanoseconds/decode", 0) + tally.get("nanoseconds/stretch", 0)
         tally["nanoseconds/read"], tally["nanoseconds/collate"] = read - began, perf_counter_ns() - read - on_audio
-        built = Built(batch, tally)
+        is_wide = bool(keys := self._recipe.narrow_keys) and all(batch[key].dtype == np.int64 for key in keys)
+        built = Built(batch, tally, finished=is_wide)
         if work.to_encode:
             built.waves = torch.from_numpy(np.concatenate([part.wave for part in work.to_encode]))
             built.places = [(key, item, start, len(wave)) for key, item, start, wave in work.to_encode]

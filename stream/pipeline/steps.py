@@ -8,6 +8,7 @@ import numpy as np
 
 from shardwriter.format.reader import NO_SPAN, Wanted
 from shardwriter.format.spans import Span, spans_in_tars
+from shardwriter.storage.urls import is_remote
 from stream.plan.arrays import Ints, Mask
 from stream.plan.cutter import Shapes
 from stream.plan.order import Picks
@@ -48,7 +49,7 @@ class Window:
         self._epoch, self._first_number = leg.before.epoch, leg.before.step + steps.start
         types = [source.type for source in run.sources]
         self._types = None if set(types) == {None} else np.array([label or 0 for label in types])
-        self._draws = run.draw(self._picks, run.cutter.longest)
+        self._draws = leg.round.draws(rank, chosen) or run.draw(self._picks, run.cutter.longest)
         reads = run.recipe.reads(self._picks.rows, self._draws)
         self._read_names, self._columns = list(reads), [read.column for read in reads.values()]
         self._sources = self._picks.sources.astype(np.int64)
@@ -122,6 +123,9 @@ def _locate(run: Run, picks: Picks, reads: list[Read]) -> tuple[list[str], list[
                 numbers[tar] = files.setdefault((source, samples.path(tar, column)), len(files))
             found[:, 0] = numbers[found[:, 0]]
             extents[own[chosen]] = found
+    if not any(is_remote(run.stores[source].locate(path)) for source, path in files):
+        # Only requests gain by joining ranges.
+        return ids.tolist(), member_ids.tolist(), extents, [Span(source, path, 0, 0) for source, path in files]
     wanted = np.flatnonzero(homes >= 0)
     extents[wanted, 0], spans = spans_in_tars(dict(enumerate(files)), extents.take(wanted, axis=0))
     return ids.tolist(), member_ids.tolist(), extents, spans

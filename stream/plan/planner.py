@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
+from itertools import chain, pairwise
 
 import numpy as np
 
-from stream.plan.arrays import Ints, slices
+from stream.plan.arrays import slices
 from stream.plan.budget import Budget
 from stream.plan.cutter import Cutter
 from stream.plan.order import EpochOrder, Picks, Supply
 from stream.plan.position import Attempt, Batching, Position
-from stream.plan.round import Round
+from stream.plan.round import Measured, Round
 
-# Final lengths of samples after their draws, given the longest that the budget allows.
-Measure = Callable[[Picks, int], Ints]
+# It is given samples, and the longest length that the budget allows.
+Measure = Callable[[Picks, int], Measured]
 
 # Samples for each rank in a round. Fewer would raise the padding and leave batches with fewer speakers.
 RANK_SAMPLES = (5000, 32_768)
@@ -22,6 +23,7 @@ _STEPS_PER_ROUND = 100
 # Every rank plans the whole round, so its size is capped however many ranks there are.
 _ROUND_SAMPLES = 4_000_000
 _PROBE_SAMPLES = 2048
+_MEASURED_AT_ONCE = 1 << 16
 # After this many changes of layout, a round stops taking in the next, so that it ends and the state stays small.
 _MOST_MERGES = 8
 
@@ -95,30 +97,34 @@ class Planner:
         while True:
             picks = unseen + order.picks(start, end)
             key = (self._seed, epoch, start, attempt) if self._shuffle else None
-            planned = Round(picks, self._lengths(picks, cutter), end, layout, cutter, key)
+            planned = Round(picks, self._measured(picks, cutter), end, layout, cutter, key)
             if not planned.repeats or end == len(order):
                 return planned
             end = min(end + planned.repeats, len(order))  # Samples still to come take the repeats' places.
 
     def _round_size(self, order: EpochOrder, layout: Batching) -> int:
         cutter = self._cutter(layout.budget)
-        capacity = cutter.capacity(self._lengths(order.picks(0, min(len(order), _PROBE_SAMPLES)), cutter))
+        capacity = cutter.capacity(self._measured(order.picks(0, min(len(order), _PROBE_SAMPLES)), cutter).lengths)
         # The harmonic mean, in whole numbers so that every machine agrees.
         batch = len(capacity) * 2**30 // int((2**30 // np.maximum(capacity, 1) + 1).sum())
         share = min(max(_STEPS_PER_ROUND * batch, RANK_SAMPLES[0]), RANK_SAMPLES[1])
         share = max(min(share, _ROUND_SAMPLES // layout.world_size), 8 * batch * layout.steps_multiple, 1)
         return share * layout.world_size
 
-    def _lengths(self, picks: Picks, cutter: Cutter) -> Ints:
+    def _measured(self, picks: Picks, cutter: Cutter) -> Measured:
+        """A large round's draws would take too much memory, and a rank needs few of them."""
+        if 0 < len(picks) <= _MEASURED_AT_ONCE:
+            return self._measure(picks, cutter.longest)
         lengths = np.empty(len(picks), np.int64)
-        for piece in slices(len(picks), 1 << 16):
-            lengths[piece] = self._measure(picks[piece], cutter.longest)
-        return lengths
+        for piece in slices(len(picks), _MEASURED_AT_ONCE):
+            lengths[piece] = self._measure(picks[piece], cutter.longest).lengths
+        return Measured(lengths)
 
     def _any_fits(self, order: EpochOrder, start: int, layout: Batching) -> bool:
         """Whether the epoch has another step from `start` on. The first few samples nearly always tell."""
         cutter = self._cutter(layout.budget)
+        edges = chain([start], range(start + 8, len(order), 1024), [len(order)])
         return any(
-            (self._lengths(order.picks(low, min(low + 1024, len(order))), cutter) <= cutter.longest).any()
-            for low in range(start, len(order), 1024)
+            (self._measured(order.picks(low, high), cutter).lengths <= cutter.longest).any()
+            for low, high in pairwise(edges)
         )

@@ -1,6 +1,10 @@
 """A round: some thousands of samples a rank, cut into steps."""
 
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from stream.plan.arrays import Ints, Mask, expand_ranges
 from stream.plan.cut import cut_round
@@ -10,6 +14,13 @@ from stream.plan.position import Batching
 from stream.plan.random import permutation
 
 
+class Measured(NamedTuple):
+    """Samples' final lengths, and perhaps the draws that gave them, so that those needn't be made again."""
+
+    lengths: Ints
+    draws: Mapping[str, NDArray[Any]] | None = None
+
+
 class Round:
     """`sizes`, `longest` and `frames` are the batches' `Shapes`. They and `padded_frames` are [ranks, steps].
 
@@ -17,9 +28,15 @@ class Round:
     """
 
     def __init__(
-        self, picks: Picks, lengths: Ints, end: int, layout: Batching, cutter: Cutter, shuffle: tuple[int, ...] | None
+        self,
+        picks: Picks,
+        measured: Measured,
+        end: int,
+        layout: Batching,
+        cutter: Cutter,
+        shuffle: tuple[int, ...] | None,
     ) -> None:
-        self.end, self._picks = end, picks
+        self.end, self._picks, (lengths, self._draws) = end, picks, measured
         fitting = np.flatnonzero(lengths <= cutter.longest)
         cut = cut_round(lengths[fitting], picks.keys[fitting], cutter, layout.world_size, layout.steps_multiple)
         self._distinct, self._members = len(fitting), fitting[cut.members]
@@ -42,6 +59,13 @@ class Round:
         """The items of a rank's batches, joined, and which of them are repeats."""
         places = expand_ranges(self._starts[rank, steps], self.sizes[rank, steps])
         return self._picks[self._members[places]], places >= self._distinct
+
+    def draws(self, rank: int, steps: slice) -> dict[str, NDArray[Any]] | None:
+        """For the same items, if they were kept."""
+        if self._draws is None:
+            return None
+        members = self._members[expand_ranges(self._starts[rank, steps], self.sizes[rank, steps])]
+        return {name: values[members] for name, values in self._draws.items()}
 
     def sources(self) -> Ints:
         """Of every item on every rank."""

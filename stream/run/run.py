@@ -14,12 +14,13 @@ from shardwriter.format.members import AUDIO, JSON
 from shardwriter.format.samples import Samples
 from stream.catalog.selection import Filters, Selection
 from stream.catalog.table import Table
-from stream.plan.arrays import Ints, Mask
+from stream.plan.arrays import Mask
 from stream.plan.mix import quotas
 from stream.plan.order import Picks, Supply
 from stream.plan.planner import Planner
 from stream.plan.position import Batching, Position
 from stream.plan.random import Random
+from stream.plan.round import Measured
 from stream.recipes.base import Draws, Recipe
 from stream.recipes.default import default_recipe
 from stream.run.datasets import as_source, make_context, open_datasets, select_audio, split_names
@@ -122,9 +123,10 @@ class Run:
                 draws[name][own] = values
         return draws
 
-    def _measure(self, picks: Picks, longest: int) -> Ints:
-        frames: Ints = self.draw(self._groups.members(picks), longest)["frames"]
-        return reduce(np.add, frames.reshape(-1, self.group_size).T)
+    def _measure(self, picks: Picks, longest: int) -> Measured:
+        draws = self.draw(self._groups.members(picks), longest)
+        lengths = reduce(np.add, draws["frames"].reshape(-1, self.group_size).T).astype(np.int64)
+        return Measured(lengths, draws if self.group_size == 1 else None)
 
     def _arguments(self, recipe: Recipe, limits: Sequence[int]) -> tuple[Any, ...]:
         return self.sources, recipe, self.options, self.layout.world_size, self._manifests, limits, True

@@ -62,9 +62,12 @@ def join_codes(
     sep: Ints,
     y: Array,
 ) -> int:
-    """`values` is the buffer as the stored type. Gives the first item whose member is malformed, or else -1."""
+    """Gives the first item whose member is malformed, or else -1.
+
+    `values` is the buffer as the stored type. `stored_codebooks` has a number for each item, or one for all.
+    """
     for item in range(len(y)):
-        rows, start, size = stored_codebooks[item], starts[item], values.itemsize
+        rows, start, size = stored_codebooks[item % len(stored_codebooks)], starts[item], values.itemsize
         first_of_prompt, prompt_length = _find_array(buffer, prompts[item, 0], prompts[item, 1], rows, size)
         first, length = _find_array(buffer, targets[item, 0], targets[item, 1], rows, size)
         kept = min(prompt_length, prompt_frames[item])

@@ -53,12 +53,12 @@ class Sequences:
         draws, prompts, targets = work.draws, work.members[_PROMPT + CODES], work.members[CODES]
         width = self.recipe.pad_audio_to or self._context.padded(max(draws["frames"].tolist()))
         y = shared.empty((len(work.sources), self._codebooks, width), np.int64 if wide else self._narrow_type)
-        stored = self._stored.take(work.sources) if len(self._stored) > 1 else self._stored.repeat(len(y))
+        stored = self._stored.take(work.sources) if len(self._stored) > 1 else self._stored
         members = targets.buffer, targets.buffer.view(self._stored_type), prompts.bounds, targets.bounds, stored
         places = draws["prompt_stored_frames"], draws["target_start"]
         if (item := _kernels().join_codes(*members, *places, self._audio_pad, self._audio_sep, y)) >= 0:
             for data in filter(None, (prompts[item], targets[item])):
-                decode_codes(data, stored[item], self._stored_type)
+                decode_codes(data, stored[item % len(stored)], self._stored_type)
             raise _longer_than_listed(work, CODES, item)
         if not (work.members[AUDIO].are_all_absent and work.members[_PROMPT + AUDIO].are_all_absent):
             _leave_waves(self.recipe, work, self._codec.sample_rate or 0, self._codec.hop_length or 0)

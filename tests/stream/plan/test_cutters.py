@@ -13,6 +13,7 @@ from stream.plan.budget import Budget
 from stream.plan.cutter import Cutter
 from stream.plan.planner import Planner
 from stream.plan.position import Batching, Position
+from stream.plan.round import Measured
 from tests.stream.plan.test_plan import SIZES, fresh_rows, pool, steps
 from tests.support.batches import assert_same_batches, ids, ranks
 from tests.support.datasets import coded_corpus
@@ -55,7 +56,7 @@ class Joined(stream.Recipe):
 
 def planner_of(count, seed, longest=100, cutter=Summing):
     lengths = np.random.default_rng(seed).integers(1, longest + 1, count)
-    return Planner([pool(count)], lambda picks, _: lengths[picks.rows], cutter, seed, True), lengths
+    return Planner([pool(count)], lambda picks, _: Measured(lengths[picks.rows]), cutter, seed, True), lengths
 
 
 @pytest.mark.usefixtures("short_rounds")

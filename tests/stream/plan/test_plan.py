@@ -15,6 +15,7 @@ from stream.plan.order import EpochOrder, Supply
 from stream.plan.planner import Planner
 from stream.plan.position import Batching, Position
 from stream.plan.random import Random, key_of, keys_for
+from stream.plan.round import Measured
 
 pytestmark = pytest.mark.usefixtures("short_rounds")
 
@@ -41,7 +42,9 @@ def pool(count, quota=None, keep=1):
 
 def planner_of(count, seed, keep=1):
     lengths = np.random.default_rng(seed).integers(1, 101, count)
-    return Planner([pool(count, keep=keep)], lambda picks, _: lengths[picks.rows], PaddingCutter, seed, True), lengths
+    return Planner(
+        [pool(count, keep=keep)], lambda picks, _: Measured(lengths[picks.rows]), PaddingCutter, seed, True
+    ), lengths
 
 
 def steps(planner, position, layout):
