@@ -84,7 +84,7 @@ def _decode_packet(_: Any, function: Any, state: Any, packet: Any, size: Any, sa
 def _little_endian(data: Bytes, start: int, count: int) -> int:
     number = 0
     for place in range(count):
-        number |= np.int64(data[start + place]) << 8 * place
+        number |= int(np.int64(data[start + place])) << 8 * place
     return number
 
 
