@@ -69,7 +69,7 @@ def medians(label: str, rates: Mapping[str, list[float]]) -> dict[str, float]:
 
 def median_ratio(ours: list[float], *peers: list[float]) -> float:
     """To the fastest peer of each turn."""
-    return statistics.median(own / max(others) for own, *others in zip(ours, *peers, strict=True))
+    return float(statistics.median(own / max(others) for own, *others in zip(ours, *peers, strict=True)))
 
 
 def against_the_fastest(label: str, rates: Mapping[str, list[float]]) -> dict[str, float]:

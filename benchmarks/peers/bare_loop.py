@@ -35,7 +35,7 @@ class Located(NamedTuple):
 def locate(dataset: Path, batches: Iterable[Mapping[str, Any]]) -> tuple[list[Path], list[Located]]:
     shards = [shard["files"] for shard in json.loads((dataset / "dataset.json").read_text())["shards"]]
     fields = ["id", "codes.offset", "codes.size", "codes.crc32", "codes.length"]
-    places = {}
+    places: dict[str, Any] = {}
     for tar, files in enumerate(shards):
         columns = pq.read_table(dataset / files["index"]["path"], columns=fields).to_pydict().values()
         places |= {id: (tar, *place) for id, *place in zip(*columns, strict=True)}

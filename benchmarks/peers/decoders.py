@@ -52,7 +52,7 @@ def fastest(rate: int, files: Sequence[Bytes]) -> Decode:
             decode(file)
         return time.process_time() - began
 
-    decoders = [of_the_wheel(rate), *[partial(_decode_flac, rate)] * (files[0][:4] == b"fLaC")]
+    decoders: list[Decode] = [of_the_wheel(rate), *[partial(_decode_flac, rate)] * (files[0][:4] == b"fLaC")]
     for path in islice((path for pattern in _SYSTEM_LIBRARIES for path in glob(pattern)), 1):
         system = module_from_spec(soundfile.__spec__)
         # By its name alone, the wheel's would be found again, since that is loaded under the same name.
