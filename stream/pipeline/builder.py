@@ -95,6 +95,11 @@ class Builder:
         self.run = Late(run)
         self._salvage = Salvage(self.run)
 
+    @property
+    def makes_new_arrays(self) -> bool:
+        """A user's recipe may fill one array again and again, so each of its batches must be sent before the next."""
+        return type(self._recipe).__module__.startswith("stream.recipes.")
+
     def codec(self) -> Codec | None:
         return None if self._codec is None else self._codec()
 

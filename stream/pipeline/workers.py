@@ -52,7 +52,7 @@ class Workers:
             self._pool = self._start(builder)
             self._finalizer = weakref.finalize(self, self._pool.close)
         try:
-            yield from _in_tasks(self._pool, iter(jobs), self.count * self._depth)
+            yield from _in_tasks(self._pool, iter(jobs), self.count * self._depth, builder.makes_new_arrays)
         except WorkerDied as death:
             self.close()
             raise WorkerError(
@@ -101,9 +101,11 @@ class Workers:
         )
 
 
-def _in_tasks(pool: ProcessPool[list[Job], _Results], jobs: Iterator[Job], ahead: int) -> Iterator[Built]:
+def _in_tasks(
+    pool: ProcessPool[list[Job], _Results], jobs: Iterator[Job], ahead: int, several: bool
+) -> Iterator[Built]:
     # Half of what may be borrowed is left for the batches that the trainer keeps.
-    size = TaskSize(min(_TASK_BATCHES, MOST_BORROWED // 2 // ahead), _TASK_SECONDS)
+    size = TaskSize(min(_TASK_BATCHES, MOST_BORROWED // 2 // ahead) if several else 1, _TASK_SECONDS)
     for results in pool.map(iter(lambda: list(islice(jobs, size.batches)), []), ahead):
         if isinstance(results[0], Built):
             size.adapt(results[0].tally, results[0].size, _TASK_BYTES)

@@ -150,17 +150,31 @@ def test_batches_from_workers_stay_whole_while_they_are_kept_or_changed(small, r
     assert all(torch.equal(rest, expected[step][1:]) for step, rest in kept.items())
 
 
-class FailsLate(CodecLM):
+REUSED = {"small": np.zeros(4, np.int64), "large": np.zeros(20_000, np.int64)}
+
+
+class Thrifty(CodecLM):
     def build(self, work, context):
-        if work.ids["phonemes"][0] == self.failing_id:
-            raise KeyError("mine")
-        return super().build(work, context)
+        for values in REUSED.values():
+            values[:] = work.draws["frames"][0]
+        return super().build(work, context) | REUSED
+
+
+def test_a_recipe_may_fill_the_same_arrays_for_each_batch(small):
+    for batch in list(loader(small, Thrifty(), batch_size=1, num_workers=1)):
+        assert all((batch[key] == batch["y_lens"][0]).all() for key in REUSED)
 
 
 def test_an_error_in_a_task_of_several_batches_comes_at_its_own_step(small, monkeypatch):
-    ids = [batch["ids"][0] for batch in loader(small, batch_size=1)]
-    monkeypatch.setattr(FailsLate, "failing_id", ids[53], raising=False)
-    training = loader(small, FailsLate(), batch_size=1, num_workers=1, multiprocessing_context="fork")
+    ids, build = [batch["ids"][0] for batch in loader(small, batch_size=1)], CodecLM.build
+
+    def failing(self, work, context):
+        if work.ids["phonemes"][0] == ids[53]:
+            raise KeyError("mine")
+        return build(self, work, context)
+
+    monkeypatch.setattr(CodecLM, "build", failing)
+    training = loader(small, batch_size=1, num_workers=1, multiprocessing_context="fork")
     with pytest.raises(KeyError, match="mine") as failure:
         list(training)
     assert training.step == 53
