@@ -39,10 +39,13 @@ def require_dask(dask: Any) -> None:
 
 
 class _CrewOrder(NamedTuple):
-    """The user's `device` and `jobs`, for each worker to settle by its place among those of its host."""
+    """The user's `device` and `jobs`, for each worker to settle by its place among those of its host.
+
+    The `encoder` stays pickled, since to unpickle a caller's codec is to load it.
+    """
 
     run: str
-    encoder: DeviceEncoder | None
+    encoder: bytes
     device: str
     jobs: int | None
 
@@ -52,7 +55,7 @@ def build_on_cluster(job: Assignment, dask: Any, device: str, jobs: int | None, 
     from distributed import CancelledError, KilledWorker, as_completed
 
     (workspace, numbers, inputs, work, encoder), run = job, uuid.uuid4().hex
-    order = _CrewOrder(run, encoder.on(str(encoder.codec.device)) if encoder else None, device, jobs)
+    order = _CrewOrder(run, cloudpickle.dumps(encoder.on(str(encoder.codec.device)) if encoder else None), device, jobs)
     # As bytes, since Dask would search a shard's thousands of inputs for tasks.
     shared = cloudpickle.dumps((workspace, work, order))
     with _connected(dask) as client:
@@ -158,17 +161,25 @@ class _KeptCrew:
     """A worker's processes and codec, which last from shard to shard. A job's client may die, so they end when idle."""
 
     def __init__(self) -> None:
-        self._crew, self._made_for = Crew(0, None), ("", "", 0)
         self._timer = threading.Timer(0, self._close_if_idle)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._run, self._crew, self._made_for = "", Crew(0, None), ("", 0)
+        self._encoder: DeviceEncoder | None = None
 
     @contextmanager
     def crew(self, order: _CrewOrder, place: Place) -> Iterator[Crew]:
         self._timer.cancel()
-        encoder, jobs = order.encoder, order.jobs or min(choose_jobs(None), max(cpu_count() // place.world_size, 1))
+        if order.run != self._run:
+            self._crew.close()
+            self._forget()
+            self._encoder, self._run = pickle.loads(order.encoder), order.run
+        encoder, jobs = self._encoder, order.jobs or min(choose_jobs(None), max(cpu_count() // place.world_size, 1))
         if encoder and encoder.by_name:
             devices = named_devices(order.device)
             encoder = DeviceEncoder(encoder.info, devices[place.rank % len(devices)], by_name=True)
-        if (wanted := (order.run, encoder.device if encoder else "", jobs)) != self._made_for:
+        if (wanted := (encoder.device if encoder else "", jobs)) != self._made_for:
             self._crew.close()
             self._crew, self._made_for = Crew.of(jobs, encoder), wanted
         multiprocessing.current_process().daemon = False  # Or it could start no process. Ours end with it anyway.
@@ -183,7 +194,7 @@ class _KeptCrew:
         with _one_shard_at_a_time:
             if threading.current_thread() is self._timer:
                 self._crew.close()
-                self._crew, self._made_for = Crew(0, None), ("", "", 0)
+                self._forget()
 
 
 _kept = _KeptCrew()

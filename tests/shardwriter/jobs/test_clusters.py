@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 
 import shardwriter
 from shardwriter import CorpusError, DatasetError, SpeechShardsError, StorageError, UsageError, Utterance
-from shardwriter.format.manifest import read_manifest
+from shardwriter.format.manifest import CodecInfo, read_manifest
 from shardwriter.jobs.transaction.part import parse_part
 from shardwriter.storage.store import Store
 from tests.outside.column_kind import Pauses
@@ -282,3 +282,27 @@ def test_a_wrong_cluster_is_explained(corpus, options, tmp_path):
         pytest.raises(SpeechShardsError, match="reach"),
     ):
         shardwriter.pack(corpus, tmp_path / "out", dask=f"tcp://127.0.0.1:{free_port()}", **options)
+
+
+class LogsItsLoads:
+    device, precision, sample_rate, codebooks = "cpu", "float32", 16_000, 1
+    info = CodecInfo(name="first", fingerprint="1", sample_rate=16_000, frame_rate=5, codebooks=1, codebook_size=2)
+
+    def __init__(self, log):
+        self.log = log
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        with self.log.open("a") as log:
+            log.write(f"{os.getpid()}\n")
+
+    def encode(self, waves):
+        return [(wave[None, :1] > 0).long() for wave in waves]
+
+
+@pytest.mark.soak
+def test_a_dask_worker_loads_a_callers_codec_once(corpus, options, cluster, tmp_path):
+    options |= {"codec": LogsItsLoads(tmp_path / "loads")}
+    assert shardwriter.pack(corpus, tmp_path / "out", dask=cluster, jobs=1, **options).shards > 5
+    loads = (tmp_path / "loads").read_text().split()
+    assert len(loads) == len(set(loads)) > 0
