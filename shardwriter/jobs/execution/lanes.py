@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 from shardwriter.common.pool import WorkerDied
 from shardwriter.common.signals import Stopped
-from shardwriter.errors import UsageError
+from shardwriter.errors import SpeechShardsError
 from shardwriter.jobs.execution.building import Assignment, Observer, ShardWork, build_shards
 from shardwriter.jobs.execution.encoding import DeviceEncoder
 from shardwriter.jobs.execution.processes import Crew, device_failure, start_pool
-from shardwriter.jobs.transaction.workspace import Workspace
+from shardwriter.jobs.transaction.workspace import RaceError, Workspace
 
 
 class _Order(NamedTuple):
@@ -30,6 +30,10 @@ class _Order(NamedTuple):
 
 # For each chunk that was written, its count of results and its rejects.
 _Progress = list[tuple[int, list[str]]]
+
+
+class OutOfReach(SpeechShardsError):
+    """Other processes don't find the job, as in a store that a script has registered. No shard was begun."""
 
 
 def build_in_lanes(
@@ -44,6 +48,8 @@ def build_in_lanes(
             lane = _Lane(workspace, work, len(range(place, jobs, len(encoders))), encoder, scratch)
             lanes[encoder.device] = stack.enter_context(closing(start_pool(lane, 1, 1)))
         try:
+            for device, start in [(device, pool.submit(None)) for device, pool in lanes.items()]:
+                _answer(start, device)
             busy: dict[Future[_Progress], tuple[str, bool]] = {}
             asking, upcoming = list(lanes), next(orders, None)
             while asking or busy:
@@ -53,9 +59,7 @@ def build_in_lanes(
                 asking = []
                 for future in wait(busy, return_when=FIRST_COMPLETED).done:
                     device, is_last = busy.pop(future)
-                    if isinstance(error := future.exception(), WorkerDied):
-                        raise device_failure(device, error) from error
-                    for count, rejected in future.result():
+                    for count, rejected in _answer(future, device):
                         observe(count, rejected)
                     asking += [] if is_last else [device]
         finally:
@@ -65,8 +69,15 @@ def build_in_lanes(
                 pool.join()
 
 
+def _answer(future: Future[_Progress], device: str) -> _Progress:
+    try:
+        return future.result()
+    except WorkerDied as error:
+        raise device_failure(device, error) from error
+
+
 class _Lane:
-    """Takes a shard's order, or None at the end. It answers when it wants the next, so its crew never runs dry."""
+    """Takes None, then shards' orders, and None again. It answers when it wants more, so its crew never runs dry."""
 
     def __init__(
         self, workspace: Workspace, work: ShardWork, workers: int, encoder: DeviceEncoder, scratch: Path
@@ -77,17 +88,19 @@ class _Lane:
     def __call__(self, order: _Order | None) -> _Progress:
         if not self._has_started:
             self._start()
+            return []
         self._orders.put(order)
         if isinstance(answer := self._answers.get(), BaseException):
             raise answer
         return answer
 
     def _start(self) -> None:
-        if not self._workspace.holds_claim():
-            raise UsageError(
-                f"Other processes don't find this job at {self._workspace.store}, and several GPUs need them to. "
-                "Use a folder or a bucket, or name one GPU with --device."
-            )
+        try:
+            self._workspace.require_claim()
+        except RaceError:
+            raise OutOfReach("It isn't there for them.") from None
+        except SpeechShardsError as error:
+            raise OutOfReach(str(error)) from None
         self._orders: SimpleQueue[_Order | None] = SimpleQueue()
         self._answers: SimpleQueue[_Progress | BaseException] = SimpleQueue()
         self._has_started, self._is_stopped = True, False

@@ -11,7 +11,7 @@ from shardwriter.jobs.execution.building import Assignment, Observer, build_shar
 from shardwriter.jobs.execution.chunks import Steps
 from shardwriter.jobs.execution.dask import build_on_cluster, require_dask
 from shardwriter.jobs.execution.devices import choose_devices
-from shardwriter.jobs.execution.lanes import build_in_lanes
+from shardwriter.jobs.execution.lanes import OutOfReach, build_in_lanes
 from shardwriter.jobs.execution.processes import Crew, choose_jobs, run_chunks
 from shardwriter.jobs.execution.progress import show_progress
 from shardwriter.jobs.transaction.rejects import unread_ids
@@ -83,8 +83,17 @@ def _build_here(job: Assignment, workers: Workers, scratch: Path, observe: Obser
     jobs = choose_jobs(workers.jobs, max(len(encoders), 1))
     del encoders[jobs:]
     if len(encoders) > 1:
-        build_in_lanes(job, encoders, jobs, scratch, observe)
-    else:
+        try:
+            build_in_lanes(job, encoders, jobs, scratch, observe)
+        except OutOfReach as error:
+            workspace.require_claim()
+            del encoders[1:]
+            warnings.warn(
+                f"Only {encoders[0].device} encodes, since several GPUs need other processes to find this job at "
+                f"{workspace.store}. {error}",
+                stacklevel=1,
+            )
+    if len(encoders) <= 1:
         with closing(Crew.of(jobs, encoders[0] if encoders else None)) as crew:
             tasks = (task for number in numbers for task in inputs.tasks(number))
             build_shards(workspace, tasks, inputs.stamp, work, crew, scratch, observe)

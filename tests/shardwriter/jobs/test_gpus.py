@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import psutil
 import pytest
 import soundfile
 import torch
 from distributed import Client, LocalCluster
+from fsspec.implementations.memory import MemoryFileSystem
 
 import shardwriter
 from shardwriter import SpeechShardsError, UsageError, Utterance
@@ -75,6 +77,14 @@ def assert_cheap_codes(dataset, noises, column="codes", folder="tokens"):
     for id, member in stored.items():
         wave = soundfile.read(noises / f"{id}.flac", dtype="float32")[0]
         np.testing.assert_array_equal(np.load(io.BytesIO(member)), cheap_codes(wave))
+
+
+class OwnFileSystem(MemoryFileSystem):
+    protocol = "own"
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("own://"))
 
 
 def assert_all_end(pids):
@@ -236,14 +246,16 @@ def test_a_slow_gpu_holds_the_workers_back_and_no_call_spans_two_shards(gpus, lo
 
 
 @pytest.mark.soak
-def test_a_store_that_only_this_process_sees_is_explained(noises, gpus):
-    with gpus(2), pytest.raises(UsageError, match="name one GPU with --device"):
-        shardwriter.pack(
-            [Utterance(f"u{n}", noises / f"u{n}.flac", speaker=f"s{n}") for n in (1, 2)],
-            "memory://gpus",
-            shard_size=1,
-            jobs=2,
-        )
+@pytest.mark.parametrize(("protocol", "words"), [("memory", "isn't there"), ("own", "Protocol not known")])
+def test_a_store_that_only_this_process_sees_is_written_with_one_gpu(protocol, words, noises, gpus, log, tmp_path):
+    fsspec.register_implementation("own", OwnFileSystem, clobber=True)
+    corpus = [Utterance(f"u{n}", noises / f"u{n}.flac", speaker=f"s{n}") for n in (1, 2)]
+    pack, url = partial(shardwriter.pack, corpus, shard_size=1), f"{protocol}://{tmp_path.name}"
+    with gpus(2):
+        pack(tmp_path / "alone", jobs=1)
+        with pytest.warns(UserWarning, match=f"Only cuda:0 encodes.*{words}"):
+            assert pack(url, jobs=2).notes[-1] == "Encoded on cuda:0"
+    assert contents(url) == contents(tmp_path / "alone")
 
 
 @pytest.mark.soak
