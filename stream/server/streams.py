@@ -48,6 +48,7 @@ class BatchStream:
                 made.clear()
                 while sound:
                     yield self._next_chunk(sound)
+                    await asyncio.sleep(0)  # For the other streams, and to hear of a client that has left.
                 if failure:
                     raise failure
         yield self._padding + wire.END
