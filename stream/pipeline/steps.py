@@ -8,7 +8,6 @@ import numpy as np
 
 from shardwriter.format.reader import NO_SPAN, Wanted
 from shardwriter.format.spans import Span, spans_in_tars
-from shardwriter.storage.urls import is_remote
 from stream.plan.arrays import Ints, Mask
 from stream.plan.cutter import Shapes
 from stream.plan.order import Picks
@@ -123,9 +122,6 @@ def _locate(run: Run, picks: Picks, reads: list[Read]) -> tuple[list[str], list[
                 numbers[tar] = files.setdefault((source, samples.path(tar, column)), len(files))
             found[:, 0] = numbers[found[:, 0]]
             extents[own[chosen]] = found
-    if not any(is_remote(run.stores[source].locate(path)) for source, path in files):
-        # Only requests gain by joining ranges.
-        return ids.tolist(), member_ids.tolist(), extents, [Span(source, path, 0, 0) for source, path in files]
     wanted = np.flatnonzero(homes >= 0)
     extents[wanted, 0], spans = spans_in_tars(dict(enumerate(files)), extents.take(wanted, axis=0))
     return ids.tolist(), member_ids.tolist(), extents, spans
