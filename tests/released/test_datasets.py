@@ -87,6 +87,7 @@ def peaks(wave, sample_rate):
     return np.abs(wave[: len(wave) // 160 * 160]).reshape(-1, 160).max(1)
 
 
+@pytest.mark.soak
 def test_it_takes_another_append_and_column(tmp_path):
     url = shutil.copytree(SPEECH, tmp_path / "speech")
     new = shardwriter.Utterance("eve/0", audio_bytes(tone(1.2)), "Rain, key.", "eve", split="valid")

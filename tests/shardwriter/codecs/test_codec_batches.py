@@ -192,6 +192,7 @@ def test_a_large_card_gives_the_lstm_no_more_steps_than_cudnn_takes(encodec_path
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+@pytest.mark.soak
 def test_lower_precision_keeps_most_codes_and_says_so_in_the_identity(path, waves, expected, precision, device):
     codec, full = shardwriter.load_codec(path, device=device, precision=precision), shardwriter.load_codec(path).info
     share = equal_share(codec.encode(waves[:5]), expected[:5])

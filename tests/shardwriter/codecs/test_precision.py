@@ -29,6 +29,7 @@ def assert_some_codes_differ(one, other):
     assert 0.5 < (one == other).float().mean() < 1
 
 
+@pytest.mark.soak
 def test_a_dataset_records_and_keeps_its_precision(encodec_path, speech, tmp_path):
     full, low, here = tmp_path / "full", tmp_path / "low", {"jobs": 1, "device": "cpu"}
     shardwriter.pack(clips(speech, 0, 1), full, codec=encodec_path, **here)

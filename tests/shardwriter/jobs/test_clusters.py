@@ -251,6 +251,7 @@ class FailsOnce(Spelling):
         return super().__call__(texts, language)
 
 
+@pytest.mark.soak
 def test_dask_retries_a_shard_and_resumes_a_job_begun_without_it(corpus, options, cluster, tmp_path):
     pack = partial(shardwriter.pack, corpus, **options | {"phonemizer": (flaky := FailsOnce(tmp_path / "log"))})
     pack(tmp_path / "dask", dask=cluster)

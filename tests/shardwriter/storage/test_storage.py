@@ -111,6 +111,7 @@ def test_a_server_that_ignores_range_still_gives_the_right_bytes(tmp_path, caplo
     assert caplog.text.count("ignores Range") == 1
 
 
+@pytest.mark.soak
 def test_writes_and_paged_listings_survive_faults(s3_server, bucket, tmp_path):
     client = s3.client()
     names = [f"many/{number:04d}" for number in range(1050)]

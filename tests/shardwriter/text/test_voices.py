@@ -41,6 +41,7 @@ def test_every_accepted_language_has_pairs():
     assert all(len(pairs.split()) >= 2 for pairs in PAIRS.values())
 
 
+@pytest.mark.soak
 def test_every_accepted_voice_tells_its_pairs_apart(report):
     assert {"en-us", "de", "cmn", "yue", "vi", "ko", "ru"} < set(report["accepted"])
     lost = []
