@@ -9,8 +9,6 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-import torch
-
 from shardwriter import errors
 from stream.pipeline.builder import Built
 from stream.remote import wire
@@ -21,13 +19,16 @@ _FINAL = {
     kind.__name__: kind for kind in (errors.AudioError, errors.CodecError, errors.DatasetError, errors.UsageError)
 }
 
+# No tensor, since a daemon thread that frees one while Python exits aborts the process.
+_Arrival = tuple[dict[str, Any], Counter[str]]
+
 
 class Receiver:
     """Gives the steps from `start` to the epoch's end. Each batch still has the keys that `wire` adds."""
 
     def __init__(self, failover: Failover, path: str, query: Mapping[str, Any], start: int, ahead: int) -> None:
         self._failover, self._path, self._query, self._step = failover, path, query, start
-        self._arrived: SimpleQueue[Built | Exception | None] = SimpleQueue()
+        self._arrived: SimpleQueue[_Arrival | Exception | None] = SimpleQueue()
         # A token for each free place. A bounded queue takes ten times as long.
         self._room: SimpleQueue[None] = SimpleQueue()
         for _ in range(ahead):
@@ -42,7 +43,7 @@ class Receiver:
             self._room.put(None)
             if isinstance(result, Exception):
                 raise result
-            yield result
+            yield Built(*result)
 
     def close(self) -> None:
         self._closed.set()
@@ -81,12 +82,12 @@ class Receiver:
                 for arrays, facts in () if self._closed.is_set() else wire.read_samples(response):
                     if facts["step"] != self._step:
                         raise ValueError(f"step {facts['step']} came in place of {self._step}")
-                    tensors = dict(zip(facts[wire.TENSORS], map(torch.from_numpy, arrays), strict=True))
+                    named = dict(zip(facts[wire.TENSORS], arrays, strict=True))
                     tally = Counter(facts.pop(wire.TALLY), failovers=self._failovers)
                     self._step, self._failovers = self._step + 1, 0
                     self._failover.succeeded()
                     last = self._step == facts[wire.STEPS]
-                    if not self._put(Built(facts | tensors, tally)) or last:
+                    if not self._put((facts | named, tally)) or last:
                         return
                 if self._step > start:  # An empty tar is whole: a tight budget can leave an epoch no step.
                     raise Unavailable("its tar ended before the epoch did")
@@ -97,7 +98,7 @@ class Receiver:
             except (ValueError, KeyError) as error:
                 raise Unavailable(f"its stream is damaged: {errors.first_line(error)}") from error
 
-    def _put(self, result: Built | Exception | None) -> bool:
+    def _put(self, result: _Arrival | Exception | None) -> bool:
         if not self._closed.is_set():
             self._room.get()
         if not self._closed.is_set():
