@@ -76,7 +76,8 @@ class Workers:
 
     def _start(self, builder: Builder) -> ProcessPool[list[Job], _Results]:
         prepare_start(method := self._context.get_start_method(), _OR_FORK)
-        builder.warm_up()
+        if method == "fork":
+            builder.warm_up()
         try:
             return ProcessPool(partial(_get_ready, builder), self.count, self._context.Process, self._depth)
         except (ConnectionError, EOFError) as error:
