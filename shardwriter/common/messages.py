@@ -43,7 +43,7 @@ def unpickled(message: Message) -> Any:
 
 
 def _reduce_array(values: Any) -> Any:
-    """numpy's own way takes several times as long for a small array, and a batch has a dozen."""
+    """numpy's own way pickles a dtype object with each array, and a batch has a dozen small ones."""
     dtype, flags = values.dtype, values.flags
     if dtype.kind in "biuf" and dtype.isbuiltin == 1 and flags.c_contiguous and flags.writeable:
         return np.ndarray, (values.shape, dtype.char, pickle.PickleBuffer(values))

@@ -46,7 +46,7 @@ class Members(Sequence[bytes | None]):
 
     @property
     def are_all_absent(self) -> bool:
-        return self.bounds.tobytes() == b"\xff" * self.bounds.nbytes  # A tenth of the time of numpy's `all`.
+        return self.bounds.tobytes() == b"\xff" * self.bounds.nbytes  # numpy's `all` is slow to start.
 
     def __len__(self) -> int:
         return len(self.bounds)

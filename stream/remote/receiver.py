@@ -29,7 +29,7 @@ class Receiver:
     def __init__(self, failover: Failover, path: str, query: Mapping[str, Any], start: int, ahead: int) -> None:
         self._failover, self._path, self._query, self._step = failover, path, query, start
         self._arrived: SimpleQueue[_Arrival | Exception | None] = SimpleQueue()
-        # A token for each free place. A bounded queue takes ten times as long.
+        # A token for each free place. A bounded queue would do its locking in Python.
         self._room: SimpleQueue[None] = SimpleQueue()
         for _ in range(ahead):
             self._room.put(None)

@@ -66,7 +66,7 @@ class Sequences:
 
 
 def mask_on_host(lengths: Ints, width: int) -> Mask:
-    """As `padding_mask`, in a fifth of torch's time."""
+    """As `padding_mask`, without torch's cost for each call."""
     mask = np.empty((len(lengths), width), np.uint8)
     _kernels().mark_padding(lengths, mask)
     return mask.view(bool)
