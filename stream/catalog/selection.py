@@ -11,7 +11,6 @@ import numpy as np
 
 from shardwriter.errors import UsageError
 from stream.catalog.table import Arrays, Table, digest, narrow
-from stream.catalog.where import among, matching
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import scattered
 
@@ -133,12 +132,12 @@ def _apply_filters(table: Table, filters: Filters) -> Arrays:
         np.logical_and(allowed, passing, out=allowed)
 
     if filters.splits:
-        keep("other split", among(table, "split", filters.splits))
+        keep("other split", table.fields.among("split", filters.splits))
     for where in filters.where:
-        keep("where", matching(table, where))
+        keep("where", table.fields.matching(where))
     for field, names in (("id", filters.exclude_ids), ("speaker", filters.exclude_speakers)):
         if names:
-            listed = among(table, field, names)
+            listed = table.fields.among(field, names)
             keep(f"listed {field}", ~listed)
             arrays[f"any {field}"] = np.array([listed.any()])
     return arrays

@@ -17,6 +17,7 @@ from shardwriter.errors import StorageError
 from shardwriter.format.catalog import read_catalog
 from shardwriter.format.manifest import CodecInfo, Manifest
 from shardwriter.format.members import CODES, PHONEMES
+from shardwriter.format.where import Fields
 from shardwriter.storage.store import Store
 from shardwriter.storage.urls import Url
 from stream.fetch.cache import cache_root
@@ -42,6 +43,7 @@ class Table:
         self.codes_column, self.phonemes_column = columns.get(CODES, CODES), columns.get(PHONEMES, PHONEMES)
         codes = manifest.columns.get(self.codes_column)
         self.codec: CodecInfo | None = codes.codec if codes else None
+        self.fields = Fields(store, manifest, self.codes_column, self.phonemes_column)
         self._derived: dict[str, Arrays] = {}
 
     def __len__(self) -> int:

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from shardwriter.format.members import AUDIO, CODES, JSON, PHONEMES, decode_phonemes
 from shardwriter.format.samples import Samples
+from shardwriter.format.where import to_mask
 from shardwriter.storage.urls import redact_text
 from stream.catalog.table import Table
-from stream.catalog.where import to_mask
 from stream.plan.arrays import Floats, Ints, Mask
 from stream.run.run import Run
 from stream.server.browse.overview import first_rejects, overview
