@@ -11,6 +11,8 @@ def griffin_lim(mel: torch.Tensor, settings: MelSettings) -> torch.Tensor:
     """From [bands, T] on the CPU to T x hop samples. The phases are found by Griffin and Lim's iteration (1984)."""
     size, hop, taper = settings.n_fft, settings.hop_length, torch.from_numpy(window(settings)).float()
     magnitudes = (torch.linalg.pinv(torch.from_numpy(filterbank(settings))) @ mel.exp()).clamp(min=0).T
+    if settings.weighs_power:
+        magnitudes = magnitudes.sqrt()
     places = (hop * torch.arange(len(magnitudes))[:, None] + torch.arange(size)).flatten()
 
     def overlap_add(frames: torch.Tensor) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""The log-mel on a CPU. Eight frames at a time go from the wave to their bands without leaving the cache."""
+"""A spectrogram on a CPU. Eight frames at a time go from the wave to their bands without leaving the cache."""
 
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ class MelKernel(NamedTuple):
     lead: int
     epsilon: np.float32
     floor: np.float32
+    weighs_power: bool
     taper: Floats
     radices: NDArray[np.int64]
     twiddles: Floats
@@ -27,22 +28,24 @@ class MelKernel(NamedTuple):
     spans: NDArray[np.int64]
     weights: Floats
 
-    def fill(self, mel: Floats, wave: Wave) -> Floats:
-        """`mel` is [bands, frames]. Its first frame begins `lead` samples before the wave, which is reflected.
+    def fill(self, mel: Floats, frames: int, wave: Wave) -> Floats:
+        """So many frames of a contiguous `mel` [bands, width], before any logarithm. Gives each one's norm.
 
-        Gives each frame's norm over its quietest band, in proportion to which rounding shows in that band.
+        The first begins `lead` samples before the wave, which is reflected.
         """
-        size, frames, hop = len(self.taper), mel.shape[1], self.hop
-        bands = np.empty((len(mel), -(-frames // LANES) * LANES), np.float32)
-        squares = np.empty(bands.shape[1], np.float32)
+        size, hop = len(self.taper), self.hop
+        bands = mel if frames >= LANES else np.empty((len(mel), LANES), np.float32)
+        squares = np.empty(max(frames, LANES), np.float32)
         scratch = aligned_empty(size * LANES), aligned_empty(self.spans[-1] * LANES), np.empty(size + LANES * hop, "f4")
         _bands(bands, squares, np.ascontiguousarray(wave, np.float32), self, *scratch)
-        ranges: Floats = 2 * np.sqrt(squares) / bands.min(axis=0)
-        mel[:] = np.log(bands, out=bands)[:, :frames]
-        return ranges[:frames]
+        if bands is not mel:
+            mel[:, :frames] = bands[:, :frames]
+        return 2 * np.sqrt(squares[:frames])
 
 
-def make_kernel(window: Floats, bands: Floats, hop: int, lead: int, epsilon: float, floor: float) -> MelKernel | None:
+def make_kernel(
+    window: Floats, bands: Floats, hop: int, lead: int, epsilon: float, floor: float, weighs_power: bool
+) -> MelKernel | None:
     """`bands` is the filterbank. None for a window whose length the kernel can't transform."""
     size = len(window)
     if size % LANES or (plan := plan_transform(size // 2)) is None:
@@ -52,7 +55,7 @@ def make_kernel(window: Floats, bands: Floats, hop: int, lead: int, epsilon: flo
     turns = (-1j * np.exp(-2j * np.pi * np.arange(size // 2 + 1) / size)).astype(np.complex64).view(np.float32)
     places = np.append(plan.places, plan.places[0])
     tables = window / np.float32(2), plan.radices, plan.twiddles, places, turns, spans.ravel(), weights
-    return MelKernel(hop, lead, np.float32(epsilon), np.float32(floor), *tables)
+    return MelKernel(hop, lead, np.float32(epsilon), np.float32(floor), weighs_power, *tables)
 
 
 @traced
@@ -92,9 +95,10 @@ def _weigh(
 
 @compiled
 def _bands(bands: Floats, squares: Floats, wave: Wave, kernel: MelKernel, *scratch: Floats) -> None:
-    hop, lead, epsilon, floor, taper, radices, twiddles, places, turns, spans, weights = kernel
+    hop, lead, epsilon, floor, weighs_power, taper, radices, twiddles, places, turns, spans, weights = kernel
     points, magnitudes, reflected = scratch
-    for frame in range(0, bands.shape[1], LANES):
+    for start in range(0, len(squares), LANES):
+        frame = min(start, len(squares) - LANES)  # The last eight overlap those before, to end with the wave.
         first = frame * hop - lead
         if first >= 0 and first + len(reflected) <= len(wave):
             source = wave[first:]
@@ -107,5 +111,6 @@ def _bands(bands: Floats, squares: Floats, wave: Wave, kernel: MelKernel, *scrat
         transform(points, radices, twiddles)
         _powers(magnitudes, len(magnitudes) // LANES, points, places, len(taper) // 2, turns)
         for n in range(len(magnitudes)):
-            magnitudes[n] = np.sqrt(magnitudes[n] + epsilon)
+            power = magnitudes[n] + epsilon
+            magnitudes[n] = power if weighs_power else np.sqrt(power)
         _weigh(bands[0, frame:], len(bands), bands.shape[1], magnitudes, spans, weights, floor)

@@ -45,7 +45,7 @@ class WaveRecipe(TransformingRecipe):
 
 @dataclass(frozen=True, kw_only=True)
 class AudioRecipe(WaveRecipe):
-    """A frame is `hop_length` samples, and an item of N samples has N // `hop_length` frames."""
+    """A frame is `hop_length` samples, and an item of N samples has (N + `spare_samples`) // `hop_length` frames."""
 
     hop_length: int = 1
     seconds: tuple[float, float] = (0.0, float("inf"))
@@ -58,6 +58,19 @@ class AudioRecipe(WaveRecipe):
     @property
     def fewest_samples(self) -> int:
         return self.hop_length
+
+    @property
+    def spare_samples(self) -> int:
+        """A whole hop gives the count of centred frames, and one sample less counts a last hop that isn't full."""
+        return 0
+
+    def most_samples(self, frames: int) -> int:
+        """The longest wave that has so many frames."""
+        return (frames + 1) * self.hop_length - 1 - self.spare_samples
+
+    def frames_needed(self, table: Table, rows: Ints) -> Ints | int:
+        """The fewest that each item's text needs. No transform makes an item shorter than that."""
+        return 0
 
     def span(self, table: Table, rows: Ints) -> tuple[Ints, Ints]:
         """The first sample to take of each one's resampled audio, and how many."""
@@ -72,20 +85,25 @@ class AudioRecipe(WaveRecipe):
         return {
             **{f"no {name}": ~has_member(table, rows, name) for _, name in self.columns},
             "too short": (seconds < self.seconds[0]) | (samples < self.fewest_samples),
-            "too long": seconds > self.seconds[1],
+            "too long": (seconds > self.seconds[1]) | (self._frame_counts(samples) > (self.fixed_frames or np.inf)),
         }
 
     def unasked(self) -> dict[str, Unasked]:
         return super().unasked() | default_seconds(self, self.seconds)
 
     def frames(self, table: Table, rows: Ints) -> Ints:
-        return self.span(table, rows)[1] // self.hop_length
+        return self._frame_counts(self.span(table, rows)[1])
 
     def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
         firsts, plain = self.span(selection.table, rows)
-        limits = Limits(self.sample_rate, self.seconds, self.fewest_samples, (longest + 1.0) * self.hop_length - 1)
+        needed = self.frames_needed(selection.table, rows) * self.hop_length - self.spare_samples
+        most = self.most_samples(min(int(longest), self.fixed_frames or int(longest)))
+        limits = Limits(self.sample_rate, self.seconds, np.maximum(needed, self.fewest_samples), most)
         samples, draws = self.audio_chain.draw(selection, rows, random, plain, limits, plain > limits.most_samples)
-        return {"frames": samples // self.hop_length, **draws, "first_sample": firsts, "plain_samples": plain}
+        return {"frames": self._frame_counts(samples), **draws, "first_sample": firsts, "plain_samples": plain}
+
+    def _frame_counts(self, samples: Ints) -> Ints:
+        return (samples + self.spare_samples) // self.hop_length
 
 
 @dataclass

@@ -73,9 +73,15 @@ def pad_stack(arrays: Sequence[NDArray[Any]], width: int, pad: float = 0) -> NDA
 
 
 def collate(
-    items: Sequence[Mapping[str, Any]], context: Context, pads: Mapping[str, float] | None = None
+    items: Sequence[Mapping[str, Any]],
+    context: Context,
+    pads: Mapping[str, float] | None = None,
+    widths: Mapping[str, int] | None = None,
 ) -> dict[str, Any]:
-    """Arrays are padded in their last dimension and get KEY_lengths, numbers become a vector, and the rest a list."""
+    """Arrays are padded in their last dimension and get KEY_lengths, numbers become a vector, and the rest a list.
+
+    A key in `widths` is padded to that width, and any other to its longest array.
+    """
     batch: dict[str, Any] = {}
     if any(item.keys() != items[0].keys() for item in items):
         raise UsageError(f"All items of a batch need the same keys, but only some have just {', '.join(items[0])}.")
@@ -86,7 +92,8 @@ def collate(
             if len(shapes := {array.shape[:-1] for array in arrays}) > 1:
                 raise UsageError(f"{key} may vary only in its last dimension, but the others are {sorted(shapes)}.")
             lengths = np.array([array.shape[-1] for array in arrays])
-            batch[key] = pad_stack(arrays, context.padded(int(lengths.max())), (pads or {}).get(key, 0))
+            width = (widths or {}).get(key) or context.padded(int(lengths.max()))
+            batch[key] = pad_stack(arrays, width, (pads or {}).get(key, 0))
             batch[f"{key}_lengths"] = lengths
         elif all(isinstance(value, Real) or getattr(value, "ndim", None) == 0 for value in values):
             numbers = np.array(values)

@@ -1,5 +1,6 @@
-"""What the recipes that give a mel spectrogram share."""
+"""What the recipes that give a spectrogram share."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -17,8 +18,37 @@ from stream.recipes.view import Mel, View
 
 
 @dataclass(frozen=True, kw_only=True)
-class MelRecipe(MelSettings, AudioRecipe):
-    """Workers load the waves, and `finish` turns them into mels on the device."""
+class SpectrogramRecipe(AudioRecipe):
+    """Workers load the waves, and `finish` turns them into spectrograms on the device."""
+
+    @property
+    @abstractmethod
+    def mel_settings(self) -> MelSettings: ...
+
+    @property
+    def fewest_samples(self) -> int:
+        return self.mel_settings.fewest_samples
+
+    @property
+    def spare_samples(self) -> int:
+        return self.hop_length if self.mel_settings.centred else 0
+
+    def build_waves(self, items: Sequence[AudioItem], frames: int) -> dict[str, Any]:
+        """`wav`, padded to so many frames, with `wav_lengths` and what was drawn."""
+        # Samples past an item's last whole hop still lie under its last frames' windows.
+        wav = np.empty((len(items), self.most_samples(frames)), np.float32)
+        samples = []
+        for row, item in zip(wav, items, strict=True):
+            wave = item.wave()
+            row[: len(wave)], row[len(wave) :] = wave, 0
+            samples.append(len(wave))
+        drawn = self.audio_chain.report(items[0].work, [item.place for item in items])
+        return {"wav": wav, "wav_lengths": np.array(samples), **drawn}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MelRecipe(MelSettings, SpectrogramRecipe):
+    """Its mels are of HiFi-GAN's kind, and their settings are its arguments."""
 
     mel_pad: float = 0.0
     speakers: Speakers | None = None
@@ -38,19 +68,10 @@ class MelRecipe(MelSettings, AudioRecipe):
 
     def build_audio(self, items: Sequence[AudioItem], context: Context) -> dict[str, Any]:
         lengths = np.array([item.frames for item in items])
-        # Samples past an item's last whole hop still lie under its last frames' windows.
-        wav = np.empty((len(items), (context.padded(int(lengths.max())) + 1) * self.hop_length - 1), np.float32)
-        samples = []
-        for row, item in zip(wav, items, strict=True):
-            wave = item.wave()
-            row[: len(wave)], row[len(wave) :] = wave, 0
-            samples.append(len(wave))
         return {
-            "wav": wav,
-            "wav_lengths": np.array(samples),
+            **self.build_waves(items, context.padded(int(lengths.max()))),
             "mel_lengths": lengths,
             "speaker": np.array([context.learnt["speakers"][item.facts["speaker"] or NOBODY] for item in items]),
-            **self.audio_chain.report(items[0].work, [item.place for item in items]),
         }
 
     def fill_view(self, view: View) -> None:

@@ -24,7 +24,7 @@ class Limits(NamedTuple):
 
     sample_rate: int
     seconds: tuple[float, float]
-    least_samples: int
+    least_samples: int | Ints
     most_samples: float
 
     def allow(self, samples: Ints) -> Mask:
