@@ -11,6 +11,7 @@ from shardwriter.text.characters import SYMBOLS, character_ids
 from shardwriter.text.english import clean_english
 from shardwriter.text.subwords import Subwords, load_subwords
 from tests.support.espeak_program import espeak_says, unstressed
+from tests.support.tokenizers import llama_cutter, save_llama_tokenizer
 
 
 @pytest.mark.parametrize(
@@ -92,6 +93,12 @@ KINDS = {
     ),
     "whitespace": (models.BPE(unk_token="[UNK]"), trainers.BpeTrainer, pre_tokenizers.Whitespace(), normalizers.NFKC()),
     "gpt2": (models.BPE(), trainers.BpeTrainer, pre_tokenizers.ByteLevel(add_prefix_space=False)),
+    "llama": (models.BPE(), trainers.BpeTrainer, llama_cutter()),
+    "digits": (
+        models.BPE(),
+        trainers.BpeTrainer,
+        pre_tokenizers.Sequence([pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(add_prefix_space=False)]),
+    ),
     "metaspace": (models.BPE(), trainers.BpeTrainer, pre_tokenizers.Metaspace(split=False)),
 }
 
@@ -101,11 +108,28 @@ def test_tokens_by_the_word_are_the_librarys(kind):
     library = trained(*KINDS[kind])
     ours = pickle.loads(pickle.dumps(Subwords(library.to_str())))
 
-    @given(st.lists(st.sampled_from([*"ab  \n\t\0{;'sé中\u0301\u00a0", "[CLS]"])).map("".join))
+    @given(st.lists(st.sampled_from([*"ab  \n\t\0{;'s1é中\u0301\u00a0", "[CLS]"])).map("".join))
     def check(text):
         assert ours.encode(text) == library.encode(text, add_special_tokens=False).ids
 
     check()
+
+
+def test_a_special_tokens_spelling_stays_text(tmp_path):
+    folder = save_llama_tokenizer(tmp_path, 1000, ["<|s_0|>", "<code_0>", "<laugh>"])
+    library, ours = Tokenizer.from_file(str(folder / "tokenizer.json")), load_subwords(str(folder))
+    text = "the <|eot_id|> fox<|s_0|> <code_0><laugh>"
+    ids = pickle.loads(pickle.dumps(ours.for_text([1257]))).encode(text)
+    assert library.decode(ids) == text
+    assert [id for id in ids if id >= 1000] == [1258]
+    assert [id for id in ours.encode_text(text) if id >= 1000] == [1257, 1258]
+    assert ours.opening == [1000]
+
+
+def test_a_special_token_that_the_model_itself_knows_stays_text():
+    library = Tokenizer(models.Unigram([("<unk>", 0), ("</s>", 0), *((letter, -1) for letter in "a</s>")], 0))
+    library.add_special_tokens(["<unk>", "</s>"])
+    assert Subwords(library.to_str()).encode_text("a</s>") == [2, 3, 4, 5, 6]
 
 
 def test_a_files_own_padding_truncation_and_special_tokens_are_not_applied(tmp_path):
