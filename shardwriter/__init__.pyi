@@ -26,7 +26,7 @@ from .jobs.split import split as split
 from .jobs.transaction.summary import Summary as Summary
 from .jobs.verify import Verification as Verification
 from .jobs.verify import verify as verify
-from .text.espeak import phonemize as phonemize
+from .text.styles import phonemize as phonemize
 from .utterance import Alignment as Alignment
 from .utterance import Command as Command
 from .utterance import Interval as Interval

@@ -63,4 +63,5 @@ CodebookSize = Annotated[int | None, _option("Entries in a codebook of ready cod
 
 Language = Annotated[str | None, _option("The language of texts that name none: en-us if not given.", _TEXT)]
 Vocab = Annotated[str | None, _option("The symbols in the order of their ids, or a dataset.json.", _TEXT, "FILE")]
-Phonemizer = Annotated[str | None, _option("espeak (the default) or none.", _TEXT)]
+STYLES = "stress, codepoints, vits, piper, voicestar, characters, pinyin or japanese"
+Phonemizer = Annotated[str | None, _option(f"espeak (the default), none, or a model's own: {STYLES}.", _TEXT)]

@@ -20,7 +20,7 @@ from shardwriter.jobs.columns.codes import plan_codes
 from shardwriter.jobs.columns.feature import FeatureFunction, plan_feature, plan_pitch
 from shardwriter.jobs.columns.kind import ColumnKind, Plan
 from shardwriter.jobs.columns.phonemes import plan_phonemes
-from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, PhonemizerFunction
+from shardwriter.jobs.columns.phonemizing.phonemizer import PhonemizerFunction
 from shardwriter.jobs.columns.registry import KINDS, kind_of
 from shardwriter.jobs.execution.building import Assignment
 from shardwriter.jobs.execution.runner import Workers, make_shards
@@ -32,6 +32,7 @@ from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
 from shardwriter.jobs.transaction.workspace import RELEASE, Workspace
 from shardwriter.storage.store import Store
 from shardwriter.storage.urls import StorageOptions, Url
+from shardwriter.text.styles import ESPEAK
 
 # `pack` has said why a new sample lacks one of these.
 _MADE_BY_PACK = (AUDIO, CODES, PHONEMES)

@@ -59,8 +59,12 @@ def clean_english(text: str) -> str:
     text = text.lower()
     if _DIGIT.search(text):
         text = _NUMBER.sub(_number, text)
-    text = _ABBREVIATION.sub(lambda match: _ABBREVIATIONS[match[1]] + " " * bool(match[2]), text)
-    return _SPACES.sub(" ", text.replace('"', ""))
+    return _SPACES.sub(" ", spell_abbreviations(text).replace('"', ""))
+
+
+def spell_abbreviations(text: str) -> str:
+    """Of a text in lower case."""
+    return _ABBREVIATION.sub(lambda match: _ABBREVIATIONS[match[1]] + " " * bool(match[2]), text)
 
 
 @cache

@@ -2,19 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 
-from shardwriter.errors import UsageError
 from shardwriter.text import arabic, ipa
-from shardwriter.text.inventory import PUNCTUATION, STRESS, TAGS, UnreadableError, listed_parts
+from shardwriter.text.inventory import PUNCTUATION, STRESSES, TAGS, UnreadableError, listed_parts
 from shardwriter.text.library import version_number
-from shardwriter.text.phones import STRESSED, voice_words
+from shardwriter.text.phones import kept_stresses, voice_words
 from shardwriter.text.scripts import can_read
 from shardwriter.text.signs import without_signs
 from shardwriter.text.symbols import WORD_BREAK, Words
 from shardwriter.text.tags import has_arpabet, split_tags
-from shardwriter.text.voices import MANDARIN, is_accepted, language_of, require_voice
+from shardwriter.text.voices import MANDARIN, is_accepted, language_of
 
 _MARKS = re.escape("".join(mark for mark in PUNCTUATION if mark not in ".,:"))
 # A point, comma or colon between digits is part of a number or a time.
@@ -24,38 +23,35 @@ _SYLLABLE_POINT = re.compile(r"(?<=\S)\.(?=[^\W\d_])")
 _PINYIN_UMLAUT = re.compile(r"(?<=\b[ln])u:(?=e?[1-5])")
 
 
-def phonemize(texts: Iterable[str], language: str = "en-us") -> list[list[str]]:
-    """A list of symbols for each text: phones, tones, punctuation, tags, and "_" between words.
-
-    The list is empty for an empty text, for one that the language's voice can't read, and for a language whose voice
-    doesn't tell its words apart. All symbols are in `inventory.SYMBOLS`, but "ar-msa" is read by rules of its own,
-    and gives the tokens of `arabic.TOKENS`.
-    """
-    listed = list(texts)
-    if isinstance(texts, str) or not all(isinstance(text, str) for text in listed):
-        raise UsageError("phonemize takes a list of texts. Pass [text] for a single one.")
-    voice = require_voice(language)
-    return [_readable_symbols(text, voice) for text in listed]
-
-
 def espeak_version() -> str:
     """Output varies with the version, so datasets record it."""
     return "espeak-ng " + ".".join(map(str, version_number()))
 
 
-def _readable_symbols(text: str, voice: str) -> list[str]:
-    try:
-        return arabic.arabic_tokens(text) if voice == arabic.LANGUAGE else _symbols(text, voice)
-    except UnreadableError:
-        return []
+def spoken_text(text: str, voice: str) -> str:
+    """For espeak-ng to read whole: without the tags and signs that nobody says, and not all in capitals.
+
+    Raises UnreadableError for what only `espeak_symbols` reads rightly, and for what even that can't.
+    """
+    language = language_of(voice)
+    parts = split_tags(_clean(text), language == "en")
+    speech = "".join(" " if place % 2 and part in TAGS else part for place, part in enumerate(parts))
+    if language == MANDARIN or voice == arabic.LANGUAGE or ipa.has_ipa_word(speech, language):
+        raise UnreadableError(text)
+    if ipa.is_ipa(speech, language) or not espeak_symbols(text, voice):
+        raise UnreadableError(text)
+    pieces = _PUNCTUATION.split(lowered(speech, voice) if _is_in_capitals(speech, text) else speech)
+    pieces[::2] = (without_signs(piece, language) for piece in pieces[::2])
+    return " ".join("".join(pieces).split())
 
 
-def _symbols(text: str, voice: str) -> list[str]:
+def espeak_symbols(text: str, voice: str, keeps_stress: bool = False) -> list[str]:
+    """Raises UnreadableError. Without `keeps_stress`, only the languages that need it have a main stress."""
     if has_arpabet(text, language_of(voice) == MANDARIN):
         raise UnreadableError(text)
     symbols: list[str] = []
     after_space = False
-    for piece, words in _pieces(_CONTROLS.sub(" ", unicodedata.normalize("NFC", text)), voice):
+    for piece, words in _pieces(_clean(text), voice, keeps_stress):
         after_space |= piece[:1].isspace()
         for word in words:
             # A tag is a word of its own, even in a script without spaces.
@@ -67,11 +63,20 @@ def _symbols(text: str, voice: str) -> list[str]:
     return symbols
 
 
+def _clean(text: str) -> str:
+    return _CONTROLS.sub(" ", unicodedata.normalize("NFC", text))
+
+
+def _is_in_capitals(speech: str, text: str) -> bool:
+    """In a corpus of capitals, espeak would spell out "IT" and "US"."""
+    return speech.isupper() and " " in text.strip()
+
+
 def _is_tag_beside_word(one: str, other: str) -> bool:
     return (one in TAGS or other in TAGS) and one not in PUNCTUATION and other not in PUNCTUATION
 
 
-def _pieces(text: str, voice: str) -> Iterator[tuple[str, Words]]:
+def _pieces(text: str, voice: str, keeps_stress: bool) -> Iterator[tuple[str, Words]]:
     """Each clause, punctuation mark and tag, with its words."""
     language = language_of(voice)
     parts = split_tags(text, language == "en")
@@ -80,8 +85,7 @@ def _pieces(text: str, voice: str) -> Iterator[tuple[str, Words]]:
     are_spaced = is_ipa and ipa.are_spaced_phones(speech, language)
     if not is_ipa and not _is_readable(speech, voice):
         raise UnreadableError(text)
-    # In a corpus of capitals, espeak would spell out "IT" and "US".
-    is_in_capitals = speech.isupper() and " " in text.strip()
+    is_in_capitals = _is_in_capitals(speech, text)
     for place, part in enumerate(parts):
         if place % 2:
             yield part, [[part]]
@@ -91,10 +95,10 @@ def _pieces(text: str, voice: str) -> Iterator[tuple[str, Words]]:
         elif language == MANDARIN:
             part = _PINYIN_UMLAUT.sub("v", part)
         elif is_in_capitals:
-            part = _lowered(part, voice)
+            part = lowered(part, voice)
         # Punctuation is split off here, since some voices use "." within their phones.
         for number, piece in enumerate(_PUNCTUATION.split(part)):
-            yield piece, [[piece]] if number % 2 else _clause_words(piece, voice, is_ipa)
+            yield piece, [[piece]] if number % 2 else _clause_words(piece, voice, is_ipa, keeps_stress)
 
 
 def _is_readable(speech: str, voice: str) -> bool:
@@ -106,14 +110,14 @@ def _is_readable(speech: str, voice: str) -> bool:
     return is_accepted(voice) and can_read(speech, language_of(voice)) and not ipa.are_parted_letters(speech)
 
 
-def _lowered(text: str, voice: str) -> str:
+def lowered(text: str, voice: str) -> str:
     return (text.replace("I", "ı").replace("İ", "i") if voice in ("tr", "az") else text).lower()
 
 
-def _clause_words(clause: str, voice: str, is_ipa: bool) -> Words:
+def _clause_words(clause: str, voice: str, is_ipa: bool, keeps_stress: bool) -> Words:
     language = language_of(voice)
     if not is_ipa and not ipa.has_ipa_word(clause, language):
-        return _spelt_words(clause, voice)
+        return _spelt_words(clause, voice, keeps_stress)
 
     def is_ipa_word(word: str) -> bool:
         return ipa.is_ipa_word(word, language) or (is_ipa and (ipa.has_ipa_letter(word) or word.islower()))
@@ -121,26 +125,26 @@ def _clause_words(clause: str, voice: str, is_ipa: bool) -> Words:
     words: Words = []
     for are_ipa, group in groupby(without_signs(clause, language).split(), is_ipa_word):
         if are_ipa:
-            words += filter(None, (_ipa_symbols(word, voice) for word in group))
+            words += filter(None, (_ipa_symbols(word, voice, keeps_stress) for word in group))
         else:
-            words += _spelt_words(" ".join(group), voice)
+            words += _spelt_words(" ".join(group), voice, keeps_stress)
     return words
 
 
-def _ipa_symbols(word: str, voice: str) -> list[str]:
+def _ipa_symbols(word: str, voice: str, keeps_stress: bool) -> list[str]:
     if word != word.lower():  # Some tools write diphthongs as capitals, each in its own way.
         raise UnreadableError(word)
-    pieces = re.sub("['’‿ˌ\u200d]", "", word).split("-")
+    pieces = re.sub("['’‿\u200d]" if keeps_stress else "['’‿ˌ\u200d]", "", word).split("-")
     phones = ipa.stress_on_vowels([phone for piece in pieces for phone in ipa.split_phones(piece, voice)])
-    stress = (STRESS,) if language_of(voice) in STRESSED else ()
-    return [symbol for phone in phones for symbol in (stress if phone == STRESS else listed_parts(phone))]
+    symbols = [symbol for phone in phones for symbol in ([phone] if phone in STRESSES else listed_parts(phone))]
+    return [symbol for symbol in symbols if symbol not in STRESSES or symbol in kept_stresses(voice, keeps_stress)]
 
 
-def _spelt_words(clause: str, voice: str) -> Words:
+def _spelt_words(clause: str, voice: str, keeps_stress: bool) -> Words:
     if language_of(voice) == MANDARIN:
         from shardwriter.text.mandarin import mandarin_words
 
-        return mandarin_words(clause)
+        return mandarin_words(clause, keeps_stress)
     if not is_accepted(voice) and clause.strip():
         raise UnreadableError(clause)
-    return voice_words(without_signs(clause, language_of(voice)), voice)
+    return voice_words(without_signs(clause, language_of(voice)), voice, keeps_stress)

@@ -7,6 +7,9 @@ from functools import lru_cache
 PUNCTUATION = tuple(',.!?;:"—…()“”„«»[]{}¡¿。，、！？；：「」『』（）،؛؟।')
 TAGS = ("<tag>", "<unknown>", "<silence>", "<noise>", "<laughter>", "<breath>", "<cough>", "<sigh>", "<music>")
 STRESS = "ˈ"
+STRESSES = (STRESS, "ˌ")
+# Open JTalk's, for any punctuation.
+PAUSE = "pau"
 
 _AMERICAN = """
     p b t d k ɡ ʔ tʃ dʒ f v θ ð s z ʃ ʒ x h m n n̩ ŋ l əl ɬ ɹ r ɾ w j
@@ -56,12 +59,16 @@ class UnreadableError(Exception):
     """A text can't be given phonemes that say what it does."""
 
 
+def in_ipa(phone: str) -> str:
+    return phone.translate(_SPELLINGS)
+
+
 @lru_cache(1 << 12)
 def listed_parts(phone: str) -> tuple[str, ...]:
     """The phone if it is in the table, and else the parts of it that are."""
     if phone in _LISTED:
         return (phone,)
-    spelling = unicodedata.normalize("NFD", phone).translate(_SPELLINGS)
+    spelling = in_ipa(unicodedata.normalize("NFD", phone))
     parts = _LONGEST_LISTED.findall(spelling)
     if "".join(parts) != spelling:
         raise UnreadableError(phone)

@@ -23,6 +23,13 @@ def transcribe(clause: str, voice: str) -> str:
         return "|".join(_backend(voice).phonemize([clause.strip()], separator=_SEPARATOR, strip=True))
 
 
+def transcribe_with_marks(text: str, voice: str, between_phones: str, between_words: str, keeps_stress: bool) -> str:
+    """A whole text, with its punctuation put back by phonemizer, and with no flags."""
+    separator = Separator(phone=between_phones, word=between_words)
+    with _lock:
+        return "".join(_backend(voice, keeps_stress, True).phonemize([text], separator=separator, strip=True))
+
+
 @cache
 def version_number() -> tuple[int, ...]:
     _locate()
@@ -45,8 +52,12 @@ def _locate() -> None:
 
 
 @cache
-def _backend(voice: str) -> Any:
+def _backend(voice: str, keeps_stress: bool = True, keeps_marks: bool = False) -> Any:
     _locate()
     # phonemizer warns about every loanword and every pair of words that espeak joins.
     quiet = logging.Logger("phonemizer", logging.ERROR)
-    return EspeakBackend(voice, with_stress=True, language_switch="keep-flags", logger=quiet)
+    # Among punctuation, a flag would pass for a word in brackets.
+    flags = "remove-flags" if keeps_marks else "keep-flags"
+    return EspeakBackend(
+        voice, with_stress=keeps_stress, preserve_punctuation=keeps_marks, language_switch=flags, logger=quiet
+    )

@@ -62,7 +62,7 @@ _READINGS = [
 ]
 
 
-def mandarin_words(clause: str) -> Words:
+def mandarin_words(clause: str, keeps_stress: bool = False) -> Words:
     """Each syllable is a word: its phones, and then its tone, from 1 to 4 or 5 for the neutral one."""
     clause = unicodedata.normalize("NFKC", clause)
     if _GLOSSED.fullmatch(clause):  # "广 guang3 州 zhou1" says each syllable once.
@@ -72,7 +72,7 @@ def mandarin_words(clause: str) -> Words:
     has_characters = bool(re.search(f"[{_HAN}]", clause))
     words: Words = []
     for run in _RUN.finditer(_spell_numbers(_SPACE_WITHIN.sub("", clause))):
-        words += _read_characters(run[1]) if run[1] else _read_letters(run[2], has_characters)
+        words += _read_characters(run[1]) if run[1] else _read_letters(run[2], has_characters, keeps_stress)
     return words
 
 
@@ -97,22 +97,22 @@ def _read_characters(characters: str) -> Words:
     return [_phones(syllable) for syllable in syllables]
 
 
-def _read_letters(run: str, has_characters: bool) -> Words:
+def _read_letters(run: str, has_characters: bool, keeps_stress: bool) -> Words:
     toned = [_toned_syllables(word, has_characters) for word in run.split()]
     if not any(toned):
-        return _read_foreign(run)
+        return _read_foreign(run, keeps_stress)
     words: Words = []
     for word, syllables in zip(run.split(), toned, strict=True):
         # Among pinyin, a syllable with no tone has the neutral one.
         syllables = syllables or (_syllables(word) if word.islower() else None)
-        words += map(_phones, syllables) if syllables else _read_foreign(word)
+        words += map(_phones, syllables) if syllables else _read_foreign(word, keeps_stress)
     return words
 
 
-def _read_foreign(run: str) -> Words:
+def _read_foreign(run: str, keeps_stress: bool) -> Words:
     words: Words = []
     for place, piece in enumerate(re.split(r"(\d+)", run)):
-        words += _read_characters(_number(piece)) if place % 2 else voice_words(piece, "en-us")
+        words += _read_characters(_number(piece)) if place % 2 else voice_words(piece, "en-us", keeps_stress)
     return words
 
 

@@ -3,7 +3,7 @@
 import re
 from functools import cache, lru_cache
 
-from shardwriter.text.inventory import STRESS, UnreadableError, listed_parts
+from shardwriter.text.inventory import STRESS, STRESSES, UnreadableError, listed_parts
 from shardwriter.text.library import transcribe
 from shardwriter.text.symbols import Words
 from shardwriter.text.voices import language_of
@@ -28,7 +28,11 @@ _VOWEL_AND_SHADDA = re.compile("([\u064b-\u0650])(\u0651)")
 _TENSE = "\u0348"
 
 
-def voice_words(clause: str, voice: str) -> Words:
+def kept_stresses(voice: str, keeps_stress: bool) -> tuple[str, ...]:
+    return STRESSES if keeps_stress else (STRESS,) if language_of(voice) in STRESSED else ()
+
+
+def voice_words(clause: str, voice: str, keeps_stress: bool = False) -> Words:
     """Raises UnreadableError if the voice would name letters, skip a number, or read its own script in English."""
     if not clause.strip():
         return []
@@ -38,17 +42,19 @@ def voice_words(clause: str, voice: str) -> Words:
         raise UnreadableError(clause)
     if voice == "ar":
         clause = _VOWEL_AND_SHADDA.sub(r"\2\1", clause)
-    words = _korean_words(clause) if voice == "ko" else _words(clause, voice)
+    stresses = kept_stresses(voice, keeps_stress)
+    words = _korean_words(clause, stresses) if voice == "ko" else _words(clause, voice, stresses)
     if language_of(voice) == "ru" and "ль" in clause.lower():
         _soften_russian_l(words, clause.lower(), voice)
     if not clause.isascii():
         names = [name for letter in set(clause) if (name := _spelt_out(letter, voice))]
-        if names and any(name in "".join(map("".join, words)) for name in names):
+        said = "".join(symbol for word in words for symbol in word if symbol not in STRESSES) if names else ""
+        if any(name in said for name in names):
             raise UnreadableError(clause)
     return words
 
 
-def _words(clause: str, voice: str) -> Words:
+def _words(clause: str, voice: str, stresses: tuple[str, ...] = ()) -> Words:
     spoken = transcribe(clause, voice)
     # English is right for a loanword, and for nothing else.
     if _ENGLISH_FLAG in spoken and _ENGLISH_FLAG in transcribe(_LATIN_WORD.sub(" ", clause), voice):
@@ -62,17 +68,17 @@ def _words(clause: str, voice: str) -> Words:
             if phone[0] == "(":
                 is_borrowed = phone == _ENGLISH_FLAG
             else:
-                word += _symbols(phone, language, is_borrowed)
+                word += _symbols(phone, language, is_borrowed, stresses)
         if word:
             words.append(word)
     return words
 
 
-def _korean_words(clause: str) -> Words:
+def _korean_words(clause: str, stresses: tuple[str, ...]) -> Words:
     first, *pieces = _TENSE_AFFRICATE.split(clause)
-    words = _words(first, "ko")
+    words = _words(first, "ko", stresses)
     for before, piece in zip([first, *pieces], pieces, strict=False):
-        (start, *rest), *later = _words(piece, "ko")
+        (start, *rest), *later = _words(piece, "ko", stresses)
         earlier = words.pop() if words and before[-1:].isalnum() else []
         words += [[*earlier, start, _TENSE, *rest], *later]
     return words
@@ -97,8 +103,8 @@ def _soften_russian_l(words: Words, clause: str, voice: str) -> None:
 
 
 @lru_cache(1 << 13)
-def _symbols(phone: str, language: str, is_borrowed: bool) -> tuple[str, ...]:
-    stress = (STRESS,) if language in STRESSED and STRESS in phone else ()
+def _symbols(phone: str, language: str, is_borrowed: bool, stresses: tuple[str, ...] = ()) -> tuple[str, ...]:
+    stress = [mark for mark in stresses if mark in phone]
     # Only in Korean does "-" stand for something: a tense consonant.
     phone = re.sub("[ˈˌ']" if language == "ko" else "[ˈˌ'-]", "", phone)
     tone: tuple[str, ...] = ()

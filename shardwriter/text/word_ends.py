@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Sequence
 from rapidfuzz.distance import Levenshtein
 
 from shardwriter.text.arabic.tokens import END, WORD_END
-from shardwriter.text.inventory import TAGS
+from shardwriter.text.inventory import PAUSE, TAGS
 from shardwriter.text.symbols import WORD_BREAK, is_punctuation
 from shardwriter.utterance import Interval
 
 _SILENCES = ("", "sil", "sp", "<eps>", "<sil>")
+_BREAKS = (WORD_BREAK, WORD_END, END, PAUSE)
 # Below this, the alignment is of another text, or the phonemes are of another alphabet.
 _LEAST_SIMILARITY = 0.6
 
@@ -35,6 +36,9 @@ def find_word_ends(
         source.append(WORD_BREAK)
     # The phonemes of unknown words can't match, and don't count against the rest.
     compared = len(source) if any(unknown) else max(len(source), len(target))
+    # Nor do the breaks, in a script that has none.
+    if target.count(WORD_BREAK) < len(words) / 2:
+        compared -= len(words) - target.count(WORD_BREAK)
     if Levenshtein.similarity(source, target) < compared * _LEAST_SIMILARITY:
         ends = [count for symbol, count in zip(target, counts, strict=True) if symbol == WORD_BREAK]
         return [(word.end, count) for word, count in zip(words, ends, strict=True)] if len(ends) == len(words) else []
@@ -68,7 +72,7 @@ def _spoken(phonemes: Sequence[str]) -> tuple[list[str], list[int]]:
     counts: list[int] = []
     is_arabic = END in phonemes  # Where "*" is a consonant.
     for count, symbol in enumerate([*phonemes, WORD_BREAK], start=1):
-        if symbol not in (WORD_BREAK, WORD_END, END) and (is_arabic or not (is_punctuation(symbol) or symbol in TAGS)):
+        if symbol not in _BREAKS and (is_arabic or not (is_punctuation(symbol) or symbol in TAGS)):
             symbols.append(symbol)
             counts.append(count)
         elif symbols and symbols[-1] != WORD_BREAK:

@@ -6,7 +6,7 @@ Run as a program, this prints as JSON what the espeak-ng library in use makes of
 import json
 
 from shardwriter.text import library, voices
-from shardwriter.text.espeak import phonemize
+from shardwriter.text.styles import phonemize
 
 PAIRS = {
     "af": "man/maan bom/boom pak/bak",

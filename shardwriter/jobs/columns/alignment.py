@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from shardwriter.corpora.textgrids.tiers import AlignmentFolder
 from shardwriter.errors import CorpusError
@@ -11,7 +11,7 @@ from shardwriter.format.forms import FORMS
 from shardwriter.format.manifest import Column
 from shardwriter.format.members import ALIGNMENT, PHONEMES, file_name
 from shardwriter.jobs.columns.kind import ColumnKind, Draft, Made, Plan
-from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, Phonemizer, made_by_espeak
+from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
 from shardwriter.jobs.transaction.input_versions import folder_version
 from shardwriter.jobs.transaction.recovery import OpenDataset
 from shardwriter.storage.urls import StorageOptions, Url
@@ -94,10 +94,7 @@ def plan_alignments(dataset: OpenDataset, name: str | None, url: Url, options: S
     if manifest.settings.audio.trim_silence:
         warnings.warn("The audio was trimmed, so only TextGrids made from `shardwriter export` fit it.", stacklevel=1)
     # Phonemes of another origin get word ends only where they have as many words as the alignment.
-    phonemizers = {
-        other: replace(Phonemizer.choose(ESPEAK if made_by_espeak(column) else None), language=column.language)
-        for other, column in manifest.of_kind(PHONEMES).items()
-    }
-    versions = next((one.identity() for one in phonemizers.values() if one.is_espeak), {})
+    phonemizers = {other: Phonemizer.of_column(column) for other, column in manifest.of_kind(PHONEMES).items()}
+    versions = {key: value for one in phonemizers.values() if one.style for key, value in one.identity().items()}
     versions["TextGrids"] = folder_version(url, options, ".textgrid")
     return Plan(name or ALIGNMENT, Alignments(phonemizers, list(phonemizers), folder, versions))

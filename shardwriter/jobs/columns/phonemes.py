@@ -12,9 +12,10 @@ from shardwriter.jobs.columns.alignment import with_word_ends
 from shardwriter.jobs.columns.kind import ColumnKind, Draft, Made, Plan, Written
 from shardwriter.jobs.columns.phonemizing.conventions import Convention, difference
 from shardwriter.jobs.columns.phonemizing.languages import require_english_dataset
-from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, Phonemizer, PhonemizerFunction, made_by_espeak
-from shardwriter.jobs.columns.phonemizing.vocabulary import espeak_table, with_symbols, with_table
+from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer, PhonemizerFunction
+from shardwriter.jobs.columns.phonemizing.vocabulary import built_in_table, with_symbols, with_table
 from shardwriter.jobs.transaction.recovery import OpenDataset
+from shardwriter.text.styles import STYLES, recorded_style
 from shardwriter.text.voices import require_voice
 from shardwriter.utterance import Utterance
 
@@ -51,8 +52,9 @@ class Phonemes(ColumnKind):
 
     @classmethod
     def origin(cls, column: Column) -> Column:
-        """espeak's version is checked apart."""
-        return super().origin(column.replace(phonemizer=ESPEAK) if made_by_espeak(column) else column)
+        """A style's versions are checked apart."""
+        style = recorded_style(column.phonemizer)
+        return super().origin(column.replace(phonemizer=style.name) if style else column)
 
     @classmethod
     def summarise(cls, column: Column, written: Written) -> Column:
@@ -61,7 +63,8 @@ class Phonemes(ColumnKind):
     @classmethod
     def again(cls, dataset: OpenDataset, name: str, device: str) -> Plan | None:
         column = dataset.manifest.columns[name]
-        return plan_phonemes(dataset, name, ESPEAK, column.language) if made_by_espeak(column) else None
+        style = recorded_style(column.phonemizer)
+        return plan_phonemes(dataset, name, style.name, column.language) if style else None
 
 
 def plan_phonemes(
@@ -69,17 +72,18 @@ def plan_phonemes(
 ) -> Plan:
     (store, manifest, _), phonemizer = dataset, replace(Phonemizer.choose(choice), language=language)
     if phonemizer.function is None:
-        raise UsageError("--phonemizer must be espeak, or a function, from Python.")
-    if phonemizer.is_espeak and language is not None:
+        raise UsageError(f"--phonemizer must be {', '.join(STYLES)}, or a function, from Python.")
+    if phonemizer.has_voices and language is not None:
         require_voice(language)
-    elif phonemizer.is_espeak and manifest.settings.assumes_english:
+    elif phonemizer.has_voices and manifest.settings.assumes_english:
         require_english_dataset(store, manifest)
     column = Column(kind=PHONEMES, samples=0, phonemizer=phonemizer.name, language=language)
-    name = name or Phonemes.default_name(manifest, column, f"{PHONEMES}_{language}" if language else PHONEMES)
+    style = phonemizer.style.name if phonemizer.style and not phonemizer.is_espeak else None
+    name = name or Phonemes.default_name(manifest, column, "_".join(filter(None, [PHONEMES, style, language])))
     languages = [language] if language else list(manifest.languages)
     if name in manifest.columns and Phonemes.continues(manifest.columns[name], column):
         made = Convention(phonemizer.name, "that are still to be made", Counter(languages), has_markup=True)
         if why := difference(old := Convention.of_column(store, manifest, name), made, phonemizer, is_stored=True):
             raise UsageError(f"The phonemes {old}, and those {made}. {why}. Give the new ones their own --name.")
-    column = with_table(column, espeak_table(languages) if phonemizer.is_espeak else ())
+    column = with_table(column, built_in_table(column, languages))
     return Plan(name, Phonemes(phonemizer, column, list(manifest.of_kind(ALIGNMENT))))

@@ -13,10 +13,11 @@ from shardwriter.common.units import parse_share, parse_size
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from shardwriter.format.manifest import PackSettings
 from shardwriter.jobs.columns.codec_choice import AUTO, CodecOption
-from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, PhonemizerFunction
+from shardwriter.jobs.columns.phonemizing.phonemizer import PhonemizerFunction
 from shardwriter.jobs.packing.speakers import SharedNames
 from shardwriter.jobs.transaction.part import PartChoice, parse_part
 from shardwriter.storage.urls import StorageOptions, Url
+from shardwriter.text.styles import ESPEAK
 from shardwriter.text.voices import require_voice
 
 
@@ -66,7 +67,7 @@ class PackOptions:
             require_integer("--channel", self.channel, 0)
         if self.loudness is not None:
             require_number("--loudness, in LUFS,", self.loudness, -70, 0)
-        if self.language is not None and self.phonemizer in (AUTO, ESPEAK):
+        if self.language is not None and (self.phonemizer == ESPEAK or (self.phonemizer == AUTO and not self.append)):
             require_voice(self.language)
         if self.overwrite and self.append:
             raise UsageError("Choose --overwrite or --append, not both.")

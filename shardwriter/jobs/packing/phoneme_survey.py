@@ -9,9 +9,10 @@ from shardwriter.format.members import PHONEMES
 from shardwriter.jobs.columns.codec_choice import AUTO
 from shardwriter.jobs.columns.phonemizing.conventions import Convention, Example, difference, is_current
 from shardwriter.jobs.columns.phonemizing.languages import UnnamedTexts
-from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, Phonemizer, PhonemizerFunction, made_by_espeak
-from shardwriter.jobs.columns.phonemizing.vocabulary import espeak_table, require_listed, with_table
+from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer, PhonemizerFunction
+from shardwriter.jobs.columns.phonemizing.vocabulary import built_in_table, require_listed, with_table
 from shardwriter.storage.store import Store
+from shardwriter.text.styles import ESPEAK, recorded_style
 from shardwriter.text.voices import require_voice
 from shardwriter.utterance import Utterance
 
@@ -35,7 +36,7 @@ class PhonemeSurvey:
         elif utterance.phonemes is None and text and phonemizer.function:
             self._to_make.note(Example(utterance.id, text, phonemizer.language or language))
             if (
-                phonemizer.is_espeak
+                phonemizer.has_voices
                 and self._settings.assumes_english
                 and not (utterance.language or phonemizer.language)
             ):
@@ -60,9 +61,7 @@ class PhonemeSurvey:
             return with_table(stored.replace(phonemizer=name), self._vocab)
         column = Column(kind=PHONEMES, samples=0, phonemizer=name)
         languages = [language for one in conventions for language in one.languages]
-        return with_table(
-            column, [*(self._vocab or inherited), *(espeak_table(languages) if made_by_espeak(column) else ())]
-        )
+        return with_table(column, [*(self._vocab or inherited), *built_in_table(column, languages)])
 
     def _require_alike(self, one: Convention, other: Convention, is_stored: bool) -> None:
         are_ready = not (one.phonemizer or other.phonemizer)
@@ -71,9 +70,9 @@ class PhonemeSurvey:
         if are_ready:
             way_out = "If they are of one convention, list the symbols of both with --vocab."
         elif other is self._to_make:
-            way_out = (
-                "Give --phonemizer none; `shardwriter add --phonemizer espeak --name NAME` then makes a column for all."
-            )
+            style = self._phonemizer.style
+            add = f"shardwriter add --phonemizer {style.name if style else ESPEAK} --name NAME"
+            way_out = f"Give --phonemizer none; `{add}` then makes a column for all."
         else:
             way_out = "Give --column phonemes= to have them made anew."
         raise UsageError(
@@ -99,16 +98,18 @@ class PhonemeSurvey:
 def phonemizer_for(choice: PhonemizerFunction | str | None, language: str, earlier: Manifest | None) -> Phonemizer:
     """An append keeps to the dataset's own, and to its column's language."""
     column = earlier.columns.get(PHONEMES) if earlier else None
-    if choice == AUTO:
+    style = recorded_style(column.phonemizer) if column else None
+    if choice == AUTO and style:
+        choice = style.name
+    elif choice == AUTO:
         choice = ESPEAK if not earlier or (column.phonemizer if column else earlier.settings.phonemizes) else None
     phonemizer = Phonemizer.choose(choice)
-    if phonemizer.is_espeak:
+    if phonemizer.has_voices:
         require_voice(language)
     if column is None:
         return phonemizer
     is_other = column.phonemizer and phonemizer.name not in (None, column.phonemizer)
-    if is_other and not (phonemizer.is_espeak and made_by_espeak(column)):
-        raise UsageError(
-            f"The dataset's phonemes are from {column.phonemizer}, not {phonemizer.name}. Pass that as phonemizer=."
-        )
+    if is_other and not (style and style is phonemizer.style):
+        way_out = "Leave --phonemizer out, and `add` the other as a column" if style else "Pass that as phonemizer="
+        raise UsageError(f"The dataset's phonemes are from {column.phonemizer}, not {phonemizer.name}. {way_out}.")
     return replace(phonemizer, language=column.language)

@@ -13,12 +13,13 @@ from rapidfuzz.distance import Levenshtein
 from shardwriter.format.manifest import DEFAULT_LANGUAGE, Column, Manifest
 from shardwriter.format.members import JSON, PHONEMES, decode_phonemes, decode_text
 from shardwriter.format.stored import stored_samples, with_members
-from shardwriter.jobs.columns.phonemizing.phonemizer import ESPEAK, Phonemizer, made_by_espeak
+from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer, made_by_espeak
 from shardwriter.storage.store import Store
 from shardwriter.text.arabic.tokens import TOKENS
 from shardwriter.text.inventory import SYMBOLS
 from shardwriter.text.language import main_foreign_language
 from shardwriter.text.revisions import phonemizer_name, reads_differently
+from shardwriter.text.styles import ESPEAK
 from shardwriter.text.symbols import WORD_BREAK
 
 _EXAMPLES, _STORED = 20, 1000
@@ -107,15 +108,17 @@ def difference(one: Convention, other: Convention, phonemizer: Phonemizer, is_st
             return None
         if one.phonemizer != other.phonemizer:
             return "They would differ for the same words"
-        # Any two lambdas have the same name.
+        # Any two lambdas have the same name, and a style's libraries may have changed.
         is_function = phonemizer.name == one.phonemizer and not phonemizer.is_espeak
         return _other_reading(one, phonemizer, is_stored) if is_function else None
     made, ready = (one, other) if one.phonemizer else (other, one)
     is_espeak = made_by_espeak(made.column)
     if is_espeak and (strange := sorted(ready.symbols - {*SYMBOLS, *TOKENS})):
         return f"espeak never gives {strange[0]!r}"
-    if ready.examples and (is_espeak or (made.phonemizer and made.phonemizer == phonemizer.name)):
-        return _other_reading(ready, Phonemizer.choose(ESPEAK) if is_espeak else phonemizer, is_stored)
+    if ready.examples and made.phonemizer:
+        maker = phonemizer if made.phonemizer == phonemizer.name else Phonemizer.of_column(made.column)
+        if maker.function:
+            return _other_reading(ready, maker, is_stored)
     return _other_alphabet(one, other) or _other_alphabet(other, one)
 
 

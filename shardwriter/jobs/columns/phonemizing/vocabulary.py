@@ -12,14 +12,16 @@ from shardwriter.storage.store import Store
 from shardwriter.storage.urls import StorageOptions, Url, absolute, folder_and_name, redact
 from shardwriter.text.arabic.tokens import END, TOKENS, is_msa
 from shardwriter.text.files import decode_text
-from shardwriter.text.inventory import SYMBOLS
+from shardwriter.text.styles import ESPEAK, recorded_style
 from shardwriter.text.symbols import WORD_BREAK
 
 
-def espeak_table(languages: Iterable[str]) -> list[str]:
-    """Arabic alone needs none, since the loader has its table."""
-    are_arabic = set(map(is_msa, languages))
-    return [] if are_arabic == {True} else [*SYMBOLS, *(TOKENS if True in are_arabic else ())]
+def built_in_table(column: Column, languages: Iterable[str]) -> Sequence[str]:
+    """That of the style which makes the column. Arabic alone needs none, since the loader has its table."""
+    if (style := recorded_style(column.phonemizer)) is None:
+        return ()
+    are_arabic = set(map(is_msa, languages)) if style.name == ESPEAK else set()
+    return [] if are_arabic == {True} else [*style.table(), *(TOKENS if True in are_arabic else ())]
 
 
 def with_table(column: Column, table: Sequence[str]) -> Column:
