@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from shardwriter.format import members
-from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, JSON, PHONEMES, PITCH
+from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, JSON, PHONEMES, PITCH, VECTOR
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ FORMS = {
             way_to_get=_ADD("--alignments DIR"),
         ),
         ColumnForm(FEATURE, *_ARRAY, _ADD("--feature pitch") + ", or from Python with a function of your own"),
+        ColumnForm(VECTOR, *_ARRAY, "`shardwriter update {url} TABLE`, from a table with a column {name} of lists"),
     )
 }
 

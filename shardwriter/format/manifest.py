@@ -9,9 +9,10 @@ from typing import Any, Literal
 import msgspec
 
 from shardwriter.common.limits import MAX_JSON_DEPTH, MAX_MANIFEST_BYTES, nests_too_deep
-from shardwriter.errors import DatasetError
+from shardwriter.errors import DatasetError, UsageError
 from shardwriter.format.members import CODES
 from shardwriter.storage.store import Store
+from shardwriter.storage.urls import redact
 
 MANIFEST = "dataset.json"
 REJECTED = "rejected.jsonl"
@@ -145,8 +146,20 @@ class Shard(msgspec.Struct, frozen=True):
     files: dict[str, File]
 
 
+class Generation(msgspec.Struct, frozen=True):
+    """An earlier state of a dataset: as it was `before` that job. `file` is its manifest."""
+
+    number: int
+    samples: int
+    before: str
+    file: File
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    """Each change makes a new `generation`. `superseded` are files that only earlier ones use."""
+    """Each change makes a new `generation`. `superseded` are files that only the earlier `generations` use.
+
+    `removed_files` list what was removed, so that no append brings it back.
+    """
 
     format: str = FORMAT
     version: int = VERSION
@@ -161,7 +174,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     columns: dict[str, Column]
     catalog: dict[str, list[File]]
     rejected_files: list[File]
+    removed_files: list[File] = []
     superseded: list[File] = []
+    generations: list[Generation] = []
     shards: list[Shard]
 
     def __post_init__(self) -> None:
@@ -186,8 +201,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return {name: column for name, column in self.columns.items() if column.kind == kind}
 
     def files(self) -> Iterator[tuple[str, File]]:
-        """Each with its role in its shard, or else "rejected", "superseded" or "catalog"."""
+        """Each with its role in its shard, or else "rejected", "removed", "superseded" or "catalog"."""
         yield from (("rejected", file) for file in self.rejected_files)
+        yield from (("removed", file) for file in self.removed_files)
+        yield from (("superseded", earlier.file) for earlier in self.generations)
         yield from (("superseded", file) for file in self.superseded)
         yield from (("catalog", file) for files in self.catalog.values() for file in files)
         yield from (pair for shard in self.shards for pair in shard.files.items())
@@ -197,12 +214,17 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return (file for _, file in self.files() if file.sha256 is not None)
 
     def changed(self, fields: dict[str, list[File]], **changes: Any) -> "Manifest":
-        """The next generation, with these catalog fields. Files that it no longer needs stay for running jobs."""
-        replaced = [file for name in fields for file in self.catalog.get(name, ()) if file not in fields[name]]
-        for before, now in zip(self.shards, changes.get("shards", ()), strict=False):
-            replaced += [file for role, file in before.files.items() if now.files[role] != file]
-        changes |= {"catalog": self.catalog | fields, "superseded": self.superseded + replaced}
-        return msgspec.structs.replace(self, generation=self.generation + 1, **changes)
+        """The next generation, with these catalog fields. One with no files is left out."""
+        catalog = {name: files for name, files in (self.catalog | fields).items() if files}
+        return self.followed_by(msgspec.structs.replace(self, catalog=catalog, **changes))
+
+    def followed_by(self, content: "Manifest") -> "Manifest":
+        """`content` as the next generation. Files that it no longer needs stay, for running jobs and for going back."""
+        new = msgspec.structs.replace(
+            content, generation=self.generation + 1, generations=self.generations, superseded=[]
+        )
+        needed = set(new.own_files())
+        return msgspec.structs.replace(new, superseded=[file for file in self.own_files() if file not in needed])
 
 
 class _Heading(msgspec.Struct):
@@ -214,7 +236,21 @@ def read_manifest(store: Store) -> Manifest:
     data = manifest_bytes(store)
     if data is None:
         raise no_dataset(store)
-    return decode_manifest(data, store.describe(MANIFEST))
+    newest = decode_manifest(data, store.describe(MANIFEST))
+    return newest if store.generation is None else read_generation(store, newest, store.generation)
+
+
+def read_generation(store: Store, newest: Manifest, number: int) -> Manifest:
+    if number == newest.generation:
+        return newest
+    files = {earlier.number: earlier.file for earlier in newest.generations}
+    if number not in files:
+        known = ", ".join(map(str, [*files, newest.generation]))
+        raise UsageError(f"{redact(store.url)} has no generation {number}, or it was purged. Choose from {known}.")
+    data, place = manifest_bytes(store, files[number].path), store.describe(files[number].path)
+    if data is None or hashlib.sha256(data).hexdigest() != files[number].sha256:
+        raise DatasetError(f"{place} is missing or fails its checksum. Restore it, or choose another generation.")
+    return decode_manifest(data, place)
 
 
 def no_dataset(store: Store) -> DatasetError:
@@ -224,13 +260,13 @@ def no_dataset(store: Store) -> DatasetError:
     )
 
 
-def manifest_bytes(store: Store) -> bytes | None:
+def manifest_bytes(store: Store, path: str = MANIFEST) -> bytes | None:
     try:
-        if store.size(MANIFEST) > MAX_MANIFEST_BYTES:
+        if store.size(path) > MAX_MANIFEST_BYTES:
             raise DatasetError(
-                f"{store.describe(MANIFEST)} is larger than the limit of {MAX_MANIFEST_BYTES:,} bytes. Check the URL."
+                f"{store.describe(path)} is larger than the limit of {MAX_MANIFEST_BYTES:,} bytes. Check the URL."
             )
-        return store.read(MANIFEST)
+        return store.read(path)
     except FileNotFoundError:
         return None
 

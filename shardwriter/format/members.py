@@ -27,6 +27,7 @@ CODES = "codes"
 ALIGNMENT = "alignment"
 FEATURE = "feature"
 PITCH = "pitch"
+VECTOR = "vector"
 
 # Only numbers in C order: an array of objects would be a pickle.
 _NPY_HEADER = re.compile(

@@ -84,7 +84,7 @@ def verify(
                 faults += found
                 counts += own_counts
                 advance(shard.samples)
-        others = [file for role, file in manifest.files() if role in ("rejected", "superseded", "catalog")]
+        others = [file for role, file in manifest.files() if role in ("rejected", "removed", "superseded", "catalog")]
         faults += filter(None, pool.map(partial(_check_file, store), others))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -25,6 +25,7 @@ from shardwriter.storage.urls import (
     is_remote,
     is_web,
     redact,
+    split_generation,
 )
 
 
@@ -38,12 +39,13 @@ class Store:
     """Reads and writes files by their path relative to a URL. It can be pickled and forked.
 
     `named` are the URLs that the user gave the options for, if that is not the store's own.
+    A URL that ends in #generation=N names that `generation` of the dataset there, which can only be read.
     """
 
     def __init__(self, url: Url, options: StorageOptions | None = None, named: Iterable[Url] | None = None) -> None:
         if not isinstance(url, str | os.PathLike):
             raise UsageError(f"A store is named by a path or a URL, not by {url!r}.")
-        text = os.fspath(url)
+        text, self.generation = split_generation(os.fspath(url))
         if not text:
             raise UsageError("The dataset's URL is empty. Give a folder or a URL such as s3://bucket/name.")
         self.remote = is_remote(text)
@@ -51,7 +53,7 @@ class Store:
         self.options = scoped(options, [self.url] if named is None else named)
 
     def __str__(self) -> str:
-        return redact(self.url)
+        return redact(self.url) + ("" if self.generation is None else f"#generation={self.generation}")
 
     def locate(self, path: str) -> str:
         return path if is_outside(path) else below(self.url, path)
@@ -124,6 +126,8 @@ class Store:
         return {}
 
     def require_writable(self) -> None:
+        if self.generation is not None:
+            raise UsageError(f"Can't write {self}: a generation is only read. Use `shardwriter restore` first.")
         if is_web(self.url):
             raise UsageError(f"Can't write {self}: a web address is only read. Write to a folder or to s3://.")
         if self.url.startswith("hf://"):

@@ -30,6 +30,12 @@ def is_outside(path: str) -> bool:
     return path.startswith("/") or "://" in path
 
 
+def split_generation(url: str) -> tuple[str, int | None]:
+    """A dataset's own URL, and the N of an ending #generation=N."""
+    found = re.fullmatch(r"(.*)#generation=([0-9]{1,12})", url, re.DOTALL)
+    return (found[1], int(found[2])) if found else (url, None)
+
+
 def redact(url: str) -> str:
     """The URL without its password and query, which may hold a signature."""
     return _USER.sub("", url).partition("?")[0] if is_remote(url) else url

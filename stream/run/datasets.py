@@ -24,7 +24,7 @@ def open_datasets(
     datasets = []
     for place, source in enumerate(sources):
         store = Store(source.url, source.storage_options or options.storage_options)
-        key = (store.url, repr(store.options))
+        key = (store.url, repr((store.generation, store.options)))
         if key not in opened:
             opened[key] = store, manifests[place] if manifests else read_manifest(store)
         datasets.append(opened[key])

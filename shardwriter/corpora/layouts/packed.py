@@ -22,7 +22,7 @@ EXPECTS = f"a packed dataset with its {MANIFEST}"
 OPTIONS = ("columns",)
 
 _DROPPABLE = ("phonemes", "split", "speaker", "language", "text", "duration")
-_OWN_FOLDERS = ("shards", "tokens", "index", "columns", "catalog", "replacement")
+_OWN_FOLDERS = ("shards", "tokens", "index", "columns", "catalog", "generations", "removed", "replacement")
 _WORD_ENDS = f"{PHONEMES}.word_ends"
 _CATALOGUED = ("split", "order", "neighbors", _WORD_ENDS)
 

@@ -12,10 +12,10 @@ from shardwriter.storage.urls import is_remote, redact
 
 REPLACEMENT = "replacement"
 
-_FOLDERS = ("shards", "tokens", "index", "columns", "catalog", REPLACEMENT, FOLDER)
+_FOLDERS = ("shards", "tokens", "index", "columns", "catalog", "generations", "removed", REPLACEMENT, FOLDER)
 _OWN_NAME = re.compile(
-    rf"({REPLACEMENT}/)?((shards|tokens)/\d+\.tar|index/\d+\.parquet|columns/[a-z0-9_-]+/\d+(-\d+)?\.(tar|parquet)"
-    r"|catalog/\d+/\d+-\w*\.parquet|rejected(-\d+)?\.jsonl)"
+    rf"({REPLACEMENT}/)?((shards|tokens)/\d+(-\d+)?\.tar|(index|removed)/\d+(-\d+)?\.parquet|generations/\d+\.json"
+    r"|columns/[a-z0-9_-]+/\d+(-\d+)?\.(tar|parquet)|catalog/\d+/\d+-\w*\.parquet|rejected(-\d+)?\.jsonl)"
 )
 
 

@@ -17,7 +17,17 @@ import pyarrow as pa
 from shardwriter.common.version import release
 from shardwriter.errors import CorpusError, DatasetError, SpeechShardsError, UsageError
 from shardwriter.format.catalog import Catalog, write_catalog
-from shardwriter.format.manifest import File, Manifest, describe_file, encode_manifest, manifest_bytes, read_manifest
+from shardwriter.format.manifest import (
+    MANIFEST,
+    File,
+    Generation,
+    Manifest,
+    decode_manifest,
+    describe_file,
+    encode_manifest,
+    manifest_bytes,
+    read_manifest,
+)
 from shardwriter.jobs.transaction import records
 from shardwriter.jobs.transaction.part import WHOLE, Part
 from shardwriter.jobs.transaction.records import Decision, FinishedPart, JobRecord, Outcome, Receipt, for_each
@@ -241,8 +251,22 @@ class Workspace:
     def finished_part(self) -> FinishedPart | None:
         return records.read(self.store, self._part_path, FinishedPart)
 
+    def _with_last_generation(self, manifest: Manifest) -> Manifest:
+        """The manifest that is about to be replaced is kept, and listed in the new one."""
+        data = manifest_bytes(self.store)
+        if data is None or base_of(data) != self.job.base:
+            raise self._lost()
+        last = decode_manifest(data, self.store.describe(MANIFEST))
+        file = File(f"generations/{last.generation:06d}.json", len(data), self.job.base)
+        self._announce("generation", [file.path])
+        self.store.write(file.path, data)
+        kept = Generation(last.generation, last.samples, self.job.title, file)
+        return msgspec.structs.replace(manifest, generations=[*manifest.generations, kept])
+
     def commit(self, manifest: Manifest, outcome: Outcome | None = None) -> None:
         """Of the jobs that get here, the one that creates the decision wins."""
+        if self.job.base and not self.job.replaces:
+            manifest = self._with_last_generation(manifest)
         store, data, replaced = self.store, encode_manifest(manifest), []
         if self.job.replaces:
             with suppress(DatasetError):  # A damaged manifest names nothing.
