@@ -13,6 +13,9 @@ from .errors import SpeechShardsError as SpeechShardsError
 from .errors import StorageError as StorageError
 from .errors import UsageError as UsageError
 from .format.forms import ColumnForm as ColumnForm
+from .format.sample import Sample as Sample
+from .format.samples import Samples as Samples
+from .format.samples import open as open
 from .jobs.add import add as add
 from .jobs.columns.kind import ColumnKind as ColumnKind
 from .jobs.columns.kind import Made as Made

@@ -13,6 +13,12 @@ class UsageError(SpeechShardsError, ValueError):
     """An argument or option is wrong."""
 
 
+class NotFoundError(UsageError, KeyError):
+    """A dataset has no sample or column of that name."""
+
+    __str__ = Exception.__str__  # KeyError's would put the message in quotes.
+
+
 class CorpusError(SpeechShardsError):
     """The input can't be packed as it is."""
 

@@ -245,3 +245,7 @@ def test_s3_speed(flacs):
 def test_server_load(encodec_path):
     figures = measured("server_load", seconds=0.3, samples=1000, workers=1, codec=str(encodec_path), turns=1)
     assert (figures["32 clients: errors"], figures["page: samples"]) == (0, 1000)
+
+
+def test_look_up():
+    assert measured("look_up", 60)["samples"] == 60

@@ -234,14 +234,19 @@ def export(
 
 
 @app.command("list")
-def list_command(url: o.DatasetUrl, storage_options: StorageOptionTexts = None) -> None:
+def list_command(
+    url: o.DatasetUrl,
+    id: Annotated[list[str] | None, Option(help="Only this sample. It may be repeated.")] = None,
+    where: Annotated[str | None, Option(help="Only the samples that match, such as 'duration < 1'.")] = None,
+    storage_options: StorageOptionTexts = None,
+) -> None:
     """Print a JSON line for each sample, in stored order."""
     from shardwriter.format.listing import list_samples
     from shardwriter.format.manifest import read_manifest
     from shardwriter.storage.store import Store
 
     store = Store(url, parse_storage_options(storage_options))
-    for record in list_samples(store, read_manifest(store)):
+    for record in list_samples(store, read_manifest(store), where, id or ()):
         line = json.dumps(record, ensure_ascii=False)
         sys.stdout.buffer.write(line.translate(_LINE_BREAKS).encode() + b"\n")
 

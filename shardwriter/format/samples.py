@@ -1,27 +1,34 @@
 """A dataset's samples, by row or by id. Only the indexes of the shards in use are read."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache, partial
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardwriter.errors import UsageError
-from shardwriter.format.catalog import read_catalog
-from shardwriter.format.index import extent_fields, read_index, tar_role
-from shardwriter.format.manifest import Manifest
-from shardwriter.format.members import AUDIO
+from shardwriter.errors import NotFoundError, UsageError, refuse_unknown
+from shardwriter.format.catalog import catalog_values
+from shardwriter.format.index import extent_fields, fact_fields, read_index, tar_role
+from shardwriter.format.labels import Labels, by_shard, label_fields
+from shardwriter.format.manifest import Manifest, read_manifest
+from shardwriter.format.members import AUDIO, JSON, decode_text
+from shardwriter.format.read_ahead import ReadAhead
 from shardwriter.format.reader import MemberReader, Wanted
+from shardwriter.format.sample import Sample
 from shardwriter.format.spans import Ints
+from shardwriter.format.where import DURATION, Fields
 from shardwriter.storage.abandon import RequestPool
 from shardwriter.storage.store import Store
+from shardwriter.storage.urls import StorageOptions, Url
 
 _KEPT_ROWS = 1_000_000
 _CONCURRENT_READS = 16
+_STRETCH_BYTES, _STRETCH_ROWS = 32_000_000, 4096
+_TEXT = "text"
 
 
 @dataclass(frozen=True)
@@ -32,13 +39,10 @@ class Located:
     extents: dict[str, Ints]
 
 
-@dataclass(frozen=True)
-class Sample:
-    """`members` has the checked bytes of each column that was read, but for those that the sample lacks."""
-
-    row: int
-    id: str
-    members: dict[str, bytes]
+def open(url: Url, *, storage_options: StorageOptions | None = None) -> "Samples":
+    """A dataset to look at: `len`, iteration, `[id]`, `[row]` and `table()`. See docs/looking.md."""
+    manifest = read_manifest(store := Store(url, storage_options))
+    return Samples(store, manifest, list(manifest.columns))
 
 
 class Samples:
@@ -46,22 +50,88 @@ class Samples:
 
     def __init__(self, store: Store, manifest: Manifest, columns: Collection[str]) -> None:
         self._store, self._manifest, self._columns = store, manifest, columns
+        self._fields = Fields(store, manifest)
         self._firsts = np.cumsum([0, *(shard.samples for shard in manifest.shards)])
         self._index = lru_cache(max(_KEPT_ROWS * len(manifest.shards) // manifest.samples, 1))(self._read_index)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Samples, (self._store, self._manifest, self._columns)
+
+    def __repr__(self) -> str:
+        hours, columns = self._manifest.seconds / 3600, ", ".join(self._columns)
+        return f"<{self._store}: {len(self):,} samples, {hours:,.3f} hours, with {columns}>"
+
+    def __len__(self) -> int:
+        return self._manifest.samples
+
+    def __contains__(self, id: object) -> bool:
+        return isinstance(id, str) and self._find(id) is not None
+
+    def __getitem__(self, key: int | str) -> Sample:
+        """By its id, or by its row, which counts from the end if it is negative."""
+        if not isinstance(key, str | int | np.integer):
+            raise UsageError(f"A sample is chosen by its id or its row, not by {key!r}.")
+        return self.get(key + len(self) if not isinstance(key, str) and -len(self) <= key < 0 else key)
+
     def get(self, key: int | str, columns: Collection[str] | None = None) -> Sample:
         """By its row or its id, with these columns or else all."""
-        row = self.row_of(key) if isinstance(key, str) else key
-        found = {column: self.members([row], column)[0] for column in (self._columns if columns is None else columns)}
-        return Sample(row, self.ids([row])[0], {column: data for column, data in found.items() if data is not None})
+        row = self.row_of(key) if isinstance(key, str) else int(key)
+        kinds = self._kinds(self._columns if columns is None else columns)
+        member = cache(lambda column: self.members([row], column)[0])
+        return Sample(row, self.ids([row])[0], kinds, member, partial(self._labels_of, row))
+
+    def __iter__(self) -> Iterator[Sample]:
+        kinds = self._kinds(self._columns)
+        rows = (row for table in by_shard(self._fields, "id") for row in table.to_pylist())
+        with ReadAhead(self.members) as ahead:
+            for stretch, following in pairwise(chain(self._stretches(), [range(0)])):
+                ahead.move_to(stretch, following)
+                for row, known in zip(stretch, rows, strict=False):
+                    yield Sample(row, known["id"], kinds, partial(ahead.member, row), partial(Labels.of, known))
+
+    def table(self, *fields: str) -> pa.Table:
+        """A row for each sample, with these fields or else all but `text`, which has to be read from the tars."""
+        usual = list(dict.fromkeys([*fact_fields({}), DURATION, *self._manifest.catalog]))
+        refuse_unknown("field", fields, [*usual, _TEXT])
+        names = list(dict.fromkeys(fields or usual))
+        (table,) = self._fields.tables([name for name in names if name != _TEXT] or ["id"], [len(self)])
+        if _TEXT in names:
+            texts = (list(map(decode_text, self.members(rows, JSON))) for rows in self._stretches("tokens"))
+            table = table.append_column(_TEXT, pa.chunked_array(texts, pa.string()))
+        return table.select(names)
 
     def row_of(self, id: str) -> int:
-        first = 0
-        for ids in read_catalog(self._store, self._manifest, "id"):
-            if (place := int(pc.index(ids, id).as_py())) >= 0:
-                return first + place
-            first += len(ids)
-        raise UsageError(f"{self._store} has no sample {id!r}. `shardwriter list` shows its ids.")
+        if (row := self._find(id)) is None:
+            raise NotFoundError(f"{self._store} has no sample {id!r}. `shardwriter list` shows its ids.")
+        return row
+
+    def _find(self, id: str) -> int | None:
+        rows = np.flatnonzero(self._id_hashes == hash(id) & 0xFFFF_FFFF).tolist()
+        return next((row for row, found in zip(rows, self.ids(rows), strict=True) if found == id), None)
+
+    @cached_property
+    def _id_hashes(self) -> NDArray[np.uint32]:
+        """A million of these are searched in a fraction of a millisecond, and take less room than the ids."""
+        ids = catalog_values(self._store, self._manifest, "id")
+        return np.fromiter(map(hash, ids), np.int64, len(self)).astype(np.uint32)
+
+    @cached_property
+    def _labels(self) -> pa.Table:
+        return next(self._fields.tables(label_fields(self._fields), [len(self)]))
+
+    def _labels_of(self, row: int) -> Labels:
+        return Labels.of(*self._labels.slice(row, 1).to_pylist())
+
+    def _kinds(self, columns: Collection[str]) -> dict[str, str]:
+        return {name: self._manifest.columns[name].kind for name in columns if name in self._manifest.columns}
+
+    def _stretches(self, role: str | None = None) -> Iterator[range]:
+        """All rows, in pieces that take a bounded part of their shard's files, or of the one with that `role`."""
+        for first, shard in zip(self._firsts.tolist(), self._manifest.shards, strict=False):
+            size = sum(file.size for own, file in shard.files.items() if role in (None, own))
+            step = min(max(_STRETCH_BYTES * shard.samples // max(size, 1), 1), _STRETCH_ROWS)
+            stop = first + shard.samples
+            yield from (range(start, min(start + step, stop)) for start in range(first, stop, step))
 
     def ids(self, rows: Sequence[int] | Ints) -> list[str]:
         distinct, places = np.unique(np.asarray(rows, np.int64), return_inverse=True)

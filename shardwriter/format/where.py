@@ -1,7 +1,7 @@
 """Filters such as `duration < 20 and language in ["en", "de"]`. They are parsed, and never run as code."""
 
 import ast
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from shardwriter.errors import UsageError
 from shardwriter.format.catalog import read_catalog
-from shardwriter.format.index import METADATA_PREFIX
+from shardwriter.format.index import METADATA_PREFIX, fact_fields
 from shardwriter.format.manifest import Manifest
 from shardwriter.format.members import CODES, PHONEMES
 from shardwriter.storage.store import Store
@@ -61,6 +61,9 @@ class Fields:
         wanted = pa.array(list(names), pa.string())
         return to_mask(_each_piece(self, field, lambda piece: pc.is_in(piece, wanted), absent=False))
 
+    def by_shard(self, mask: Mask) -> list[Mask]:
+        return np.split(mask, np.cumsum([shard.samples for shard in self.manifest.shards])[:-1])
+
     def named(self) -> dict[str, str]:
         """Each name that a filter may use, with its field. Metadata never hides a built-in name."""
         own = {name: field.format(self) for name, field in _FIELDS.items()}
@@ -74,24 +77,36 @@ class Fields:
         """The values in stored order, in pieces of bounded size."""
         return self._durations() if field == DURATION else read_catalog(self.store, self.manifest, field)
 
+    def tables(self, fields: Sequence[str], sizes: Sequence[int]) -> Iterator[pa.Table]:
+        """The fields side by side, in tables of so many rows. One that the catalog lacks is null."""
+        for values in zip(*(self._cut(field, sizes) for field in fields), strict=True):
+            yield pa.table(dict(zip(fields, values, strict=True)))
+
+    def _cut(self, field: str, sizes: Sequence[int]) -> Iterator[pa.ChunkedArray]:
+        if not self.has(field):
+            kind = fact_fields({}).get(field, pa.int64())
+            yield from (pa.chunked_array([pa.nulls(size, kind)]) for size in sizes)
+            return
+        pieces = (pa.table({field: piece}) for piece in self.pieces(field))
+        held = next(pieces)
+        for size in sizes:
+            tables, rows = [held], len(held)
+            while rows < size:
+                tables.append(next(pieces))
+                rows += len(tables[-1])
+            # After an append, one piece may hold integers and the next floats.
+            held = pa.concat_tables(tables, promote_options="permissive")
+            yield held[field][:size]
+            held = held[size:]
+
     def _durations(self) -> Iterator[pa.Array]:
         """Of the audio, or of the codes where there is none. 0 with neither."""
-        codes = self.manifest.columns.get(self.codes_column)
-        fields = "num_samples", "sample_rate", f"{self.codes_column}.length"
-        for lengths, rates, frames in zip(*map(self._counts, fields), strict=True):
+        codes, total = self.manifest.columns.get(self.codes_column), self.manifest.samples
+        sizes = [min(_PIECE_ROWS, total - first) for first in range(0, total, _PIECE_ROWS)]
+        for table in self.tables(["num_samples", "sample_rate", f"{self.codes_column}.length"], sizes):
+            lengths, rates, frames = (values.fill_null(0).to_numpy() for values in table.columns)
             by_codes = frames / codes.codec.frame_rate if codes and codes.codec else 0.0
             yield pa.array(np.where(rates > 0, lengths / np.maximum(rates, 1), by_codes))
-
-    def _counts(self, field: str) -> Iterator[NDArray[np.int64]]:
-        """With 0 for null, and cut at the same rows for every field, as the stored pieces are not."""
-        pieces, held = self.pieces(field), np.zeros(0, np.int64)
-        for first in range(0, self.manifest.samples, _PIECE_ROWS):
-            rows = min(_PIECE_ROWS, self.manifest.samples - first)
-            while len(held) < rows:
-                more = next(pieces).fill_null(0).to_numpy() if self.has(field) else np.zeros(rows, np.int64)
-                held = np.concatenate([held, more])
-            yield held[:rows]
-            held = held[rows:]
 
 
 class _Filter:

@@ -42,7 +42,7 @@ def test_a_sample_is_the_same_by_row_and_by_id(data):
     assert sorted(ids) == sorted(UTTERANCES)
     for row, id in enumerate(ids):
         sample = samples.get(id)
-        assert sample == samples.get(row)
+        assert sample.members == samples.get(row).members
         assert (sample.row, sample.id, sample.members.keys()) == (row, id, {"json", "codes"})
         assert json.loads(sample.members["json"])["text"] == UTTERANCES[id].text
         np.testing.assert_array_equal(np.load(io.BytesIO(sample.members["codes"])), UTTERANCES[id].codes)
@@ -76,5 +76,5 @@ def test_damage_names_the_file_and_the_sample(data, tmp_path, damage, fault):
     id = stored_ids([tar])[0]
     damage(tar)
     with pytest.raises(DatasetError, match=f"{tar}{fault.format(id)}"):
-        opened(copy).get(id)
-    assert opened(copy).get(0) == opened(data).get(0)
+        opened(copy).get(id).text  # noqa: B018
+    assert opened(copy).get(0).members == opened(data).get(0).members
