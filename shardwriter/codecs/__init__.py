@@ -7,7 +7,10 @@ from shardwriter.errors import UsageError
 Precision = Literal["float32", "tf32", "bfloat16"]
 
 # Each codec's class, which is imported only to load one, and the hub's repository for each of its names.
-CODECS = {
+# A checkpoint goes to the last class that owns it.
+CODECS: dict[str, dict[str, str]] = {
+    "shardwriter.codecs.library:LibraryCodec": {},
+    "shardwriter.codecs.snac:Snac": {f"snac_{rate}khz": f"hubertsiuzdak/snac_{rate}khz" for rate in (24, 32, 44)},
     "shardwriter.codecs.mimi:Mimi": {"mimi": "kyutai/mimi"},
     "shardwriter.codecs.encodec:Encodec": {"encodec_24khz": "facebook/encodec_24khz"},
 }

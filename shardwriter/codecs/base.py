@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, overload
 
 import torch
@@ -13,9 +14,9 @@ from shardwriter.codecs.device import default_device, full_precision, is_out_of_
 from shardwriter.codecs.limits import Limits
 from shardwriter.codecs.load import load_codec
 from shardwriter.codecs.ragged import length_sorted_groups
-from shardwriter.codecs.tuned import choose_tuner
+from shardwriter.codecs.tuned import Tuner, choose_tuner
 from shardwriter.codecs.weights import Weights
-from shardwriter.errors import CodecError, UsageError, require_integer
+from shardwriter.errors import CodecError, UsageError
 from shardwriter.format.manifest import CodecInfo
 
 DEFAULT_CODEBOOKS = 8
@@ -26,6 +27,9 @@ class BatchedCodec(ABC):
 
     # Matches the names of the tensors that decide the codes. Only those are in the fingerprint.
     ENCODING_TENSORS = ".*"
+    # Whether codes are the places of entries that were searched, so that nobody need check their range.
+    ALWAYS_IN_RANGE = False
+    EXACT_IN_BATCHES = True
 
     def __init__(
         self,
@@ -37,28 +41,30 @@ class BatchedCodec(ABC):
         codebook_size: int,
         codebooks: int | None,
         available_codebooks: int,
+        needs_all_codebooks: bool = False,
     ) -> None:
         if codebooks is None:
             codebooks = min(DEFAULT_CODEBOOKS, available_codebooks)
-        require_integer("codebooks", codebooks, 1)
-        if codebooks > available_codebooks:
-            raise UsageError(f"{name} has {available_codebooks} codebooks, not {codebooks}. Ask for fewer.")
         self.device, self.precision, self.limits = weights.device, weights.precision, Limits.of(weights.device)
         self.sample_rate, self.hop_length, self.frame_rate = sample_rate, hop_length, sample_rate / hop_length
         self.codebooks, self.codebook_size = codebooks, codebook_size
         self._weights, self._available_codebooks = weights, available_codebooks
-        self._tune = choose_tuner(weights, self.limits)
         self.info = CodecInfo(
             name=name,
-            source=weights.origin,
+            source=None if weights.snapshot else weights.origin,
             fingerprint=weights.fingerprint(self.ENCODING_TENSORS),
             sample_rate=sample_rate,
             hop_length=hop_length,
             frame_rate=self.frame_rate,
-            codebooks=codebooks,
+            codebooks=available_codebooks,
             codebook_size=codebook_size,
             precision=UNSET if self.precision == "float32" else self.precision,
-        )
+            needs_all_codebooks=needs_all_codebooks or UNSET,
+        ).with_codebooks(codebooks)
+
+    @cached_property
+    def _tune(self) -> Tuner:
+        return choose_tuner(self._weights, self.limits)
 
     @staticmethod
     @abstractmethod
@@ -140,6 +146,7 @@ class BatchedCodec(ABC):
         item = _as_tensor(codes).to(self.device, torch.int64)
         if item.ndim != 2 or not 1 <= len(item) <= self._available_codebooks:
             raise UsageError(f"decode takes [K, T] codes or a list of them, not the shape {list(item.shape)}.")
+        self.info.with_codebooks(min(len(item), self.codebooks))
         if not item.numel():
             return torch.empty(0, device=self.device)
         if item.min() < 0 or item.max() >= self.codebook_size:
@@ -151,7 +158,8 @@ class BatchedCodec(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the weights for itself, rather than being sent them."""
-        return load_codec, (self.info.source, self.codebooks, str(self.device), self.precision)
+        source = self._weights.snapshot or self.info.source
+        return load_codec, (source, self.codebooks, str(self.device), self.precision)
 
 
 def _as_tensor(values: Any) -> torch.Tensor:
@@ -159,7 +167,7 @@ def _as_tensor(values: Any) -> torch.Tensor:
     return values if isinstance(values, torch.Tensor) else torch.as_tensor(values, device="cpu")
 
 
-def library_model(kind: Any, config: Any, weights: Weights) -> Any:
+def library_model(kind: Any, config: Any, weights: Weights, tensors: Mapping[str, torch.Tensor] | None = None) -> Any:
     """A transformers model, built without its progress bar and without touching the trainer's random state."""
     from transformers.utils import logging
 
@@ -170,7 +178,7 @@ def library_model(kind: Any, config: Any, weights: Weights) -> Any:
             model, report = kind.from_pretrained(
                 None,
                 config=config,
-                state_dict=dict(weights.tensors),
+                state_dict=dict(tensors or weights.tensors),
                 dtype=torch.float32,
                 output_loading_info=True,
             )
@@ -179,5 +187,5 @@ def library_model(kind: Any, config: Any, weights: Weights) -> Any:
             logging.enable_progress_bar()
     if report["missing_keys"]:
         lacking = min(report["missing_keys"])
-        raise CodecError(f"{weights.origin} can't decode: it lacks {lacking!r}. Use the whole checkpoint.")
+        raise CodecError(f"{weights.origin} is incomplete: it lacks {lacking!r}. Use the whole checkpoint.")
     return model.to(weights.device)

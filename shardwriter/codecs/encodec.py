@@ -23,6 +23,7 @@ _MOST_PIECE_FRAMES = 48_000
 
 class Encodec(BatchedCodec):
     ENCODING_TENSORS = r"^encoder|\.embed$"
+    ALWAYS_IN_RANGE = True
 
     def __init__(self, config: Mapping[str, Any], weights: Weights, codebooks: int | None) -> None:
         self._config = config = _DEFAULTS | dict(config)

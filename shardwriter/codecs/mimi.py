@@ -31,6 +31,7 @@ _CPU_BATCH_SAMPLES = 240_000
 
 class Mimi(BatchedCodec):
     ENCODING_TENSORS = r"^(encoder|downsample)|\.(embed_sum|cluster_usage|input_proj\.weight)$"
+    ALWAYS_IN_RANGE = True
 
     def __init__(self, config: Mapping[str, Any], weights: Weights, codebooks: int | None) -> None:
         self._stated_config = dict(config)

@@ -12,12 +12,20 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from shardwriter.codecs import HUB_MODELS, Precision, audiocraft
+from shardwriter.codecs import Precision, audiocraft
+from shardwriter.codecs.snapshot import Snapshot
 from shardwriter.errors import CodecError, first_line
 
 ALTERNATIVES = (
-    f"Use --codec {' or --codec '.join(HUB_MODELS)}, --codec PATH for weights that you have downloaded "
+    "Use --codec mimi, another name from docs/codecs.md, --codec PATH for weights that you have downloaded "
     "(a folder with config.json and model.safetensors, or an EnCodec or AudioCraft .th file), or --codec none."
+)
+CONFIG, EXTRACTOR = "config.json", "preprocessor_config.json"
+SAFETENSORS, SHARDED, PICKLED = "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin"
+
+# Settings by which transformers would import a package, or fetch a kernel or a class from the hub and run it.
+_CHOOSES_CODE = re.compile(
+    r"^_|implementation$|^(auto_map|use_kernels|transformers_weights|(quantization|kernel|fusion|distributed)_config)$"
 )
 
 _RENAMES = (
@@ -31,13 +39,20 @@ _RENAMES = (
 
 
 class Weights:
-    """`dtype` is the one that the layers before the quantiser compute in."""
+    """`dtype` is the one that the layers before the quantiser compute in. `as_saved` has the file's own names."""
 
     def __init__(
-        self, tensors: Mapping[str, torch.Tensor], origin: str, device: torch.device, precision: Precision = "float32"
+        self,
+        tensors: Mapping[str, torch.Tensor],
+        origin: str | Snapshot,
+        device: torch.device,
+        precision: Precision = "float32",
+        extractor_settings: Mapping[str, Any] | None = None,
     ) -> None:
+        self.as_saved, self.extractor_settings = tensors, extractor_settings or {}
+        self.snapshot = origin if isinstance(origin, Snapshot) else None
         self.tensors = {_rename(name): tensor for name, tensor in tensors.items()}
-        self.origin, self.device, self.precision = origin, device, precision
+        self.origin, self.device, self.precision = str(origin), device, precision
         self.dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
 
     @property
@@ -73,15 +88,16 @@ class Weights:
 def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     """The configuration (empty if the checkpoint has none) and the tensors of a file or a hub-style folder."""
     if path.is_dir():
-        path = path / ("pytorch_model.bin" if not (path / "model.safetensors").exists() else "model.safetensors")
-        if not path.exists():
-            raise CodecError(f"{path.parent} holds no model.safetensors. {ALTERNATIVES}")
-    config_path = path.with_name("config.json")
+        files = [path / name for name in (SAFETENSORS, SHARDED, PICKLED) if (path / name).exists()]
+        if not files:
+            raise CodecError(f"{path} holds no {SAFETENSORS}. {ALTERNATIVES}")
+        path = files[0]
+    config = read_settings(path, CONFIG)
     try:
-        # A lone .th file may lie in a folder whose config.json is about something else.
-        has_config = path.suffix in (".safetensors", ".bin") and config_path.exists()
-        config = json.loads(config_path.read_bytes()) if has_config else {}
-        tensors = load_file(path) if path.suffix == ".safetensors" else _load_pickled(path)
+        if shards := shard_names(path):
+            tensors = {name: tensor for shard in shards for name, tensor in load_file(path.with_name(shard)).items()}
+        else:
+            tensors = load_file(path) if path.suffix == ".safetensors" else _load_pickled(path)
         if isinstance(tensors, dict) and "xp.cfg" in tensors:
             config, tensors = audiocraft.unpack(tensors)
     except Exception as error:
@@ -91,6 +107,28 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]
     if not isinstance(tensors, dict) or not all(_is_plain(name, tensor) for name, tensor in tensors.items()):
         raise CodecError(f"{path} is not a codec's state dict. {ALTERNATIVES}")
     return config, tensors
+
+
+def read_settings(checkpoint: Path, name: str) -> dict[str, Any]:
+    """A JSON file that goes with a checkpoint, if it has one, less whatever would choose code to run."""
+    path = checkpoint / name if checkpoint.is_dir() else checkpoint.with_name(name)
+    # A lone .th file may lie in a folder whose config.json is about something else.
+    if not path.exists() or not (checkpoint.is_dir() or checkpoint.suffix in (".safetensors", ".json", ".bin")):
+        return {}
+    try:
+        return {**json.loads(path.read_bytes(), object_hook=_without_code)}
+    except (OSError, RecursionError, TypeError, ValueError) as error:
+        raise CodecError(f"Can't read the codec's settings in {path}: {first_line(error)}. {ALTERNATIVES}") from error
+
+
+def _without_code(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if not _CHOOSES_CODE.search(name)}
+
+
+def shard_names(path: Path) -> list[str]:
+    """The files beside it, if it is the index of a checkpoint in several."""
+    listed = json.loads(path.read_bytes())["weight_map"].values() if path.name == SHARDED else ()
+    return sorted({Path(name).name for name in listed})
 
 
 def _is_plain(name: object, tensor: object) -> bool:

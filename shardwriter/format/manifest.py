@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from shardwriter.common.limits import MAX_JSON_DEPTH, MAX_MANIFEST_BYTES, nests_too_deep
-from shardwriter.errors import DatasetError, UsageError
+from shardwriter.errors import DatasetError, UsageError, require_integer
 from shardwriter.format.members import CODES
 from shardwriter.storage.store import Store
 from shardwriter.storage.urls import redact
@@ -50,7 +50,7 @@ class File(msgspec.Struct, frozen=True):
 class CodecInfo(msgspec.Struct, frozen=True, kw_only=True):
     """What made a column of codes. `source` and `fingerprint` are None for codes that came ready-made.
 
-    `precision` is unset for float32.
+    `precision` is unset for float32. `needs_all_codebooks` is unset if the first few mean something alone.
     """
 
     name: str
@@ -62,11 +62,28 @@ class CodecInfo(msgspec.Struct, frozen=True, kw_only=True):
     codebooks: int
     codebook_size: int
     precision: Literal["tf32", "bfloat16"] | msgspec.UnsetType = msgspec.UNSET
+    needs_all_codebooks: bool | msgspec.UnsetType = msgspec.UNSET
 
     def __post_init__(self) -> None:
         sizes = (self.frame_rate, self.codebook_size, self.sample_rate, self.hop_length)
         if not all(size is None or 0 < size < 1 << 32 for size in sizes) or not 0 <= self.codebooks < 1 << 16:
             raise ValueError("a codec's rates and sizes must be above 0, and of a real codec's scale")
+
+    def frames(self, num_samples: int) -> int:
+        """What the encoder makes of so many samples at its own rate."""
+        return int(-(-num_samples // (self.hop_length or (self.sample_rate or 0) / self.frame_rate)))
+
+    def with_codebooks(self, codebooks: int) -> "CodecInfo":
+        """Only the first so many."""
+        require_integer("codebooks", codebooks, 1)
+        if codebooks > self.codebooks:
+            raise UsageError(f"{self.name} has {self.codebooks} codebooks, not {codebooks}. Ask for fewer.")
+        if codebooks < self.codebooks and self.needs_all_codebooks:
+            raise UsageError(
+                f"The first {codebooks} codebooks of {self.name} mean nothing without the others. "
+                f"Keep all {self.codebooks}."
+            )
+        return msgspec.structs.replace(self, codebooks=codebooks)
 
     def same_codes(self, other: "CodecInfo") -> bool:
         """Whether codes mean the same, wherever the weights lie, at any precision and with any number of codebooks."""

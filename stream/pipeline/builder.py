@@ -1,17 +1,21 @@
 """Building one batch from its job. This runs in worker processes, so it never touches CUDA."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 
+from shardwriter.codecs.checks import checked_encode
 from shardwriter.codecs.device import default_device
 from shardwriter.codecs.load import load_codec
+from shardwriter.codecs.names import is_path, recorded_source
 from shardwriter.codecs.protocol import Codec
 from shardwriter.errors import CodecError, DatasetError, UsageError
 from shardwriter.format.reader import Members, Wanted
@@ -61,7 +65,7 @@ class Built:
         """The batch must be on the codec's device."""
         if self.waves is not None:
             with timed(self.tally, "encode"):
-                self.put_codes(codec.encode(self.waves.split(self.wave_sizes)))
+                self.put_codes(checked_encode(codec, self.waves.split(self.wave_sizes)))
 
     def put_codes(self, encoded: Sequence[torch.Tensor]) -> None:
         """Each wave's codes, in their places."""
@@ -175,22 +179,27 @@ def _as_array(value: Any) -> Any:
 def load_run_codec(run: Run, device: torch.device) -> Codec:
     """The codec that made the run's stored codes, or an error if these aren't its weights."""
     stored = next((table.codec for table in run.tables if table.codec), None)
-    if stored is None or stored.source is None:
+    if stored is None or stored.fingerprint is None:
         raise UsageError(
             f"{run.stores[0]} was packed without a codec, so its codes can't be made or decoded. Pack it with one."
         )
+    source = run.options.codec or recorded_source(stored, 'codec="{}" to the loader, or in the run file')
+    if source is None:
+        raise UsageError(
+            f"{run.stores[0]} was packed with an object, {stored.describe()}, and doesn't say where that is. "
+            "Give it as codec=, or its path or module:Class."
+        )
+    if (
+        isinstance(source, str | os.PathLike)
+        and is_path(name := os.fspath(source))
+        and not Path(name).expanduser().exists()
+    ):
+        raise CodecError(f"The weights of {run.stores[0]}'s codec aren't at {name}. Give their path as codec=.")
     codebooks, precision = run.recipe.codec_settings
-    codebooks = codebooks or (run.context.codec or stored).codebooks
-    try:
-        codec = load_codec(run.options.codec or stored.source, codebooks, device, precision)
-    except UsageError as error:
+    codec = load_codec(source, codebooks or (run.context.codec or stored).codebooks, device, precision)
+    if not codec.info.same_codes(stored):
         raise CodecError(
-            f"The weights of {run.stores[0]}'s codec aren't at {run.options.codec or stored.source}. "
-            "Give their path as codec=."
-        ) from error
-    if codec.info.fingerprint != stored.fingerprint:
-        raise CodecError(
-            f"{run.stores[0]} has codes of {stored.describe()}, but {codec.info.source} is "
+            f"{run.stores[0]} has codes of {stored.describe()}, but {codec.info.source or 'codec='} is "
             f"{codec.info.describe()}. Give the path of the weights that it was packed with as codec=."
         )
     return codec

@@ -69,9 +69,12 @@ def make_context(tables: Sequence[Table], recipe: Recipe, options: Options) -> C
     fixed = fixed_table(tables[0].manifest, phonemes[0])
     columns = list(filter(None, phonemes))
     used = (symbol for column in columns for symbol in column.symbols)
+    codec = _shared_codec(tables) if CODES in dict(recipe.columns) else None
+    if codec and (codebooks := recipe.codec_settings.codebooks):
+        codec.with_codebooks(min(codebooks, codec.codebooks))  # It refuses a part of codes that mean nothing alone.
     return Context(
         Vocabulary((column.vocabulary or () for column in columns), options.vocab, fixed, used),
-        _shared_codec(tables) if CODES in dict(recipe.columns) else None,
+        codec,
         options.pad_to_multiple,
         [table.manifest.columns for table in tables],
     )

@@ -1,7 +1,6 @@
 """RUN.toml: a loader's arguments in a file."""
 
 import os
-import sys
 import tomllib
 from dataclasses import fields, is_dataclass
 from importlib import import_module
@@ -9,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import stream
-from shardwriter.codecs import HUB_MODELS
+from shardwriter.codecs.names import is_path
+from shardwriter.common.own_code import is_class_name, look_in
 from shardwriter.errors import UsageError, first_line, refuse_unknown
 from shardwriter.storage.urls import Url, is_remote, local_path
 from shardwriter.text.files import read_text
@@ -48,9 +48,10 @@ def read_run_file(path: Url) -> dict[str, Any]:
         arguments["data"] = _sources(arguments["data"], file.parent)
         if "recipe" in arguments:
             arguments["recipe"] = _recipe(arguments["recipe"], file.parent)
-        for name in ("cache_dir", "codec"):
-            if name in arguments and str(arguments[name]) not in HUB_MODELS:
-                arguments[name] = _anchored(arguments[name], file.parent)
+        if "cache_dir" in arguments:
+            arguments["cache_dir"] = _anchored(arguments["cache_dir"], file.parent)
+        if "codec" in arguments:
+            arguments["codec"] = _codec(arguments["codec"], file.parent)
         Options(**{name: arguments[name] for name in _names(Options) if name in arguments})
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
@@ -67,6 +68,14 @@ def _sources(data: Any, folder: Path) -> list[Source]:
         table["url"] = _anchored(table.get("url"), folder)
         sources.append(Source(**table))
     return sources
+
+
+def _codec(name: Any, folder: Path) -> str:
+    if not isinstance(name, str) or is_path(name, folder):
+        return _anchored(name, folder)
+    if is_class_name(name):
+        look_in(folder, name)
+    return name
 
 
 def _recipe(table: Any, folder: Path) -> Recipe:
@@ -96,10 +105,9 @@ def _recipe(table: Any, folder: Path) -> Recipe:
 def _own_class(name: str, folder: Path) -> Any:
     """The class of "module:Class". The module is on Python's path or in the run file's folder."""
     module, _, class_name = name.partition(":")
-    if not all(part.isidentifier() for part in (*module.split("."), class_name)):
+    if not is_class_name(name):
         raise UsageError(f"A recipe of your own is named as package.module:Class, not as {name!r}.")
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))  # It stays, for workers that are spawned.
+    look_in(folder, name)
     try:
         kind = getattr(import_module(module), class_name, None)
     except (ImportError, SyntaxError) as error:

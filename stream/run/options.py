@@ -6,6 +6,10 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from itertools import pairwise
 from typing import Any, Literal, Self
 
+from torch.nn import Module
+
+from shardwriter.codecs.protocol import Codec
+from shardwriter.codecs.snapshot import Snapshot, snapshot_if_encodec
 from shardwriter.common.units import parse_size
 from shardwriter.errors import UsageError, refuse_unknown, require_integer, require_number, require_positive
 from shardwriter.storage.urls import StorageOptions, Url, redact
@@ -96,7 +100,7 @@ class Options:
     min_prompt_share: float = 0.05
 
     vocab: Pinned | None = None
-    codec: Url | None = None
+    codec: Url | Codec | Module | Snapshot | None = None
     cache_dir: Url | None = None
     cache_size: int | str = "8GB"
     keep_cache: bool = False
@@ -133,6 +137,7 @@ class Options:
         if self.on_error not in ("raise", "skip"):
             raise UsageError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}.")
         require_integer("max_failures", self.max_failures, 0)
+        object.__setattr__(self, "codec", snapshot_if_encodec(self.codec))
         _check_where(self.where)
         parse_size("cache_size", self.cache_size)
 

@@ -8,6 +8,7 @@ from queue import Empty, SimpleQueue
 
 import torch
 
+from shardwriter.codecs.checks import checked_encode
 from shardwriter.codecs.device import to_device
 from shardwriter.codecs.protocol import Codec
 from stream.pipeline.builder import Built
@@ -73,7 +74,7 @@ class Encoders:
         began = time.perf_counter_ns()
         joined = torch.cat([built.waves for built, _ in requests if built.waves is not None])
         sizes = [size for built, _ in requests for size in built.wave_sizes]
-        codes = codec.encode(to_device(joined, codec.device).split(sizes))
+        codes = checked_encode(codec, to_device(joined, codec.device).split(sizes))
         # One copy back from the device, rather than one for each wave.
         on_host = iter(torch.cat(codes, dim=1).cpu().split([item.shape[1] for item in codes], dim=1))
         share = (time.perf_counter_ns() - began) // len(requests)

@@ -92,6 +92,7 @@ class _Cheap:
     """Of EnCodec's sizes. It copies each wave once, as a real one does into pinned memory."""
 
     sample_rate, hop_length, frame_rate, codebooks, codebook_size, precision = 24_000, 320, 75.0, 8, 1024, "float32"
+    ALWAYS_IN_RANGE = EXACT_IN_BATCHES = True
 
     def __init__(self, source):
         import numpy as np

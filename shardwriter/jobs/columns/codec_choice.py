@@ -1,21 +1,24 @@
 """Where a job's codes come from: a codec, the utterances themselves, or both."""
 
 import os
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import msgspec
 
 from shardwriter.codecs import Precision
+from shardwriter.codecs.names import recorded_source
 from shardwriter.errors import UsageError, require_integer, require_positive
 from shardwriter.format.manifest import CodecInfo
 from shardwriter.jobs.execution.encoding import Encoder
 from shardwriter.storage.urls import Url
 
 if TYPE_CHECKING:
+    from torch.nn import Module
+
     from shardwriter.codecs.protocol import Codec
 
 AUTO = "auto"
-CodecOption: TypeAlias = "Url | Codec | None"
+CodecOption: TypeAlias = "Url | Codec | Module | None"
 
 
 class CodecChoice:
@@ -38,7 +41,7 @@ class CodecChoice:
             require_integer("--codebooks", codebooks, 1)
         self.fixes_codebooks = codebooks is not None
         if stored:
-            codec = stored.source if codec == AUTO else codec
+            codec = recorded_source(stored, "--codec {}") if codec == AUTO else codec
             if stored.source is None and codec in (None, "none"):
                 frame_rate, codebook_size = frame_rate or stored.frame_rate, codebook_size or stored.codebook_size
         self._codebooks, self._frame_rate, self._codebook_size = codebooks, frame_rate, codebook_size
@@ -55,14 +58,13 @@ class CodecChoice:
         if isinstance(codec, str | os.PathLike):
             precision = precision or (stored and stored.precision) or "float32"
             self._codec = _load("mimi" if codec == AUTO else codec, codebooks, device, precision)
-        elif not hasattr(codec, "encode") or not hasattr(codec, "info"):
-            raise UsageError(f"codec= takes a name, a path or what load_codec gives, not {codec!r}.")
-        elif codebooks not in (None, codec.codebooks):
+            return
+        codec = _as_codec(codec, codebooks, stored, precision)
+        if codebooks not in (None, codec.codebooks):
             raise UsageError(f"The codec was loaded with {codec.codebooks} codebooks, and {codebooks} are needed.")
-        elif precision not in (None, codec.info.precision or "float32"):
+        if precision not in (None, codec.info.precision or "float32"):
             raise UsageError(f"The codec wasn't loaded in {precision}. Give load_codec that precision=.")
-        else:
-            self._codec, self._codebooks = codec, codec.codebooks
+        self._codec, self._codebooks = codec, codec.codebooks
 
     def settle(self, given_codebooks: int | None = None) -> tuple[Encoder | None, CodecInfo | None]:
         """The encoder and the column's description. Ready codes keep all their codebooks unless a number was given."""
@@ -90,6 +92,20 @@ class CodecChoice:
             codebooks=int(codebooks or 0),
             codebook_size=int(self._codebook_size),
         )
+
+
+def _as_codec(given: Any, codebooks: int | None, stored: CodecInfo | None, precision: Precision | None) -> "Codec":
+    """A model of the encodec package is loaded on its own device. Anything else must be a codec already."""
+    from shardwriter.codecs.checks import require_codec
+    from shardwriter.codecs.load import load_codec
+    from shardwriter.codecs.snapshot import Snapshot, snapshot_if_encodec
+
+    if isinstance(codec := snapshot_if_encodec(given), Snapshot):
+        if stored:
+            codebooks, precision = codebooks or stored.codebooks, precision or stored.precision or None
+        return load_codec(codec, codebooks, codec.device, precision or "float32")
+    require_codec(codec)
+    return cast("Codec", codec)
 
 
 def _load(name: Url, codebooks: int | None, device: str, precision: Precision) -> "Codec":

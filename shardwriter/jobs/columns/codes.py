@@ -7,7 +7,9 @@ import msgspec
 import numpy as np
 
 from shardwriter.audio.resample import resample
+from shardwriter.codecs.names import recorded_source
 from shardwriter.errors import AudioError, UsageError
+from shardwriter.format.code_rules import frames_fault
 from shardwriter.format.forms import FORMS
 from shardwriter.format.manifest import CodecInfo, Column
 from shardwriter.format.members import AUDIO, CODES, codes_dtype
@@ -17,9 +19,6 @@ from shardwriter.jobs.execution.encoding import Unencoded
 from shardwriter.jobs.transaction.records import digest
 from shardwriter.jobs.transaction.recovery import OpenDataset
 from shardwriter.utterance import Utterance
-
-# Ready codes may come from an encoder that pads or trims a little differently.
-_FRAME_SLACK = 2
 
 
 @dataclass(frozen=True)
@@ -56,11 +55,8 @@ class CodecCodes(ColumnKind):
             sample.seconds = frames / codec.frame_rate
             if sample.seconds > self.max_seconds:
                 raise AudioError(f"longer than --max-seconds, which is {self.max_seconds:g}", "too long")
-        elif abs(frames - sample.seconds * codec.frame_rate) > _FRAME_SLACK + 0.02 * frames:
-            raise AudioError(
-                f"{frames} frames at {codec.frame_rate:g} a second don't fit {sample.seconds:.2f} s of audio",
-                "bad codes",
-            )
+        elif fault := frames_fault(codec, frames, sample.facts["num_samples"], sample.facts["sample_rate"]):
+            raise AudioError(fault, "bad codes")
         return Made(codes.astype(codes_dtype(codec.codebook_size)))
 
     def column(self) -> Column:
@@ -79,15 +75,16 @@ class CodecCodes(ColumnKind):
 
     @classmethod
     def again(cls, dataset: OpenDataset, name: str, device: str) -> Plan | None:
-        if not (codec := dataset.manifest.columns[name].codec) or not codec.source:
+        codec = dataset.manifest.columns[name].codec
+        if not codec or not (source := recorded_source(codec, "`shardwriter add` its --name and --codec {}")):
             return None
-        choice = CodecChoice(codec.source, codec.codebooks, device, precision=codec.precision or None)
+        choice = CodecChoice(source, codec.codebooks, device, precision=codec.precision or None)
         return plan_codes(dataset, name, choice)
 
 
 def plan_codes(dataset: OpenDataset, name: str | None, choice: CodecChoice) -> Plan:
     encoder, info = choice.settle()
     if encoder is None or info is None:
-        raise UsageError("--codec must be mimi, encodec_24khz or a checkpoint's path.")
+        raise UsageError("--codec must name a codec, such as mimi. docs/codecs.md lists the ways.")
     kind = CodecCodes(info, encoder.codec.sample_rate)
     return Plan(name or kind.default_name(dataset.manifest, kind.column(), info.name), kind, encoder)

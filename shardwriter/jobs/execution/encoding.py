@@ -78,17 +78,14 @@ class DeviceEncoder:
         """One call of the codec. Gives the codes of each group of waves."""
         import torch
 
+        from shardwriter.codecs.checks import checked_encode
         from shardwriter.codecs.device import one_thread
 
         with self._on_device(), one_thread():
             codec = self._codec = self._load() if self._codec is None else self._codec
             if not (waves := [torch.from_numpy(wave) for group in call for wave in group.split()]):
                 return list(call)
-            encoded = codec.encode(waves)
-            if len(encoded) != len(waves):
-                raise CodecError(
-                    f"{self.info.name} gave {len(encoded)} results for {len(waves)} waves. Mend its encode."
-                )
+            encoded = checked_encode(codec, waves)
             # One copy back from the device, rather than a wait for each item.
             on_host: Codes = torch.cat(encoded, dim=1).cpu().numpy()
         frames = iter(codes.shape[1] for codes in encoded)

@@ -46,11 +46,11 @@ class Sounds:
 
     def _decode(self, codes: bytes, stored: CodecInfo, seconds: float) -> tuple[Wave, int]:
         """With the codebooks that the run trains on. What the last frame holds past `seconds` is noise, and is cut."""
-        if stored.source is None:
+        if stored.fingerprint is None:
             raise UsageError("These codes came ready-made, so there is no codec to decode them with.")
         with self._lock:
             self._codec = codec = self._codec or load_run_codec(self._run, torch.device("cpu"))
-            if codec.info.fingerprint != stored.fingerprint:
+            if not codec.info.same_codes(stored):
                 raise UsageError("These codes are of another codec than the run's first dataset. Serve them alone.")
             kept = decode_array(codes)[: codec.codebooks, : round(LONGEST_SECONDS * codec.frame_rate)]
             wave = codec.decode(torch.from_numpy(kept.astype(np.int64))).numpy()

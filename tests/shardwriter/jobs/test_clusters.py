@@ -298,7 +298,7 @@ class LogsItsLoads:
             log.write(f"{os.getpid()}\n")
 
     def encode(self, waves):
-        return [(wave[None, :1] > 0).long() for wave in waves]
+        return [(wave[None, ::3200] > 0).long() for wave in waves]
 
 
 @pytest.mark.soak
