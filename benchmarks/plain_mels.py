@@ -56,7 +56,7 @@ class Plain(Dataset[Item]):
                 for row, value in zip(batch[key], values, strict=True):
                     row[tuple(map(slice, value.shape))] = value
             else:
-                batch[key] = values if isinstance(values[0], str) else torch.tensor(values)
+                batch[key] = values if isinstance(values[0], str | list) else torch.tensor(values)
         return batch
 
     def wave(self, id: str, rate: int) -> torch.Tensor:

@@ -29,7 +29,9 @@ from stream.recipes.durations.phones import tokenize
 
 _CODEBOOKS, _CODEC_FRAME_RATE = 8, 12.5
 # Rounding in the two resamplers, and in the plain side's float32 FFT, shows in a mel's quietest bands.
-_TOLERANCES = {"mel": 0.02, "energy": 0.01}
+_TOLERANCES = {"mel": 0.02, "energy": 0.01, "spectrograms": 1e-3, "input_features": 1e-3}
+# F5's highest bands lie above all that the audio holds, and have nothing but that rounding.
+_EMPTY_BAND = -8.0
 
 
 def measure(clips: int = 256, coded: int = 4096) -> dict[str, float]:
@@ -45,15 +47,16 @@ def measure(clips: int = 256, coded: int = 4096) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as temporary:
         everything = []
         for name, corpus in corpora(Path(temporary)).items():
-            everything += (found := _entries(corpus))
+            everything += (found := as_entries(corpus))
             entries = _pack_audio(found, folder := Path(temporary, name), clips)
-            ratios |= {f"{type(one).__name__}, {name}": _ratio(folder, entries, one, kind) for one, kind in pairs}
+            for recipe, kind in pairs:
+                ratios[f"{type(recipe).__name__}, {name}"] = ratio_to_plain(folder, entries, recipe, kind)
         entries = _pack_codes(everything, folder := Path(temporary, "codes"), coded)
-        ratios["CodecLM"] = _ratio(folder, entries, stream.CodecLM(), plain.PlainCodecLM)
+        ratios["CodecLM"] = ratio_to_plain(folder, entries, stream.CodecLM(), plain.PlainCodecLM)
     return {f"{name}: ratio": ratio for name, ratio in ratios.items()}
 
 
-def _entries(found: list[shardwriter.Utterance]) -> list[plain.Entry]:
+def as_entries(found: list[shardwriter.Utterance]) -> list[plain.Entry]:
     texts = [one.text or "" for one in found]
     entries = []
     for one, text, phonemes in zip(found, texts, shardwriter.phonemize(texts), strict=True):
@@ -105,23 +108,27 @@ def _pack_codes(found: list[plain.Entry], folder: Path, count: int) -> dict[str,
     return entries
 
 
-def _ratio(folder: Path, entries: dict[str, plain.Entry], recipe: stream.Recipe, kind: type[plain.Plain]) -> float:
+def ratio_to_plain(
+    folder: Path, entries: dict[str, plain.Entry], recipe: stream.Recipe, kind: type[plain.Plain]
+) -> float:
     ours = stream.Loader(folder / "dataset", recipe, batch_size=BATCH_SIZE, device="cpu", cache_dir=folder / "cache")
     dataset, order = kind(entries, folder, ours.vocab), []
     for batch in ours:
         order.append(batch["ids"])
-        _require_same(batch, dataset.collate([dataset[id] for id in batch["ids"]]))
+        _require_same(batch, dataset.collate([dataset[id] for id in batch["ids"]]), isinstance(recipe, stream.F5))
     return times_as_fast(ours, DataLoader(dataset, batch_sampler=order, collate_fn=dataset.collate))
 
 
-def _require_same(batch: plain.Item, expected: plain.Item) -> None:
+def _require_same(batch: plain.Item, expected: plain.Item, is_f5: bool) -> None:
     for key, value in expected.items():
         if not isinstance(value, torch.Tensor):
             assert batch[key] == value, key
             continue
         own = batch[key]
-        if key == "wav":  # Which Durations pads to a whole hop.
-            value = torch.nn.functional.pad(value, (0, own.shape[1] - value.shape[1]))
+        if key in ("wav", "audios"):  # Which Durations and Vits pad to a whole hop.
+            value = torch.nn.functional.pad(value, (0, own.shape[-1] - value.shape[-1]))
+        if key == "mel" and is_f5:
+            own, value = own.clamp(min=_EMPTY_BAND), value.clamp(min=_EMPTY_BAND)
         torch.testing.assert_close(own, value, rtol=1e-5, atol=_TOLERANCES.get(key, 1e-4), msg=f"{key}: {{}}".format)
 
 

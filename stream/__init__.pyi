@@ -22,6 +22,7 @@ from .recipes.base import Work as Work
 from .recipes.codec_lm import CodecLM as CodecLM
 from .recipes.delayed_codes import DelayedCodes as DelayedCodes
 from .recipes.durations import Durations as Durations
+from .recipes.f5 import F5 as F5
 from .recipes.fast_pitch import FastPitch as FastPitch
 from .recipes.items import Item as Item
 from .recipes.items import collate as collate
@@ -33,6 +34,8 @@ from .recipes.transforms.transform import DatasetTransform as DatasetTransform
 from .recipes.transforms.transform import Timing as Timing
 from .recipes.transforms.transform import Transform as Transform
 from .recipes.transforms.transform import TransformItem as TransformItem
+from .recipes.vits import Vits as Vits
 from .recipes.waveform import Waveform as Waveform
+from .recipes.whisper import Whisper as Whisper
 from .run.options import Source as Source
 from .run.speaker_ids import speaker_ids as speaker_ids

@@ -1,5 +1,7 @@
 """Checks on a recipe's own arguments."""
 
+import os
+
 from shardwriter.errors import UsageError, require_integer
 
 
@@ -15,6 +17,17 @@ def require_flags(recipe: object, *names: str) -> None:
     for name in names:
         if not isinstance(getattr(recipe, name), bool):
             raise UsageError(f"{name} must be true or false, not {getattr(recipe, name)!r}.")
+
+
+def require_one_of(recipe: object, name: str, *choices: object) -> None:
+    if getattr(recipe, name) not in choices:
+        raise UsageError(f"{name} must be {' or '.join(map(repr, choices))}, not {getattr(recipe, name)!r}.")
+
+
+def path_or_name(name: str, given: object) -> str:
+    if not isinstance(given, str | os.PathLike) or not os.fspath(given):
+        raise UsageError(f"{name} takes a path or a name as text, not {given!r}.")
+    return str(os.fspath(given))
 
 
 def refuse_without(recipe: object, flag: str, *names: str) -> None:

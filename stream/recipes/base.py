@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from shardwriter.audio.decode import Wave
 from shardwriter.codecs import Precision
+from shardwriter.format.forms import way_to_get
 from shardwriter.format.manifest import CodecInfo, Column
 from shardwriter.format.members import JSON
 from shardwriter.format.reader import Members
@@ -161,6 +162,10 @@ class Recipe(ABC):
     @abstractmethod
     def columns(self) -> Sequence[tuple[str, str]]:
         """The (kind, name) of each column that the datasets must have."""
+
+    def way_to_get(self, kind: str, name: str, url: object) -> str:
+        """The command that adds one of `columns` to a dataset that lacks it."""
+        return way_to_get(kind, name, url)
 
     @property
     def other_datasets(self) -> Mapping[str, OtherDataset]:

@@ -42,7 +42,7 @@ class SimpleRecipe(AudioRecipe):
 
     @abstractmethod
     def load(self, item: AudioItem) -> dict[str, Any]:
-        """Arrays with time last, numbers and JSON values. One of the arrays is `item.frames` or `pad_frames_to` long."""
+        """Arrays with time last, numbers and JSON values. One array is `item.frames` or `pad_frames_to` long."""
 
     @property
     def columns(self) -> Sequence[tuple[str, str]]:

@@ -16,6 +16,9 @@ class Unasked(NamedTuple):
     acceptance: str = ""
 
 
+NO_TEXT = Unasked("They have no text. Pack them with it to keep them.")
+
+
 def default_limit(recipe: object, name: str, way_out: str = "Widen it") -> Unasked:
     limit = spelled(recipe, name)
     cause = f"{type(recipe).__name__} has {limit} by default. {way_out} to keep them."

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import msgspec
 
 from shardwriter.errors import UsageError
-from shardwriter.format.forms import way_to_get
 from shardwriter.format.manifest import CodecInfo, Manifest, read_manifest
 from shardwriter.format.members import CODES
 from shardwriter.storage.store import Store
@@ -58,7 +57,7 @@ def _require_columns(table: Table, recipe: Recipe) -> None:
             advice = f"Choose from {', '.join(known)}, or get" if known else "Get"
             raise UsageError(
                 f"{table.store} has no {name}, which {type(recipe).__name__} needs. "
-                f"{advice} it with {way_to_get(kind, name, table.store)}."
+                f"{advice} it with {recipe.way_to_get(kind, name, table.store)}."
             )
 
 

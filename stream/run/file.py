@@ -25,12 +25,16 @@ RECIPES: dict[str, tuple[str, str | None]] = {
     "tacotron": ("Tacotron", None),
     "fast_pitch": ("FastPitch", None),
     "durations": ("Durations", None),
+    "f5": ("F5", None),
+    "vits": ("Vits", None),
+    "piper": ("Vits", "piper"),
+    "whisper": ("Whisper", None),
     "paired_voice": ("PairedVoice", None),
     "delayed_codes": ("DelayedCodes", None),
     "preference_pairs": ("PreferencePairs", None),
 }
-# Arguments of recipes that may name a file.
-_RECIPE_PATHS = ("tokenizer",)
+# Arguments of recipes that may name a file or a folder.
+_RECIPE_PATHS = ("tokenizer", "model", "vocab_file")
 
 
 def read_run_file(path: Url) -> dict[str, Any]:
@@ -93,13 +97,18 @@ def _recipe(table: Any, folder: Path) -> Recipe:
         raise UsageError(f"{min(misplaced)} is an argument of the loader. Move it above [recipe].")
     refuse_unknown(f"argument of {table['name']}", arguments, _names(kind))
     for name in _RECIPE_PATHS:
-        if isinstance(path := arguments.get(name), str) and path.endswith(".json"):
+        if isinstance(path := arguments.get(name), str) and _is_path(path, folder):
             arguments[name] = _anchored(path, folder)
     try:
         recipe: Recipe = (getattr(kind, preset) if preset else kind)(**arguments)
     except TypeError as error:
         raise UsageError(f"{table['name']} can't be built from [recipe]: {first_line(error)}.") from error
     return recipe
+
+
+def _is_path(name: str, folder: Path) -> bool:
+    """Anything else may be a name on the hub."""
+    return name.endswith((".json", ".txt")) or os.path.exists(folder / name)
 
 
 def _own_class(name: str, folder: Path) -> Any:
