@@ -43,6 +43,30 @@ class Command:
 
 
 @dataclass(frozen=True)
+class Stored:
+    """What a packed dataset has of an utterance besides its fields. `pack` copies it if it is given that dataset.
+
+    Attributes:
+        shard_columns: The columns that any sample of its shard has.
+        members: Its codes and added columns.
+        fields: For each added column, its fields in that column's index.
+        facts: What its JSON says of its audio. None if the audio is to be read anew.
+        attached: The names of the metadata that only the catalog has.
+    """
+
+    dataset: str
+    shard_columns: frozenset[str]
+    members: Mapping[str, TarMember]
+    fields: Mapping[str, Mapping[str, Any]]
+    facts: Mapping[str, Any] | None
+    attached: Sequence[str]
+
+    def content(self) -> object:
+        """What doesn't depend on where the dataset lies."""
+        return {name: (one.size, one.crc32) for name, one in self.members.items()}, self.fields, self.facts
+
+
+@dataclass(frozen=True)
 class Utterance:
     """One piece of speech to pack.
 
@@ -66,6 +90,7 @@ class Utterance:
         neighbors: The only ids that may be its prompt: a list, or a mapping to their distances in seconds.
         source: Where it was found, such as "metadata.csv:12", for messages.
         corpus: The corpus that it was read from, which its speaker's name belongs to.
+        stored: Set by the reader of packed datasets.
     """
 
     id: str
@@ -93,6 +118,11 @@ class Utterance:
     neighbors: Mapping[str, float | None] | Sequence[str] | None = None
     source: str | None = None
     corpus: str | None = field(default=None, compare=False)
+    stored: Stored | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def has_stored_codes(self) -> bool:
+        return self.stored is not None and "codes" in self.stored.members
 
     def describe(self) -> str:
         """One line, for a dry run."""

@@ -27,7 +27,7 @@ _DRY_RUN_ROWS = 5
 
 @app.command()
 def pack(
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Corpora: folders, manifests or URLs.")],
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Corpora or datasets: paths or URLs.")],
     out: o.Out = None,
     layout: o.Layout = None,
     audio_root: o.AudioRoot = None,
@@ -35,6 +35,7 @@ def pack(
     pattern: o.Pattern = None,
     alignments: o.Alignments = None,
     split: o.Split = None,
+    where: o.Where = None,
     speaker: o.Speaker = None,
     shared_names: o.SharedNames = None,
     allow_commands: o.AllowCommands = False,
@@ -53,7 +54,7 @@ def pack(
     loudness: o.Loudness = None,
     trim_silence: o.TrimSilence = False,
     shard_size: o.ShardSize = "500MB",
-    max_seconds: o.MaxSeconds = 600,
+    max_seconds: o.MaxSeconds = None,
     max_rejected: o.MaxRejected = "5%",
     jobs: o.Jobs = None,
     device: o.Device = "auto",
@@ -64,7 +65,7 @@ def pack(
     storage_options: StorageOptionTexts = None,
     dry_run: o.DryRun = False,
 ) -> None:
-    """Pack a corpus's audio, phonemes and codec codes into a dataset."""
+    """Pack a corpus's audio, phonemes and codec codes into a dataset. Or copy, merge or subset datasets."""
     _write("pack", **locals())
 
 
@@ -81,7 +82,7 @@ def index(
     language: o.Language = None,
     phonemizer: o.Phonemizer = None,
     vocab: o.Vocab = None,
-    max_seconds: o.MaxSeconds = 600,
+    max_seconds: o.MaxSeconds = None,
     max_rejected: o.MaxRejected = "5%",
     jobs: o.Jobs = None,
     device: o.Device = "auto",

@@ -33,7 +33,7 @@ Part = Annotated[
 Dask = Annotated[str | None, _option("Do the work on this Dask scheduler's workers.", _CLUSTER, "ADDRESS")]
 DryRun = Annotated[bool, _option("Show the layout, the columns and the first rows.", None, None, "--dry-run")]
 ShardSize = Annotated[str, Option(help="The approximate size of a shard.")]
-MaxSeconds = Annotated[float, Option(help="Longer audio is rejected.")]
+MaxSeconds = Annotated[float | None, _option("Longer audio is rejected: 600 for a corpus, if not given.")]
 MaxRejected = Annotated[str, Option(help="Fail if more than this share is rejected.")]
 
 Layout = Annotated[str | None, _option("The corpus's layout. Detected if not given.", _READING)]
@@ -42,6 +42,7 @@ Columns = Annotated[list[str] | None, _option("A table's column for a field.", _
 Pattern = Annotated[str | None, _option("A regular expression for a manifest's lines.", _READING)]
 Alignments = Annotated[str | None, _option("A folder of TextGrids.", _READING, "DIR")]
 Split = Annotated[str | None, _option("Which of the corpus's splits to read.", _READING)]
+Where = Annotated[str | None, _option("Take only the samples of a dataset that match, such as 'mos > 3'.", _READING)]
 Speaker = Annotated[str | None, _option("One speaker for all of the inputs.", _READING)]
 SharedNames = Annotated[
     str | None, _option("Whether a speaker's name that corpora share is one person.", _READING, "same|apart")

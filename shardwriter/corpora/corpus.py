@@ -28,6 +28,7 @@ class Corpus:
         places: The source and the audio root, as the user gave them.
         ready_codes: The usual frame rate and codebook size, if the layout holds codes.
         vocabulary: The corpus's own table of phonemes, in its order, if it has one.
+        datasets: The packed datasets that it is read from, if any.
     """
 
     def __init__(self, source: CorpusSource, layout: str, paths: list[str]) -> None:
@@ -48,7 +49,7 @@ class Corpus:
         if may_hide_text and isinstance(first, Utterance) and first.text is None and first.phonemes is None:
             refuse_texts_beside(source, paths, first)
         self._started: Items | None = chain([first], items)
-        self.vocabulary = source.vocabulary
+        self.vocabulary, self.datasets, self.options = source.vocabulary, source.datasets, source.options
 
     def __iter__(self) -> Iterator[Utterance | Rejected]:
         started, self._started = self._started, None
@@ -87,6 +88,8 @@ def read_corpus(source: Url, layout: str | None = None, **options: Any) -> Itera
 
 
 def _check_options(source: CorpusSource, layout: str) -> None:
+    if source.generation is not None and layout != "dataset":
+        raise UsageError(f"{source.name} is read as {layout}, and only a dataset has generations. Check the path.")
     for option in source.options.given():
         if option != "alignments" and option not in LAYOUTS[layout].OPTIONS:
             flag = "--column" if option == "columns" else "--" + option.replace("_", "-")

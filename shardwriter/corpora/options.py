@@ -18,6 +18,7 @@ class ReadOptions:
     pattern: str | None = None
     alignments: Url | None = None
     split: str | None = None
+    where: str | None = None
     allow_commands: bool = False
     array_shape: tuple[int, int] | None = None
     array_dtype: str | None = None

@@ -41,7 +41,7 @@ def with_own_speakers(source: CorpusSource, folders: list[str], items: Items) ->
     are_several = len(set(map(sub_corpus, folders))) > 1
     for item in items:
         if isinstance(item, Utterance):
-            name = None if _PLACEHOLDER.fullmatch(item.speaker or "") else item.speaker
+            name = None if not item.stored and _PLACEHOLDER.fullmatch(item.speaker or "") else item.speaker
             is_local = are_several and name and is_made_up(name)
             corpus = sub_corpus(parent_of(source.file_of(item))) if is_local else source.name
             item = replace(item, speaker=name, corpus=corpus)

@@ -101,6 +101,8 @@ class Record(msgspec.Struct):
     recording: str | None = None
     position: int | None = None
     start: float | None = None
+    end: float | None = None
+    gain: float | None = None
 
 
 _TEXT, _RECORD = msgspec.json.Decoder(_Text), msgspec.json.Decoder(Record)

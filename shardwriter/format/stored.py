@@ -8,7 +8,7 @@ import numpy as np
 
 from shardwriter.format.index import extent_fields, read_index, tar_role
 from shardwriter.format.manifest import Shard
-from shardwriter.format.reader import MemberReader, Wanted, missing_file
+from shardwriter.format.reader import MemberReader, Members, Wanted, missing_file
 from shardwriter.storage.store import Range, Store
 
 
@@ -53,12 +53,16 @@ def read_members(store: Store, samples: Sequence[StoredSample], column: str) -> 
     """A column's member for each of some samples, checked."""
     if not (having := [sample for sample in samples if column in sample.places]):
         return [None] * len(samples)
-    places, tars = [sample.places[column] for sample in having], dict[str, int]()
-    extents = np.array([(tars.setdefault(path, len(tars)), *rest) for path, *rest in places], np.int64)
-    ids = [sample.facts["id"] for sample in having]
-    wanted = Wanted.in_tars({n: (0, path) for path, n in tars.items()}, extents, ids, [column] * len(ids))
-    found = iter(MemberReader([store]).read(wanted))
+    places, ids = [sample.places[column] for sample in having], [sample.facts["id"] for sample in having]
+    found = iter(read_places(store, places, ids, [column] * len(ids)))
     return [next(found) if column in sample.places else None for sample in samples]
+
+
+def read_places(store: Store, places: Sequence[Place], ids: Sequence[str], columns: Sequence[str]) -> Members:
+    """`ids` and `columns` name each member, for an error."""
+    tars: dict[str, int] = {}
+    extents = np.array([(tars.setdefault(path, len(tars)), *rest) for path, *rest in places], np.int64)
+    return MemberReader([store]).read(Wanted.in_tars({n: (0, path) for path, n in tars.items()}, extents, ids, columns))
 
 
 def read_stored_ranges(store: Store, ranges: Sequence[Range]) -> list[bytes]:

@@ -100,7 +100,8 @@ def end_packing(store: Store, summary: Summary, workers: Workers) -> Summary:
         if name in _MADE_BY_PACK or not (lacking := dataset.manifest.samples - column.samples):
             continue
         try:
-            if plan := kind_of(column).again(dataset, name, workers.device_here):
+            # Only an append completes them. A new dataset has the gaps of those that it was copied from.
+            if dataset.manifest.generation and (plan := kind_of(column).again(dataset, name, workers.device_here)):
                 notes.append(str(_write(dataset, plan, workers, None, is_last=False)))
                 dataset = open_dataset(store)
             else:

@@ -1,6 +1,6 @@
 """From the receipts of a job's shards to its summary, and to the dataset's next manifest."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 from shardwriter.common.counts import describe_counts
 from shardwriter.errors import CorpusError
 from shardwriter.format.catalog import read_catalog
-from shardwriter.format.index import fact_fields, read_parquet, sample_seconds
-from shardwriter.format.manifest import Manifest, Shard
+from shardwriter.format.index import WORD_ENDS, added_roles, fact_fields, read_index, read_parquet, sample_seconds
+from shardwriter.format.manifest import Column, Manifest, Shard
 from shardwriter.format.members import CODES
 from shardwriter.jobs.columns.adding import catalog_tables, column_fields
 from shardwriter.jobs.columns.kind import Written
 from shardwriter.jobs.columns.phonemizing.vocabulary import require_listed
-from shardwriter.jobs.columns.registry import KINDS, kind_of
+from shardwriter.jobs.columns.registry import kind_of, known_kind
 from shardwriter.jobs.execution.scratch import scratch_folder
 from shardwriter.jobs.splits.membership import Membership
 from shardwriter.jobs.transaction.records import ColumnPlan, Outcome, PackPlan
@@ -26,6 +26,7 @@ from shardwriter.jobs.transaction.recovery import clear_up
 from shardwriter.jobs.transaction.rejects import Rejects
 from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
 from shardwriter.jobs.transaction.workspace import Workspace
+from shardwriter.storage.store import Store
 
 
 class Totals:
@@ -35,6 +36,7 @@ class Totals:
         self._url, self.samples, self.seconds, self.copied = str(workspace.store), 0, 0.0, 0
         self.shards: dict[int, Shard] = {}
         self.symbols, self.filled = set[str](), set[str]()
+        self.copied_symbols = defaultdict[str, set[str]](set)
         self.without, self.without_word_ends = Counter[str](), Counter[str]()
         for number, receipt in zip(numbers, workspace.receipts(numbers), strict=True):
             if receipt.files:
@@ -43,6 +45,8 @@ class Totals:
             self.seconds += receipt.seconds
             self.copied += receipt.copied
             self.symbols.update(receipt.symbols)
+            for name, symbols in receipt.copied_symbols.items():
+                self.copied_symbols[name] |= symbols
             self.filled.update(receipt.filled)
             self.without.update(receipt.without)
             self.without_word_ends.update(receipt.without_word_ends)
@@ -82,7 +86,8 @@ def commit_samples(workspace: Workspace, plan: PackPlan, numbers: Sequence[int],
         files = [*(earlier.rejected_files if earlier else ()), rejects.publish(workspace)]
     counts = dict(sorted((rejects.counts + Counter(earlier.rejected if earlier else {})).items()))
     members = Membership(workspace.target, earlier, list(totals.shards.values()), plan.columns)
-    members.place_new()
+    if not plan.keeps_splits:
+        members.place_new()
     if earlier and not totals.shards:
         manifest = earlier.changed({}, rejected=counts, rejected_files=files)
     else:
@@ -118,14 +123,20 @@ def _with_new_shards(
             speakers.update(index["speaker"].drop_null().unique().to_pylist())
             splits.update(placed.drop_null().to_pylist())
             languages.update(index["language"].to_pylist())
-            counts.update({name: len(index) - index[f"{name}.size"].null_count for name in plan.columns})
-            yield index.select(list(fact_fields(plan.metadata_types)))
+            fields = {field: index[field] for field in fact_fields(plan.metadata_types)}
+            for name, own in plan.copied_fields.items():
+                fields |= _copied_fields(store, shard, name, own)
+            for name in plan.columns:
+                own_index = read_index(store, shard, [name], ["key"]) if name in plan.copied_fields else index
+                counts[name] += len(index) - own_index[f"{name}.size"].null_count
+            yield pa.table(fields)
 
     with scratch_folder() as scratch:
         catalog = workspace.publish_catalog(earlier, facts(), scratch, appends=True)
     shards = [*(earlier.shards if earlier else ()), *totals.shards.values()]
+    symbols = {name: totals.copied_symbols[name] if name in plan.copied_fields else totals.symbols for name in counts}
     packed = {
-        name: KINDS[name].summarise(column, Written(store, shards, name, totals.symbols)) if name in KINDS else column
+        name: _summarised(column, Written(store, shards, name, symbols[name]), counts[name])
         for name, column in plan.columns.items()
     }
     columns = packed | stored | packed  # Those that were added later come last.
@@ -143,6 +154,20 @@ def _with_new_shards(
     return Manifest(settings=plan.settings, catalog=catalog, **changes)
 
 
+def _copied_fields(store: Store, shard: Shard, name: str, fields: list[str]) -> dict[str, pa.ChunkedArray]:
+    if file := shard.files.get(added_roles(name)[1]):
+        table = read_parquet(store, file, fields)
+        return {field: table[field] for field in fields}
+    return {field: pa.nulls(shard.samples, pa.int64() if field == f"{name}.length" else WORD_ENDS) for field in fields}
+
+
+def _summarised(column: Column, written: Written, samples: int) -> Column:
+    """The statistics of a kind that isn't registered stay true only if all of its samples were copied."""
+    if kind := known_kind(column):
+        return kind.summarise(column, written)
+    return column if column.samples == samples else column.replace(statistics=None)
+
+
 def _notes(manifest: Manifest, plan: PackPlan, copied: int, kept_out: int) -> Iterator[str]:
     if copied:
         yield f"Copied as FLAC, as the loader can't decode them where they lie: {copied:,}"
@@ -150,6 +175,9 @@ def _notes(manifest: Manifest, plan: PackPlan, copied: int, kept_out: int) -> It
         yield f"Samples without codes: {uncoded:,}. Pack with the --codec that made the others' codes."
     if manifest.splits and (unsplit := manifest.samples - sum(manifest.splits.values()) - kept_out):
         yield f"In no split: {unsplit:,}. `shardwriter split --rest NAME` gives them one."
+    for name, column in plan.columns.items():
+        if column.statistics and name in manifest.columns and not manifest.columns[name].statistics:
+            yield f"The statistics of {name} are dropped, since its kind isn't registered to make them anew"
     if plan.mixed_fields:
         yield f"Metadata of mixed types, whose odd values filters take as missing: {', '.join(plan.mixed_fields)}"
 

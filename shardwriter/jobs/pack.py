@@ -5,16 +5,20 @@ import time
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from shardwriter.common.signals import raise_if_stopped
 from shardwriter.common.units import parse_share, parse_size
 from shardwriter.corpora.corpus import Corpus, open_corpus
 from shardwriter.corpora.options import ReadOptions
+from shardwriter.corpora.tree.source import PackedDataset
 from shardwriter.errors import CorpusError, UsageError, refuse_unknown
 from shardwriter.format.index import BASE_COLUMNS
-from shardwriter.format.manifest import AudioSettings, Column, PackSettings, is_adoptable, manifest_bytes
+from shardwriter.format.manifest import AudioSettings, CodecInfo, Column, PackSettings, is_adoptable, manifest_bytes
 from shardwriter.format.members import ALIGNMENT, CODES, PHONEMES
 from shardwriter.jobs.add import end_packing
 from shardwriter.jobs.assemble import Totals, commit_samples
@@ -33,6 +37,9 @@ from shardwriter.jobs.execution.runner import Workers, make_shards
 from shardwriter.jobs.execution.scratch import scratch_folder
 from shardwriter.jobs.packing import append
 from shardwriter.jobs.packing.audio_source import AudioSource
+from shardwriter.jobs.packing.copied_codes import JobCodes
+from shardwriter.jobs.packing.copied_columns import copied_columns
+from shardwriter.jobs.packing.copying import Copying
 from shardwriter.jobs.packing.held_out import require_held_out
 from shardwriter.jobs.packing.options import PackOptions
 from shardwriter.jobs.packing.phoneme_survey import PhonemeSurvey, phonemizer_for
@@ -55,10 +62,11 @@ from shardwriter.utterance import Rejected, TarMember, Utterance
 Inputs = Iterable[Utterance | Rejected]
 
 
-def pack(utterances: Inputs | Iterable[Corpus] | Url, out: Url, **options: Any) -> Summary:
+def pack(utterances: Inputs | Iterable[Corpus | Url] | Url, out: Url, **options: Any) -> Summary:
     """Write a dataset at `out`, a folder or an fsspec URL.
 
-    `utterances` is any iterable of them, read once; or a corpus's path; or one or more from `open_corpus`.
+    `utterances` is any iterable of them, read once; or the paths of one or more corpora or datasets; or one or
+    more from `open_corpus`. A dataset's audio, codes and columns are copied as they are.
     `options` are the fields of `PackOptions`, such as `codec` and `language`; see docs/packing.md.
     """
     return _Job(out, options, adopts=False).run(utterances, None)
@@ -87,22 +95,20 @@ class _Job:
         if self._replaces:
             require_dataset(store)
         self._settings = options.settings(earlier.settings if earlier else PackSettings())
-        if adopts and self._settings.audio != AudioSettings():
+        self._audio = self._settings.audio
+        if adopts and self._audio != AudioSettings():
             raise UsageError("`index` leaves audio as it lies, so it can't convert, trim or level it. Use `pack`.")
-        self._phonemizer = phonemizer_for(options.phonemizer, self._settings.language, earlier)
         self._vocab = [] if options.vocab is None else read_vocab(options.vocab, options.storage_options)
-        self._survey = PhonemeSurvey(self._phonemizer, self._settings, self._vocab)
 
-    def run(self, given: Inputs | Iterable[Corpus] | Url, layout: str | None) -> Summary:
+    def run(self, given: Inputs | Iterable[Corpus | Url] | Url, layout: str | None) -> Summary:
         options, earlier = self._options, self._earlier
-        if isinstance(given, str | os.PathLike):
-            given = open_corpus(given, layout, ReadOptions(storage_options=options.storage_options))
-        parts: Any = [given] if isinstance(given, Corpus | Utterance) else given
-        if not isinstance(parts, Iterable):
-            raise UsageError(f"pack takes utterances or a corpus's path, not {type(parts).__name__}.")
+        parts = self._open(given, layout)
         # An iterator can be read only once, so it isn't looked into.
-        corpora = [part for part in parts if isinstance(part, Corpus)] if isinstance(parts, list | tuple) else []
-        choice = self._choose_codec({corpus.ready_codes for corpus in corpora if corpus.ready_codes})
+        corpora = [part for part in parts if isinstance(part, Corpus)] if isinstance(parts, list) else []
+        self._plan_copies(corpora, bool(corpora) and len(corpora) == len(parts))
+        stored = earlier.columns[CODES].codec if earlier and CODES in earlier.columns else None
+        ready = {corpus.ready_codes for corpus in corpora if corpus.ready_codes}
+        self._codes = JobCodes(self._copying, options, stored, partial(self._choose_codec, ready))
         share = parse_share("--max-rejected", options.max_rejected)
         named = [self._store.url, *(place for corpus in corpora for place in corpus.places)]
         with (
@@ -118,27 +124,61 @@ class _Job:
             if earlier or datasets:
                 require_held_out(self._store, earlier, spool.stated_splits(), [one.source for one in datasets])
             # A dataset that is packed again keeps its ids.
-            inherited = next((one.vocabulary for one in datasets if one.vocabulary), [])
-            phonemes = self._survey.column(self._store, earlier, inherited)
-            summary = self._pack(spool, choice, phonemes, rejects, scratch)
+            copied = [one.columns[PHONEMES] for one in self._copying.datasets if PHONEMES in one.columns]
+            phonemes = self._survey.column(self._store, earlier, [s for one in copied for s in one.vocabulary or ()])
+            phonemes = phonemes.replace(language=copied[0].language) if copied and self._copying.is_all else phonemes
+            summary = self._pack(spool, phonemes, rejects, scratch)
         if self._part is None:
             summary = end_packing(self._store, summary, self._workers)
-        return replace(summary, elapsed_seconds=time.perf_counter() - self._began)
+        notes = self._copying.notes() + summary.notes
+        return replace(summary, notes=notes, elapsed_seconds=time.perf_counter() - self._began)
 
-    def _pack(self, spool: Spool, choice: CodecChoice, phonemes: Column, rejects: Rejects, scratch: Path) -> Summary:
-        options = self._options
-        encoder, info = choice.settle(spool.given_codebooks)
+    def _open(self, given: Any, layout: str | None) -> Any:
+        """A list, with its paths opened, or an iterator of inputs."""
+        where = self._options.where
+        parts = [given] if isinstance(given, str | os.PathLike | Corpus | Utterance) else given
+        if not isinstance(parts, Iterable):
+            raise UsageError(f"pack takes utterances or a corpus's path, not {type(parts).__name__}.")
+        are_paths = isinstance(parts, list | tuple) and all(isinstance(part, str | os.PathLike) for part in parts)
+        if where is not None and not are_paths:
+            raise UsageError("where= goes with the paths of datasets. For an opened one, give it to ReadOptions.")
+        if not isinstance(parts, list | tuple):
+            return parts
+        reading = ReadOptions(where=where, storage_options=self._options.storage_options)
+        return [open_corpus(part, layout, reading) if isinstance(part, str | os.PathLike) else part for part in parts]
+
+    def _plan_copies(self, corpora: list[Corpus], are_all: bool) -> None:
+        """A job that has only datasets takes over their settings, and makes no phonemes unless it is asked to."""
+        options, earlier, choice = self._options, self._earlier, self._options.phonemizer
+        datasets = [dataset for corpus in corpora for dataset in corpus.datasets]
+        is_all = are_all and all(corpus.datasets for corpus in corpora)
+        self._copying = copying = Copying(datasets, is_all, self._audio, self._adopts)
+        stored = PackedDataset(self._store, earlier, earlier.columns) if earlier else None
+        self._copied = copied_columns(copying.datasets, stored)
+        if copying.is_all and not earlier:
+            theirs = copying.settings()
+            if any(corpus.options.waives("language") for corpus in corpora):
+                theirs = PackSettings(audio=theirs.audio, phonemizes=theirs.phonemizes)
+            self._settings = options.settings(theirs)
+            if choice == AUTO and not any(corpus.options.waives(PHONEMES) for corpus in corpora):
+                choice, self._settings = None, msgspec.structs.replace(self._settings, phonemizes=theirs.phonemizes)
+        self._phonemizer = phonemizer_for(choice, self._settings.language, earlier)
+        self._survey = PhonemeSurvey(self._phonemizer, self._settings, self._vocab)
+
+    def _pack(self, spool: Spool, phonemes: Column, rejects: Rejects, scratch: Path) -> Summary:
+        options, longest = self._options, self._options.longest(self._copying.is_all)
+        encoder, info = self._codes.settle(spool)
         encoder = encoder if spool.needs_encoder else None
-        audio = AudioSource(self._settings.audio, options.max_seconds, self._adopts, spool.storage_options, scratch)
+        audio = AudioSource(self._audio, longest, self._adopts, spool.storage_options, scratch)
 
         def preparer(phonemizer: Phonemizer, encoder: Encoder | None) -> Preparer:
             rate = encoder.codec.sample_rate if encoder else None
             kinds = {
-                CODES: CodecCodes(info, rate, choice.fixes_codebooks, options.max_seconds),
+                CODES: CodecCodes(info, rate, options.codebooks is not None, longest),
                 PHONEMES: Phonemes(phonemizer, phonemes),
                 ALIGNMENT: Alignments({PHONEMES: phonemizer}),
             }
-            return Preparer(audio, self._settings, kinds)
+            return Preparer(audio, self._settings, kinds, info.codebooks if info else None)
 
         making, only_taking = preparer(self._phonemizer, encoder), preparer(Phonemizer.choose(None), None)
         job = self._describe(spool, making.kinds.values())
@@ -153,10 +193,10 @@ class _Job:
                 append.drop_already_stored(spool, only_taking, rejects, self._store, self._earlier, jobs)
             return self._write(workspace, spool, rejects, making, encoder)
 
-    def _choose_codec(self, ready: set[tuple[float, int]]) -> CodecChoice:
+    def _choose_codec(
+        self, ready: set[tuple[float, int]], options: PackOptions, stored: CodecInfo | None
+    ) -> CodecChoice:
         """`ready` are the usual frame rates and codebook sizes of the corpora that hold codes."""
-        options, earlier = self._options, self._earlier
-        stored = earlier.columns[CODES].codec if earlier and CODES in earlier.columns else None
         if ready and options.codec in (AUTO, "none", None):
             kinds = {(options.frame_rate or rate, options.codebook_size or size) for rate, size in ready}
             kinds |= {(stored.frame_rate, stored.codebook_size)} if stored else set()
@@ -168,7 +208,7 @@ class _Job:
             if not stored:
                 ((frame_rate, codebook_size),) = kinds
                 options = replace(options, frame_rate=frame_rate, codebook_size=codebook_size)
-        codec = None if options.codec == AUTO and earlier and not stored else options.codec
+        codec = None if options.codec == AUTO and self._earlier and not stored else options.codec
         device = self._workers.device_here
         return CodecChoice(
             codec, options.codebooks, device, options.frame_rate, options.codebook_size, stored, options.precision
@@ -178,7 +218,8 @@ class _Job:
         for given in inputs:
             raise_if_stopped()
             rejects.inputs += 1
-            item = given if isinstance(given, Rejected) else normalise(given, rejects.inputs)
+            item = self._copying.admit(given, self._codes.copied) if isinstance(given, Utterance) else given
+            item = item if isinstance(item, Rejected) else normalise(item, rejects.inputs)
             if isinstance(item, Rejected):
                 rejects.add(item)
                 spool.note_rejected(item.id, item.reason)
@@ -197,14 +238,16 @@ class _Job:
                 rejects.add(Rejected(item.id, item.source or "", DUPLICATE, "it repeats an earlier row"))
         if not rejects.inputs:
             raise CorpusError("There are no utterances to pack. Check that the iterable isn't empty or used up.")
-        if spool.given_codebooks and (self._settings.audio.trim_silence or self._settings.audio.loudness is not None):
+        if spool.given_codebooks and (self._audio.trim_silence or self._audio.loudness is not None):
             raise UsageError("Ready codes wouldn't match audio that is trimmed or levelled. Leave those options out.")
 
     def _describe(self, spool: Spool, kinds: Iterable[ColumnKind]) -> JobRecord:
         options = self._options
-        settings = self._settings, parse_size("", options.shard_size), float(options.max_seconds), self._vocab
+        settings = self._settings, parse_size("", options.shard_size), options.longest(False), self._vocab
         identity = RELEASE | {"input": spool.fingerprint, "settings": digest(settings)}
         identity |= (pair for kind in kinds for pair in kind.identity().items())
+        if self._copied:
+            identity["copied columns"] = digest({name: one.column for name, one in self._copied.items()})
         title = ("index" if self._adopts else "pack") + (" --append" if options.append else "")
         return JobRecord(title, identity, self._base, self._replaces)
 
@@ -223,11 +266,12 @@ class _Job:
         types = spool.metadata.indexable(append.stored_metadata_types(store, earlier) if earlier else {})
         shards = spool.arrange(parse_size("", options.shard_size), *append.first_places(earlier) if earlier else (0, 0))
         with_inputs = Store(store.url, spool.storage_options, named=())  # It is asked for adopted tars' sizes.
-        numbers, work = workspace.part.share(shards), PackWork(preparer, types, with_inputs)
+        numbers, work = workspace.part.share(shards), PackWork(preparer, types, with_inputs, self._copied)
         job = Assignment(workspace, numbers, spool, work, encoder)
         notes = make_shards(job, self._workers, scratch, "Packing", on_rejects)
         columns = {name: Column(kind=name, samples=0) for name in BASE_COLUMNS}
         columns |= {name: kind.column() for name, kind in preparer.kinds.items()}
+        columns |= {name: one.column for name, one in self._copied.items()}
         plan = PackPlan(
             settings=self._settings,
             columns=columns,
@@ -237,6 +281,8 @@ class _Job:
             inputs=rejects.inputs,
             max_rejected=rejects.max_share,
             listing_rejects=listing_rejects,
+            copied_fields={name: one.catalogued(name) for name, one in self._copied.items()},
+            keeps_splits=self._copying.is_all and len(self._copying.datasets) == 1 and not earlier,
         )
         workspace.finish_part(FinishedPart(list(numbers), plan))
         if self._part:

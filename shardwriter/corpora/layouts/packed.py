@@ -1,30 +1,40 @@
 """One of our own datasets. It is read through its manifest, since its tars don't know of later splits."""
 
-from itertools import islice
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import compress
 from typing import Any
 
-import msgspec
+import numpy as np
 
 from shardwriter.corpora.names import is_audio, is_tar, join, name_of, parent_of
-from shardwriter.corpora.tree.source import CorpusSource, Items
+from shardwriter.corpora.tree.source import CorpusSource, Items, PackedDataset
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.format.catalog import catalog_values
-from shardwriter.format.forms import FORMS
-from shardwriter.format.index import read_parquet
-from shardwriter.format.manifest import MANIFEST, Manifest, read_manifest
-from shardwriter.format.members import ALIGNMENT, AUDIO, JSON, PHONEMES, decode_record
+from shardwriter.format.index import BASE_COLUMNS, added_roles, extent_fields, read_parquet
+from shardwriter.format.labels import Labels, by_shard
+from shardwriter.format.manifest import MANIFEST, Shard, read_manifest
+from shardwriter.format.members import (
+    ALIGNMENT,
+    AUDIO,
+    JSON,
+    PHONEMES,
+    decode_alignment,
+    decode_phonemes,
+    decode_record,
+)
 from shardwriter.format.stored import StoredSample, stored_samples, with_members
+from shardwriter.format.where import Fields, Mask
 from shardwriter.storage.store import Store
 from shardwriter.storage.urls import redact
-from shardwriter.utterance import Rejected, TarMember, Utterance
+from shardwriter.utterance import Stored, TarMember, Utterance
 
 EXPECTS = f"a packed dataset with its {MANIFEST}"
-OPTIONS = ("columns",)
+OPTIONS = ("columns", "where")
 
-_DROPPABLE = ("phonemes", "split", "speaker", "language", "text", "duration")
+_DROPPABLE = ("codes", "phonemes", "split", "speaker", "language", "text", "duration")
 _OWN_FOLDERS = ("shards", "tokens", "index", "columns", "catalog", "generations", "removed", "replacement")
 _WORD_ENDS = f"{PHONEMES}.word_ends"
-_CATALOGUED = ("split", "order", "neighbors", _WORD_ENDS)
 
 
 def find(source: CorpusSource) -> list[str]:
@@ -51,81 +61,143 @@ def _has_a_corpus(source: CorpusSource) -> bool:
 
 
 def read(source: CorpusSource, paths: list[str]) -> Items:
-    for field, column in source.options.columns.items():
-        if column or field not in _DROPPABLE:
+    ending = "" if source.generation is None else f"#generation={source.generation}"
+    readers = [_Reader(source, Store(parent_of(path) + ending, source.files.options, named=())) for path in paths]
+    source.datasets = [reader.dataset for reader in readers]
+    for reader in readers:
+        yield from reader.utterances()
+
+
+class _Reader:
+    def __init__(self, source: CorpusSource, store: Store) -> None:
+        manifest, left_out = read_manifest(store), source.options.columns
+        droppable = [*_DROPPABLE, *(name for name in manifest.columns if name not in (JSON, AUDIO, *_DROPPABLE))]
+        if any(column or field not in droppable for field, column in left_out.items()):
             raise UsageError(
                 f"{source.name} is a packed dataset, whose fields are known. "
-                f"--column can only leave one out, as in --column split=. Choose from {', '.join(_DROPPABLE)}."
+                f"--column can only leave one out, as in --column split=. Choose from {', '.join(droppable)}."
             )
-    for path in paths:
-        yield from _Dataset(source, Store(parent_of(path), source.files.options, named=())).utterances()
+        self._source, self._store, self._manifest, self._fields = source, store, manifest, Fields(store, manifest)
+        columns = {name: column for name, column in manifest.columns.items() if name not in left_out}
+        self.dataset = PackedDataset(store, manifest, columns)
+        self._added = [name for name in columns if name not in BASE_COLUMNS]
+        self._chosen = _chosen_rows(source, self._fields)
+        if PHONEMES in columns and source.vocabulary is None:
+            source.vocabulary = columns[PHONEMES].vocabulary
 
-
-class _Dataset:
-    def __init__(self, source: CorpusSource, store: Store) -> None:
-        self._source, self._store, self._manifest = source, store, read_manifest(store)
-        columns = self._manifest.columns
-        self._phonemes = None if "phonemes" in source.options.columns else columns.get(PHONEMES)
-        aligned = [name for name, column in columns.items() if column.kind == ALIGNMENT]
-        self._alignment = ALIGNMENT if ALIGNMENT in aligned or not aligned else aligned[0]
-        if self._phonemes and source.vocabulary is None:
-            source.vocabulary = self._phonemes.vocabulary
-        if left := [name for name in columns if name not in (JSON, AUDIO, PHONEMES, self._alignment)]:
-            source.note(f"columns that are not read: {', '.join(left)}")
+    @cached_property
+    def _subset(self) -> set[str] | None:
+        """The chosen ids, unless all are."""
+        return (
+            None
+            if self._chosen.all()
+            else set(compress(catalog_values(self._store, self._manifest, "id"), self._chosen))
+        )
 
     def utterances(self) -> Items:
-        store, manifest, columns = self._store, self._manifest, (JSON, PHONEMES, self._alignment)
-        chosen = _chosen_tars(self._source, store, manifest)
-        catalogued = zip(*(catalog_values(store, manifest, field) for field in _CATALOGUED), strict=True)
-        for shard in manifest.shards:
-            facts = [dict(zip(_CATALOGUED, row, strict=True)) for row in islice(catalogued, shard.samples)]
-            if chosen is None or any(file.path in chosen for file in shard.files.values()):
-                index = read_parquet(store, shard.files["index"])
-                origins = index["origin"].to_pylist() if "origin" in index.column_names else [None] * shard.samples
-                samples = with_members(store, stored_samples(store, shard, (AUDIO, *columns)), columns)
-                for (sample, members), known, origin in zip(samples, facts, origins, strict=True):
-                    yield self._utterance(sample, known | {"origin": origin}, *members)
+        store, manifest, columns = self._store, self._manifest, self.dataset.columns
+        read = [name for name in (JSON, PHONEMES, ALIGNMENT) if name in columns]
+        own = [f"{name}.{part}" for name in self._added for part in ("length", "word_ends")]
+        tables = by_shard(self._fields, "order", "neighbors", _WORD_ENDS, *filter(self._fields.has, own))
+        for shard, table, chosen in zip(manifest.shards, tables, self._fields.by_shard(self._chosen), strict=True):
+            if not chosen.any():
+                continue
+            samples = list(stored_samples(store, shard, list(columns)))
+            present = frozenset(column for sample in samples for column in sample.places)
+            found = with_members(store, compress(samples, chosen), read)
+            rows = zip(table.filter(chosen).to_pylist(), self._indexed(shard, chosen), strict=True)
+            for (sample, members), (known, indexed) in zip(found, rows, strict=True):
+                yield self._utterance(sample, dict(zip(read, members, strict=True)), known, indexed, present)
+
+    def _indexed(self, shard: Shard, chosen: Mask) -> Iterator[dict[str, dict[str, Any]]]:
+        """For each sample and column, the fields of that column's index. The JSON's is the shard's own."""
+        index = read_parquet(self._store, shard.files["index"])
+        tables = {JSON: index.select([field for field in index.column_names if field in ("id", "origin")])}
+        for name in self._added:
+            if (role := added_roles(name)[1]) in shard.files:
+                tables[name] = read_parquet(self._store, shard.files[role])
+        rows = zip(*(table.filter(chosen).to_pylist() for table in tables.values()), strict=True)
+        return (dict(zip(tables, row, strict=True)) for row in rows)
 
     def _utterance(
-        self, sample: StoredSample, known: dict[str, Any], json: bytes | None, *members: bytes | None
-    ) -> Utterance | Rejected:
-        (phonemes, alignment), id, audio = members, sample.facts["id"], sample.places.get(AUDIO)
-        if audio is None:
-            return Rejected(id, sample.facts["key"], "missing", "it has no audio, and codes aren't read")
-        record, name = decode_record(json), f"{sample.facts['key']}.{sample.facts['audio.format']}"
-        settings, language = self._manifest.settings, sample.facts["language"]
+        self,
+        sample: StoredSample,
+        members: dict[str, bytes | None],
+        known: dict[str, Any],
+        indexed: dict[str, dict[str, Any]],
+        present: frozenset[str],
+    ) -> Utterance:
+        """`known` is its row of the catalog, which overrules the indexes and the JSON."""
+        settings, facts, labels = self._manifest.settings, sample.facts, Labels.of(known)
+        record, phonemes, alignment = decode_record(members[JSON]), members.get(PHONEMES), members.get(ALIGNMENT)
+        is_assumed = settings.assumes_english and facts["language"] == settings.language
         fields: dict[str, Any] = {
-            "speaker": sample.facts["speaker"],
-            "split": known["split"],
+            "text": record.text,
+            "speaker": facts["speaker"],
+            "split": labels.split,
             # What was only assumed is not passed on as a fact.
-            "language": None if settings.assumes_english and language == settings.language else language,
+            "language": None if is_assumed else facts["language"],
         }
-        fields |= {field: value for field, value in msgspec.structs.asdict(record).items() if field != "start"}
         fields = {field: value for field, value in fields.items() if field not in self._source.options.columns}
-        if self._phonemes and phonemes:
-            fields |= {"phonemes": FORMS[PHONEMES].decode(phonemes), "phonemizer": self._phonemes.phonemizer}
-            fields["word_ends"] = known[_WORD_ENDS] and [(end["seconds"], end["phonemes"]) for end in known[_WORD_ENDS]]
-        if known["neighbors"] is not None:
-            fields["neighbors"] = {neighbor["id"]: neighbor["distance"] for neighbor in known["neighbors"]}
+        if phonemes:
+            fields |= {"phonemes": decode_phonemes(phonemes), "phonemizer": self.dataset.columns[PHONEMES].phonemizer}
+            if known[_WORD_ENDS] or alignment:
+                fields["word_ends"] = [(end["seconds"], end["phonemes"]) for end in known[_WORD_ENDS] or ()]
+        if (neighbors := known["neighbors"]) is not None:
+            inside = (one for one in neighbors if self._subset is None or one["id"] in self._subset)
+            fields["neighbors"] = {one["id"]: one["distance"] for one in inside}
+        name = f"{facts['key']}.{facts['audio.format'] or JSON}"
+        places = {
+            column: TarMember(self._store.locate(path), offset, size, name if column == AUDIO else column, crc32)
+            for column, (path, offset, size, crc32) in sample.places.items()
+            if column not in members
+        }
+        audio = places.pop(AUDIO, None)
+        stored = Stored(
+            dataset=str(self._store),
+            shard_columns=present,
+            members=places,
+            fields={column: _own_fields(column, indexed[column], known) for column in self._added if column in places},
+            facts={"num_samples": facts["num_samples"], "sample_rate": facts["sample_rate"]}
+            | {"end": record.end, "gain": record.gain},
+            attached=sorted(labels.metadata.keys() - record.metadata.keys()),
+        )
         return Utterance(
-            id,
-            TarMember(self._store.locate(audio.path), audio.offset, audio.size, name, audio.crc32),
-            alignment=FORMS[ALIGNMENT].decode(alignment) if alignment else None,
+            facts["id"],
+            audio,
+            alignment=decode_alignment(alignment) if alignment else None,
+            metadata=labels.over(record.metadata),
+            recording=record.recording,
+            position=record.position,
             offset=record.start,
-            origin=known["origin"],
+            origin=indexed[JSON].get("origin"),
             order=known["order"],
-            source=f"{redact(audio.path)}#{name}",
+            source=f"{redact(sample.places[AUDIO if audio else JSON].path)}#{name}",
+            stored=stored,
             **fields,
         )
 
 
-def _chosen_tars(source: CorpusSource, store: Store, manifest: Manifest) -> set[str] | None:
-    """None stands for all."""
-    folder = store.locate("shards")
-    chosen = {f"shards/{name_of(path)}" for path in source.named if parent_of(path) == folder}
-    if strangers := chosen - {file.path for file in manifest.own_files()}:
+def _own_fields(column: str, indexed: dict[str, Any], known: dict[str, Any]) -> dict[str, Any]:
+    """An index may also have word ends for other columns, which those get from the catalog."""
+    extents = extent_fields(column)
+    fields = {
+        field: value for field, value in indexed.items() if field not in extents and not field.endswith(".word_ends")
+    }
+    return fields | {field: known[field] for field in (f"{column}.length", f"{column}.word_ends") if field in known}
+
+
+def _chosen_rows(source: CorpusSource, fields: Fields) -> Mask:
+    """Those of the tars that were named, or else all, as far as they match the filter."""
+    store, manifest, where = fields.store, fields.manifest, source.options.where
+    tars = {f"shards/{name_of(path)}" for path in source.named if parent_of(path) == store.locate("shards")}
+    if strangers := tars - {file.path for file in manifest.own_files()}:
         raise CorpusError(
             f"{store.describe(min(strangers))} lies among a dataset's shards, but its {MANIFEST} doesn't name it. "
             f"Leave it out, or give {store} itself."
         )
-    return chosen or None
+    named = [not tars or any(file.path in tars for file in shard.files.values()) for shard in manifest.shards]
+    chosen = np.repeat(named, [shard.samples for shard in manifest.shards])
+    if where is not None and not (chosen := chosen & fields.matching(where)).any():
+        raise UsageError(f"No sample of {source.name} matches {where!r}. Change --where, or leave that dataset out.")
+    return chosen

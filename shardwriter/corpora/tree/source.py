@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from braceexpand import braceexpand
 
@@ -27,8 +27,9 @@ from shardwriter.corpora.names import (
 from shardwriter.corpora.options import ReadOptions
 from shardwriter.corpora.tree.files import Files, Form
 from shardwriter.errors import CorpusError, UsageError
-from shardwriter.format.manifest import FORMAT, MANIFEST
-from shardwriter.storage.urls import Url, absolute, is_remote, redact
+from shardwriter.format.manifest import FORMAT, MANIFEST, Column, Manifest
+from shardwriter.storage.store import Store
+from shardwriter.storage.urls import Url, absolute, is_remote, redact, split_generation
 from shardwriter.utterance import Rejected, Utterance
 
 Items = Iterator[Utterance | Rejected]
@@ -44,6 +45,14 @@ _PLACE = re.compile(r"(.*?)(?::\d+|(?<=\.tar)#.*|(?<=gz)#.*|(?<=\.xz)#.*|(?<=\.b
 _MOST_MANIFESTS = 100
 
 
+class PackedDataset(NamedTuple):
+    """A dataset that is read as a corpus. `columns` lacks those that are left behind."""
+
+    store: Store
+    manifest: Manifest
+    columns: dict[str, Column]
+
+
 class CorpusSource:
     """`named` lists the files that were given. If a folder was, it is empty, and `root` is that folder.
 
@@ -51,14 +60,15 @@ class CorpusSource:
     """
 
     def __init__(self, url: Url, options: ReadOptions) -> None:
-        text = os.fspath(url)
-        self.name = redact(text)
+        text, self.generation = split_generation(os.fspath(url))
+        self.name = redact(text) + os.fspath(url).removeprefix(text)
         self.options = options
         self.places = [os.fspath(place) for place in (text, options.audio_root) if place is not None]
         self.files = Files(options.storage_options, self.places)
         self.notes: list[str] = []
         self._noted: set[str] = set()
         self.vocabulary: list[str] | None = None
+        self.datasets: list[PackedDataset] = []
         self._heads: dict[str, list[tuple[int, str]]] = {}
         self._forms: dict[str, Form | None] = {}
         path = absolute(text)

@@ -39,7 +39,6 @@ class CodecChoice:
     ) -> None:
         if codebooks is not None:
             require_integer("--codebooks", codebooks, 1)
-        self.fixes_codebooks = codebooks is not None
         if stored:
             codec = recorded_source(stored, "--codec {}") if codec == AUTO else codec
             if stored.source is None and codec in (None, "none"):

@@ -36,8 +36,12 @@ def register_kind(kind: type[ColumnKind]) -> None:
     KINDS[name], FORMS[name] = kind, kind.form
 
 
+def known_kind(column: Column) -> type[ColumnKind] | None:
+    return KINDS.get(column.feature or "") or KINDS.get(column.kind)
+
+
 def kind_of(column: Column) -> type[ColumnKind]:
-    if kind := KINDS.get(column.feature or "") or KINDS.get(column.kind):
+    if kind := known_kind(column):
         return kind
     raise UsageError(
         f"This process doesn't know the kind of column {column.kind!r}. "

@@ -32,6 +32,7 @@ class PackOptions:
     codebook_size: int | None = None
     language: str | None = None
     speaker: str | None = None
+    where: str | None = None
     shared_names: SharedNames | None = None
     vocab: Url | Sequence[str] | None = None
     phonemizer: PhonemizerFunction | str | None = AUTO
@@ -40,7 +41,7 @@ class PackOptions:
     loudness: float | None = None
     trim_silence: bool | None = None
     shard_size: int | str = "500MB"
-    max_seconds: float = 600
+    max_seconds: float | None = None
     max_rejected: float | str = 0.05
     jobs: int | None = None
     device: str = "auto"
@@ -54,8 +55,9 @@ class PackOptions:
     def __post_init__(self) -> None:
         parse_size("--shard-size", self.shard_size)
         parse_share("--max-rejected", self.max_rejected)
-        require_positive("--max-seconds", self.max_seconds)
-        require_number("--max-seconds", self.max_seconds, 0, MAX_UTTERANCE_SECONDS)
+        if self.max_seconds is not None:
+            require_positive("--max-seconds", self.max_seconds)
+            require_number("--max-seconds", self.max_seconds, 0, MAX_UTTERANCE_SECONDS)
         parse_part(self.part)
         if self.precision is not None:
             check_precision("--precision", self.precision)
@@ -71,6 +73,10 @@ class PackOptions:
             require_voice(self.language)
         if self.overwrite and self.append:
             raise UsageError("Choose --overwrite or --append, not both.")
+
+    def longest(self, only_copies: bool) -> float:
+        """A dataset's samples have passed a limit already."""
+        return float(self.max_seconds or (MAX_UTTERANCE_SECONDS if only_copies else 600))
 
     def settings(self, earlier: PackSettings) -> PackSettings:
         given = {

@@ -7,6 +7,7 @@ from itertools import groupby, islice
 
 import numpy as np
 
+from shardwriter.format.members import CODES
 from shardwriter.storage.urls import is_remote
 from shardwriter.utterance import TarMember, Utterance
 
@@ -18,6 +19,7 @@ _BYTES_PER_SECOND = 24_000
 _FLAC_TO_WAV = 0.6
 _BYTES_PER_SAMPLE = 4096
 _BYTES_IF_UNKNOWN = 150_000
+_HASH_BYTES = 32
 
 # Its shard, the order of its first item, and its rows in the spool as int64.
 PlacedRun = tuple[int, int, bytes]
@@ -26,7 +28,10 @@ PlacedRun = tuple[int, int, bytes]
 def shuffled_runs(
     database: sqlite3.Connection, shard_size: int, first_shard: int, first_order: int
 ) -> Iterator[PlacedRun]:
-    """The spans of one file go to one shard, so that they wait on disk only while it is written."""
+    """The spans of one file go to one shard, so that they wait on disk only while it is written.
+
+    Copies from shards with different columns are in different lots, which share no shard: `add` fills whole shards.
+    """
     database.execute("CREATE TABLE runs (unit BLOB, shuffle BLOB, weight INTEGER, first INTEGER, members BLOB)")
     database.execute("CREATE TABLE units (unit BLOB PRIMARY KEY, shard INTEGER) WITHOUT ROWID")
     database.executemany(
@@ -36,9 +41,9 @@ def shuffled_runs(
     shards = max(round((total or 0) / shard_size), 1)
 
     def assignments() -> Iterator[tuple[bytes, int]]:
-        shard, last_share, before = first_shard - 1, -1, 0
+        shard, last_share, before = first_shard - 1, None, 0
         for unit, weight in database.execute("SELECT unit, sum(weight) FROM runs GROUP BY unit ORDER BY unit"):
-            share = before * shards // total
+            share = before * shards // total, unit[:_HASH_BYTES]
             shard += share != last_share
             last_share, before = share, before + weight
             yield unit, shard
@@ -62,20 +67,20 @@ def runs_as_they_lie(database: sqlite3.Connection, first_shard: int, first_order
 
 
 def _weighed_runs(database: sqlite3.Connection, least_weight: int) -> Iterator[tuple[bytes, bytes, int, int, bytes]]:
-    new, group = "FROM inputs WHERE stored IS NULL", "split, speaker, recording_key"
+    new, group = "FROM inputs WHERE stored IS NULL", "split, speaker, recording_key, lot"
     rows = database.execute(
         f'SELECT id, recording_key, rowid, size {new} ORDER BY {group}, recording, start, position, "order", rowid'
     )
     first = 0
-    for (count,) in database.execute(f"SELECT count(*) {new} GROUP BY {group} ORDER BY {group}"):
+    for count, lot in database.execute(f"SELECT count(*), lot {new} GROUP BY {group} ORDER BY {group}"):
         # Even runs, since a last run of one would have no prompt near it.
-        runs = -(-count // RUN_LENGTH)
+        runs, lot_name = -(-count // RUN_LENGTH), hashlib.sha256(lot.encode()).digest()
         for run in range(runs):
             ids, keys, numbers, sizes = zip(
                 *rows.fetchmany(count * (run + 1) // runs - count * run // runs), strict=True
             )
             shuffle = hashlib.sha256(ids[0].encode()).digest()
-            unit = hashlib.sha256(keys[0].encode()).digest() if keys[0] else shuffle
+            unit = lot_name + (hashlib.sha256(keys[0].encode()).digest() if keys[0] else shuffle)
             weight = sum(max(size, least_weight) for size in sizes)
             yield unit, shuffle, weight, first, np.array(numbers, np.int64).tobytes()
             first += len(ids)
@@ -84,6 +89,8 @@ def _weighed_runs(database: sqlite3.Connection, least_weight: int) -> Iterator[t
 def estimate_size(utterance: Utterance, size_on_disk: int) -> int:
     audio = utterance.audio
     size = _BYTES_PER_SAMPLE + (0 if utterance.codes is None else 2 * int(utterance.codes.size))
+    if utterance.stored and CODES in utterance.stored.members:
+        size += utterance.stored.members[CODES].size
     if audio is None:
         return size
     if utterance.end is not None:

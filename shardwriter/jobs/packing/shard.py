@@ -12,6 +12,7 @@ from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX, extent_field
 from shardwriter.format.manifest import File
 from shardwriter.format.members import AUDIO, CODES, JSON, Codes, sample_key
 from shardwriter.format.tar import TarWriter
+from shardwriter.jobs.packing.copied_columns import CopiedColumn, CopiedColumnWriter
 from shardwriter.jobs.packing.items import Parcel, Spooled, unpack_parcel
 from shardwriter.jobs.packing.metadata import indexed_value
 from shardwriter.jobs.packing.prepare import NewSample, Preparer
@@ -26,7 +27,10 @@ _EXTENT_FIELDS = {column: extent_fields(column) for column in BASE_COLUMNS}
 
 
 class ReadySample(NamedTuple):
-    """A sample with all done that doesn't depend on its place. `members` has each one's column, bytes and CRC-32."""
+    """A sample with all done that doesn't depend on its place. `members` has each one's column, bytes and CRC-32.
+
+    `copied` has the member and the fields of each added column.
+    """
 
     members: list[tuple[str, bytes, int]]
     row: dict[str, Any]
@@ -36,6 +40,7 @@ class ReadySample(NamedTuple):
     adopted_tar: str | None
     why_not: str | None
     why_no_word_ends: str | None
+    copied: Mapping[str, tuple[bytes, Mapping[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class PackWork:
     preparer: Preparer
     metadata_types: Mapping[str, str]
     store: Store
+    copied: Mapping[str, CopiedColumn]
 
     def prepare(self, tasks: list[Spooled]) -> list[NewSample | Rejected]:
         return self.preparer(tasks)
@@ -50,8 +56,13 @@ class PackWork:
     def complete(self, sample: NewSample | Rejected) -> ReadySample | Rejected:
         if isinstance(sample, Rejected):
             return sample
-        utterance, contents = sample.item.utterance, sample.encode(BASE_FORMS)
-        source = utterance.source or ""
+        utterance, stored = sample.item.utterance, sample.item.utterance.stored
+        for name in stored.attached if stored else ():
+            # What the index can't hold would otherwise be lost.
+            value = (utterance.metadata or {}).get(name)
+            if value is not None and indexed_value(value, self.metadata_types.get(name, "")) is None:
+                sample.values[JSON]["metadata"][name] = value
+        source, contents = utterance.source or "", sample.encode(BASE_FORMS)
         row, tar, sizes = self._row(sample), None, {column: len(data) for column, data in contents.items()}
         if sample.adopted:
             row.update(zip(_EXTENT_FIELDS[AUDIO], sample.adopted, strict=True))
@@ -63,7 +74,8 @@ class PackWork:
             tar, row["audio.copied"] = utterance.audio.tar, sample.adopted is None
         members = [(column, data, zlib.crc32(data)) for column, data in contents.items()]
         gaps = sample.why_not, sample.why_no_word_ends
-        return ReadySample(members, row, source, sample.item.run, sample.seconds, tar, *gaps)
+        copied = {column: (data, stored.fields[column]) for column, data in sample.copied.items() if stored}
+        return ReadySample(members, row, source, sample.item.run, sample.seconds, tar, *gaps, copied)
 
     def with_codes(self, sample: ReadySample | Rejected, codes: Codes) -> ReadySample | Rejected:
         if isinstance(sample, Rejected):
@@ -86,7 +98,8 @@ class PackWork:
     def _row(self, sample: NewSample) -> dict[str, Any]:
         item, neighbors = sample.item, sample.item.utterance.neighbors
         row: dict[str, Any] = sample.values[JSON] | sample.fields
-        metadata, _ = row.pop("metadata"), row.pop("text")
+        del row["metadata"], row["text"]
+        metadata = item.utterance.metadata or {}
         for name, kind in self.metadata_types.items():
             row[METADATA_PREFIX + name] = indexed_value(metadata.get(name), kind)
         row.update(order=item.order, neighbors=list(neighbors.items()) if isinstance(neighbors, Mapping) else None)
@@ -108,6 +121,7 @@ class ShardWriter:
         self._whole = TarWriter(scratch / f"main-{number}")
         self._tokens = TarWriter(scratch / f"tokens-{number}")
         self._index_path = scratch / f"index-{number}"
+        self._columns = {name: CopiedColumnWriter(name, one, number, scratch) for name, one in work.copied.items()}
         self._rows: list[dict[str, Any]] = []
         self._last_run: int | None = None
         self._adopted_tar: str | None = None
@@ -126,6 +140,8 @@ class ShardWriter:
                 extent = self._tokens.add(name, data, crc32)
             receipt.symbols.update(BASE_FORMS[column].symbols(data))
             row.update(zip(_EXTENT_FIELDS[column], extent, strict=True))
+        for name, writer in self._columns.items():
+            writer.add(key, *sample.copied.get(name, (None, {})))
         self._rows.append(row)
         receipt.seconds += sample.seconds
         receipt.copied += bool(row.get("audio.copied"))
@@ -134,7 +150,9 @@ class ShardWriter:
     def finish(self) -> tuple[Receipt, LocalFiles]:
         self._whole.finish()
         self._tokens.finish()
-        receipt, name, files = self._receipt, f"{self._number:06d}", {}
+        receipt, name = self._receipt, f"{self._number:06d}"
+        files = {role: file for column in self._columns.values() for role, file in column.finish().items()}
+        receipt.copied_symbols = {column: one.symbols for column, one in self._columns.items() if one.symbols}
         receipt.samples = len(self._rows)
         if not self._rows:
             return receipt, {}
@@ -150,3 +168,5 @@ class ShardWriter:
     def close(self) -> None:
         self._whole.close()
         self._tokens.close()
+        for column in self._columns.values():
+            column.close()

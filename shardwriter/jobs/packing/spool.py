@@ -27,7 +27,8 @@ _SCHEMA = """
     PRAGMA synchronous = OFF;
     CREATE TABLE inputs (
         id TEXT UNIQUE, split TEXT, speaker TEXT, recording TEXT, start REAL, "end" REAL, channel INTEGER,
-        position INTEGER, "order" INTEGER, size INTEGER, recording_key TEXT, tar TEXT, corpus BLOB, stored TEXT
+        position INTEGER, "order" INTEGER, size INTEGER, recording_key TEXT, tar TEXT, corpus BLOB, stored TEXT,
+        lot TEXT
     );
     CREATE INDEX spans ON inputs (recording_key) WHERE recording_key IS NOT NULL;
     CREATE TABLE utterances (pickled BLOB, size INTEGER, version BLOB, url TEXT, file_size INTEGER);
@@ -106,7 +107,8 @@ class Spool:
         size = estimate_size(u, on_disk[0])
         self._hash.update(described(u, size, on_disk[0], key, ascii(u.audio) if self._adopts else None))
         place = u.recording, u.start if key else u.offset, u.end, u.channel, u.position, u.order
-        values = (u.id, u.split, u.speaker, *place, size, key, tar, os.fsencode(u.corpus or ""), stored)
+        lot = " ".join(sorted(u.stored.shard_columns)) if u.stored else ""
+        values = (u.id, u.split, u.speaker, *place, size, key, tar, os.fsencode(u.corpus or ""), stored, lot)
         try:
             self._database.execute(f"INSERT INTO inputs VALUES ({', '.join('?' * len(values))})", values)
         except sqlite3.IntegrityError:
@@ -122,7 +124,7 @@ class Spool:
         if stored is None:
             self.metadata.note(u.metadata or {})
             on_new(u)
-            self.needs_encoder |= u.codes is None
+            self.needs_encoder |= u.codes is None and not u.has_stored_codes
         if u.codes is not None and self.given_codebooks is None:
             self.given_codebooks = len(u.codes)
         return True

@@ -14,7 +14,7 @@ from shardwriter.common.limits import MAX_JSON_DEPTH, nests_too_deep
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.storage.urls import is_remote, local_path, redact, redact_text
 from shardwriter.text.symbols import ready_symbols
-from shardwriter.utterance import Alignment, Command, Interval, Rejected, TarMember, Utterance
+from shardwriter.utterance import Alignment, Command, Interval, Rejected, Stored, TarMember, Utterance
 
 _LABELS = ("speaker", "language", "split", "recording", "phonemizer")
 
@@ -70,7 +70,7 @@ def _fault(utterance: Utterance) -> tuple[str, str] | None:
     start, end = utterance.start or 0.0, utterance.end
     if not utterance.id:
         return "malformed row", "the id is empty"
-    if utterance.audio is None and utterance.codes is None:
+    if utterance.audio is None and utterance.codes is None and not utterance.has_stored_codes:
         return "missing", "it has neither audio nor codes"
     if (utterance.channel or 0) < 0:
         return "no such channel", "channels count from 0"
@@ -141,13 +141,22 @@ def _plain(metadata: dict[str, Any]) -> Any:
     return msgspec.json.decode(encoded)[0]
 
 
+def _comparable(utterance: Utterance, field: str) -> Any:
+    """Two copies of a dataset's sample lie in other places, and in another order."""
+    value, is_copy = getattr(utterance, field), utterance.stored is not None
+    if field in ("source", "corpus") or (is_copy and field == "order"):
+        return None
+    if is_copy and isinstance(value, TarMember):
+        return value.size, value.crc32
+    return value.content() if isinstance(value, Stored) else value
+
+
 def require_same(first: Utterance, second: Utterance) -> None:
     for field in fields(Utterance):
-        one, other = getattr(first, field.name), getattr(second, field.name)
-        if field.name not in ("source", "corpus") and not (
-            np.array_equal(one, other) if field.name == "codes" else one == other
-        ):
+        one, other = _comparable(first, field.name), _comparable(second, field.name)
+        if not (np.array_equal(one, other) if field.name == "codes" else one == other):
+            what = "codes or added columns" if field.name == "stored" else field.name
             raise CorpusError(
-                f"Two utterances have the id {first.id!r} but differ in their {field.name}: "
+                f"Two utterances have the id {first.id!r} but differ in their {what}: "
                 f"one at {first.source}, one at {second.source}. Give each its own id."
             )

@@ -24,7 +24,8 @@ from shardwriter.storage.store import Store
 from shardwriter.storage.urls import StorageOptions, Url, is_remote, is_web, redact
 from shardwriter.utterance import TarMember, Utterance
 
-_FIELDS = [field.name for field in fields(Utterance) if field.name not in ("audio", "codes", "source", "corpus")]
+_APART = ("audio", "codes", "source", "corpus", "stored")
+_FIELDS = [field.name for field in fields(Utterance) if field.name not in _APART]
 # The parameters by which S3, Google Cloud, CloudFront and Azure sign a URL.
 _SIGNATURE = re.compile(r"(x-amz-|x-goog-)?signature=|sig=", re.I)
 _SIGNING = re.compile(
@@ -51,6 +52,9 @@ def described(utterance: Utterance, *more: object) -> bytes:
     codes = utterance.codes
     if codes is not None:
         codes = codes.shape, hashlib.sha256(np.asarray(codes, np.int64).tobytes()).digest()
+    if stored := utterance.stored:
+        audio = utterance.audio.crc32 if isinstance(utterance.audio, TarMember) else None
+        more = (*more, stored.content(), sorted(stored.shard_columns), stored.attached, audio)
     return msgspec.json.encode([[getattr(utterance, name) for name in _FIELDS], codes, more])
 
 

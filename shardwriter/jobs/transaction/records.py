@@ -63,6 +63,7 @@ class Receipt(msgspec.Struct, kw_only=True):
         samples: Those stored, or for a column, those that got it.
         rejected: A line of JSON for each input that was left out.
         without: By reason, the samples without phonemes, or without the column.
+        copied_symbols: Those of each added column that was copied from a dataset.
         filled: The catalog's fields that a column gave values.
     """
 
@@ -72,6 +73,7 @@ class Receipt(msgspec.Struct, kw_only=True):
     seconds: float = 0.0
     copied: int = 0
     symbols: set[str] = set()
+    copied_symbols: dict[str, set[str]] = {}
     filled: set[str] = set()
     rejected: list[str] = []
     without: dict[str, int] = {}
@@ -87,6 +89,7 @@ class PackPlan(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     """`listing_rejects` are those that were found before any shard was begun. Only part 0 has them.
 
     `columns` are still without the new samples. There are `allowed_symbols` if the user gave a table of them.
+    `copied_fields` are the catalog's fields of each added column that is copied. A copy of one dataset `keeps_splits`.
     """
 
     settings: PackSettings
@@ -97,6 +100,8 @@ class PackPlan(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     inputs: int
     max_rejected: float
     listing_rejects: Annotated[str, msgspec.Meta(pattern=r"^\.unfinished/[0-9a-f]+/rejected\.jsonl$")] | None
+    copied_fields: dict[str, list[str]] = {}
+    keeps_splits: bool = False
 
 
 class ColumnPlan(msgspec.Struct, frozen=True, tag=True):

@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 import shardwriter
-from shardwriter import Alignment, CorpusError, UsageError, Utterance
+from shardwriter import Alignment, CorpusError, DatasetError, UsageError, Utterance
 from tests.support.commands import run
 from tests.support.datasets import listing, members
 from tests.support.speech import audio_bytes
@@ -113,7 +113,7 @@ def test_damaged_audio_is_not_packed_again(first, tmp_path):
     copy = shutil.copytree(first, tmp_path / "copy")
     tar, flac = copy / listing(first)["span3"]["shard"], members(first, "flac")["span3"]
     tar.write_bytes(tar.read_bytes().replace(flac, members(first, "flac")["span4"].ljust(len(flac))[: len(flac)]))
-    with pytest.raises(CorpusError, match="fails its checksum"):
+    with pytest.raises(DatasetError, match="audio member of sample 'span3' fails its checksum"):
         shardwriter.pack(copy, tmp_path / "out", **PLAIN)
 
 
