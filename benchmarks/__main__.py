@@ -20,6 +20,7 @@ BENCHMARKS = (
     "s3_speed",
     "loader_memory",
     "recipes_mels",
+    "recipes_spectrograms",
     "recipes_voices",
     "server_load",
 )

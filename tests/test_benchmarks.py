@@ -221,9 +221,14 @@ def test_prompt_scale():
 
 @pytest.mark.soak
 def test_recipes_mels():
-    """This and the next check for themselves that the plain side gives the same batches."""
+    """This and the next two check for themselves that the plain side gives the same batches."""
     names = {figure.partition(",")[0].removesuffix(": ratio") for figure in measured("recipes_mels", 4, 20)}
     assert names == {"Tacotron", "FastPitch", "Durations", "Waveform", "CodecLM"}
+
+
+@pytest.mark.soak
+def test_recipes_spectrograms():
+    assert {figure.partition(",")[0] for figure in measured("recipes_spectrograms", 4)} == {"F5", "Vits", "Whisper"}
 
 
 @pytest.mark.soak

@@ -20,7 +20,7 @@ class PiperVoice(msgspec.Struct):
     """What a batch depends on in a voice's config."""
 
     audio: _Audio
-    phoneme_id_map: dict[str, tuple[Id] | Id]
+    phoneme_id_map: dict[str, Annotated[list[Id], msgspec.Meta(min_length=1, max_length=1)] | Id]
     phoneme_type: str = "espeak"
     speaker_id_map: dict[str, Id] = {}
     vowel_clusters: list[list[str]] | None = None

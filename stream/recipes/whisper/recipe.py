@@ -60,7 +60,7 @@ class Whisper(SpectrogramRecipe):
         require_one_of(self, "sample_rate", _RATE)
         require_one_of(self, "hop_length", _HOP)
         require_flags(self, "leading_space")
-        if self.task == "translate" and not self._model.is_multilingual:
+        if not self._model.is_multilingual and self.task == "translate":
             raise UsageError(f"{self.model} knows only English, so it can't translate. Give a multilingual model.")
         if self.language is not None and not self._model.language_code(str(self.language)):
             raise UsageError(f"{self.model} has no language {self.language!r}. Name the nearest one that it has.")

@@ -56,6 +56,24 @@ def test_other_settings_short_waves_and_pure_tones(compute, rate, n_fft, window,
         np.testing.assert_allclose(mel[:, : len(wave) // hop], expected, rtol=0, atol=1e-3)
 
 
+@WAYS
+@pytest.mark.parametrize(("centred", "scale", "power"), [(True, "htk", 1), (True, "slaney", 2), (False, "linear", 1)])
+def test_other_kinds_of_spectrogram(compute, centred, scale, power):
+    kind = {"centred": centred, "band_scale": scale, "weighs_power": power == 2, "refined": False}
+    settings = type("Kind", (MelSettings,), kind)(power_epsilon=0)
+    noise = np.random.default_rng(0).uniform(-1, 1, 5000).astype(np.float32)
+    waves = [noise[:samples] for samples in (5000, 4096, 4095, 2048, 1792, settings.fewest_samples)]
+    mels = compute(*as_batch([torch.from_numpy(wave) for wave in waves]), settings, -4.0)
+    for mel, wave in zip(mels, waves, strict=True):
+        padded = np.pad(wave, 512 if centred else 384, "reflect")
+        expected = np.abs(librosa.stft(padded, n_fft=1024, hop_length=256, center=False)) ** power
+        if scale != "linear":
+            shape = {"htk": True, "norm": None} if scale == "htk" else {}
+            expected = np.log(librosa.filters.mel(sr=22_050, n_fft=1024, n_mels=80, fmax=8000, **shape) @ expected)
+        np.testing.assert_allclose(mel[:, : expected.shape[1]], np.maximum(expected, -11.5), rtol=0, atol=1e-3)
+        assert (mel[:, expected.shape[1] :] == -4).all()
+
+
 @pytest.mark.gpu
 def test_a_gpu_gives_the_cpus_mels_whatever_the_trainers_precision(speech):
     wav, lengths = as_batch(speech[:4])

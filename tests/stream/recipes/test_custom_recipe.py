@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import torch
 from matplotlib.image import imread
 
+import shardwriter
 import stream
 from examples.custom_recipe import Letters
 from stream import UsageError
@@ -16,6 +18,7 @@ from tests.support.batches import assert_same_batches, ids, loader
 from tests.support.commands import ROOT
 from tests.support.datasets import coded_corpus
 from tests.support.servers import remote, serving
+from tests.support.speech import audio_bytes, tone
 from tests.support.sung import NOTES, sung_corpus, sung_dataset
 
 
@@ -187,3 +190,46 @@ def test_a_run_file_names_a_recipe(data, from_file, table, recipe):
 def test_a_run_file_that_names_no_recipe_is_refused(from_file, table, message):
     with pytest.raises(UsageError, match=f"run.toml: .*{message}"):
         from_file(table)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CentredSpectrum(stream.SimpleRecipe):
+    hop_length: int = 160
+    centred: bool = True
+
+    def load(self, item):
+        spectrum = torch.stft(torch.from_numpy(item.wave()), 320, 160, window=torch.ones(320), return_complex=True)
+        return {"spectrum": spectrum.abs().numpy(), "three": np.arange(3)}
+
+
+@pytest.mark.parametrize("width", [None, 101])
+def test_centred_frames_keep_to_the_budget_and_to_a_fixed_width(width, tmp_path):
+    lengths = {f"{samples}-{n}": samples for samples in (8000, 16_000, 16_159, 16_160) for n in range(4)}
+    utterances = [shardwriter.Utterance(id, audio_bytes(tone(2)[:samples])) for id, samples in lengths.items()]
+    shardwriter.pack(utterances, tmp_path, codec=None, jobs=1)
+    opened = loader(tmp_path, CentredSpectrum(pad_frames_to=width, stretch_prob=0.7), max_frames=303)
+    batches = list(opened)
+    assert opened.stats()["skipped"] == ({"too long": 4} if width else {})
+    assert any((batch["speed"] != 1).any() for batch in batches)
+    for batch in batches:
+        assert batch["spectrum"].shape[2] == (width or batch["spectrum_lengths"].max())
+        assert batch["spectrum"][:, 0].numel() <= 303
+        assert batch["three"].shape[1] == 3
+        assert batch["global_frames"] == batch["spectrum_lengths"].sum()
+        for id, frames, speed in zip(batch["ids"], batch["spectrum_lengths"], batch["speed"], strict=True):
+            assert speed != 1 or frames == lengths[id] // 160 + 1
+
+
+def test_a_recipe_may_pad_to_its_fixed_width_itself(spoken_dataset):
+    batch = next(iter(loader(spoken_dataset, SelfPadding(), batch_size=2)))
+    assert batch["wave"].shape == (2, SelfPadding.pad_frames_to)
+    with pytest.raises(stream.UsageError, match="SelfPadding has pad_frames_to=160000 by default"):
+        loader(spoken_dataset, SelfPadding(sample_rate=64_000))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelfPadding(stream.SimpleRecipe):
+    pad_frames_to: int = 160_000
+
+    def load(self, item):
+        return {"wave": np.pad(item.wave(), (0, self.pad_frames_to - item.frames))}

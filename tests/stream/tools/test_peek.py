@@ -43,6 +43,9 @@ def test_every_recipe_can_be_printed_and_drawn(case, request):
     [
         ("fast_pitch", {"audio", "mel"}),
         ("durations", {"audio", "batch", "mel"}),
+        ("f5", {"audio", "mel"}),
+        ("vits", {"audio", "batch", "mel"}),
+        ("whisper", {"audio", "mel"}),
         ("custom", {"audio"}),
         ("waveform", {"audio", "batch"}),
         ("paired_voice", {"audio", "batch", "conditioning0", "conditioning1"}),
