@@ -56,6 +56,8 @@ LONG_PAGES = (
     "docs/layouts.md",
     "docs/packing.md",
     "docs/recipes/delayed_codes.md",
+    "docs/recipes/vits.md",
+    "docs/recipes/whisper.md",
     "docs/server.md",
     "docs/trainers.md",
     "docs/tutorial.md",

@@ -15,6 +15,7 @@ import webdataset
 
 import shardwriter
 import stream
+from shardwriter.common.hub import hub_file
 from shardwriter.storage.store import Store
 from tests.shardwriter.corpora.corpus import textgrid, write
 from tests.support.datasets import CODEBOOK_SIZE, coded_corpus, pack_coded
@@ -99,6 +100,10 @@ def trainers(reader):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=CODEBOOK_SIZE + 2, **sizes))
     reader.names |= {"data": pack_coded(samples, "coded"), "recipe": stream.CodecLM(), "language_model": model}
+
+
+def vits(reader):
+    shutil.copy(hub_file("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx.json"), ".")
 
 
 def migrating(reader):

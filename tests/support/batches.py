@@ -21,6 +21,11 @@ def ids(batches):
     return [id for batch in batches for id in batch["ids"]]
 
 
+def left_out(opened):
+    counts = ((name.partition("skipped/")[2], count) for name, count in opened.stats().items())
+    return {reason.replace("_", " "): count for reason, count in counts if reason}
+
+
 def assert_refused(batches, words):
     with pytest.raises(stream.UsageError, match=words) as refusal:
         list(batches)

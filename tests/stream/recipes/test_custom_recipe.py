@@ -14,7 +14,7 @@ from examples.custom_recipe import Letters
 from stream import UsageError
 from stream.tools.plot import plot_batch
 from tests.outside.recipe import CodePieces
-from tests.support.batches import assert_same_batches, ids, loader
+from tests.support.batches import assert_same_batches, ids, left_out, loader
 from tests.support.commands import ROOT
 from tests.support.datasets import coded_corpus
 from tests.support.servers import remote, serving
@@ -209,7 +209,7 @@ def test_centred_frames_keep_to_the_budget_and_to_a_fixed_width(width, tmp_path)
     shardwriter.pack(utterances, tmp_path, codec=None, jobs=1)
     opened = loader(tmp_path, CentredSpectrum(pad_frames_to=width, stretch_prob=0.7), max_frames=303)
     batches = list(opened)
-    assert opened.stats()["skipped"] == ({"too long": 4} if width else {})
+    assert left_out(opened) == ({"too long": 4} if width else {})
     assert any((batch["speed"] != 1).any() for batch in batches)
     for batch in batches:
         assert batch["spectrum"].shape[2] == (width or batch["spectrum_lengths"].max())

@@ -9,7 +9,7 @@ import shardwriter
 import stream
 from shardwriter import Utterance
 from stream import F5, UsageError
-from tests.support.batches import loader
+from tests.support.batches import left_out, loader
 from tests.support.speech import audio_bytes, load_waves, tone
 
 RATE = 24_000
@@ -94,7 +94,9 @@ def test_what_the_model_would_cut_or_misread_is_left_out(vocab, tmp_path):
     with pytest.raises(UsageError, match=r"unknown symbols: 1 samples.*keep_unknown=True"):
         loader(data, F5(vocab_file=vocab))
     opened = loader(data, F5(vocab_file=vocab), max_left_out=1)
-    assert opened.stats()["skipped"] == dict.fromkeys(("too short", "no text", "fewer frames than symbols", "unknown symbols"), 1)
+    assert left_out(opened) == dict.fromkeys(
+        ("too short", "no text", "fewer frames than symbols", "unknown symbols"), 1
+    )
     opened = loader(data, F5(vocab_file=vocab, keep_unknown=True), max_left_out=1, batch_size=1)
     assert by_id(opened, "text_ids")["strange"].tolist() == [39, 507, 12, 0, 0, 0, 14]
     assert opened.stats()["unknown_symbols"] == 2

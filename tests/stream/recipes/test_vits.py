@@ -16,7 +16,7 @@ import stream
 from shardwriter import Utterance
 from shardwriter.common.hub import hub_file
 from stream import UsageError, Vits
-from tests.support.batches import loader
+from tests.support.batches import left_out, loader
 from tests.support.command_lines import exit_status
 from tests.support.speech import audio_bytes, tone
 
@@ -88,7 +88,7 @@ def test_real_speech_gives_the_batch_of_pipers_own_code(corpora, voice, tmp_path
     from piper.phonemize_espeak import EspeakPhonemizer
 
     found = {one.id: one for one in shardwriter.read_corpus(corpora / "ljspeech") if isinstance(one, Utterance)}
-    (batch,) = loader(packed(tmp_path, *found.values(), phonemizer="piper"), Vits.piper(voice))
+    (batch,) = loader(packed(tmp_path, *found.values(), phonemizer="piper"), Vits.piper(voice), batch_size=len(found))
     table, phonemizer = json.loads(voice.read_text())["phoneme_id_map"], EspeakPhonemizer()
     assert sorted(batch["ids"]) == sorted(found)
     assert batch["spectrogram_lengths"].tolist() == sorted(batch["spectrogram_lengths"].tolist(), reverse=True)
@@ -172,7 +172,7 @@ def test_each_id_has_a_frame_and_each_item_a_segment(recipe, most, tmp_path):
     fitting += [Utterance(f"brief{n}", brief(8192), phonemes=["a"]) for n in range(8)]
     others = Utterance("wordy", SINE, phonemes=["a"] * (most + 1)), Utterance("short", brief(8191), phonemes=["a"])
     (batch,) = opened = loader(packed(tmp_path, *fitting, *others), recipe)
-    assert opened.stats()["skipped"] == {"shorter than a segment": 1, "fewer frames than ids": 1}
+    assert left_out(opened) == {"shorter than a segment": 1, "fewer frames than ids": 1}
     assert (batch["spectrogram_lengths"] >= batch["phoneme_lengths"].clamp(min=32)).all()
     assert (batch["speed"] < 1).any()
 

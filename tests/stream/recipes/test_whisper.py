@@ -13,7 +13,7 @@ import stream
 from shardwriter import Utterance
 from shardwriter.common.hub import hub_file
 from stream import UsageError, Whisper
-from tests.support.batches import assert_same_batches, loader
+from tests.support.batches import assert_same_batches, left_out, loader
 from tests.support.speech import audio_bytes, sweep, tone
 
 TINY = "openai/whisper-tiny"
@@ -148,7 +148,7 @@ def test_what_the_model_cant_take_is_left_out_and_never_cut(tmp_path):
     with pytest.raises(UsageError, match=r"too long: 1 samples.*pass seconds=\(0, 30\)"):
         loader(data, Whisper(model=TINY))
     opened = loader(data, Whisper(model=TINY, seconds=(0, 30)), pad_to_multiple=30)
-    assert opened.stats()["skipped"] == dict.fromkeys(
+    assert left_out(opened) == dict.fromkeys(
         ("too long", "text too long", "no text", "unknown language", "not English"), 1
     )
     assert [batch["labels"].shape for batch in opened] == [(1, 448)]
