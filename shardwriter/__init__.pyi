@@ -23,10 +23,14 @@ from .jobs.columns.registry import register_kind as register_kind
 from .jobs.commit import commit as commit
 from .jobs.commit import discard as discard
 from .jobs.export import export as export
+from .jobs.generations import purge as purge
+from .jobs.generations import restore as restore
 from .jobs.pack import index as index
 from .jobs.pack import pack as pack
+from .jobs.remove import remove as remove
 from .jobs.split import split as split
 from .jobs.transaction.summary import Summary as Summary
+from .jobs.update import update as update
 from .jobs.verify import Verification as Verification
 from .jobs.verify import verify as verify
 from .text.styles import phonemize as phonemize

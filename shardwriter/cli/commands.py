@@ -152,6 +152,62 @@ def add(
 
 
 @app.command()
+def update(
+    url: o.DatasetUrl,
+    table: Annotated[str, Argument(metavar="TABLE", help="CSV, JSON Lines or Parquet, with a column id.")],
+    dry_run: o.OnlyShow = False,
+    jobs: o.Jobs = None,
+    part: o.Part = None,
+    dask: o.Dask = None,
+    storage_options: StorageOptionTexts = None,
+) -> None:
+    """Correct texts, speakers, languages or splits, and attach scores or vectors."""
+    print(_call(shardwriter.update, **locals()))
+
+
+@app.command()
+def remove(
+    url: o.DatasetUrl,
+    ids: Annotated[list[str] | None, Option("--id", help="This sample. It may be repeated.")] = None,
+    ids_file: Annotated[str | None, Option(metavar="FILE", help="The samples whose ids are its lines.")] = None,
+    speakers: Annotated[
+        list[str] | None, Option("--speaker", help="All samples of this speaker. It may be repeated.")
+    ] = None,
+    where: Annotated[str | None, Option(metavar="FILTER", help="The samples that match, as in 'mos < 2'.")] = None,
+    dry_run: o.OnlyShow = False,
+    part: o.Part = None,
+    dask: o.Dask = None,
+    storage_options: StorageOptionTexts = None,
+) -> None:
+    """Take samples out of a dataset. Earlier generations keep them until purge."""
+    print(_call(shardwriter.remove, **locals()))
+
+
+@app.command()
+def restore(
+    url: o.DatasetUrl,
+    generation: Annotated[int, Argument(metavar="GENERATION", help="Its number, as info lists it.")],
+    storage_options: StorageOptionTexts = None,
+) -> None:
+    """Make a dataset as it was in an earlier generation."""
+    now = shardwriter.restore(url, generation, storage_options=parse_storage_options(storage_options))
+    print(f"The dataset is now generation {now}, and as it was in generation {generation}")
+
+
+@app.command()
+def purge(
+    url: o.DatasetUrl,
+    yes: Annotated[bool, Option("--yes", help="Delete. Without this, it only says what it would.")] = False,
+    storage_options: StorageOptionTexts = None,
+) -> None:
+    """Delete for good what only earlier generations use, such as removed samples."""
+    summary = shardwriter.purge(url, dry_run=not yes, storage_options=parse_storage_options(storage_options))
+    print(summary, flush=True)
+    if summary.files and not yes:
+        raise UsageError("Nothing was deleted. To go ahead, run this again with --yes.")
+
+
+@app.command()
 def commit(
     url: o.DatasetUrl,
     max_rejected: Annotated[str | None, Option(help="In place of the share that the parts were given.")] = None,
@@ -281,6 +337,11 @@ def info(
     print("columns")
     for name, column in manifest.columns.items():
         print(f"  {name:<14} {column.describe()}")
+    if manifest.generations:
+        print("generations")
+        for earlier in manifest.generations:
+            print(f"  {earlier.number:<14} {earlier.samples:,} samples, before {earlier.before}")
+        print(f"  {manifest.generation:<14} {manifest.samples:,} samples, this one")
 
 
 def _call(job: Callable[..., Any], storage_options: list[str] | None, **arguments: Any) -> Any:

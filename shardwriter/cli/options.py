@@ -32,6 +32,7 @@ Part = Annotated[
 ]
 Dask = Annotated[str | None, _option("Do the work on this Dask scheduler's workers.", _CLUSTER, "ADDRESS")]
 DryRun = Annotated[bool, _option("Show the layout, the columns and the first rows.", None, None, "--dry-run")]
+OnlyShow = Annotated[bool, _option("Show what would change, and change nothing.", None, None, "--dry-run")]
 ShardSize = Annotated[str, Option(help="The approximate size of a shard.")]
 MaxSeconds = Annotated[float | None, _option("Longer audio is rejected: 600 for a corpus, if not given.")]
 MaxRejected = Annotated[str, Option(help="Fail if more than this share is rejected.")]

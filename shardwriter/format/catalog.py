@@ -23,11 +23,17 @@ def is_catalogued(field: str) -> bool:
 
 
 def write_catalog(
-    store: Store, tables: Iterable[pa.Table], scratch: Path, generation: int = 0, earlier: Manifest | None = None
+    store: Store,
+    tables: Iterable[pa.Table],
+    scratch: Path,
+    generation: int = 0,
+    earlier: Manifest | None = None,
+    first: int = 0,
 ) -> Catalog:
     """Write the fields of `tables`, which share a schema. A field that is null throughout is left out.
 
     With `earlier`, the tables' rows follow its own, and each side gets nulls for the fields that it lacks.
+    The files are numbered from `first`.
     """
     writers: dict[str, pq.ParquetWriter] = {}
     filled: dict[str, pa.DataType] = {}
@@ -45,7 +51,8 @@ def write_catalog(
 
     def publish(local: Path, name: str) -> File:
         # Metadata names are the user's text, so only their harmless characters reach a path.
-        path = f"catalog/{generation:06d}/{len(published):03d}-{re.sub(r'[^A-Za-z0-9_]', '_', name)[:40]}.parquet"
+        plain = re.sub(r"[^A-Za-z0-9_]", "_", name)[:40]
+        path = f"catalog/{generation:06d}/{first + len(published):03d}-{plain}.parquet"
         published.append(describe_file(local, path))
         store.move_in(local, path)
         return published[-1]

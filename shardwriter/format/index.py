@@ -20,6 +20,8 @@ from shardwriter.storage.store import Store
 METADATA_PREFIX = "metadata."
 METADATA_TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "str": pa.string()}
 WORD_ENDS = pa.list_(pa.struct({"seconds": pa.float64(), "phonemes": pa.int32()}))
+# Only in the index of a shard that `update` wrote again: true where a sample's JSON is no longer as it was packed.
+CORRECTED = "corrected"
 BASE_COLUMNS = (JSON, AUDIO, PHONEMES, CODES, ALIGNMENT)
 
 _FACTS = {
@@ -83,6 +85,11 @@ def require_sound(table: pa.Table) -> None:
 def write_index(rows: Sequence[Mapping[str, Any]], schema: pa.Schema, path: Path) -> None:
     table = pa.Table.from_pylist(rows, schema)
     pq.write_table(table, path, compression="zstd", write_statistics=False, store_schema=False)
+
+
+def as_read(row: Mapping[str, Any], schema: pa.Schema) -> dict[str, Any]:
+    """A new row's fields as an index would give them back. Arrow takes structs as tuples or as dicts, but no mix."""
+    return {name: pa.scalar(value, schema.field(name).type).as_py() for name, value in row.items()}
 
 
 @contextmanager

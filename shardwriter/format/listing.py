@@ -34,6 +34,10 @@ def describe_dataset(manifest: Manifest) -> dict[str, Any]:
         "phonemizer": phonemes.phonemizer if phonemes else None,
         "vocabulary": phonemes.vocabulary if phonemes else None,
         "rejected": manifest.rejected,
+        "generation": manifest.generation,
+        "generations": [
+            {"number": one.number, "samples": one.samples, "before": one.before} for one in manifest.generations
+        ],
     }
 
 

@@ -100,7 +100,7 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One member of the samples, and what made it. `samples` counts those that have it.
 
     Where the `vocabulary` began as a fixed table, `used` lists the symbols that some sample has.
-    `settings` and `statistics` are those of a kind from outside the package.
+    `settings` and `statistics` are those of a kind from outside the package, and `needs` the columns that it reads.
     """
 
     kind: str
@@ -116,6 +116,7 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     std: float | None = None
     settings: dict[str, Any] | None = None
     statistics: dict[str, Any] | None = None
+    needs: list[str] | None = None
 
     def replace(self, **changes: Any) -> "Column":
         return msgspec.structs.replace(self, **changes)

@@ -1,6 +1,5 @@
 """`shardwriter.add`: another codec's codes, other phonemes, a feature, alignments or a user's own kind, as a column."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +8,9 @@ import pyarrow as pa
 from shardwriter.codecs import Precision
 from shardwriter.errors import SpeechShardsError, StorageError, UsageError
 from shardwriter.format.forms import way_to_get
-from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX, require_sound
+from shardwriter.format.index import METADATA_PREFIX, require_sound
 from shardwriter.format.manifest import Column
-from shardwriter.format.members import AUDIO, CODES, PHONEMES, PITCH
+from shardwriter.format.members import AUDIO, CODES, PHONEMES, PITCH, VECTOR
 from shardwriter.jobs.assemble import Totals, commit_column
 from shardwriter.jobs.columns.adding import ColumnInputs, ColumnWork, lacking_shards
 from shardwriter.jobs.columns.alignment import plan_alignments
@@ -21,7 +20,7 @@ from shardwriter.jobs.columns.feature import FeatureFunction, plan_feature, plan
 from shardwriter.jobs.columns.kind import ColumnKind, Plan
 from shardwriter.jobs.columns.phonemes import plan_phonemes
 from shardwriter.jobs.columns.phonemizing.phonemizer import PhonemizerFunction
-from shardwriter.jobs.columns.registry import KINDS, kind_of
+from shardwriter.jobs.columns.registry import KINDS, kind_of, require_column_name
 from shardwriter.jobs.execution.building import Assignment
 from shardwriter.jobs.execution.runner import Workers, make_shards
 from shardwriter.jobs.execution.scratch import scratch_folder
@@ -100,8 +99,10 @@ def end_packing(store: Store, summary: Summary, workers: Workers) -> Summary:
         if name in _MADE_BY_PACK or not (lacking := dataset.manifest.samples - column.samples):
             continue
         try:
+            if column.kind == VECTOR:
+                notes.append(f"Samples without {name}: {lacking:,}; see `shardwriter update`")
             # Only an append completes them. A new dataset has the gaps of those that it was copied from.
-            if dataset.manifest.generation and (plan := kind_of(column).again(dataset, name, workers.device_here)):
+            elif dataset.manifest.generation and (plan := kind_of(column).again(dataset, name, workers.device_here)):
                 notes.append(str(_write(dataset, plan, workers, None, is_last=False)))
                 dataset = open_dataset(store)
             else:
@@ -147,12 +148,7 @@ def _checked_column(dataset: OpenDataset, plan: Plan) -> Column:
     if lacking := next((need for need in kind.needs if need not in manifest.columns), None):
         way = way_to_get(lacking, lacking, store)
         raise UsageError(f"{store} has no {lacking} to compute {name} from. Get it with {way}.")
-    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name) or name == "metadata":
-        raise UsageError(
-            f"{name!r} can't name a column. Use up to 40 lower-case letters, digits, _ and -, with --name."
-        )
-    if name in BASE_COLUMNS and name != column.kind:
-        raise UsageError(f"The name {name} is kept for {name}. Choose another with --name.")
+    require_column_name(name, column.kind, "Choose another with --name")
     if (stored := manifest.columns.get(name)) and not kind.continues(stored, column):
         raise UsageError(f"{store} already has a column {name}, made another way. Give this one its own --name.")
     if not stored and (

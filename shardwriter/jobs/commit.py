@@ -15,12 +15,22 @@ from shardwriter.errors import DatasetError
 from shardwriter.format.manifest import MANIFEST, decode_manifest, manifest_bytes, no_dataset
 from shardwriter.jobs.add import end_packing
 from shardwriter.jobs.assemble import commit_column, commit_samples
+from shardwriter.jobs.editing.committing import commit_parts
 from shardwriter.jobs.execution.runner import Workers
 from shardwriter.jobs.transaction import records
 from shardwriter.jobs.transaction.part import Part
-from shardwriter.jobs.transaction.records import CLAIMS, FOLDER, OUTCOME, ColumnPlan, FinishedPart, JobRecord, for_each
+from shardwriter.jobs.transaction.records import (
+    CLAIMS,
+    FOLDER,
+    OUTCOME,
+    ColumnPlan,
+    FinishedPart,
+    JobRecord,
+    PackPlan,
+    for_each,
+)
 from shardwriter.jobs.transaction.recovery import base_of, clear_up, recover
-from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
+from shardwriter.jobs.transaction.summary import ColumnSummary, EditSummary, Summary
 from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.storage.store import Store
 from shardwriter.storage.urls import StorageOptions, Url
@@ -35,7 +45,7 @@ def commit(
     dask: Any = None,
     storage_options: StorageOptions | None = None,
     progress: bool = False,
-) -> Summary | ColumnSummary | None:
+) -> Summary | ColumnSummary | EditSummary | None:
     """Make the finished parts at `url` a dataset, or part of it. None if there is a dataset and nothing to commit.
 
     `jobs`, `device` and `dask` are for the added columns that appended samples still lack.
@@ -43,7 +53,7 @@ def commit(
     began, store, workers = time.perf_counter(), Store(url, storage_options), Workers(jobs, device, dask, progress)
     share = None if max_rejected is None else parse_share("--max-rejected", max_rejected)
     outcome, claims = recover(store), records.paths_in(store, CLAIMS)
-    summary: Summary | ColumnSummary | None
+    summary: Summary | ColumnSummary | EditSummary | None
     # A claim on the whole may be that of a column which a killed commit was completing.
     if outcome and outcome.pack and all(path.endswith("-of-000001.json") for path in claims):
         summary = outcome.pack
@@ -119,7 +129,9 @@ def _name_parts(numbers: list[int], total: int) -> str:
     )
 
 
-def _commit_parts(workspace: Workspace, finished: list[FinishedPart], share: float | None) -> Summary | ColumnSummary:
+def _commit_parts(
+    workspace: Workspace, finished: list[FinishedPart], share: float | None
+) -> Summary | ColumnSummary | EditSummary:
     """`share` replaces the parts' own budget for rejects."""
     plan, numbers = finished[0].plan, sorted(number for part in finished for number in part.shards)
     data = manifest_bytes(store := workspace.store)
@@ -127,10 +139,11 @@ def _commit_parts(workspace: Workspace, finished: list[FinishedPart], share: flo
         raise DatasetError(f"{store} has changed since these parts were begun. Run them all again.")
     earlier = decode_manifest(data, store.describe(MANIFEST)) if data and not workspace.job.replaces else None
     with workspace.guarded():
+        if isinstance(plan, PackPlan):
+            plan = plan if share is None else msgspec.structs.replace(plan, max_rejected=share)
+            return commit_samples(workspace, plan, numbers, earlier)
+        if earlier is None:
+            raise no_dataset(store)
         if isinstance(plan, ColumnPlan):
-            if earlier is None:
-                raise no_dataset(store)
             return commit_column(workspace, plan, numbers, earlier)
-        if share is not None:
-            plan = msgspec.structs.replace(plan, max_rejected=share)
-        return commit_samples(workspace, plan, numbers, earlier)
+        return commit_parts(workspace, plan, numbers, earlier)

@@ -31,9 +31,9 @@ Named = dict[str, str]
 def remove(
     url: Url,
     *,
-    ids: Iterable[str] | str = (),
+    ids: Iterable[str] | str | None = None,
     ids_file: Url | None = None,
-    speakers: Iterable[str] | str = (),
+    speakers: Iterable[str] | str | None = None,
     where: str | None = None,
     dry_run: bool = False,
     part: PartChoice | None = None,
@@ -47,7 +47,7 @@ def remove(
     """
     store, workers, own_part = Store(url, storage_options), Workers(1, "cpu", dask, progress), parse_part(part)
     named = {"id": _named(ids) | _listed(ids_file, storage_options), "speaker": _named(speakers)}
-    if (where is None) == (ids == () and ids_file is None and speakers == ()):
+    if (where is None) == all(given is None for given in (ids, ids_file, speakers)):
         raise UsageError("Say what to remove: with --id, --ids-file and --speaker, or else with --where alone.")
     _, manifest, _ = dataset = open_for_edit(store, dry_run)
     fields, notes = Fields(store, manifest), list[str]()
@@ -64,8 +64,9 @@ def remove(
     return run_edit("remove", dataset, Edit(manifest, removed=rows), plan, workers, own_part)
 
 
-def _named(names: Iterable[str] | str) -> Named:
-    return dict.fromkeys(map(str, [names] if isinstance(names, str | int) else names), "")
+def _named(names: Iterable[str] | str | None) -> Named:
+    listed = () if names is None else [names] if isinstance(names, str | int) else names
+    return dict.fromkeys(map(str, listed), "")
 
 
 def _listed(path: Url | None, options: StorageOptions | None) -> Named:

@@ -13,7 +13,16 @@ from shardwriter.common.limits import MAX_MEMBER_BYTES
 from shardwriter.errors import UsageError
 from shardwriter.format.catalog import catalog_values, is_catalogued
 from shardwriter.format.forms import FORMS
-from shardwriter.format.index import WORD_ENDS, added_roles, extent_fields, read_index, read_parquet, write_index
+from shardwriter.format.index import (
+    CORRECTED,
+    WORD_ENDS,
+    added_roles,
+    as_read,
+    extent_fields,
+    read_index,
+    read_parquet,
+    write_index,
+)
 from shardwriter.format.manifest import Column, Manifest, Shard
 from shardwriter.format.members import Codes, shard_of_key
 from shardwriter.format.stored import StoredSample, stored_samples, with_members
@@ -49,7 +58,11 @@ def lacking_shards(store: Store, manifest: Manifest, plan: Plan) -> list[int]:
         if plan.name not in manifest.columns:
             return True
         gaps: int = read_index(store, shard, [plan.name], ["key"])[f"{plan.name}.size"].null_count
-        return gaps == shard.samples or (gaps > 0 and plan.kind.fills_gaps)
+        return gaps == shard.samples or (gaps > 0 and (plan.kind.fills_gaps or has_corrections(shard)))
+
+    def has_corrections(shard: Shard) -> bool:
+        """`update` drops what it can't make again."""
+        return CORRECTED in read_parquet(store, shard.files["index"]).column_names
 
     return [number for number, lacking in enumerate(for_each(store, lacks, manifest.shards)) if lacking]
 
@@ -97,10 +110,21 @@ class ColumnWork:
         read = {other: columns[other] for other in (*kind.needs, *kind.uses) if other in columns}
         self.reads = {other: FORMS.get(column.kind) or kind_of(column).form for other, column in read.items()}
         self.fields = column_fields(manifest, name, kind.column())
-        # A shard that has files of the column already needs other names for the new ones.
-        self.renewed = {number for number, shard in enumerate(manifest.shards) if added_roles(name)[0] in shard.files}
+        role = added_roles(name)[1]
+        self._indexes = {
+            number: shard.files[role] for number, shard in enumerate(manifest.shards) if role in shard.files
+        }
+        # Where some generation has files of the column already, the new ones need other names.
+        self.taken = {file.path for file in manifest.own_files() if file.path.startswith(f"columns/{name}/")}
         self.generation = manifest.generation + 1
         self._store, self._assumed_language = store, settings.language if settings.assumes_english else None
+
+    def with_earlier_rows(self, shard: int, rows: list[dict[str, Any]], schema: pa.Schema) -> list[dict[str, Any]]:
+        """A sample that keeps its member keeps its fields too."""
+        if shard not in self._indexes:
+            return rows
+        earlier = read_parquet(self._store, self._indexes[shard]).to_pylist()
+        return [old | as_read(row, schema) for old, row in zip(earlier, rows, strict=True)]
 
     def prepare(self, tasks: list[_Task]) -> list[_Added]:
         found = with_members(self._store, (task.sample for task in tasks), (self.name, *self.reads))
@@ -184,10 +208,11 @@ class ColumnWriter:
         try:
             for field in (field for field, type in work.fields.items() if pa.types.is_integer(type)):
                 pa.array([row.get(field) for row in self._rows]).cast(pa.int64())  # Else 1.5 would be stored as 1.
-            write_index(self._rows, schema, self._index_path)
+            write_index(work.with_earlier_rows(self._number, self._rows, schema), schema, self._index_path)
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
             raise UsageError(f"A field of {work.name} doesn't fit its type: {error}. Mend its kind's fields.") from None
-        stem = f"columns/{work.name}/{self._stem}" + (f"-{work.generation:06d}" if self._number in work.renewed else "")
+        stem = f"columns/{work.name}/{self._stem}"
+        stem += f"-{work.generation:06d}" if f"{stem}.tar" in work.taken else ""
         files = (self._tar.path, f"{stem}.tar"), (self._index_path, f"{stem}.parquet")
         return receipt, dict(zip(added_roles(work.name), files, strict=True))
 
@@ -198,11 +223,15 @@ class ColumnWriter:
 def catalog_tables(
     store: Store, manifest: Manifest, shards: Sequence[Shard], name: str, fields: dict[str, pa.DataType]
 ) -> Iterator[pa.Table]:
-    """The fields that a job gave values, anew for all samples: the new value, or else the old."""
+    """The fields that a job gave values, anew for all samples. Those that had the column keep what they have."""
     old = {field: catalog_values(store, manifest, field) for field in fields}
     for shard, before in zip(shards, manifest.shards, strict=True):
         values = {field: list(islice(old[field], shard.samples)) for field in fields}
         if shard is not before:
             new = read_parquet(store, shard.files[added_roles(name)[1]], list(fields)).to_pydict()
-            values = {f: [b if a is None else a for a, b in zip(new[f], values[f], strict=True)] for f in fields}
+            had = read_index(store, before, [name], ["key"])[f"{name}.size"].is_valid().to_pylist()
+            values = {
+                f: [b if kept or a is None else a for kept, a, b in zip(had, new[f], values[f], strict=True)]
+                for f in fields
+            }
         yield pa.table(values, pa.schema(sorted(fields.items())))

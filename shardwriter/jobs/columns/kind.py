@@ -113,8 +113,7 @@ class ColumnKind:
         needs: The columns that it is made from. A sample that lacks one is counted and passed over.
         uses: Columns that it reads where a sample has them.
         fields: The types of what it adds to the index. Those named metadata.NAME can be filtered on.
-        fills_gaps: Whether to try again in a shard where only some samples lack it. The others keep their members,
-            but `Written.values` loses their fields.
+        fills_gaps: Whether to try again in a shard where only some samples lack it. The others keep their members.
     """
 
     form: ClassVar[ColumnForm]
@@ -144,7 +143,7 @@ class ColumnKind:
             raise UsageError(
                 f"The settings of {type(self).__name__} can't be recorded: {error}. Make it a dataclass of JSON values."
             ) from None
-        return Column(kind=self.form.kind, samples=0, settings=settings)
+        return Column(kind=self.form.kind, samples=0, settings=settings, needs=[*self.needs, *self.uses])
 
     def identity(self) -> dict[str, str]:
         """What else a job's parts and reruns must agree on, under the words by which a difference is reported."""
@@ -153,7 +152,7 @@ class ColumnKind:
     @classmethod
     def origin(cls, column: Column) -> Column:
         """Only what decides its content."""
-        return column.replace(samples=0, vocabulary=None, used=None, mean=None, std=None, statistics=None)
+        return column.replace(samples=0, vocabulary=None, used=None, mean=None, std=None, statistics=None, needs=None)
 
     @classmethod
     def summarise(cls, column: Column, written: Written) -> Column:

@@ -4,7 +4,7 @@ import re
 
 from shardwriter.errors import UsageError
 from shardwriter.format.forms import FORMS
-from shardwriter.format.index import METADATA_PREFIX
+from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX
 from shardwriter.format.manifest import Column
 from shardwriter.format.members import ALIGNMENT, CODES, FEATURE, PHONEMES, PITCH
 from shardwriter.format.tar import Extent
@@ -47,3 +47,10 @@ def kind_of(column: Column) -> type[ColumnKind]:
         f"This process doesn't know the kind of column {column.kind!r}. "
         "Import the module that calls shardwriter.register_kind for it, and run the job from Python."
     )
+
+
+def require_column_name(name: str, kind: str, way_out: str) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name) or name == "metadata":
+        raise UsageError(f"{name!r} can't name a column. Use up to 40 lower-case letters, digits, _ and -. {way_out}.")
+    if name in BASE_COLUMNS and name != kind:
+        raise UsageError(f"The name {name} is kept for {name}. {way_out}.")

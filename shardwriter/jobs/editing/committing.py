@@ -86,7 +86,9 @@ def _columns(
             try:
                 kind = kind_of(column)
             except UsageError:
-                notes += [f"The statistics of {name} are as they were, since its kind isn't registered"] * bool(column.statistics)
+                notes += [f"The statistics of {name} are as they were, since its kind isn't registered"] * bool(
+                    column.statistics
+                )
             else:
                 column = kind.summarise(column, Written(store, shards, name, symbols))
         if column.samples:

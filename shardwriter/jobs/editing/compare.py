@@ -1,6 +1,5 @@
 """From a table to an edit: only the values that differ from the dataset's own."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -120,7 +119,11 @@ class Comparison:
                 f"{self._table.place(odd)}: its {name} is {values[odd]!r}, where other samples have {wanted}. "
                 "Mend it, or give the column another name."
             )
-        kind = "float" if any(isinstance(value, float) for value in values.values()) else type(next(iter(values.values()))).__name__
+        kind = (
+            "float"
+            if any(isinstance(value, float) for value in values.values())
+            else type(next(iter(values.values()))).__name__
+        )
         patch = self._patch(field, values, METADATA_TYPES[kind])
         for place in self._packed(field, patch.rows):
             self.edit.facts[int(patch.rows[place])].setdefault("metadata", {})[name] = patch.values[place].as_py()
@@ -134,7 +137,7 @@ class Comparison:
             index = read_parquet(self._store, self._manifest.shards[number].files["index"])
             places = np.arange(starts[number], starts[number + 1])
             has = index[field].is_valid().to_numpy() if field in index.column_names else np.zeros(len(index), bool)
-            return places[has[rows[places] - firsts[number]]]
+            return np.compress(has[rows[places] - firsts[number]], places)
 
         touched = np.flatnonzero(np.diff(starts)).tolist() if field in self._manifest.catalog else []
         return [place for places in for_each(self._store, of_shard, touched) for place in places.tolist()]
@@ -144,7 +147,9 @@ class Comparison:
         (rows, ids), stored = self._in_order(vectors), self._manifest.columns.get(name)
         if (stored and stored.kind != VECTOR) or METADATA_PREFIX + name in self._manifest.catalog:
             raise CorpusError(f"{self._store} has a {name} that is no vector. Rename the table's column.")
-        size = (stored.settings or {})["size"] if stored else Counter(map(len, vectors.values())).most_common(1)[0][0] // 4
+        size = (
+            (stored.settings or {})["size"] if stored else Counter(map(len, vectors.values())).most_common(1)[0][0] // 4
+        )
         olds = self._members(rows, name) if stored else [None] * len(rows)
         for row, id, old in zip(rows.tolist(), ids, olds, strict=True):
             if len(vector := np.frombuffer(vectors[id], "<f4")) != size:
@@ -162,4 +167,6 @@ class Comparison:
 def _word_for(value: Any) -> str:
     if isinstance(value, int) and abs(value) > 2**53:
         return "too large a number"
-    return next(word for kind, word in zip((bool, int, float, str), _WORDS.values(), strict=True) if isinstance(value, kind))
+    return next(
+        word for kind, word in zip((bool, int, float, str), _WORDS.values(), strict=True) if isinstance(value, kind)
+    )

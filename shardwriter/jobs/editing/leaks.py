@@ -63,5 +63,7 @@ def _require_together(members: Membership, is_placed: Mask, trains: Mask, ids: p
     rows = np.flatnonzero(np.isin(groups, groups[is_placed]) & (splits != NONE))
     rows = rows[np.argsort(groups[rows], kind="stable")]
     if (parted := np.flatnonzero((np.diff(groups[rows]) == 0) & (np.diff(sides[rows]) != 0))).size:
-        one, other = (f"{ids[row].as_py()!r} in {members.splits.names[splits[row]]}" for row in rows[parted[0] :][:2].tolist())
+        one, other = (
+            f"{ids[row].as_py()!r} in {members.splits.names[splits[row]]}" for row in rows[parted[0] :][:2].tolist()
+        )
         raise CorpusError(f"The table would leave {one} and {other}, which share speech. Give both the same split.")

@@ -1,6 +1,5 @@
 """What ties samples to each other in the catalog, once some are removed or have another speaker."""
 
-import math
 from collections import defaultdict
 
 import numpy as np
@@ -57,11 +56,16 @@ def _order(store: Store, edit: Edit, before: Labels, after: Labels) -> Patch:
     firsts: dict[tuple[int, str], int] = {}
     for place, speaker in enumerate(after.of[rows].tolist()):
         places[speaker].append(place)
-        firsts[speaker, recordings[place]] = min(old[place], firsts.get((speaker, recordings[place]), math.inf))
+        firsts[speaker, recordings[place]] = min(old[place], firsts.get((speaker, recordings[place]), old[place]))
     new = list(old)
     for speaker, own in places.items():
         keys = {
-            place: (firsts[speaker, recordings[place]] if recordings[place] else old[place], starts[place] or 0, positions[place] or 0, old[place])
+            place: (
+                firsts[speaker, recordings[place]] if recordings[place] else old[place],
+                starts[place] or 0,
+                positions[place] or 0,
+                old[place],
+            )
             for place in own
         }
         for place, order in zip(sorted(own, key=keys.__getitem__), sorted(old[place] for place in own), strict=True):

@@ -2,33 +2,33 @@
 
 import math
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from shardwriter.errors import StorageError, UsageError
-from shardwriter.format.forms import FORMS, ColumnForm
-from shardwriter.format.index import BASE_COLUMNS, added_roles
+from shardwriter.errors import UsageError
+from shardwriter.format.forms import FORMS
+from shardwriter.format.index import BASE_COLUMNS, added_roles, as_read
 from shardwriter.format.manifest import Column, Shard
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, JSON, PHONEMES, VECTOR, decode_alignment
 from shardwriter.format.stored import StoredSample, read_members
 from shardwriter.jobs.columns.adding import column_fields
 from shardwriter.jobs.columns.kind import ColumnKind, Draft
+from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
 from shardwriter.jobs.columns.registry import kind_of
 from shardwriter.jobs.transaction.recovery import OpenDataset
-from shardwriter.storage.store import Store
 
 _NEED_NO_TEXT = (JSON, AUDIO, CODES, FEATURE, VECTOR)
-_APOSTROPHES = "'’"  # noqa: RUF001
+_APOSTROPHES = "'’"
 
 
 class Member(NamedTuple):
     """A sample's new member, with its fields for the index. With no `data`, it loses the column, for a reason."""
 
     data: bytes | None
-    fields: dict[str, Any] = {}
+    fields: Mapping[str, Any] = {}
     why_not: str | None = None
 
 
@@ -51,7 +51,7 @@ class Follower(NamedTuple):
     column: Column
     reads: Sequence[str] | None
     kind: ColumnKind | None = None
-    fields: dict[str, pa.DataType] = {}
+    fields: Mapping[str, pa.DataType] = {}
     why_not: str | None = None
 
 
@@ -69,6 +69,7 @@ def followers(dataset: OpenDataset, changed: Iterable[str]) -> Iterator[Follower
 
 
 def _follower(dataset: OpenDataset, name: str, column: Column) -> Follower:
+    Phonemizer.of_column(column)  # One that isn't installed is an error, and no reason to drop phonemes.
     try:
         plan = kind_of(column).again(dataset, name, "cpu")
     except UsageError as error:
@@ -115,7 +116,9 @@ class Remaker:
             return "text" in facts and follower.name in one.sample.places and not self._still_fits(follower.name, one)
         if column.kind == PHONEMES:
             is_from_text = bool(column.phonemizer or one.old_text)
-            return ("text" in facts and is_from_text) or bool("language" in facts and column.phonemizer and not column.language)
+            return ("text" in facts and is_from_text) or bool(
+                "language" in facts and column.phonemizer and not column.language
+            )
         return follower.reads is None or any(name in one.revision.members for name in follower.reads)
 
     def _still_fits(self, name: str, one: "_Corrected") -> bool:
@@ -139,7 +142,7 @@ class Remaker:
             draft.take(name, made)
         for draft, one in zip(drafts, stale, strict=True):
             if data := draft.encode({name: kind.form}).get(name):
-                one.revision.members[name] = Member(data, draft.fields)
+                one.revision.members[name] = Member(data, as_read(draft.fields, pa.schema(follower.fields)))
             elif name in one.sample.places:
                 one.revision.members[name] = Member(None, why_not=draft.why_not or "no reason given")
 

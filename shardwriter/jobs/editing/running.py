@@ -26,9 +26,9 @@ _WORTH_WORKERS = 500
 
 
 def open_for_edit(store: Store, dry_run: bool) -> OpenDataset:
-    if dry_run and store.generation is None:
-        return open_dataset(store)
-    recover(store)
+    """A dry run writes nothing, so it doesn't complete a killed job's commit either."""
+    if not dry_run or store.generation is not None:
+        recover(store)
     return open_dataset(store)
 
 
@@ -36,7 +36,8 @@ def run_edit(
     title: str, dataset: OpenDataset, edit: Edit, plan: EditPlan, workers: Workers, part: Part | None
 ) -> EditSummary:
     store, manifest, base = dataset
-    plan = msgspec.structs.replace(plan, summary=replace(plan.summary, shards=len(edit.shards)))
+    examples = plan.summary.examples if plan.summary.is_dry_run else []  # No record of the job is to quote a text.
+    plan = msgspec.structs.replace(plan, summary=replace(plan.summary, shards=len(edit.shards), examples=examples))
     if not edit:
         return plan.summary
     remaker = Remaker(dataset, {name for facts in edit.facts.values() for name in facts})

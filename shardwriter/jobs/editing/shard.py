@@ -240,7 +240,7 @@ class ShardEditor:
     def _write_added(self, name: str) -> None:
         (tar_role, index_role), shard = added_roles(name), self._shard
         follower = next((one for one in self._work.remaker.followers if one.name == name), None)
-        kinds = {f"{name}.length": pa.int64()} | (follower.fields if follower else {})
+        kinds = {f"{name}.length": pa.int64()} | dict(follower.fields if follower else {})
         kinds |= dict.fromkeys(extent_fields(name), pa.int64())
         rows: list[Row] = [{} for _ in self._keys]
         suffix = FORMS[VECTOR].suffix

@@ -67,7 +67,7 @@ class Table:
     def place(self, id: str) -> str:
         return f"{self.name}:{self.lines[id]}"
 
-    def _take(self, record: Mapping[str, Any], line: int) -> None:
+    def _take(self, record: dict[str, Any], line: int) -> None:
         if isinstance(nested := record.get("metadata", ""), Mapping | None):
             record = {**record, **{METADATA_PREFIX + name: value for name, value in (nested or {}).items()}}
             del record["metadata"]
@@ -102,7 +102,7 @@ class Table:
 
     def _typed(self, name: str, cells: dict[str, str]) -> dict[str, Any]:
         """Numbers or booleans if most cells are. Any other cell among those is a gap, or else a mistake."""
-        mark = self._sheet and self._sheet.mark
+        mark = self._sheet.mark if self._sheet else None
         values = {id: typed(cell, mark) for id, cell in cells.items() if cell.lower() not in _GAPS}
         texts = [id for id, value in values.items() if isinstance(value, str)]
         if 2 * len(texts) > len(values):

@@ -10,7 +10,7 @@ import msgspec
 
 from shardwriter.errors import DatasetError
 from shardwriter.format.manifest import Column, File, PackSettings
-from shardwriter.jobs.transaction.summary import ColumnSummary, Summary
+from shardwriter.jobs.transaction.summary import ColumnSummary, EditSummary, Summary
 from shardwriter.storage.store import Store
 
 FOLDER = ".unfinished"
@@ -55,12 +55,28 @@ class JobRecord(msgspec.Struct, frozen=True):
         return " and ".join(f"other {name}" for name in names) or "another state of the dataset"
 
 
+class Rewritten(msgspec.Struct):
+    """What an edit did to a shard. All are by column, but for the encoded `patches`, which are by catalog field.
+
+    Attributes:
+        gained: How many more samples have it, which may be below 0.
+        dropped: By reason.
+    """
+
+    gained: dict[str, int] = {}
+    symbols: dict[str, set[str]] = {}
+    made_again: dict[str, int] = {}
+    dropped: dict[str, dict[str, int]] = {}
+    patches: dict[str, bytes] = {}
+
+
 class Receipt(msgspec.Struct, kw_only=True):
     """A finished shard, with all that the commit needs to know of it. It has no files if it got no samples.
 
     Attributes:
         stamp: Changes when one of its audio files does.
         samples: Those stored, or for a column, those that got it.
+        seconds: Of those stored, or for an edit, of those removed.
         rejected: A line of JSON for each input that was left out.
         without: By reason, the samples without phonemes, or without the column.
         copied_symbols: Those of each added column that was copied from a dataset.
@@ -78,6 +94,7 @@ class Receipt(msgspec.Struct, kw_only=True):
     rejected: list[str] = []
     without: dict[str, int] = {}
     without_word_ends: dict[str, int] = {}
+    rewritten: Rewritten | None = None
 
     def note_gaps(self, why_not: str | None, why_no_word_ends: str | None) -> None:
         for counts, reason in ((self.without, why_not), (self.without_word_ends, why_no_word_ends)):
@@ -109,9 +126,17 @@ class ColumnPlan(msgspec.Struct, frozen=True, tag=True):
     column: Column
 
 
+class EditPlan(msgspec.Struct, frozen=True, tag=True):
+    """`columns` are the new ones, and `speakers` the digests of those who are removed by name."""
+
+    summary: EditSummary
+    columns: dict[str, Column] = {}
+    speakers: list[bytes] = []
+
+
 class FinishedPart(msgspec.Struct, frozen=True):
     shards: list[int]
-    plan: PackPlan | ColumnPlan
+    plan: PackPlan | ColumnPlan | EditPlan
 
 
 class Outcome(msgspec.Struct, frozen=True):

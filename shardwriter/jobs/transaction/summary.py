@@ -53,3 +53,42 @@ class ColumnSummary:
         return "\n".join(
             [f"Added the column {self.column} to {self.samples:,} samples of {self.url}{left}", *self.notes]
         )
+
+
+@dataclass(frozen=True)
+class EditSummary:
+    """Of `update` or `remove`. `generation` is the one that it made, if any, and `shards` counts those that it writes.
+
+    Attributes:
+        changed: By the table's column, the samples that get another value.
+        made_again, dropped: By column, the samples whose member followed from what changed. `dropped` is by reason.
+        examples: The first few changes, which a dry run shows.
+    """
+
+    url: str
+    is_dry_run: bool
+    generation: int | None = None
+    shards: int = 0
+    removed: int = 0
+    changed: dict[str, int] = field(default_factory=dict)
+    made_again: dict[str, int] = field(default_factory=dict)
+    dropped: dict[str, dict[str, int]] = field(default_factory=dict)
+    examples: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        def listed(counts: dict[str, int]) -> str:
+            return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+
+        if not (self.removed or self.changed):
+            return "\n".join([f"Nothing to change in {self.url}", *self.notes])
+        verb = ("remove", "Removed") if self.removed else ("change", "Changed")
+        what = f"{self.removed:,} samples of" if self.removed else f"{listed(self.changed)} in"
+        lines = [
+            f"{f'Would {verb[0]}' if self.is_dry_run else verb[1]} {what} {self.url} (shards touched: {self.shards:,})",
+            *(f"  {example}" for example in self.examples),
+            *([f"Made again: {listed(self.made_again)}"] if self.made_again else []),
+            *(f"Dropped {name}: {describe_counts(reasons)}" for name, reasons in self.dropped.items()),
+            *([] if self.generation is None else [f"The dataset is now generation {self.generation}"]),
+        ]
+        return "\n".join(lines + self.notes)

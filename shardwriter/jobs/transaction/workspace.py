@@ -180,6 +180,18 @@ class Workspace:
         self._announce("catalog", [f"catalog/{generation:06d}/"])
         return write_catalog(self.target, tables, scratch, generation, earlier if appends else None)
 
+    def publish_fields(
+        self, earlier: Manifest, fields: Iterable[tuple[str, pa.ChunkedArray]], scratch: Path
+    ) -> Catalog:
+        """Like `publish_catalog`, for whole fields in turn. One that is null throughout gets no files."""
+        generation, catalog = earlier.generation + 1, Catalog()
+        self._announce("catalog", [f"catalog/{generation:06d}/"])
+        for number, (name, values) in enumerate(fields):
+            self.require_claim()
+            tables = (pa.table({name: chunk}) for chunk in values.chunks)
+            catalog[name] = write_catalog(self.target, tables, scratch, generation, first=number).get(name, [])
+        return catalog
+
     def publish_shard(self, number: int, receipt: Receipt, local: LocalFiles) -> None:
         """If an equal job has finished the shard meanwhile, its files stand."""
         if (theirs := self.receipt(number)) and theirs.stamp == receipt.stamp:
@@ -240,6 +252,12 @@ class Workspace:
         self.store.move_in(local, f"{self._folder}/{name}")
         return f"{self._folder}/{name}"
 
+    def kept(self, name: str) -> bytes:
+        try:
+            return self.store.read(f"{self._folder}/{name}")
+        except FileNotFoundError:
+            raise self._lost() from None
+
     def finish_part(self, finished: FinishedPart) -> None:
         """A job that commits at once first does what `shardwriter commit` would: it checks the shards."""
         records.write(self.store, self._part_path, finished)
@@ -264,9 +282,17 @@ class Workspace:
         return msgspec.structs.replace(manifest, generations=[*manifest.generations, kept])
 
     def commit(self, manifest: Manifest, outcome: Outcome | None = None) -> None:
+        self._decide(
+            self._with_last_generation(manifest) if self.job.base and not self.job.replaces else manifest, outcome
+        )
+
+    def commit_without_history(self, manifest: Manifest) -> None:
+        """What is announced and not in the manifest gets deleted, even if this job is killed after its decision."""
+        self._announce("history", [file.path for role, file in manifest.files() if role == "superseded"])
+        self._decide(msgspec.structs.replace(manifest, superseded=[], generations=[]), None)
+
+    def _decide(self, manifest: Manifest, outcome: Outcome | None) -> None:
         """Of the jobs that get here, the one that creates the decision wins."""
-        if self.job.base and not self.job.replaces:
-            manifest = self._with_last_generation(manifest)
         store, data, replaced = self.store, encode_manifest(manifest), []
         if self.job.replaces:
             with suppress(DatasetError):  # A damaged manifest names nothing.

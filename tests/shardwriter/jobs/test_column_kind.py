@@ -83,6 +83,7 @@ def test_it_is_added_verified_completed_at_an_append_and_read(dataset):
         "samples": 9,
         "settings": {"level": 0.01, "min_seconds": 0.1},
         "statistics": {"pauses": 17},
+        "needs": ["audio"],
     }
     with pytest.raises(UsageError, match="made another way"):
         shardwriter.add(dataset, column=Pauses())
