@@ -281,11 +281,15 @@ def split(
 @app.command()
 def export(
     url: o.DatasetUrl,
-    out: Annotated[str, Option(metavar="DIR", help="A new folder on this machine.")],
-    layout: Annotated[str, Option(help="mfa, for the Montreal Forced Aligner.")] = "mfa",
+    out: Annotated[str, Option(metavar="URL", help="A new folder. For parquet, it may be on any store.")],
+    layout: Annotated[str, Option(help="mfa for the Montreal Forced Aligner, or parquet for `datasets`.")] = "mfa",
+    where: Annotated[str | None, Option(help="Only the samples that match, such as 'mos > 3'.")] = None,
+    jobs: Annotated[int | None, Option(help="Parquet files to write at once: 4.")] = None,
+    part: Annotated[str | None, Option(metavar="I/N", help="Write share I, from 0, of N. It needs no commit.")] = None,
+    dask: o.Dask = None,
     storage_options: StorageOptionTexts = None,
 ) -> None:
-    """Write a dataset's audio and texts as an aligner's input."""
+    """Write a dataset as an aligner's input, or as Parquet for Hugging Face."""
     counts = _call(shardwriter.export, **locals())
     print(f"Exported {counts.pop('exported'):,} samples to {out}. Left out: {describe_counts(counts)}")
 

@@ -1,49 +1,45 @@
-"""`shardwriter.export`: a dataset as the input of the Montreal Forced Aligner."""
+"""`shardwriter.export`: a dataset in a form that another tool reads."""
 
-from collections import Counter
-from pathlib import Path
+from typing import Any
 
-import soundfile
+import numpy as np
 
-from shardwriter.audio.decode import decode_audio
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import read_manifest
-from shardwriter.format.members import AUDIO, JSON, decode_text, file_name
-from shardwriter.format.stored import stored_samples, with_members
-from shardwriter.jobs.execution.progress import show_progress
+from shardwriter.format.where import Fields
+from shardwriter.jobs.execution.runner import Workers
+from shardwriter.jobs.exporting.hub import export_parquet
+from shardwriter.jobs.exporting.mfa import export_mfa
+from shardwriter.jobs.transaction.part import WHOLE, PartChoice, parse_part
 from shardwriter.storage.store import Store
-from shardwriter.storage.urls import StorageOptions, Url, is_remote, local_path
-
-_SAMPLES_PER_READ = 32
+from shardwriter.storage.urls import StorageOptions, Url
 
 
 def export(
-    url: Url, out: Url, *, layout: str = "mfa", storage_options: StorageOptions | None = None, progress: bool = False
+    url: Url,
+    out: Url,
+    *,
+    layout: str = "mfa",
+    where: str | None = None,
+    jobs: int | None = None,
+    part: PartChoice | None = None,
+    dask: Any = None,
+    storage_options: StorageOptions | None = None,
+    progress: bool = False,
 ) -> dict[str, int]:
-    """Write SPEAKER/ID.wav and .lab. Gives the count of samples "exported", and of the others by reason."""
-    if layout != "mfa":
-        raise UsageError(f"The only layout to export is mfa, not {layout!r}.")
-    folder = local_path(str(out))
-    if is_remote(str(out)) or (folder.exists() and (folder.is_file() or any(folder.iterdir()))):
-        raise UsageError(f"--out must be a new or empty folder on this machine, which {out} isn't.")
-    store = Store(url, storage_options)
-    manifest = read_manifest(store)
-    counts = Counter(exported=0)
-    with show_progress("Exporting", manifest.samples, progress) as advance:
-        for shard in manifest.shards:
-            samples = stored_samples(store, shard, (JSON, AUDIO))
-            for sample, (json, audio) in with_members(store, samples, (JSON, AUDIO), _SAMPLES_PER_READ):
-                id, text = sample.facts["id"], " ".join((decode_text(json) or "").split())
-                counts["no audio" if not audio else "exported" if text else "no text"] += 1
-                if audio and text:
-                    _write(folder / file_name(sample.facts["speaker"] or id), file_name(id), audio, text)
-                advance(1)
-    return dict(counts)
+    """Write "mfa" for the Montreal Forced Aligner, or "parquet" for Hugging Face's `datasets`.
 
-
-def _write(folder: Path, stem: str, audio: bytes, text: str) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    wave, sample_rate = decode_audio(audio)
-    with (folder / f"{stem}.wav").open("xb") as file:
-        soundfile.write(file, wave.clip(-1, 1), sample_rate, "PCM_16", format="WAV")
-    (folder / f"{stem}.lab").write_text(text + "\n", encoding="utf-8")
+    Gives the count of samples "exported", and of the others that match `where` by reason.
+    """
+    if layout not in ("mfa", "parquet"):
+        raise UsageError(f"The layouts to export are mfa and parquet, not {layout!r}.")
+    if layout == "mfa" and (jobs, part, dask) != (None, None, None):
+        raise UsageError("--jobs, --part and --dask go with --layout parquet. Leave them out.")
+    workers, own_part = Workers(jobs, "cpu", dask, progress), parse_part(part) or WHOLE
+    fields = Fields(store := Store(url, storage_options), read_manifest(store))
+    chosen = np.ones(fields.manifest.samples, bool) if where is None else fields.matching(where)
+    if not chosen.any():
+        raise UsageError(f"No sample of {store} matches {where!r}. Change --where.")
+    if layout == "mfa":
+        return export_mfa(fields, chosen, out, progress)
+    return export_parquet(fields, chosen, Store(out, storage_options), workers, own_part)

@@ -4,11 +4,12 @@ import multiprocessing
 import pickle
 import threading
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
 
+import cloudpickle
 from loky import cpu_count
 
 from shardwriter.common.extras import require_extra
@@ -51,32 +52,60 @@ class _CrewOrder(NamedTuple):
 
 
 def build_on_cluster(job: Assignment, dask: Any, device: str, jobs: int | None, observe: Observer) -> None:
-    import cloudpickle
-    from distributed import CancelledError, KilledWorker, as_completed
-
     (workspace, numbers, inputs, work, encoder), run = job, uuid.uuid4().hex
     order = _CrewOrder(run, cloudpickle.dumps(encoder.on(str(encoder.codec.device)) if encoder else None), device, jobs)
     # As bytes, since Dask would search a shard's thousands of inputs for tasks.
     shared = cloudpickle.dumps((workspace, work, order))
+    calls = (
+        (number, (shared, pickle.dumps((number, inputs.stamp(number), inputs.parcel(number))))) for number in numbers
+    )
+    with closing(_results(make_shard, calls, dask, run)) as results:
+        for number, rejected in results:
+            observe(inputs.count(number), rejected)
+
+
+def map_on_cluster(function: Callable[[Any], Any], tasks: Iterable[Any], dask: Any) -> Iterator[Any]:
+    """For work that needs no codec and leaves no receipt. The results come as they are finished."""
+    calls = enumerate((cloudpickle.dumps((function, task)),) for task in tasks)
+    with closing(_results(_call, calls, dask, uuid.uuid4().hex)) as results:
+        yield from (result for _, result in results)
+
+
+def _call(wanted: str, pickled: bytes) -> Any:
+    _require_release(wanted)
+    function, task = pickle.loads(pickled)
+    return function(task)
+
+
+def _require_release(wanted: str) -> None:
+    from distributed import get_worker
+
+    if wanted != release():
+        raise UsageError(f"The worker {get_worker().address} has speechshards {release()}, not {wanted}. Install that.")
+
+
+def _results(
+    function: Callable[..., Any], waiting: Iterator[tuple[int, tuple[bytes, ...]]], dask: Any, run: str
+) -> Generator[tuple[int, Any], None, None]:
+    """`waiting` has each call's number and arguments, which the function gets after the release that it needs."""
+    from distributed import CancelledError, KilledWorker, as_completed
+
     with _connected(dask) as client:
-        waiting, finishing = iter(numbers), as_completed(loop=client.loop)
+        finishing = as_completed(loop=client.loop)
         running: dict[Any, int] = {}
 
         def top_up() -> None:
             """Only a few wait at the scheduler, since each holds its inputs."""
             room = _TASKS_PER_THREAD * max(sum(client.nthreads().values()), 1) - len(running)
-            for number in islice(waiting, max(room, 0)):
-                own = pickle.dumps((number, inputs.stamp(number), inputs.parcel(number)))
-                future = client.submit(
-                    make_shard, release(), shared, own, key=f"shard-{run}-{number}", retries=_RETRIES
-                )
+            for number, arguments in islice(waiting, max(room, 0)):
+                future = client.submit(function, release(), *arguments, key=f"shard-{run}-{number}", retries=_RETRIES)
                 running[future] = number
                 finishing.add(future)
 
         try:
             top_up()
             for future in finishing:
-                observe(inputs.count(running[future]), future.result())
+                yield running[future], future.result()
                 del running[future]
                 top_up()
         except KilledWorker as error:
@@ -114,9 +143,8 @@ def make_shard(wanted: str, shared: bytes, own: bytes) -> list[str]:
     """On a worker. Gives the shard's rejects."""
     from distributed import get_worker
 
+    _require_release(wanted)
     worker = get_worker()
-    if wanted != release():
-        raise UsageError(f"The worker {worker.address} has speechshards {release()}, not {wanted}. Install that.")
     workspace, work, order = pickle.loads(shared)
     number, stamp, parcel = pickle.loads(own)
     task = worker.state.tasks[worker.get_current_task()]

@@ -13,6 +13,7 @@ import shardwriter
 from shardwriter import Alignment, CorpusError, UsageError, Utterance
 from shardwriter.format.forms import FORMS
 from shardwriter.jobs.columns.registry import KINDS
+from stream import CodecLM
 from tests.outside.column_kind import Pauses
 from tests.support.batches import ids, loader
 from tests.support.commands import run
@@ -119,7 +120,7 @@ def test_a_subset_names_no_neighbour_outside_it(first, tmp_path):
     assert set(columns["letters"]["used"]) == set("annabencleo_013")
     assert columns["letters"]["vocabulary"] == manifest(first)["columns"]["letters"]["vocabulary"]
     assert columns["pauses"]["statistics"] != manifest(first)["columns"]["pauses"]["statistics"]
-    assert set(ids(loader(tmp_path, split="test"))) == {"ben/1", "ben/3"}
+    assert set(ids(loader(tmp_path, CodecLM(seconds=(0.1, 30)), split="test"))) == {"ben/1", "ben/3"}
 
 
 def test_a_filter_that_cannot_apply_is_refused(first, spoken, tmp_path):
