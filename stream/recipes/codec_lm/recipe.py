@@ -8,20 +8,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from shardwriter.errors import UsageError
-from shardwriter.format.members import AUDIO, CODES, PHONEMES
+from shardwriter.format.members import CODES, PHONEMES
 from stream.catalog.selection import Selection
 from stream.catalog.table import Table
-from stream.plan.arrays import Ints, Mask
+from stream.plan.arrays import Floats, Ints, Mask
 from stream.plan.random import Random
-from stream.recipes.base import NO_ROW, CodecSettings, Context, Draws, Probe, Read, Work
-from stream.recipes.codec_lm.arguments import UNLIMITED, CodecLMArguments
+from stream.recipes.base import NO_ROW, Context, Draws, Probe, Read, Work
+from stream.recipes.codec_lm.arguments import CodecLMArguments
 from stream.recipes.codec_lm.sequences import Sequences, mask_on_host
-from stream.recipes.codec_lm.shortage import explain_shortage
 from stream.recipes.items import padding_mask
-from stream.recipes.prompting.choice import PromptChooser, Prompts
-from stream.recipes.prompting.rules import PromptRules, Targets
+from stream.recipes.prompting.recipe import UNLIMITED
+from stream.recipes.prompting.shortage import explain_shortage
 from stream.recipes.seconds import default_seconds, outside_seconds
-from stream.recipes.transforms.chain import Limits, resampled_lengths
 from stream.recipes.unasked import Unasked, missing_column
 from stream.recipes.view import Role, Tokens, View
 
@@ -53,14 +51,6 @@ class CodecLM(CodecLMArguments):
         return (CODES, self.codes_column), (PHONEMES, self.phonemes_column)
 
     @property
-    def encodes(self) -> bool:
-        return bool(self.audio_chain.transforms or (self.prompt_prob and self.prompt_chain.transforms))
-
-    @property
-    def codec_settings(self) -> CodecSettings:
-        return CodecSettings(self.codebooks, self.codec_precision)
-
-    @property
     def narrow_keys(self) -> Sequence[str]:
         return ("y",) if self._is_plain else ()
 
@@ -82,10 +72,9 @@ class CodecLM(CodecLMArguments):
         return context.codec.frame_rate
 
     def check(self, selections: Sequence[Selection], context: Context) -> None:
+        super().check(selections, context)
         codec = context.codec
         assert codec is not None
-        if (self.codebooks or 0) > codec.codebooks:
-            raise UsageError(f"codebooks={self.codebooks}, but the data has {codec.codebooks}. Ask for fewer.")
         ids = self.special_ids(context)
         for name, value in ids.items():
             twins = [other for other in ids if other != name and other[:4] == name[:4] and ids[other] == value]
@@ -96,8 +85,6 @@ class CodecLM(CodecLMArguments):
             if name.startswith("text"):
                 context.vocabulary.require_unused(name, value)
         context.vocabulary.require_covered("text_unknown", self.text_unknown)
-        for selection in selections if self.encodes else ():
-            _require_audio(selection)
 
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
         phonemes, frames = table.phoneme_counts(rows), table.frames(rows)
@@ -124,27 +111,14 @@ class CodecLM(CodecLMArguments):
         table = selection.table
         assert table.codec is not None
         longest = min(longest, self.pad_audio_to or UNLIMITED)
-        frames, draws = table.frames(rows), {"speed": np.ones(len(rows))}
-        if self.audio_chain.transforms:
-            rate, hop = table.codec.sample_rate or 1, table.codec.hop_length or 1
-            plain, limits = resampled_lengths(table, rows, rate), Limits(rate, self.seconds, 1, float(longest) * hop)
-            samples, draws = self.audio_chain.draw(selection, rows, random, plain, limits, frames > longest)
-            frames = np.where(self.audio_chain.changed(draws), -(-samples // hop), frames)
+        frames, draws = self.draw_changes(selection, rows, random, longest)
+        most = int(min(self.seconds[1] * table.codec.frame_rate + 1e-9, longest)) - (self.audio_sep is not None)
 
-        prompts = Prompts.none(len(rows))
-        if (asking := np.flatnonzero(random.chance("prompt?", self.prompt_prob))).size:
-            room = int(min(self.seconds[1] * table.codec.frame_rate + 1e-9, longest)) - (self.audio_sep is not None)
-            stretch, own_rows, own_random = self.prompt_chain.stretch, rows[asking], random[asking]
-            targets = Targets(
-                own_rows,
-                own_random,
-                np.where(stretch.chosen(own_random), stretch.draw(selection, own_rows, own_random)["speed"], 1),
-                room - frames[asking],
-                self.text_room - (self.text_sep is not None) - table.phoneme_counts(own_rows),
-            )
-            nearby, spread = self.prompt_scope == "nearby", self.prompt_stretch
-            rules = PromptRules(self.prompt_seconds, self.prefix_seconds, spread, self.prompt_distance, nearby)
-            prompts.fill(asking, PromptChooser(selection, rules)(targets))
+        def room(asking: Ints, _: Floats) -> tuple[Ints, Ints]:
+            phonemes = self.text_room - (self.text_sep is not None) - table.phoneme_counts(rows[asking])
+            return most - frames[asking], phonemes
+
+        prompts = self.draw_prompts(selection, rows, random, room)
         starts = prompts.frames + (prompts.rows != NO_ROW) * (self.audio_sep is not None)
         return {
             "frames": starts + frames,
@@ -157,13 +131,7 @@ class CodecLM(CodecLMArguments):
         }
 
     def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
-        reads = {}
-        for prefix, chain, own_rows in (("", self.audio_chain, rows), ("prompt_", self.prompt_chain, draws["prompt"])):
-            changed = chain.changed(draws)
-            reads[prefix + PHONEMES] = Read(self.phonemes_column, own_rows)
-            reads[prefix + CODES] = Read(self.codes_column, np.where(changed, NO_ROW, own_rows))
-            reads[prefix + AUDIO] = Read(AUDIO, np.where(changed, own_rows, NO_ROW))
-        return reads | self.audio_chain.reads(draws)
+        return self.reads_with_text(rows, draws, PHONEMES, self.phonemes_column)
 
     def build(self, work: Work, context: Context) -> dict[str, Any]:
         draws, sequences = work.draws, context.learnt.get(__name__)
@@ -203,16 +171,3 @@ def _masks(batch: dict[str, Any], make: Callable[[Any, int], Any]) -> dict[str, 
         "text_padding_mask": make(batch["x_lens"], batch["x"].shape[1]),
         "audio_padding_mask": make(batch["y_lens"], batch["y"].shape[2]),
     }
-
-
-def _require_audio(selection: Selection) -> None:
-    table = selection.table
-    column = table.manifest.columns.get(AUDIO)
-    if column is None or (
-        column.samples < len(table)
-        and not all(table.counts("num_samples", rows).all() for rows in selection.allowed_pieces())
-    ):
-        raise UsageError(
-            f"A stretch or another transform needs audio, and {table.store} has samples without any. "
-            "Set stretch_prob and prompt_stretch_prob to 0 and leave augment out, or keep to where='sample_rate > 0'."
-        )

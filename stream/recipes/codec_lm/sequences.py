@@ -8,13 +8,11 @@ import numpy as np
 
 from shardwriter.common import shared
 from shardwriter.errors import DatasetError
-from shardwriter.format.members import AUDIO, CODES, PHONEMES, Codes, codes_dtype, decode_codes
+from shardwriter.format.members import CODES, PHONEMES, Codes, codes_dtype, decode_codes
 from stream.plan.arrays import Ints, Mask
 from stream.recipes.base import Context, ToEncode, Work
-from stream.recipes.codec_lm.arguments import UNLIMITED, CodecLMArguments
-from stream.recipes.transforms.chain import load_wave
-
-_PROMPT = "prompt_"
+from stream.recipes.codec_lm.arguments import CodecLMArguments
+from stream.recipes.prompting.recipe import PROMPT
 
 
 class Sequences:
@@ -37,7 +35,7 @@ class Sequences:
 
     def text(self, work: Work) -> dict[str, Any]:
         recipe, encode, count = self.recipe, self._context.vocabulary.encode, len(work.sources)
-        stored = work.members[_PROMPT + PHONEMES]
+        stored = work.members[PROMPT + PHONEMES]
         prompts = encode(stored, recipe.text_unknown, work.tally, work.draws["prompt_phonemes"])
         targets = encode(work.members[PHONEMES], recipe.text_unknown, work.tally)
         marks, x_lens, starts = (self._bos, self._sep, self._eos), np.empty(count, np.int64), np.empty(count, np.int64)
@@ -50,7 +48,7 @@ class Sequences:
 
     def codes(self, work: Work, wide: bool) -> Codes:
         """Unless they are `wide`, they have the narrowest type until `finish`, and cost a quarter as much to send."""
-        draws, prompts, targets = work.draws, work.members[_PROMPT + CODES], work.members[CODES]
+        draws, prompts, targets = work.draws, work.members[PROMPT + CODES], work.members[CODES]
         width = self.recipe.pad_audio_to or self._context.padded(max(draws["frames"].tolist()))
         y = shared.empty((len(work.sources), self._codebooks, width), np.int64 if wide else self._narrow_type)
         stored = self._stored.take(work.sources) if len(self._stored) > 1 else self._stored
@@ -60,8 +58,8 @@ class Sequences:
             for data in filter(None, (prompts[item], targets[item])):
                 decode_codes(data, stored[item % len(stored)], self._stored_type)
             raise _longer_than_listed(work, CODES, item)
-        if not (work.members[AUDIO].are_all_absent and work.members[_PROMPT + AUDIO].are_all_absent):
-            _leave_waves(self.recipe, work, self._codec.sample_rate or 0, self._codec.hop_length or 0)
+        for prefix, item, wave in self.recipe.changed_waves(work, self._codec):
+            work.to_encode.append(ToEncode("y", item, 0 if prefix else int(draws["target_start"][item]), wave))
         return y
 
 
@@ -78,19 +76,6 @@ def _kernels() -> ModuleType:
     from stream.recipes.codec_lm import kernels
 
     return kernels
-
-
-def _leave_waves(recipe: CodecLMArguments, work: Work, rate: int, hop: int) -> None:
-    count, draws = len(work.sources), work.draws
-    parts = (
-        (_PROMPT, recipe.prompt_chain, [0] * count, draws["prompt_stored_frames"].tolist()),
-        ("", recipe.audio_chain, draws["target_start"].tolist(), [UNLIMITED] * count),
-    )
-    for prefix, chain, starts, limits in parts:
-        for item, (audio, start, limit) in enumerate(zip(work.members[prefix + AUDIO], starts, limits, strict=True)):
-            if audio and rate and hop:
-                wave = load_wave(audio, rate, work)[: limit * hop]
-                work.to_encode.append(ToEncode("y", item, start, chain.apply(wave, rate, work, item)))
 
 
 def _longer_than_listed(work: Work, kind: str, item: int) -> DatasetError:

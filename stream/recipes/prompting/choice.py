@@ -10,7 +10,7 @@ from stream.catalog.table import Arrays
 from stream.plan.arrays import Floats, Ints, Mask, expand_ranges
 from stream.recipes.base import NO_ROW
 from stream.recipes.prompting.candidates import NONE, Search, SortedRows, bounded_groups, choose, search_all
-from stream.recipes.prompting.lengths import coded_lengths, first_true, has_word_ends, word_ends
+from stream.recipes.prompting.lengths import coded_lengths, first_true
 from stream.recipes.prompting.neighbors import start_times, stored_neighbors
 from stream.recipes.prompting.rules import PromptRules, Targets
 from stream.recipes.prompting.search import PromptSearch
@@ -57,8 +57,8 @@ class PromptChooser:
     def _cut(self, targets: Targets, rows: Ints) -> Prompts:
         """The whole of each row, or a prefix that ends with a random one of its words that fit."""
         table = self._table
-        stored_frames, phonemes = table.frames(rows), table.phoneme_counts(rows)
-        if ends := word_ends(table):
+        stored_frames, phonemes = table.frames(rows), self._rules.phoneme_counts(table, rows)
+        if ends := self._rules.word_ends(table):
             first, stop = self._fitting_ends(targets, rows, ends)
             aligned = np.flatnonzero(stop > first)
             places = first[aligned] + targets.random[aligned].below("word end", (stop - first)[aligned])
@@ -78,7 +78,7 @@ class PromptChooser:
         # A sample that the filters leave out may have no audio to stretch.
         speeds = np.where(self._selection.allowed[rows], targets.speeds, 1)
         frames, seconds = coded_lengths(self._table, rows, speeds, prefixes.astype(np.int64))
-        too_long = self._rules.too_long(seconds, has_word_ends(self._table, rows))
+        too_long = self._rules.too_long(seconds, self._rules.has_word_ends(self._table, rows))
         too_long |= (frames > targets.frames) | (phonemes > targets.phonemes)
         return self._rules.too_short(frames, seconds) | (phonemes == 0), too_long
 
@@ -127,9 +127,10 @@ class PromptChooser:
     def _from_speaker(self, targets: Targets) -> Ints:
         assert self._table.codec is not None
         rate = self._table.codec.frame_rate
-        index = SortedRows.of(self._selection, "speaker", "shortest prompt", self._shortest_prompts)
+        name = "frames" if self._rules.whole else "shortest prompt"
+        index = SortedRows.of(self._selection, "speaker", name, self._shortest_prompts)
         # A little wide, since stored frames only approximate the audio's length. `_fits` decides.
-        low = (0 if word_ends(self._table) else self._rules.seconds[0]) * rate * targets.speeds * 0.97 - 3
+        low = (0 if self._rules.word_ends(self._table) else self._rules.seconds[0]) * rate * targets.speeds * 0.97 - 3
         high = np.minimum(self._rules.seconds[1] * rate, targets.frames) * targets.speeds * 1.03 + 3
         starts, stops = index.between(self._table.labels("speaker", targets.rows), low, high)
 
@@ -158,7 +159,7 @@ class PromptChooser:
             yield group, (np.append(own, owners[overlap]), np.append(rows[group], others[overlap]))
 
     def _shortest_prompts(self, rows: Ints) -> Ints:
-        ends = word_ends(self._table)
+        ends = self._rules.word_ends(self._table)
         return self._table.frames(rows) * (ends["offsets"][rows + 1] == ends["offsets"][rows] if ends else 1)
 
     def _from_recording(self, targets: Targets) -> Ints:
@@ -166,7 +167,7 @@ class PromptChooser:
         assert distance is not None
         index = self._by_time()
         # The gap is measured to a candidate's end, and a long one can give a short prefix.
-        longest = self._longest_seconds() if word_ends(table) else self._rules.seconds[1] * targets.speeds
+        longest = self._longest_seconds() if self._rules.word_ends(table) else self._rules.seconds[1] * targets.speeds
         starts, stops = self._around(targets.rows, distance, longest)
 
         def quick(samples: Ints, draws: Floats) -> Ints:
@@ -217,9 +218,11 @@ class PromptChooser:
 
     def _fits(self, targets: Targets, rows: Ints) -> Mask:
         table = self._table
-        too_short, too_long = self._too_short_or_long(targets, rows, table.frames(rows), table.phoneme_counts(rows))
+        too_short, too_long = self._too_short_or_long(
+            targets, rows, table.frames(rows), self._rules.phoneme_counts(table, rows)
+        )
         good = ~too_short & ~too_long
-        if ends := word_ends(table):
+        if ends := self._rules.word_ends(table):
             first, stop = self._fitting_ends(targets, rows, ends)
             good = np.where(ends["offsets"][rows + 1] > ends["offsets"][rows], stop > first, good)
         good &= self._selection.allowed[rows] & (rows != targets.rows)

@@ -54,11 +54,6 @@ def word_ends(table: Table) -> Arrays | None:
     return table.derive(field, build)
 
 
-def has_word_ends(table: Table, rows: Ints) -> Mask:
-    ends = word_ends(table)
-    return ends["offsets"][rows + 1] > ends["offsets"][rows] if ends else np.zeros(len(rows), bool)
-
-
 def first_true(starts: Ints, stops: Ints, test: Callable[[Ints, Ints], Mask]) -> Ints:
     """For each range, the place from which `test(ranges, places)` holds, by bisection; else its stop."""
     low, high = starts.copy(), stops.copy()

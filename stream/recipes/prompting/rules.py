@@ -1,11 +1,25 @@
 """What a prompt must be like, and the targets that want one."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from stream.catalog.table import Arrays, Table
 from stream.plan.arrays import Floats, Ints, Mask
 from stream.plan.random import Random
+from stream.recipes.prompting.lengths import word_ends
+
+
+@dataclass(frozen=True)
+class WholeClips:
+    """For prompts whose text isn't phonemes, and so can't be cut.
+
+    `sizes` stands in for the numbers of phonemes, with 0 for a clip that can't be a prompt. `key` names it.
+    """
+
+    key: str
+    sizes: Callable[[Table, Ints], Ints] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -17,6 +31,17 @@ class PromptRules:
     spread: float
     distance: float | None
     nearby: bool
+    whole: WholeClips | None = None
+
+    def phoneme_counts(self, table: Table, rows: Ints) -> Ints:
+        return self.whole.sizes(table, rows) if self.whole else table.phoneme_counts(rows)
+
+    def word_ends(self, table: Table) -> Arrays | None:
+        return None if self.whole else word_ends(table)
+
+    def has_word_ends(self, table: Table, rows: Ints) -> Mask:
+        ends = self.word_ends(table)
+        return ends["offsets"][rows + 1] > ends["offsets"][rows] if ends else np.zeros(len(rows), bool)
 
     def too_short(self, frames: Ints, seconds: Floats) -> Mask:
         too_short: Mask = (seconds < self.seconds[0]) | (frames == 0)

@@ -8,7 +8,7 @@ from stream.catalog.selection import Selection
 from stream.catalog.table import Arrays
 from stream.plan.arrays import Floats, Ints, Mask, expand_ranges
 from stream.recipes.prompting.candidates import NONE, SortedRows
-from stream.recipes.prompting.lengths import coded_lengths, first_true, stretched_frames, word_ends
+from stream.recipes.prompting.lengths import coded_lengths, first_true, stretched_frames
 from stream.recipes.prompting.rules import PromptRules, Targets
 from stream.recipes.prompting.shortlist import Holes, Shortlist, pick_outside
 from stream.recipes.transforms.chain import resampled_lengths
@@ -114,12 +114,12 @@ class PromptSearch:
 
     def _possible_prompts(self, rows: Ints) -> tuple[Ints, Ints, Ints, Mask]:
         """Each clip up to each word's end, or else whole: which clip, its frames and phonemes, and if it is cut."""
-        ends = word_ends(self._table)
+        ends = self._rules.word_ends(self._table)
         words = ends["offsets"][rows + 1] - ends["offsets"][rows] if ends else np.zeros_like(rows)
         owners = np.arange(len(rows)).repeat(np.maximum(words, 1))
         frames, phonemes, cut = (
             self._table.frames(rows[owners]),
-            self._table.phoneme_counts(rows[owners]),
+            self._rules.phoneme_counts(self._table, rows[owners]),
             words[owners] > 0,
         )
         if ends:

@@ -10,7 +10,7 @@ from shardwriter.audio.resample import resample, resampled_length
 from shardwriter.errors import UsageError
 from stream.catalog.selection import Selection
 from stream.catalog.table import Table
-from stream.plan.arrays import Ints, Mask
+from stream.plan.arrays import Floats, Ints, Mask
 from stream.plan.random import Random, key_of, mix
 from stream.recipes.base import NO_ROW, Draws, OtherDataset, Read, Work, timed
 from stream.recipes.transforms.stretch import Stretch
@@ -25,7 +25,7 @@ class Limits(NamedTuple):
     sample_rate: int
     seconds: tuple[float, float]
     least_samples: int | Ints
-    most_samples: float
+    most_samples: float | Floats
 
     def allow(self, samples: Ints) -> Mask:
         seconds = samples / self.sample_rate

@@ -1,6 +1,6 @@
-"""Why next to none of a source's samples can have a prompt, and which of `CodecLM`'s arguments is in the way."""
+"""Why next to none of a source's samples can have a prompt, and which of the recipe's arguments is in the way."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain, combinations
 from typing import Any
@@ -11,32 +11,29 @@ from stream.catalog.selection import Selection
 from stream.catalog.table import Table
 from stream.recipes.arguments import spelled
 from stream.recipes.base import NO_ROW, Probe
-from stream.recipes.codec_lm.arguments import CodecLMArguments
-from stream.recipes.prompting.lengths import has_word_ends
+from stream.recipes.prompting.recipe import UNLIMITED, PromptedCodes
 from stream.recipes.unasked import way_to_more_clips
 
-_ANY_LENGTH = 2**40
 
-
-def explain_shortage(recipe: CodecLMArguments, selection: Selection, probe: Probe) -> str | None:
+def explain_shortage(recipe: PromptedCodes, selection: Selection, probe: Probe) -> str | None:
     """None if enough of the probe's samples can have a prompt."""
     if not recipe.prompt_prob or (share := _prompt_share(recipe, selection, probe)) >= probe.least:
         return None
     lengths = np.percentile(selection.table.seconds(probe.rows), [5, 95])
     facts = f"Only {share:.1%} of its samples can have a prompt, or be one. Most last from "
     facts += "{:.1f} to {:.1f} s.".format(*lengths)
-    any_length = {"prompt_seconds": (0, None), "prefix_seconds": None}
-    any_room = {"seconds": (0, None), "pad_audio_to": None, "pad_text_to": None}
+    any_length, any_room = recipe.any_length, recipe.any_room
+    cutting = ", or add alignments so that prompts can be cut" * ("prefix_seconds" in any_length)
     near = _why_none_is_near(selection.table)
-    fixes: list[tuple[dict[str, Any], str]] = [
-        (any_length, f"Widen {_shown(recipe, any_length)}, or add alignments so that prompts can be cut."),
+    fixes: list[tuple[Mapping[str, Any], str]] = [
+        (any_length, f"Widen {_shown(recipe, any_length)}{cutting}."),
         ({"prompt_distance": None}, f"{_shown(recipe, ['prompt_distance'])} {near}. Pass prompt_distance=None."),
         (any_room, f"Prompt and target together must fit {_shown(recipe, any_room)} and the budget. Widen those."),
     ]
     # The fewest changes that would do.
     for chosen in chain.from_iterable(combinations(fixes, count) for count in (1, 2, 3)):
         changes = {name: value for own, _ in chosen for name, value in own.items()}
-        roomy = probe._replace(longest=_ANY_LENGTH) if "seconds" in changes else probe
+        roomy = probe._replace(longest=UNLIMITED) if "seconds" in changes else probe
         if _prompt_share(replace(recipe, **changes), selection, roomy) >= probe.least:
             return " ".join([facts, *(fix for _, fix in chosen)])
     return (
@@ -45,7 +42,7 @@ def explain_shortage(recipe: CodecLMArguments, selection: Selection, probe: Prob
     )
 
 
-def _prompt_share(recipe: CodecLMArguments, selection: Selection, probe: Probe) -> float:
+def _prompt_share(recipe: PromptedCodes, selection: Selection, probe: Probe) -> float:
     """Of the samples that can get a prompt, or of those that can be one if they are fewer."""
     table = selection.table
     draws = replace(recipe, prompt_prob=1).draw(selection, probe.rows, probe.random, probe.longest)
@@ -56,10 +53,11 @@ def _prompt_share(recipe: CodecLMArguments, selection: Selection, probe: Probe) 
     rows = selection.some_allowed(len(probe.rows))
     spread, seconds = recipe.prompt_stretch * bool(recipe.prompt_stretch_prob), table.seconds(rows)
     whole = (seconds >= recipe.prompt_seconds[0] * (1 - spread)) & (seconds <= recipe.prompt_seconds[1] * (1 + spread))
-    return min(share, float(np.mean(whole | has_word_ends(table, rows))))
+    assert table.codec is not None
+    return min(share, float(np.mean(whole | recipe.prompt_rules(table.codec).has_word_ends(table, rows))))
 
 
-def _shown(recipe: CodecLMArguments, names: Iterable[str]) -> str:
+def _shown(recipe: PromptedCodes, names: Iterable[str]) -> str:
     return ", ".join(spelled(recipe, name) for name in names if getattr(recipe, name) is not None)
 
 
