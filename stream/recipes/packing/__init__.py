@@ -1,0 +1,1 @@
+"""Sequence packing: items end to end, in rows of one length."""

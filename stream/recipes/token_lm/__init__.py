@@ -1,0 +1,3 @@
+from stream.recipes.token_lm.recipe import TokenLM
+
+__all__ = ["TokenLM"]

@@ -1,0 +1,1 @@
+"""What the recipes share whose items are one sequence of text and codes."""

@@ -1,0 +1,93 @@
+"""The lengths that the index lacks: of each text in tokens, and of codes without their repeated frames."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardwriter.format.members import JSON, Codes, codes_dtype, decode_codes, decode_facts
+from stream.catalog.summaries import summaries
+from stream.catalog.table import Arrays, Table, digest, narrow
+from stream.plan.arrays import Ints
+from stream.recipes.prompting.recipe import PROMPT
+from stream.recipes.tokens.template import TEXT_FIELDS, Fixed, Piece, Text
+
+# Why a sample can't be used, by its number from 1 on.
+FAULTS = (*(f"no {name}" for name in TEXT_FIELDS), "unknown tokens")
+# Part of the key under which the counts are cached. Raise it when any text's tokens change.
+_VERSION = 1
+
+
+class Texts:
+    """The text of a template's `plain` and `prompted` pieces. `speakers` says what each speaker is called in it."""
+
+    def __init__(self, plain: Sequence[Piece], prompted: Sequence[Piece], speakers: Mapping[str, str] | None) -> None:
+        self._speakers = speakers
+        roles = {"plain": (plain, ""), "prompted": (prompted, ""), "prompt": (prompted, PROMPT)}
+        self._roles = {
+            role: [piece for piece in pieces if isinstance(piece, Text) and piece.prefix == prefix]
+            for role, (pieces, prefix) in roles.items()
+            if pieces
+        }
+        self._fixed = {
+            role: sum(len(piece.ids) for piece in pieces if isinstance(piece, Fixed)) * (not prefix)
+            for role, (pieces, prefix) in roles.items()
+        }
+        forms = {role: [(one.form, one.subwords.fingerprint) for one in own] for role, own in self._roles.items()}
+        self.key = digest(_VERSION, forms, speakers)
+
+    def facts(self, member: bytes) -> dict[str, Any]:
+        return self.named(decode_facts(member))
+
+    def named(self, facts: dict[str, Any]) -> dict[str, Any]:
+        if self._speakers is not None:
+            facts["speaker"] = self._speakers.get(facts.get("speaker") or "")
+        return facts
+
+    def tokens(self, table: Table, rows: Ints, role: str) -> Ints:
+        """All but the audio's. A prompt counts only its own text, and its target the template's fixed ids."""
+        return self._known(table)[role][rows].astype(np.int64) + self._fixed[role]
+
+    def faults(self, table: Table, rows: Ints, role: str) -> Ints:
+        return self._known(table)[f"{role} faults"][rows]
+
+    def _known(self, table: Table) -> Arrays:
+        def summarise(members: Iterator[bytes | None]) -> Arrays:
+            # A damaged sample is kept, so that it is reported at its step.
+            facts = [member and self.facts(member) for member in members]
+            arrays = {}
+            for role, pieces in self._roles.items():
+                tokens, faults = np.array([_measure(pieces, own) if own else (1, 0) for own in facts]).T
+                arrays |= {role: narrow(tokens), f"{role} faults": narrow(faults)}
+            return arrays
+
+        return summaries(table, JSON, f"tokens {self.key}", summarise)
+
+
+def _measure(pieces: Sequence[Text], facts: Mapping[str, Any]) -> tuple[int, int]:
+    """The tokens, and the number of a fault or 0."""
+    tokens = 0
+    for piece in pieces:
+        if lacking := [name for name in piece.fields if not (facts.get(name) or "").strip()]:
+            return 0, min(map(TEXT_FIELDS.index, lacking)) + 1
+        if piece.subwords.unknown_id in (ids := piece.encode(facts)):
+            return 0, len(FAULTS)
+        tokens += len(ids)
+    return tokens, 0
+
+
+def without_repeats(codes: Codes) -> Codes:
+    """Less each frame whose first code is that of the frame before."""
+    return codes[:, np.diff(codes[0], prepend=-1) != 0]
+
+
+def frames_without_repeats(table: Table, rows: Ints) -> Ints:
+    codec = table.codec
+    assert codec is not None
+
+    def summarise(members: Iterator[bytes | None]) -> Arrays:
+        shape = codec.codebooks, codes_dtype(codec.codebook_size)
+        frames = [without_repeats(decode_codes(member, *shape)).shape[1] if member else 1 for member in members]
+        return {"frames": narrow(np.array(frames))}
+
+    return summaries(table, table.codes_column, "without repeats", summarise)["frames"][rows].astype(np.int64)
