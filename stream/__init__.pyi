@@ -20,6 +20,7 @@ from .recipes.base import Read as Read
 from .recipes.base import Recipe as Recipe
 from .recipes.base import Work as Work
 from .recipes.codec_lm import CodecLM as CodecLM
+from .recipes.csm import Csm as Csm
 from .recipes.delayed_codes import DelayedCodes as DelayedCodes
 from .recipes.durations import Durations as Durations
 from .recipes.f5 import F5 as F5
@@ -30,6 +31,7 @@ from .recipes.paired_voice import PairedVoice as PairedVoice
 from .recipes.preference_pairs import PreferencePairs as PreferencePairs
 from .recipes.simple import SimpleRecipe as SimpleRecipe
 from .recipes.tacotron import Tacotron as Tacotron
+from .recipes.token_lm import TokenLM as TokenLM
 from .recipes.transforms.transform import DatasetTransform as DatasetTransform
 from .recipes.transforms.transform import Timing as Timing
 from .recipes.transforms.transform import Transform as Transform

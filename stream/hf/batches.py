@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from shardwriter.common.launchers import Place
 from shardwriter.errors import UsageError
 from stream.loader import Loader
+from stream.recipes.packing.boundaries import FLASH_KEYS
 
 
 class Step(NamedTuple):
@@ -31,7 +32,7 @@ class Batches:
                 "The trainer counts the epochs, so give it a loader without .repeat or .with_epoch. "
                 "The loader's epoch_samples= sets an epoch's size."
             )
-        self.loader, self._trainer = loader, trainer
+        self.loader, self._trainer, self.is_packed = loader, trainer, False
         together, args = ranks_per_batch(trainer), trainer.args
         loader.batch_source.follow(
             Place(args.process_index // together, args.world_size // together), "the trainer", accumulation
@@ -60,8 +61,12 @@ class Batches:
         if not isinstance(batch, Mapping):
             return batch
         inputs = {key: value for key, value in batch.items() if key != "__key__"}  # webdataset's .map adds it.
+        self.is_packed = FLASH_KEYS[0] in inputs
         if not self._trainer.args.remove_unused_columns:
             return inputs
         self._trainer._set_signature_columns_if_needed()
         # A `forward` that names none of the keys, as in `forward(self, **batch)`, gets them all.
-        return {key: value for key, value in inputs.items() if key in self._trainer._signature_columns} or inputs
+        named = {key: value for key, value in inputs.items() if key in self._trainer._signature_columns}
+        # Without these, FlashAttention would let the items of packed rows see each other.
+        unnamed = (*FLASH_KEYS, "use_cache") if named and self.is_packed else ()
+        return named | {key: inputs[key] for key in unnamed if key in inputs} or inputs

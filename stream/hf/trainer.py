@@ -10,6 +10,7 @@ from transformers.trainer_utils import get_last_checkpoint
 from shardwriter.errors import UsageError
 from stream.hf.batches import ranks_per_batch
 from stream.hf.evaluation import EvaluationBatches
+from stream.hf.packing import check_packing
 from stream.hf.training import LoaderPosition, TrainingBatches
 from stream.loader import Loader
 
@@ -28,6 +29,7 @@ class TrainerMixin(_Base):
     takes_stream_loaders = True
     _resumes_from: tuple[str | None, bool] = (None, False)
     _evaluates: EvaluationBatches | None = None
+    _checked_for_packing: Any = None
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, allow_new_data: bool = False, **kwargs: Any) -> Any:
         """`allow_new_data` is that of `Loader.load_state_dict`."""
@@ -55,6 +57,10 @@ class TrainerMixin(_Base):
             epoch_updates * args.gradient_accumulation_steps,
         )
         return epochs, epoch_updates, samples, 0, values[4], epoch_steps, max_steps
+
+    def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        self._check_packing(model, self.callback_handler.train_dataloader)
+        return super().training_step(model, inputs, *args, **kwargs)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if isinstance(self.train_dataset, Loader):
@@ -90,12 +96,20 @@ class TrainerMixin(_Base):
             output = super().evaluation_loop(dataloader, *args, **kwargs)
         return output._replace(num_samples=dataloader.counted_samples)
 
-    def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
+    def prediction_step(self, model: Any, *args: Any, **kwargs: Any) -> Any:
         """A batch's loss stands once for each of its samples."""
-        loss, *others = super().prediction_step(*args, **kwargs)
+        self._check_packing(model, self._evaluates)
+        loss, *others = super().prediction_step(model, *args, **kwargs)
         if self._evaluates is not None and loss is not None:
             loss = loss.repeat(self._evaluates.batch_samples)
         return loss, *others
+
+    def _check_packing(self, model: Any, batches: Any) -> None:
+        """Once, at the first packed batch. Only a model of transformers is known to take such a row by itself."""
+        if getattr(batches, "is_packed", False) and self._checked_for_packing is not self.model:
+            self._checked_for_packing = self.model
+            if isinstance(getattr(self.model, "get_base_model", lambda: self.model)(), transformers.GenerationMixin):
+                check_packing(model)
 
     def _for_evaluation(self, loader: Loader) -> EvaluationBatches:
         if (

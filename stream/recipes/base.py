@@ -79,6 +79,7 @@ class Context:
     pad_to_multiple: int
     stored: Sequence[Mapping[str, Column]]
     learnt: dict[str, Any] = field(default_factory=dict)
+    budget: Budget = field(default_factory=Budget)
 
     def padded(self, frames: int) -> int:
         return -(-frames // self.pad_to_multiple) * self.pad_to_multiple

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from shardwriter.audio.mel import MelSettings
+    from shardwriter.format.manifest import CodecInfo
 
 Role = IntEnum("Role", ["PADDING", "TEXT", "PROMPT", "SPECIAL", "CODES"], start=0)
 
@@ -41,8 +42,11 @@ class View:
     `frames` is its length without padding. `waves` and `codes` are what can be heard, under the names of their files.
     """
 
-    def __init__(self, row: Mapping[str, Any], sample_rate: int, codebook_size: int | None) -> None:
-        self.row, self.sample_rate, self.codebook_size = row, sample_rate, codebook_size
+    def __init__(
+        self, batch: Mapping[str, Any], row: Mapping[str, Any], sample_rate: int, codec: "CodecInfo | None"
+    ) -> None:
+        self.batch, self.row, self.sample_rate, self.codec = batch, row, sample_rate, codec
+        self.codebook_size = codebook_size = codec.codebook_size if codec else None
         self.frames: int | None = None
         self.notes = [f"speed {row['speed']:.3f}"] if row.get("speed", 1) != 1 else []
         self.waves: dict[str, NDArray[Any]] = {}
@@ -55,3 +59,8 @@ class View:
         if codebook_size and {"y", "y_lens"} <= row.keys():
             self.frames = int(row["y_lens"])
             self.codes["codes"] = [ids[ids < codebook_size][: self.frames] for ids in np.atleast_2d(row["y"])]
+
+    def note_prompt(self) -> None:
+        if self.row["prompt_ids"] is not None:
+            speed = f" at speed {self.row['prompt_speed']:.3f}" if self.row["prompt_speed"] != 1 else ""
+            self.notes.append(f"prompt {self.row['prompt_ids']!r}{speed}")

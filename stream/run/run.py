@@ -62,7 +62,7 @@ class Run:
         self.limits = limits or [len(table) for table in self.tables]
         self.context = make_context(self.tables, recipe, options)
         self.frame_rate = recipe.frame_rate(self.context)
-        budget = options.budget(self.frame_rate, recipe.fixed_frames)
+        budget = self.context.budget = options.budget(self.frame_rate, recipe.fixed_frames)
 
         selections = [self._select(*parts) for parts in zip(sources, self.tables, self.limits, strict=True)]
         recipe.check(selections, self.context)

@@ -50,7 +50,7 @@ def view_item(run: Run, batch: Batch, item: int) -> View:
         elif isinstance(value, int):
             row[key] = value
     sample_rate = getattr(run.recipe, "sample_rate", int(run.frame_rate))  # Any user's recipe may have that field.
-    view = View(row, sample_rate, run.context.codec.codebook_size if run.context.codec else None)
+    view = View(batch, row, sample_rate, run.context.codec)
     with suppress(KeyError):  # A subclass's `finish` may have renamed the keys.
         run.recipe.fill_view(view)
     return view

@@ -42,7 +42,7 @@ def assert_same_batches(ones, others, exact=True):
         for key, value in one.items():
             if not isinstance(value, torch.Tensor):
                 assert value == other[key], key
-            elif key == "y" and not exact:
+            elif key in ("y", "codes", "input_ids", "labels") and not exact:
                 assert (value.cpu() == other[key].cpu()).float().mean() >= 0.999
             else:
                 assert value.dtype == other[key].dtype, key

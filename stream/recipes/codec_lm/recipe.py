@@ -161,9 +161,7 @@ class CodecLM(CodecLMArguments):
         roles[:, row["y_lens"] :] = Role.PADDING
         view.tokens = Tokens(y, roles, "codebook")
         view.codes = {"codes": [*y[:, roles[0] == Role.CODES]], "prompt-codes": [*y[:, roles[0] == Role.PROMPT]]}
-        if row["prompt_ids"] is not None:
-            speed = f" at speed {row['prompt_speed']:.3f}" if row["prompt_speed"] != 1 else ""
-            view.notes.append(f"prompt {row['prompt_ids']!r}{speed}")
+        view.note_prompt()
 
 
 def _masks(batch: dict[str, Any], make: Callable[[Any, int], Any]) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Filling rows with items. An item is named by its place in `sizes`, which ascend."""
 
+from typing import Any
+
 from shardwriter.simd.vectors import compiled
 from stream.plan.arrays import Ints
 
@@ -16,7 +18,8 @@ def fill_rows(sizes: Ints, width: int, pool: Ints, places: Ints, below: Ints, ro
     """
     left, cursor, row, gap = len(sizes), 0, 0, 2 * sizes[len(sizes) // 2]
     while left:
-        room, item = width, _longest_within(sizes, below, width)
+        room: Any = width
+        item = _longest_within(sizes, below, width)
         while item != NONE:
             room, left, rows[item], below[item + 1] = room - sizes[item], left - 1, row, item
             pool[places[item]] = pool[left]

@@ -8,7 +8,8 @@ from stream.recipes.tokens.template import escaped
 
 SPEAKER = "{speaker}: "
 SYNTHESIS = (
-    "{bos}{speaker}: {prompt}{prompt_text} {/prompt}{text}{start}{prompt}{prompt_audio}{/prompt}{loss}{audio}{end}{/loss}"
+    "{bos}{speaker}: {prompt}{prompt_text} {/prompt}{text}"
+    "{start}{prompt}{prompt_audio}{/prompt}{loss}{audio}{end}{/loss}"
 )
 RECOGNITION = "{bos}{audio}{start}{loss}{text}{end}{/loss}"
 
@@ -20,7 +21,8 @@ _LLASA_DATE = "26 Jul 2024"
 def orpheus(has_speakers: bool) -> dict[str, Any]:
     def turn(prefix: str) -> str:
         text = f"{{{prefix}speaker}}: " * has_speakers + f"{{{prefix}text}}"
-        return f"{{128259}}<|begin_of_text|>{text}<|eot_id|>{{128260}}{{128261}}{{128257}}{{{prefix}audio}}{{128258}}{{128262}}"
+        asking = "{128259}<|begin_of_text|>" + text + "<|eot_id|>{128260}"
+        return asking + "{128261}{128257}{" + prefix + "audio}{128258}{128262}"
 
     return {
         "template": "{loss}{prompt}" + turn("prompt_") + "{/prompt}" + turn("") + "{/loss}",

@@ -50,7 +50,7 @@ class TokenLM(TokenRecipe):
     @classmethod
     def recognition(cls, tokenizer: str, **changes: Any) -> Self:
         """The audio first, and the loss on its text."""
-        return cls(tokenizer=tokenizer, **({"template": presets.RECOGNITION} | changes))
+        return cls(tokenizer=tokenizer, template=changes.pop("template", presets.RECOGNITION), **changes)
 
     @classmethod
     def orpheus(cls, tokenizer: str, **changes: Any) -> Self:
@@ -161,14 +161,15 @@ class TokenLM(TokenRecipe):
     def fill_view(self, view: View) -> None:
         row, codec = view.row, view.codec
         assert codec is not None
-        view.frames, first = int(row["lengths"]), int(row.get("offsets", 0))
-        ids = view.batch["input_ids"].ravel()[first : first + view.frames].cpu().numpy() if self.pack_to else row["input_ids"]
-        vocabulary = self.vocabulary(codec)
+        rows, vocabulary = view.batch["input_ids"], self.vocabulary(codec)
+        # A packed item is shown at its place in its row.
+        number, first = divmod(int(row.get("offsets", 0)), rows.shape[1])
+        ids, view.frames = rows[number].cpu().numpy() if self.pack_to else row["input_ids"], int(row["lengths"])
         is_audio = (ids >= vocabulary.audio_ids.start) & (ids < vocabulary.audio_ids.stop)
         is_word = (ids < self.subwords.size) & ~np.isin(ids, list(self.subwords.added.values()))
         roles = np.select([is_audio, is_word], [Role.PROMPT, Role.TEXT], Role.SPECIAL)
-        roles[row["audio_starts"] :][: row["audio_frames"] * self.frame_width(codec)] = Role.CODES
-        roles[view.frames :] = Role.PADDING
+        roles[first + row["audio_starts"] :][: row["audio_frames"] * self.frame_width(codec)] = Role.CODES
+        roles[:first] = roles[first + view.frames :] = Role.PADDING
         view.tokens = Tokens(ids[None], roles[None], "sequence")
         for name, role in (("codes", Role.CODES), ("prompt-codes", Role.PROMPT)):
             if (roles == role).any():

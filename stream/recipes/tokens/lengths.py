@@ -55,7 +55,7 @@ class Texts:
         def summarise(members: Iterator[bytes | None]) -> Arrays:
             # A damaged sample is kept, so that it is reported at its step.
             facts = [member and self.facts(member) for member in members]
-            arrays = {}
+            arrays: Arrays = {}
             for role, pieces in self._roles.items():
                 tokens, faults = np.array([_measure(pieces, own) if own else (1, 0) for own in facts]).T
                 arrays |= {role: narrow(tokens), f"{role} faults": narrow(faults)}

@@ -141,21 +141,23 @@ class TokenRecipe(PromptedCodes):
 
     def frames(self, table: Table, rows: Ints) -> Ints:
         codec = _codec(table)
-        return self.form(codec).texts.tokens(table, rows, "plain") + self.frame_width(codec) * self.given_frames(table, rows)
+        audio = self.frame_width(codec) * self.given_frames(table, rows)
+        return self.form(codec).texts.tokens(table, rows, "plain") + audio
 
     def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
         table, codec = selection.table, _codec(selection.table)
-        texts, width, longest = self.form(codec).texts, self.frame_width(codec), min(longest, self.max_tokens or UNLIMITED)
-        tokens = texts.tokens(table, rows, "plain")
+        texts, width = self.form(codec).texts, self.frame_width(codec)
+        tokens, longest = texts.tokens(table, rows, "plain"), min(longest, self.max_tokens or UNLIMITED)
         lasting, draws = self.draw_changes(selection, rows, random, (longest - tokens) // width)
         frames = np.where(self.audio_chain.changed(draws), lasting, self.given_frames(table, rows))
+        most_frames = int(min(self.seconds[1] * codec.frame_rate + 1e-9, UNLIMITED))
 
         def room(asking: Ints, speeds: Floats) -> tuple[Ints, Ints]:
             left = longest - texts.tokens(table, rows[asking], "prompted") - width * frames[asking]
             left[texts.faults(table, rows[asking], "prompted") > 0] = 0
             # A prompt is measured before its stretch, so a slowed one must leave room to grow.
             left = np.where(speeds < 1, (left - 2 * width) * speeds, left).astype(np.int64)
-            return np.minimum(int(min(self.seconds[1] * codec.frame_rate + 1e-9, UNLIMITED)) - lasting[asking], left), left
+            return np.minimum(most_frames - lasting[asking], left), left
 
         prompts = self.draw_prompts(selection, rows, random, room)
         prompt_frames, alone = np.zeros_like(frames), tokens + width * frames
@@ -179,7 +181,10 @@ class TokenRecipe(PromptedCodes):
 
     def listed_draws(self, draws: Draws) -> Draws:
         prompts = np.where(draws["prompt"] == NO_ROW, np.array(None), draws["prompt"])
-        return super().listed_draws(draws) | {"prompt_row": prompts, "prompt_frames": draws["frames"] - draws["frames_alone"]}
+        return super().listed_draws(draws) | {
+            "prompt_row": prompts,
+            "prompt_frames": draws["frames"] - draws["frames_alone"],
+        }
 
 
 @lru_cache(8)

@@ -63,7 +63,9 @@ class Sequences:
 
     def audio_spans(self) -> list[slice]:
         """The positions of all the audio, once the text is written."""
-        pairs = (pair for prefix in self._places for pair in zip(self._places[prefix], self._frames[prefix], strict=True))
+        pairs = (
+            pair for prefix in self._places for pair in zip(self._places[prefix], self._frames[prefix], strict=True)
+        )
         return [slice(place, place + self._width * frames) for place, frames in pairs if frames]
 
     def write_codes(self, values: NDArray[Any], offsets: Ints, kept: Callable[[Codes], Codes] | None) -> dict[str, Any]:
@@ -79,7 +81,10 @@ class Sequences:
         for prefix in self._places:
             for item, member in enumerate(work.members[prefix + CODES]):
                 if member:
-                    codes, target = decode_codes(member, stored[work.sources[item]], stored_type), frames_of(prefix, item)
+                    codes, target = (
+                        decode_codes(member, stored[work.sources[item]], stored_type),
+                        frames_of(prefix, item),
+                    )
                     if (codes := kept(codes) if kept else codes).shape[1] != len(target):
                         raise self._unplanned(CODES, item)
                     np.add(codes[:count].T, offsets, out=target)

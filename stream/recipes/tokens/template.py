@@ -137,8 +137,10 @@ class Compiler:
         for place, text in enumerate(self._cutter.split(part.literal)):
             if place % 2 and text not in self._subwords.added:
                 raise UsageError(f"The template has {text}, but the tokenizer has no such token. Give the model's own.")
-            if text:
-                yield part._replace(literal="", name=str(self._subwords.added[text])) if place % 2 else part._replace(literal=text)
+            if place % 2:
+                yield part._replace(literal="", name=str(self._subwords.added[text]))
+            elif text:
+                yield part._replace(literal=text)
 
 
 def _is_text(part: Part) -> bool:

@@ -22,6 +22,7 @@ class Case:
         lengths: The key of each row's real frames, if there is one.
         stretch: The recipe's arguments that turn its time-stretch on, if it has audio.
         rows_per_sample: 2 where a sample is a pair.
+        packed: Whether a row holds several samples.
         reencodes: Whether a stretch runs the codec, whose rounding depends on the batch.
         options: Further arguments of the loader.
     """
@@ -35,6 +36,7 @@ class Case:
     lengths: str | None = None
     stretch: Mapping[str, Any] | None = None
     rows_per_sample: int = 1
+    packed: bool = False
     reencodes: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
 

@@ -61,7 +61,8 @@ def test_each_sample_of_the_corpus_comes_once(case, request, epoch):
 def test_the_budget_holds_and_the_plan_knew_the_lengths(case, epoch):
     for batch in flat(epoch):
         padded = batch[case.padded]
-        assert len(padded) == len(batch["ids"]) == len(batch["source"]) == len(batch["repeated"])
+        assert len(batch["ids"]) == len(batch["source"]) == len(batch["repeated"])
+        assert len(padded) == (case.max_frames // padded.shape[-1] if case.packed else len(batch["ids"]))
         assert len(padded) * padded.shape[-1] <= case.max_frames
         assert not case.lengths or 0 < batch[case.lengths].max() <= padded.shape[-1]
     for step in zip(*epoch, strict=True) if case.lengths else ():
@@ -99,7 +100,7 @@ def test_the_trainers_default_device_never_changes_a_batch(case, open_rank, epoc
 def test_a_stretch_changes_the_length_by_its_speed(case, request, epoch):
     def targets(batches):
         for batch in batches:
-            frames = batch[case.lengths] - batch.get("y_sep_token_position", 0)
+            frames = batch.get("audio_frames", batch[case.lengths]) - batch.get("y_sep_token_position", 0)
             yield from zip(batch["ids"], frames.tolist(), batch["speed"].tolist(), strict=True)
 
     unstretched = list(case.loader(request.getfixturevalue))
