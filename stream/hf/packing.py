@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from shardwriter.errors import UsageError
-from stream.recipes.packing.boundaries import FLASH_KEYS, boundaries
+from stream.recipes.packing.boundaries import MODEL_KEYS, boundaries
 
 _FIRST, _SECOND = 12, 4
 # How much of the change in the first item's logits may show in the second's. A mixture of experts rounds differently
@@ -21,7 +21,7 @@ def check_packing(model: Any) -> None:
     inputs = {
         key: torch.from_numpy(value).to(device) if isinstance(value, np.ndarray) else value
         for key, value in found.items()
-        if key in ("position_ids", "use_cache", *FLASH_KEYS)
+        if key in MODEL_KEYS
     }
     ids = torch.arange(_FIRST + _SECOND, device=device)[None] + _FIRST
     others = torch.where(ids < 2 * _FIRST, ids - _FIRST, ids)

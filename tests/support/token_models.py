@@ -29,5 +29,5 @@ def seeded_csm():
         if name.endswith("conv.bias"):
             tensor.zero_()
         if name.endswith("embed_sum"):
-            tensor.normal_(std=0.001)
+            tensor.normal_(std=1)
     return model.eval()

@@ -8,6 +8,7 @@ from stream.plan.arrays import Ints
 
 # FlashAttention's arguments in transformers, which a model takes through its **kwargs.
 FLASH_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
+MODEL_KEYS = ("position_ids", "use_cache", *FLASH_KEYS)
 
 
 def boundaries(starts: Ints, lengths: Ints, shape: tuple[int, int]) -> dict[str, Any]:

@@ -95,7 +95,10 @@ class PromptedCodes(TransformingRecipe):
             return frames, {"speed": np.ones(len(rows))}
         assert table.codec is not None
         rate, hop = table.codec.sample_rate or 1, table.codec.hop_length or 1
-        plain, limits = resampled_lengths(table, rows, rate), Limits(rate, self.seconds, 1, np.multiply(most, hop, dtype=float))
+        plain, limits = (
+            resampled_lengths(table, rows, rate),
+            Limits(rate, self.seconds, 1, np.multiply(most, hop, dtype=float)),
+        )
         samples, draws = self.audio_chain.draw(selection, rows, random, plain, limits, frames > most)
         return np.where(self.audio_chain.changed(draws), -(-samples // hop), frames), draws
 

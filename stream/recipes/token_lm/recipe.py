@@ -1,6 +1,6 @@
 """`TokenLM`: text and codes in one vocabulary, padded or packed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -18,7 +18,7 @@ from stream.plan.budget import Budget
 from stream.plan.cutter import Cutter
 from stream.recipes.arguments import require_flags, require_integers_or_none
 from stream.recipes.base import Context, Work
-from stream.recipes.packing.boundaries import boundaries
+from stream.recipes.packing.boundaries import MODEL_KEYS, boundaries
 from stream.recipes.packing.cutter import PackingCutter
 from stream.recipes.prompting.recipe import UNLIMITED
 from stream.recipes.token_lm import presets
@@ -74,6 +74,11 @@ class TokenLM(TokenRecipe):
                 "The plan can't know which frames of changed audio will repeat. Set drop_repeats=False, or leave out "
                 "the stretch and augment."
             )
+
+    @staticmethod
+    def inputs(batch: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments for a causal model of transformers."""
+        return {key: batch[key] for key in ("input_ids", "labels", "attention_mask", *MODEL_KEYS) if key in batch}
 
     def vocabulary(self, codec: CodecInfo | None) -> TokenVocabulary:
         """For the codes of `loader.codec_info`."""

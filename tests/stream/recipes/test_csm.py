@@ -1,6 +1,5 @@
 """`Csm`'s batches, against the model's own way from waveforms."""
 
-import numpy as np
 import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -8,14 +7,14 @@ from torch.nn.utils.rnn import pad_sequence
 import shardwriter
 from shardwriter.audio.stretch import time_stretch
 from stream import Csm, UsageError
-from tests.stream.cases.tokens import csm_dataset, llama_tokenizer
+from tests.stream.cases.tokens import llama_tokenizer
 from tests.stream.recipes.test_token_lm import encoder
 from tests.support.batches import loader
 from tests.support.speech import audio_bytes
 from tests.support.token_models import seeded_csm
 from tests.support.voices import pack_audio
 
-TEXTS = {"a": "Hello", "b": "Hello there, said the fox.", "c": "it's text"}
+TEXTS = {"a": "Hello there", "b": "Hello there, said the fox.", "c": "it's text"}
 
 
 @pytest.fixture
@@ -39,7 +38,10 @@ def model():
 def data(waves, model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("turns")
     model.codec_model.save_pretrained(folder / "mimi")
-    turns = [shardwriter.Utterance(id, audio_bytes(waves[id].numpy(), 24_000, subtype="FLOAT"), TEXTS[id], "ann") for id in waves]
+    turns = [
+        shardwriter.Utterance(id, audio_bytes(waves[id].numpy(), 24_000, subtype="FLOAT"), TEXTS[id], "ann")
+        for id in waves
+    ]
     return pack_audio(turns, folder / "data", codec=folder / "mimi", codebooks=32, device="cpu")
 
 
@@ -86,7 +88,7 @@ def test_stored_codes_give_the_loss_of_the_waveforms(data, waves, model, tokeniz
 
 def test_six_text_ids_and_9607_samples(data, tokenizer):
     (batch,) = loader(data, Csm(tokenizer=tokenizer), where="id == 'a'")
-    assert len(encoder(tokenizer)("[0]Hello")) + 2 == 6
+    assert len(encoder(tokenizer)("[0]Hello there")) + 2 == 6
     assert batch["codes"].shape == batch["labels"].shape == (1, 13, 32)
     assert batch["audio_mask"][0].tolist() == (batch["labels"][0] != -100).all(-1).tolist() == [False] * 6 + [True] * 7
     assert not batch["codes"][0, [*range(6), 12]].any()

@@ -20,7 +20,7 @@ from tests.stream.cases.tokens import small_tokenizer
 from tests.stream.plan.test_plan import SIZES, fresh_rows, pool, steps
 from tests.stream.recipes.test_token_lm import END, SAID, items
 from tests.stream.trainers.models import arguments
-from tests.support.batches import ids, loader, ranks
+from tests.support.batches import loader, ranks
 from tests.support.datasets import pack_coded
 from tests.support.token_models import seeded_llama
 
@@ -116,9 +116,9 @@ def test_a_llama_has_the_same_loss_packed(data, recipe, template):
     counts = [int((labels[0, 1:] != -100).sum()) for _, labels in alone]
     expected = np.average([model(own, labels=labels).loss for own, labels in alone], weights=counts)
     assert sorted(packed["ids"]) == sorted(padded["ids"])
-    assert model(**padded).loss == pytest.approx(expected, rel=1e-6)
-    assert model(**packed).loss == pytest.approx(expected, rel=1e-6)
-    assert model(**packed | {"use_cache": True}).loss != pytest.approx(expected, rel=1e-5)
+    assert model(**TokenLM.inputs(padded)).loss == pytest.approx(expected, rel=1e-6)
+    assert model(**TokenLM.inputs(packed)).loss == pytest.approx(expected, rel=1e-6)
+    assert model(**TokenLM.inputs(packed) | {"use_cache": True}).loss != pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.soak

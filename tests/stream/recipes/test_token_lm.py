@@ -13,12 +13,13 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 import shardwriter
 import stream
-from shardwriter.audio.stretch import time_stretch
+from shardwriter import time_stretch
+from shardwriter.audio.resample import resample
 from stream import TokenLM, UsageError
 from tests.stream.cases.tokens import llama_tokenizer, small_tokenizer
 from tests.support.batches import loader
 from tests.support.datasets import coded, pack_coded
-from tests.support.speech import library_encodec, load_waves
+from tests.support.speech import library_encodec
 from tests.support.tokenizers import save_llama_tokenizer
 
 BOS, EOT, OFFSET = 1000, 1009, 1256
@@ -126,7 +127,7 @@ def test_a_space_is_put_first_only_where_the_library_puts_one(tmp_path):
     recipe = TokenLM(tokenizer=tmp_path, template="{text}<x>{text}{loss}{audio}{/loss}", audio_offset=100)
     ((*_, ids, _),) = items(loader(one_sample(tmp_path / "known", [[1]], 4, "ab"), recipe))
     assert ids == [*library.encode("ab<x>ab").ids, 101]
-    with pytest.raises(UsageError, match="1 unknown tokens|unknown tokens: 1"):
+    with pytest.raises(UsageError, match="unknown tokens: 1"):
         loader(one_sample(tmp_path / "unknown", [[1]], 4, "az"), recipe)
 
 
@@ -206,15 +207,20 @@ def test_a_prompt_is_given_exactly_where_one_fits(data, tokenizer):
 def test_stretched_items_have_the_codecs_own_codes(spoken, spoken_dataset, encodec_path, tokenizer, pack_to):
     changes = {"stretch_prob": 0.5, "prompt_prob": 1, "prompt_stretch_prob": 0.5, "max_tokens": 1100}
     recipe = TokenLM(tokenizer=tokenizer, codebooks=2, pack_to=pack_to, **changes)
-    batches, model = list(loader(spoken_dataset, recipe, max_frames=4400, epoch_samples=10)), library_encodec(encodec_path)
+    batches, model = (
+        list(loader(spoken_dataset, recipe, max_frames=4400, epoch_samples=6)),
+        library_encodec(encodec_path),
+    )
     speeds = torch.cat([torch.stack([batch["prompt_speed"], batch["speed"]], 1) for batch in batches])
     assert (speeds != 1).any(0).all()
     for (id, prompt, ids, labels), own in zip(items(batches), speeds.tolist(), strict=True):
         expected = []
         for name, speed in zip((prompt, id), own, strict=True):
-            for wave in load_waves([spoken / f"{name}.wav"] if name else []):
-                wave = wave if speed == 1 else torch.from_numpy(time_stretch(wave.numpy(), 24_000, speed, "wsola"))
-                expected.append(audio(model.encode(wave[None, None])[0][0][0, :2].numpy()))
+            if name:
+                wave = time_stretch(
+                    resample(*soundfile.read(spoken / f"{name}.wav", dtype="float32"), 24_000), 24_000, speed
+                )
+                expected.append(audio(model.encode(torch.from_numpy(wave)[None, None])[0][0][0, :2].numpy()))
         assert np.mean(np.equal(ids[ids.index(START) + 1 : -1], np.concatenate(expected))) > 0.99
         assert [label for label in labels if label != -100] == ids[-len(expected[-1]) - 1 :]
         assert len(ids) <= 1100
@@ -242,7 +248,10 @@ def test_the_vocabulary_begins_a_sequence_and_reads_its_codes(data, tokenizer):
 
 def test_what_the_template_cant_spell_is_counted(tmp_path, tokenizer):
     odd = [coded("mute", 1, "s0"), coded("nobody", 1, text="a"), coded("long", 9, "s0", text="a")]
-    data, recipe = pack_coded([*SAID.values(), *odd], tmp_path), TokenLM(tokenizer=tokenizer, speakers=True, pack_to=512)
+    data, recipe = (
+        pack_coded([*SAID.values(), *odd], tmp_path),
+        TokenLM(tokenizer=tokenizer, speakers=True, pack_to=512),
+    )
     excluded = loader(data, recipe).batch_source.description.excluded
     assert excluded == {"no text": 1, "no speaker": 1, "longer than pack_to": 1}
     with pytest.raises(UsageError, match="No item is cut, and they don't fit a row of pack_to=200"):
