@@ -43,16 +43,19 @@ def unfinished_card(identity: str) -> bytes:
 
 
 def finished_card(
-    manifest: Manifest, rows: ParquetRows, splits: Mapping[str | None, SplitSize], identity: str
+    manifest: Manifest, rows: ParquetRows, splits: Mapping[str | None, SplitSize], languages: set[str], identity: str
 ) -> bytes:
     files = [{"split": one.name, "path": f"data/{one.name}-*.parquet"} for one in splits.values()]
-    languages = {language.partition("-")[0] for language in manifest.languages}
+    codes = {language.partition("-")[0] for language in languages}
     heading = {
-        "language": sorted(language for language in languages if re.fullmatch("[a-z]{2,3}", language)),
+        "language": sorted(code for code in codes if re.fullmatch("[a-z]{2,3}", code)),
         "task_categories": ["text-to-speech", "automatic-speech-recognition"],
         "configs": [{"config_name": "default", "data_files": files}],
     }
-    sizes = [(one.name, split or "", f"{one.samples:,}", f"{one.seconds / 3600:,.3f}") for split, one in splits.items()]
+    sizes = [
+        (f"`{one.name}`", _as_text(split or ""), f"{one.samples:,}", f"{one.seconds / 3600:,.3f}")
+        for split, one in splits.items()
+    ]
     columns = [
         *_FACTS.items(),
         *((named, _describe(manifest.columns[name])) for name, named in rows.columns.items()),
@@ -65,7 +68,7 @@ def finished_card(
         _table(("split", "name in the dataset", "samples", "hours"), sizes),
         "## Columns",
         "What a sample lacks is null.",
-        _table(("column", "content"), columns),
+        _table(("column", "content"), (tuple(map(_as_text, row)) for row in columns)),
         "## Source and licence",
         "The export doesn't know them. State them here before you publish it.",
     ]
@@ -83,7 +86,7 @@ def _describe(column: Column) -> str:
 
 
 def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
-    lines = [header, ["---"] * len(header), *(map(_as_text, row) for row in rows)]
+    lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 

@@ -46,8 +46,7 @@ def export_parquet(fields: Fields, chosen: Mask, out: Store, workers: Workers, p
     files, sizes = _plan(fields, chosen)
     content = manifest.catalog, manifest.shards, manifest.columns, hashlib.sha256(np.packbits(chosen)).digest()
     identity = digest([RELEASE, content, FILE_BYTES])
-    finished, unfinished = finished_card(manifest, rows, sizes, identity), unfinished_card(identity)
-    _claim(out, unfinished, identity)
+    _claim(out, unfinished := unfinished_card(identity), identity)
     own, present = {path: files[path] for path in list(files)[part.number :: part.total]}, out.files("data")
     waiting = {path: file for path, file in own.items() if path not in present}
     total, left = (sum(file.samples for file in some.values()) for some in (own, waiting))
@@ -63,7 +62,8 @@ def export_parquet(fields: Fields, chosen: Mask, out: Store, workers: Workers, p
         for path in present.keys() - files.keys():
             if path.endswith(".partial"):  # A run that was killed left it.
                 out.remove(path)
-        out.write(CARD, finished)
+        languages = next(fields.tables(["language"], [len(chosen)]))["language"].filter(chosen).unique().to_pylist()
+        out.write(CARD, finished_card(manifest, rows, sizes, set(languages), identity))
     lacking = sum(file.samples for path, file in files.items() if path not in present)
     return {"exported": total} | ({"waiting for other parts": lacking} if lacking else {})
 

@@ -100,7 +100,7 @@ def test_the_card_shows_a_users_text_as_text(folder, tmp_path):
     cells = ["".join(child.content for child in line) for line in lines]
     assert cells.count(MARKUP) == 2
     assert cells[cells.index("train.clean.100") :][:3] == ["train.clean.100", "train-clean-100", "4"]
-    assert "www.a" not in card.text
+    assert "http://" not in card.text
     assert str(folder) not in card.content
 
 
