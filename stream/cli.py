@@ -12,6 +12,7 @@ from typer import Argument, Option
 from shardwriter.cli.storage_option import StorageOptionTexts, merged, parse_storage_options
 from shardwriter.common.command import new_app, run
 from shardwriter.common.extras import require_extra
+from shardwriter.errors import UsageError
 from stream.remote.tokens import read_token
 from stream.server.settings import Settings
 
@@ -125,19 +126,30 @@ def serve(
     )
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # While it starts. A container's first process has no default.
     from stream.run.epoch_log import log_epoch
+    from stream.server.browse.no_batches import run_without_batches
     from stream.server.serving import serve_until_stopped
 
-    opened, _ = _open(run_file, None, split, storage_options)
-    log_epoch(opened)  # Its clients don't plan, so no rank of theirs logs it.
+    try:
+        opened, _ = _open(run_file, None, split, storage_options)
+        log_epoch(opened)  # Its clients don't plan, so no rank of theirs logs it.
+    except UsageError as error:
+        if split or _is_run_file(run_file):
+            raise
+        # Nobody asked for these batches, and any dataset can be looked at.
+        opened = run_without_batches(run_file, parse_storage_options(storage_options) or None, error)
+        settings = replace(settings, workers=0)
     serve_until_stopped(opened, settings)
+
+
+def _is_run_file(argument: str) -> bool:
+    return argument.lower().endswith(".toml") or Path(argument).is_file()
 
 
 def _arguments(run_file: str, split: str | None, storage_options: list[str] | None, **changes: Any) -> dict[str, Any]:
     from stream.run.file import read_run_file
     from stream.run.options import as_sources
 
-    is_file = run_file.lower().endswith(".toml") or Path(run_file).is_file()
-    arguments: dict[str, Any] = read_run_file(run_file) if is_file else {"data": run_file}
+    arguments: dict[str, Any] = read_run_file(run_file) if _is_run_file(run_file) else {"data": run_file}
     if given := parse_storage_options(storage_options):
         arguments["storage_options"] = merged(arguments.get("storage_options") or {}, given)
         # A source that has options of its own doesn't get the loader's.

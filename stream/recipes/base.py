@@ -261,7 +261,11 @@ class Recipe(ABC):
         """Tell `shardstream peek` what the keys of an item mean."""
 
     def listed_draws(self, draws: Draws) -> Draws:
-        """What a server's page lists for each item of a step, beside its id and its frames."""
+        """What a server's page lists for each item of a step, beside its id and its frames.
+
+        `prompt_frames` of those frames are the prompt's. If that is changed or cut, add its `prompt_speed`, and the
+        `prompt_stored_frames` of codes and the `prompt_phonemes` that it keeps.
+        """
         count = len(draws["frames"])
         speeds = draws.get("speed", np.ones(count))
         return {"speed": speeds, "prompt_row": np.full(count, None), "prompt_frames": np.zeros(count, int)}

@@ -13,18 +13,25 @@ _NAMED_DATASETS = 3
 _log = logging.getLogger("speechshards")
 
 
+def epoch_size(run: Run) -> tuple[float, float]:
+    """Its samples and their seconds. Of a source that it takes only in part, those are averages."""
+    samples = seconds = 0.0
+    for place in run.drawn_sources:
+        selection, over = run.selections[place], run.losses.by_source[place].get(OVER_BUDGET, Loss(0, 0))
+        laps = run.quotas[place - place % run.group_size] / len(selection.rows)
+        samples += laps * (len(selection.rows) - over.samples)
+        seconds += laps * (selection.seconds - over.seconds)
+    return samples, seconds
+
+
 def log_epoch(run: Run) -> None:
     """One line, from the counts that the run has already. If anything is left out, it is a warning, so it is seen."""
-    samples = seconds = lost_seconds = 0.0
+    (samples, seconds), lost_seconds = epoch_size(run), 0.0
     filtered: Counter[str] = Counter()
     lost: Counter[str] = Counter()
     places = run.drawn_sources
     for place in places:
         selection, losses = run.selections[place], run.losses.by_source[place]
-        laps = run.quotas[place - place % run.group_size] / len(selection.rows)
-        over = losses.get(OVER_BUDGET, Loss(0, 0))
-        samples += laps * (len(selection.rows) - over.samples)
-        seconds += laps * (selection.seconds - over.seconds)
         filtered.update(selection.filtered_out)
         lost.update({reason: loss.samples for reason, loss in losses.items()})
         lost_seconds += sum(loss.seconds for loss in losses.values())

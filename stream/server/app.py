@@ -60,7 +60,7 @@ def _batch_routes(service: Service) -> APIRouter:
         if run not in (None, service.description.fingerprint):
             raise HTTPException(409, "This server has another run. Start all replicas from one run file and dataset.")
 
-    router = APIRouter(tags=["batches"], dependencies=[Depends(same_run)])
+    router = APIRouter(tags=["batches"], dependencies=[Depends(service.require_batches), Depends(same_run)])
 
     @router.get("/run", response_class=JSONResponse)
     async def describe_run() -> Response:
@@ -114,7 +114,7 @@ def _batch_routes(service: Service) -> APIRouter:
 
 def _file_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["files"])
-    files = [DatasetFiles(service, dataset.table) for dataset in service.library.datasets]
+    files = [DatasetFiles(service, table) for table in service.library.served]
 
     @router.head("/datasets/{dataset}/{path:path}", include_in_schema=False)
     @router.get("/datasets/{dataset}/{path:path}", response_class=Response)

@@ -63,7 +63,10 @@ class Server(uvicorn.Server):
         await super().startup(sockets)
         service = self.service
         devices = f", encoding on {', '.join(map(str, service.devices))}" if service.run.recipe.encodes else ""
-        log.info("Serving %s at %s (workers: %d%s)", service.run.recipe.name, self.url, service.workers, devices)
+        served = "the page and the files" if service.no_batches else service.run.recipe.name
+        log.info("Serving %s at %s (workers: %d%s)", served, self.url, service.workers, devices)
+        if service.no_batches:
+            log.warning(service.no_batches)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """A stream can last for hours, so it is cut rather than waited for. Its client goes on elsewhere."""

@@ -17,7 +17,7 @@ from shardwriter.format.manifest import CodecInfo
 from shardwriter.format.members import AUDIO, decode_array
 from stream.pipeline.builder import load_run_codec
 from stream.run.run import Run
-from stream.server.browse.library import Browsed
+from stream.server.browse.dataset import Browsed
 
 Sound = Literal["original", "stretched", "decoded"]
 LONGEST_SECONDS = 60
@@ -30,17 +30,19 @@ class Sounds:
         self._run, self._lock = run, threading.Lock()
         self._codec: Codec | None = None
 
-    def play(self, dataset: Browsed, row: int, sound: Sound, speed: float) -> bytes:
+    def play(self, dataset: Browsed, row: int, sound: Sound, speed: float, until: float) -> bytes:
+        """`until` is in the seconds of the stored sample, before any stretch."""
         table = dataset.table
         (data,) = dataset.samples.members([row], table.codes_column if sound == "decoded" else AUDIO)
         if data is None:
             raise HTTPException(404, f"This sample has no {'codes' if sound == 'decoded' else 'audio'}.")
         if sound == "decoded" and table.codec:
-            wave, rate = self._decode(data, table.codec, float(table.seconds(np.array([row]))[0]))
+            wave, rate = self._decode(data, table.codec, min(float(table.seconds(np.array([row]))[0]), until))
         else:
             wave, rate = decode_audio(data)
             speed = speed if sound == "stretched" else 1
-            wave = time_stretch(wave[: LONGEST_SECONDS * rate], rate, speed, self._run.recipe.speed_method)
+            wave = wave[: round(min(until, LONGEST_SECONDS) * rate)]
+            wave = time_stretch(wave, rate, speed, self._run.recipe.speed_method)
         soundfile.write(buffer := io.BytesIO(), wave.clip(-1, 1), rate, "PCM_16", format="WAV")
         return buffer.getvalue()
 

@@ -1,10 +1,12 @@
-"""What each rank gets at one step, from the plan alone."""
+"""What each rank gets at one step, from the plan alone. Frames are in the recipe's unit, which may be tokens."""
 
 from typing import Any
 
 import numpy as np
 
 from stream.plan.planner import Leg
+from stream.recipes.base import Draws
+from stream.run.run import Run
 from stream.server.browse.library import Library
 from stream.server.epochs import Epoch
 
@@ -15,35 +17,64 @@ def describe_step(library: Library, epoch: Epoch, step: int, ranks: range) -> di
     leg = epoch.leg(step)
     return {
         "steps": epoch.steps,
-        "frame_rate": epoch.run.frame_rate,
         "frames": int(leg.round.frames[:, leg.first].sum()),
         "padded_frames": int(leg.round.padded_frames[:, leg.first].sum()),
         "samples": int(leg.round.sizes[:, leg.first].sum()) * epoch.run.group_size,
-        "ranks": [_describe_batch(library, epoch, leg, rank) for rank in ranks],
+        "ranks": [_describe_batch(library, epoch.run, leg, rank) for rank in ranks],
     }
 
 
-def _describe_batch(library: Library, epoch: Epoch, leg: Leg, rank: int) -> dict[str, Any]:
-    round, step, group = leg.round, leg.first, epoch.run.group_size
-    picks, repeated = epoch.run.batch_rows(*round.batches(rank, slice(step, step + 1)))
+def _describe_batch(library: Library, run: Run, leg: Leg, rank: int) -> dict[str, Any]:
+    round, step, group = leg.round, leg.first, run.group_size
+    picks, repeated = run.batch_rows(*round.batches(rank, slice(step, step + 1)))
     picks = picks[:_LISTED_ITEMS]
-    draws = epoch.run.draw(picks, epoch.run.cutter.longest)
-    ids = np.empty(len(picks), object)
+    draws = run.draw(picks, run.cutter.longest)
+    listed = run.recipe.listed_draws(draws) | {"frames": draws["frames"], "repeated": repeated[: len(picks)]}
+    items: dict[int, dict[str, Any]] = {}
     for source, own in picks.by_source():
-        ids[own] = library.datasets[library.dataset_of_source[source]].samples.ids(picks.rows[own])
-    columns = {
-        "dataset": np.array(library.dataset_of_source)[picks.sources],
-        "row": picks.rows,
-        "id": ids,
-        "frames": draws["frames"],
-        **epoch.run.recipe.listed_draws(draws),
-        "repeated": repeated[: len(picks)],
-    }
-    items = zip(*(values.tolist() for values in columns.values()), strict=True)
+        rows, drawn = picks.rows[own], _by_item({name: values[own] for name, values in listed.items()})
+        ids, seconds = run.samples[source].ids(rows), run.tables[source].seconds(rows).tolist()
+        prompts = _prompts(run, source, drawn)
+        for place, id, length, one, prompt in zip(own.tolist(), ids, seconds, drawn, prompts, strict=True):
+            items[place] = {
+                "dataset": library.dataset_of_source[source],
+                "id": id,
+                "seconds": length / one["speed"],
+                "speed": one["speed"],
+                "frames": one["frames"] - (prompt["frames"] if prompt else 0),
+                "prompt": prompt,
+                "repeated": one["repeated"],
+            }
     return {
         "rank": rank,
         "size": int(round.sizes[rank, step]) * group,
         "longest": int(round.longest[rank, step]) // group,
         "frames": int(round.frames[rank, step]),
-        "items": [dict(zip(columns, item, strict=True)) for item in items],
+        "padded_frames": int(round.padded_frames[rank, step]),
+        "items": [items[place] for place in range(len(picks))],
     }
+
+
+def _prompts(run: Run, source: int, drawn: list[dict[str, Any]]) -> list[dict[str, Any] | None]:
+    """`until` is where a prefix ends, in the seconds of the stored sample. It is None for a whole one."""
+    table, places = run.tables[source], [n for n, one in enumerate(drawn) if one["prompt_row"] is not None]
+    rows = np.array([drawn[place]["prompt_row"] for place in places], np.int64)
+    stored = zip(run.samples[source].ids(rows), table.seconds(rows).tolist(), table.frames(rows).tolist(), strict=True)
+    prompts: list[dict[str, Any] | None] = [None] * len(drawn)
+    for place, (id, seconds, frames) in zip(places, stored, strict=True):
+        one = drawn[place]
+        kept, speed = one.get("prompt_stored_frames", frames), one.get("prompt_speed", 1)
+        until = kept / table.codec.frame_rate if table.codec and kept < frames else None
+        prompts[place] = {
+            "id": id,
+            "seconds": (until or seconds) / speed,
+            "speed": speed,
+            "frames": one["prompt_frames"],
+            "until": until,
+            "phonemes": one.get("prompt_phonemes") if until else None,
+        }
+    return prompts
+
+
+def _by_item(draws: Draws) -> list[dict[str, Any]]:
+    return [dict(zip(draws, item, strict=True)) for item in zip(*(one.tolist() for one in draws.values()), strict=True)]

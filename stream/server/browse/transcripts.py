@@ -1,6 +1,7 @@
 """A search index of the transcripts. They lie in the tars, so it is built in the background and kept on disk."""
 
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,23 +14,19 @@ from shardwriter.format.samples import Samples
 from shardwriter.storage.disk import replacing
 from stream.catalog.table import Table, digest
 from stream.plan.arrays import Ints, Mask, slices
+from stream.server.browse.folding import fold
 from stream.server.refusals import report
 
 # Part of each file's name. Raise it when `fold` changes.
-_VERSION = 1
+_VERSION = 2
 _SAMPLES_A_READ = 4096
 
 
-def fold(texts: pa.Array) -> pa.Array:
-    """Without case, accents, Arabic's vowel marks and tatweel, or runs of spaces."""
-    bare = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKD"), r"[\p{Mn}\x{0640}]", "")
-    return pc.replace_substring_regex(pc.utf8_lower(bare), r"\s\s+|[\t\n]", " ")
-
-
 class Transcripts:
-    """A file for each shard, named by its content, so a restart or an append reads only what is new.
+    """A file for each shard, named by its content, so a restart, an append or an edit reads only what is new.
 
-    Nothing is read before `start`, since a server that only feeds trainers needs none of it.
+    Nothing is read before `start`, since a server that only feeds trainers needs none of it. But the files of shards
+    that the dataset no longer has are deleted at once: they may hold the words of a speaker who was removed.
     """
 
     def __init__(self, table: Table) -> None:
@@ -38,6 +35,15 @@ class Transcripts:
         self._thread: threading.Thread | None = None
         self._lock, self._closed = threading.Lock(), threading.Event()
         self.error: str | None = None
+        self._folder = table.cache_root / "search" / digest(str(table.store))
+        shards = enumerate(table.manifest.shards)
+        self._paths = [
+            self._folder / f"{digest(_VERSION, n, shard.files['index'].sha256)}.arrow" for n, shard in shards
+        ]
+        # Earlier releases kept every dataset's files in the folder above.
+        for path in {*self._folder.glob("*"), *self._folder.parent.glob("*.arrow")}.difference(self._paths):
+            with suppress(OSError):
+                path.unlink()
 
     @property
     def indexed(self) -> int:
@@ -52,10 +58,9 @@ class Transcripts:
         if self._thread:
             self._thread.join(wait_seconds)
 
-    def matching(self, words: str) -> Mask:
-        """For the samples that are indexed so far, which are the first."""
-        wanted, parts = fold(pa.array([words]))[0].as_py(), pa.chunked_array(list(self._parts), pa.string())
-        return np.asarray(pc.match_substring(parts, wanted).to_numpy() & bool(wanted), bool)
+    def matching(self, terms: Sequence[str]) -> Mask:
+        """Which hold all the terms, of the samples that are indexed so far. Those are the first."""
+        return np.concatenate([np.zeros(0, bool), *(_holding(part, terms) for part in list(self._parts))])
 
     def close(self) -> None:
         self._closed.set()
@@ -64,15 +69,14 @@ class Transcripts:
 
     def _build(self) -> None:
         try:
-            folder = self._table.cache_root / "search"
-            folder.mkdir(exist_ok=True)
-            for number, shard in list(enumerate(self._table.manifest.shards))[len(self._parts) :]:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            for path, shard in list(zip(self._paths, self._table.manifest.shards, strict=True))[len(self._parts) :]:
+                kept = _load(path, shard.samples)
+                part = self._read(self.indexed + np.arange(shard.samples)) if kept is None else kept
                 if self._closed.is_set():
                     return
-                path = folder / f"{digest(_VERSION, number, shard.files['index'].sha256)}.arrow"
-                part = _load(path, shard.samples)
-                if part is None:
-                    part = _keep(fold(self._read(self.indexed + np.arange(shard.samples))), path)
+                if kept is None:
+                    part = _keep(part, path)
                 self._parts.append(part)
                 self.error = None
         except Exception as error:  # noqa: BLE001 - shown on the page
@@ -81,7 +85,17 @@ class Transcripts:
     def _read(self, rows: Ints) -> pa.Array:
         samples = Samples(self._table.store, self._table.manifest, [JSON])
         pieces = (samples.members(rows[piece], JSON) for piece in slices(len(rows), _SAMPLES_A_READ))
-        return pa.array([decode_text(member) or "" for piece in pieces for member in piece], pa.string())
+        return pa.array([fold(decode_text(member) or "") for piece in pieces for member in piece], pa.string())
+
+
+def _holding(texts: pa.Array, terms: Sequence[str]) -> Mask:
+    holding = np.zeros(len(texts), bool)
+    rows = np.arange(len(texts) if terms else 0)
+    for term in sorted(terms, key=len, reverse=True):  # A long word is rare, and leaves few texts for the others.
+        left = texts if len(rows) == len(texts) else texts.take(rows)
+        rows = rows[pc.match_substring(left, term).to_numpy(zero_copy_only=False)]
+    holding[rows] = True
+    return holding
 
 
 def _load(path: Path, samples: int) -> "pa.Array | None":

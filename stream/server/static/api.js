@@ -11,29 +11,40 @@ export function queryOf(values) {
   return text.size ? `?${text}` : "";
 }
 
+// Of the run and the data that the page shows. A server with others refuses to answer, so the two are never mixed.
+let fingerprint;
+
+export const setFingerprint = (value) => (fingerprint = value);
+
+const lost = () => Object.assign(new Error("The server doesn't answer. The page goes on when it is back."), { lost: true });
+
 export async function request(path, query = {}, signal = undefined) {
-  const headers = hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
-  const response = await fetch(path + queryOf(query), { headers, signal }).catch((error) => {
-    throw signal?.aborted ? error : new Error("The server doesn't answer. Is it still running?");
-  });
-  if (response.ok) return response;
-  if (response.status === 401) dispatchEvent(new Event("locked"));
-  const { detail } = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(detail ?? `The server answered ${response.status}.`), { status: response.status });
+  const headers = {
+    ...(hasToken() && { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` }),
+    ...(fingerprint && { "X-Fingerprint": fingerprint }),
+  };
+  let response, body;
+  try {
+    // Without no-store, a browser holds a request back while an equal one hangs.
+    response = await fetch(path + queryOf(query), { headers, signal, cache: "no-store" });
+    body = await response.blob();
+  } catch (error) {
+    throw signal?.aborted ? error : lost();
+  }
+  signal?.throwIfAborted();
+  if (response.ok) return body;
+  const { status } = response;
+  const { detail } = await body.text().then(JSON.parse).catch(() => ({}));
+  signal?.throwIfAborted();
+  if (status === 401) dispatchEvent(new Event("locked"));
+  if (status === 409) dispatchEvent(new Event("outdated"));
+  // Such a status with no words of ours is from a proxy in front of a server that is down.
+  if (status > 501 && !detail) throw lost();
+  throw Object.assign(new Error(detail ?? `The server answered ${status}.`), { status, lost: status === 503 });
 }
 
-export const get = async (...parts) => (await request(...parts)).json();
-
-// Keeps only the newest of a series of tasks: starting one aborts the one before, whose error is then dropped.
-export function newest(onError) {
-  let controller;
-  return async (task) => {
-    controller?.abort();
-    const { signal } = (controller = new AbortController());
-    try {
-      await task(signal);
-    } catch (error) {
-      if (!signal.aborted) onError(error);
-    }
-  };
+export async function get(path, query, signal) {
+  const text = await (await request(path, query, signal)).text();
+  signal?.throwIfAborted();
+  return JSON.parse(text);
 }

@@ -24,6 +24,11 @@ export const card = (title, ...children) => h("section.card", {}, h("h2", {}, ti
 
 export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
 
+export function staleRun({ changed, no_batches: noBatches }) {
+  const words = " changed after the server started. The run and its steps keep to the earlier data until a restart.";
+  return changed.length > 0 && !noBatches && h("p.stale", {}, name(changed.join(", ")), words);
+}
+
 export function facts(pairs) {
   const known = pairs.filter(([, value]) => value != null && value !== "");
   return h("dl.facts", {}, known.map(([key, value]) => [h("dt", {}, name(key)), h("dd", {}, value)]));
@@ -34,6 +39,8 @@ export const count = (number, digits = 0) => number.toLocaleString("en", { maxim
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 export const percent = (share) => `${count(100 * share, 1)}%`;
+
+export const speedOf = (speed) => `${Number(speed).toFixed(2)}× speed`;
 
 export const width = (share) => `${100 * share}%`;
 

@@ -1,12 +1,19 @@
-import { get, hasToken, setToken } from "./api.js";
+import { get, hasToken, setFingerprint, setToken } from "./api.js";
 import { fill, h, name, problem } from "./dom.js";
+import { cancelAll, loader, retryFailed } from "./loading.js";
 import { overviewView } from "./overview.js";
 import { current, link } from "./route.js";
 import { samplesView } from "./samples.js";
+import { speakersView } from "./speakers.js";
 import { stepsView } from "./steps.js";
 
 // A view is made once for a dataset, and then `update`d as the address changes.
-const VIEWS = { overview: ["Overview", overviewView], samples: ["Samples", samplesView], steps: ["Steps", stepsView] };
+const VIEWS = {
+  overview: ["Overview", overviewView],
+  samples: ["Samples", samplesView],
+  speakers: ["Speakers", speakersView],
+  steps: ["Steps", stepsView],
+};
 
 const main = document.querySelector("main");
 let run, shown;
@@ -17,13 +24,19 @@ function show() {
   const view = Object.hasOwn(VIEWS, wanted) ? wanted : "overview";
   const dataset = Object.hasOwn(run.datasets.map(String), params.dataset) ? Number(params.dataset) || 0 : 0;
   if (shown?.key !== `${view} ${dataset}`) {
-    shown?.close?.();
+    closeView();
     shown = { key: `${view} ${dataset}`, ...VIEWS[view][1](run, dataset) };
     fill(main, shown.element);
     showHeader(view, dataset);
     scrollTo(0, 0);
   }
   shown.update?.(params);
+}
+
+function closeView() {
+  shown?.close?.();
+  shown = undefined;
+  cancelAll();
 }
 
 function showHeader(view, dataset) {
@@ -38,8 +51,8 @@ function showHeader(view, dataset) {
 }
 
 function askForToken() {
-  shown?.close?.();
-  run = shown = undefined;
+  closeView();
+  run = undefined;
   const input = h("input", { type: "password", id: "token", required: true, pattern: "\\s*[!-~]+\\s*" });
   const onsubmit = (event) => {
     event.preventDefault();
@@ -58,15 +71,21 @@ function askForToken() {
   input.focus();
 }
 
-async function start() {
-  try {
-    run = await get("api/run");
+const load = loader(main, (failure) => fill(main, failure));
+
+// Also when the server turns out to have another run, or the data have been edited.
+function start() {
+  closeView();
+  run = undefined;
+  setFingerprint(undefined);
+  load(async (signal) => {
+    run = await get("api/run", {}, signal);
+    setFingerprint(run.fingerprint);
     show();
-  } catch (error) {
-    if (error.status !== 401) fill(main, problem(error));
-  }
+  });
 }
 
-addEventListener("hashchange", show);
+addEventListener("hashchange", () => (show(), retryFailed()));
 addEventListener("locked", askForToken);
+addEventListener("outdated", start);
 start();

@@ -1,24 +1,42 @@
 import { get } from "./api.js";
-import { card, count, counted, duration, facts, fill, h, name, problem, width } from "./dom.js";
+import { chooser, whenChanged } from "./controls.js";
+import { card, count, counted, duration, facts, fill, h, name, staleRun } from "./dom.js";
+import { histogram } from "./histogram.js";
+import { loader } from "./loading.js";
 import { link } from "./route.js";
+import { speakerRows } from "./speakers.js";
+
+const LISTED_SPEAKERS = 12;
 
 export function overviewView(run, dataset) {
+  const api = `api/datasets/${dataset}`;
   const element = h("div.overview", {}, h("p.quiet", {}, "Reading the catalog…"));
-  const samples = (params) => link("samples", { dataset: dataset || null, ...params });
-  get(`api/datasets/${dataset}`).then(
-    (data) =>
-      fill(
-        element,
-        totals(data),
-        card("Lengths", histogram(data.histogram, samples)),
-        card(data.speakers > data.top_speakers.length ? "Speakers with the most speech" : "Speakers", speakers(data, samples)),
-        card("Stored", stored(data)),
-        card("This run", settings(run)),
-        card("Rejected when packing", rejects(data.rejected, dataset)),
-      ),
-    (error) => fill(element, problem(error)),
+  const [field, chart] = [chooser("chart", "Field to chart"), h("div.chart")];
+  const loadChart = loader(chart, (failure) => fill(chart, failure));
+  const showChart = whenChanged((of) =>
+    loadChart(async (signal) => {
+      const linkTo = (where) => link("samples", { dataset: dataset || null, where });
+      fill(chart, histogram(of, await get(`${api}/histogram`, { of }, signal), linkTo));
+    }),
   );
-  return { element };
+  loader(element, (failure) => fill(element, failure))(async (signal) => {
+    const [data, most, { numeric }] = await Promise.all([
+      get(api, {}, signal),
+      get(`${api}/speakers`, { limit: LISTED_SPEAKERS }, signal),
+      get(`${api}/fields`, {}, signal),
+    ]);
+    field.offer(numeric.map((one) => [one, one]));
+    fill(
+      element,
+      totals(data),
+      h("section.card", {}, h("div.row", {}, h("h2", {}, "Samples by"), field.element), chart),
+      card(most.total > LISTED_SPEAKERS ? "Speakers with the most speech" : "Speakers", speakers(most, dataset)),
+      card("Stored", stored(data)),
+      card("This run", staleRun(run), run.no_batches ? h("p.reason", {}, run.no_batches) : settings(run)),
+      card("Rejected when packing", rejects(data.rejected, dataset)),
+    );
+  });
+  return { element, update: (params) => (field.show(params.chart), showChart(params.chart ?? "duration")) };
 }
 
 const sum = (counts) => Object.values(counts).reduce((total, number) => total + number, 0);
@@ -35,37 +53,10 @@ function totals(data) {
   return h("div.totals", {}, Object.entries(tiles).map(tile));
 }
 
-function histogram({ starts, counts }, samples) {
-  const tallest = Math.max(...counts);
-  const every = [1, 2, 5, 10].find((n) => starts.length / n <= 9);
-  const hint = "Choose a bar to list its samples.";
-  const caption = h("p.quiet", {}, hint);
-  const bar = (start, n) => {
-    const span = n + 1 < starts.length ? `${start} to ${starts[n + 1]} s` : `${start} s or more`;
-    const words = `${span}: ${counted(counts[n], "sample")}`;
-    const tell = () => fill(caption, words);
-    const href = samples({ from_seconds: start, under_seconds: starts[n + 1] });
-    return h(
-      "a",
-      { href, "aria-label": words, onmouseenter: tell, onfocus: tell, onmouseleave: () => fill(caption, hint) },
-      counts[n] > 0 && h("i", { style: { height: width(counts[n] / tallest) } }),
-      n % every === 0 && h("span", {}, `${start} s`),
-    );
-  };
-  return [h("div.histogram", {}, h("span.peak", {}, count(tallest)), starts.map(bar)), caption];
-}
-
-function speakers({ top_speakers: listed }, samples) {
-  if (!listed.length) return h("p.quiet", {}, "The dataset names no speakers.");
-  const row = (speaker) =>
-    h(
-      "a",
-      { href: samples({ speaker: speaker.name }), title: counted(speaker.samples, "sample") },
-      name(speaker.name),
-      h("span", {}, h("i", { style: { width: width(speaker.seconds / listed[0].seconds) } })),
-      h("span.quiet", {}, duration(speaker.seconds)),
-    );
-  return h("div.speakers", {}, listed.map(row));
+function speakers(most, dataset) {
+  if (!most.total) return h("p.quiet", {}, "The dataset names no speakers.");
+  const all = h("a.more", { href: link("speakers", { dataset: dataset || null }) }, `All ${count(most.total)} speakers`);
+  return [speakerRows(most, dataset), most.total > LISTED_SPEAKERS && all];
 }
 
 function tags(counts) {
@@ -88,27 +79,24 @@ function settings(run) {
     ...Object.entries(changes),
     ...budget.map(([key, value]) => [key, Array.isArray(value) ? JSON.stringify(value) : count(value)]),
     ["seed", String(run.seed)],
-    ["an epoch", counted(run.epoch_samples, "sample")],
+    ["an epoch", (run.epoch_varies ? "about " : "") + counted(run.epoch_samples, "sample")],
     ["left out", tags(run.excluded) ?? "nothing"],
   ]);
 }
 
 function rejects(counts, dataset) {
   if (!sum(counts)) return h("p.quiet", {}, "Every input was packed.");
-  let listed;
   return Object.entries(counts).map(([reason, total]) => {
     const body = h("div.rejects", {}, h("p.quiet", {}, "Reading…"));
     const entry = ({ id, source, detail }) => h("div", {}, h("b", {}, name(id)), name(detail), h("code", {}, name(source)));
-    const ontoggle = async () => {
-      try {
-        const some = (await (listed ??= get(`api/datasets/${dataset}/rejects`)))[reason] ?? [];
+    const load = loader(body, (failure) => fill(body, failure));
+    const ontoggle = ({ target }) =>
+      target.open &&
+      load(async (signal) => {
+        const some = (await get(`api/datasets/${dataset}/rejects`, {}, signal))[reason] ?? [];
         const more = total > some.length && `The other ${count(total - some.length)} are in rejected.jsonl.`;
         fill(body, some.map(entry), more && h("p.quiet", {}, more));
-      } catch (error) {
-        listed = undefined;
-        fill(body, problem(error));
-      }
-    };
+      });
     return h("details", { ontoggle }, h("summary", {}, reason, " ", h("span.tag", {}, count(total))), body);
   });
 }

@@ -1,7 +1,8 @@
 // A sound with its spectrogram. It is fetched rather than linked, since an audio element can't send the token.
 
-import { newest, request } from "./api.js";
-import { fill, h, problem, width } from "./dom.js";
+import { request } from "./api.js";
+import { fill, h, width } from "./dom.js";
+import { loader } from "./loading.js";
 import { drawSpectrogram, readWav } from "./spectrogram.js";
 
 export function player(title, path, query, ...controls) {
@@ -13,9 +14,11 @@ export function player(title, path, query, ...controls) {
   const button = h("button.play", { disabled: true, onclick: toggle, "aria-label": `Play: ${title}` });
   const picture = h("div.picture", { onclick: seek }, canvas, axis, cursor, message);
   const element = h("figure.player", {}, h("figcaption", {}, button, h("b", {}, title), controls, time), picture, audio);
-  const fetching = newest((error) => {
+  const fetching = loader(canvas, (failure) => {
     element.classList.add("failed");
-    fill(message, problem(error));
+    unload();
+    button.disabled = true;
+    fill(message, failure);
   });
 
   function onplay() {
@@ -37,7 +40,7 @@ export function player(title, path, query, ...controls) {
   }
 
   function seek(event) {
-    if (!audio.duration) return;
+    if (button.disabled || !audio.duration) return;
     const { left, width: across } = picture.getBoundingClientRect();
     audio.currentTime = ((event.clientX - left) / across) * audio.duration;
     if (audio.paused) toggle();
@@ -49,8 +52,8 @@ export function player(title, path, query, ...controls) {
   }
 
   function load(wanted) {
-    fill(message, "Loading…");
     fetching(async (signal) => {
+      fill(message, "Loading…");
       const bytes = await (await request(path, wanted, signal)).arrayBuffer();
       unload();
       audio.src = URL.createObjectURL(new Blob([bytes], { type: "audio/wav" }));
@@ -64,5 +67,5 @@ export function player(title, path, query, ...controls) {
 
   cursor.hidden = true;
   load(query);
-  return { element, load, close: () => (fetching(() => {}), unload()) };
+  return { element, load, close: () => (fetching.cancel(), unload()) };
 }

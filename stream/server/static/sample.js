@@ -1,85 +1,106 @@
 // The panel for one sample: its text, phonemes, sounds and facts.
 
-import { get, newest } from "./api.js";
-import { count, duration, facts, fill, h, name, problem } from "./dom.js";
+import { get } from "./api.js";
+import { whenChanged } from "./controls.js";
+import { count, counted, duration, facts, fill, h, name, speedOf } from "./dom.js";
+import { loader } from "./loading.js";
 import { player } from "./player.js";
 import { changed, link } from "./route.js";
 
 const DEFAULT_SPEED = 1.1;
 const WORD_GAPS = ["_", "+"];
 
-export function samplePanel(run) {
+// `show` takes a dataset and an id, or null. In a step it also takes what was `drawn`: a speed, and perhaps a prefix.
+// `closed` is the change of address that closes the panel.
+export function samplePanel(run, closed = { id: null }) {
   const element = h("aside.card.sample", { "aria-label": "Sample" });
-  const load = newest((error) => fill(element, closer(), problem(error)));
-  let shown, players = [];
+  const onclick = () => location.assign(changed(closed));
+  const closer = h("button.close", { onclick, "aria-label": "Close the sample" }, "✕");
+  const load = loader(element, (failure) => fill(element, closer, failure));
+  let players = [];
 
-  function stop() {
+  function close() {
     players.forEach((one) => one.close());
     players = [];
+    load.cancel();
   }
 
-  function show(dataset, row, speed) {
-    if (shown === (shown = `${dataset} ${row} ${speed}`)) return;
-    element.classList.toggle("empty", row === undefined);
-    stop();
+  const show = whenChanged((chosen) => {
+    element.classList.toggle("empty", !chosen);
+    close();
+    if (!chosen) return fill(element, h("p.quiet", {}, "Choose a sample to see and hear it."));
+    const { dataset, id, drawn } = chosen;
+    const heading = () => h("div.row", {}, h("h2", {}, name(id)), closer);
+    fill(element, heading(), h("p.quiet", {}, "Loading…"));
     load(async (signal) => {
-      if (row === undefined) return fill(element, h("p.quiet", {}, "Choose a sample to see and hear it."));
-      const path = `api/datasets/${dataset}/samples/${encodeURIComponent(row)}`;
-      const sample = await get(path, {}, signal);
-      players = playersFor(sample, path, Number(speed) || DEFAULT_SPEED);
+      const sample = await get(`api/datasets/${dataset}/sample`, { id }, signal);
+      const path = `api/datasets/${dataset}/samples/${sample.row}`;
+      players = drawn ? drawnPlayers(sample, path, drawn) : storedPlayers(sample, path);
       const cut = sample.seconds > run.longest_sound_seconds;
       fill(
         element,
-        h("div.row", {}, h("h2", {}, name(sample.id)), closer()),
+        heading(),
+        drawn && h("p.drawn", {}, describeDrawn(drawn)),
         h("p.transcript", { dir: "auto" }, sample.text || h("span.quiet", {}, "No text")),
-        sample.phonemes.length > 0 && h("p.phonemes", { dir: "ltr" }, byWord(sample.phonemes)),
+        sample.phonemes.length > 0 && h("p.phonemes", { dir: "ltr" }, byWord(sample.phonemes, drawn?.phonemes)),
         players.map((one) => one.element),
         cut && h("p.quiet", {}, `The sounds hold the first ${run.longest_sound_seconds} s.`),
         !sample.has_audio && h("p.quiet", {}, "This sample has no audio."),
         sampleFacts(sample, dataset),
       );
     });
-  }
+  });
 
-  return { element, show, close: () => (stop(), load(() => {})) };
+  return { element, show, close };
 }
 
-// Every symbol is shown, and lines break between words.
-function byWord(symbols) {
+function describeDrawn({ rank, promptOf, until, speed, seconds, frames }) {
+  const part = until ? `the first ${duration(until)} of this` : "this";
+  const role = promptOf ? [" as the prompt of ", name(promptOf)] : [];
+  const length = `${duration(seconds)}, ${counted(frames, "frame")} of the batch`;
+  return [`Rank ${rank} gets ${part}`, role, speed === 1 ? "" : `, at ${speedOf(speed)}`, `: ${length}.`];
+}
+
+// Every symbol is shown, and lines break between words. Those after the first `kept` are struck out.
+function byWord(symbols, kept) {
   const words = [[]];
-  for (const symbol of symbols) {
+  for (const [place, symbol] of symbols.entries()) {
     const isGap = WORD_GAPS.includes(symbol);
-    words.at(-1).push(isGap ? h("bdi.gap", {}, symbol) : name(symbol));
+    words.at(-1).push(h(`bdi${isGap ? ".gap" : ""}${place >= (kept ?? Infinity) ? ".cut" : ""}`, {}, symbol));
     if (isGap) words.push([]);
   }
   return words.map((word) => h("span", {}, word));
 }
 
-function closer() {
-  const onclick = () => location.assign(changed({ row: null, speed: null, of: null }));
-  return h("button.close", { onclick, "aria-label": "Close the sample" }, "✕");
-}
-
-function playersFor(sample, path, speed) {
+function storedPlayers(sample, path) {
   const players = [];
   if (sample.has_audio) {
-    const label = h("output");
-    const tell = (value) => fill(label, `${Number(value).toFixed(2)}× speed`);
+    const label = h("output", {}, speedOf(DEFAULT_SPEED));
     const slider = h("input", {
-      ...{ type: "range", min: 0.5, max: 2, step: 0.01, value: speed, "aria-label": "Speed" },
-      oninput: () => tell(slider.value),
+      ...{ type: "range", min: 0.5, max: 2, step: 0.01, value: DEFAULT_SPEED, "aria-label": "Speed" },
+      oninput: () => fill(label, speedOf(slider.value)),
       onchange: () => players[1].load({ speed: slider.value }),
     });
-    tell(speed);
     players.push(player("Original", `${path}/original.wav`, {}));
-    players.push(player("Stretched", `${path}/stretched.wav`, { speed }, slider, label));
+    players.push(player("Stretched", `${path}/stretched.wav`, { speed: DEFAULT_SPEED }, slider, label));
   }
   if (sample.has_codes) players.push(player("Decoded codes", `${path}/decoded.wav`, {}));
   return players;
 }
 
+// What was drawn comes first. A stretched sample is encoded anew, so its stored codes aren't what the rank gets.
+function drawnPlayers(sample, path, { speed, until }) {
+  const title = until ? "Prefix" : "Stretched";
+  const isChanged = Boolean(until) || speed !== 1;
+  return [
+    sample.has_audio && isChanged && player(title, `${path}/stretched.wav`, { speed, until }, h("output", {}, speedOf(speed))),
+    sample.has_codes && speed === 1 && player(until ? "Prefix, decoded" : "Decoded codes", `${path}/decoded.wav`, { until }),
+    sample.has_audio && player("Original", `${path}/original.wav`, {}),
+  ].filter(Boolean);
+}
+
 function sampleFacts(sample, dataset) {
-  const href = link("samples", { dataset: dataset || null, speaker: sample.speaker, row: sample.row });
+  const href = link("samples", { dataset: dataset || null, speaker: sample.speaker, id: sample.id });
   const spell = (value) => value != null && name(typeof value === "string" ? value : JSON.stringify(value));
   const others = ["language", "split", "recording", "position", "start", "end"].map((key) => [key, sample[key]]);
   return facts([

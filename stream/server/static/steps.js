@@ -1,65 +1,73 @@
 // What each rank gets at a step: every item as a bar, so that padding, prompts and stretches show at a glance.
 
-import { get, newest } from "./api.js";
-import { count, counted, duration, fill, h, name, percent, problem, width } from "./dom.js";
+import { get } from "./api.js";
+import { whenChanged } from "./controls.js";
+import { count, counted, duration, fill, h, percent, speedOf, staleRun, width } from "./dom.js";
+import { loader } from "./loading.js";
 import { changed, current, replace } from "./route.js";
 import { samplePanel } from "./sample.js";
 
 const RANKS_A_PAGE = 16;
+// The address names an item by its place, so what the panel plays is always what this step drew.
+const CLOSED = { rank: null, item: null, prompt: null };
 
 export function stepsView(run) {
-  const [status, ranks, pages] = [h("div.status", { role: "status" }), h("div.ranks"), h("div.pages")];
-  const panel = samplePanel(run);
-  const load = newest((error) => (fill(status, problem(error)), fill(ranks), fill(pages)));
-  let loaded;
+  if (run.no_batches) return { element: h("p.card.reason", {}, run.no_batches) };
+  const [status, ranks, pages] = [h("div.status", { role: "status" }, "Planning the epoch…"), h("div.ranks"), h("div.pages")];
+  const panel = samplePanel(run, CLOSED);
+  let batches = [];
+  const load = loader(ranks, (failure) => (fill(status, failure), fill(ranks), fill(pages)));
 
   const number = (key, limits, resets) =>
-    h("input", { type: "number", ...limits, onchange: ({ target }) => replace({ [key]: target.value, ...resets }) });
+    h("input", { type: "number", ...limits, onchange: ({ target }) => replace({ [key]: target.value, ...CLOSED, ...resets }) });
   const inputs = {
     world_size: number("world_size", { min: 1, max: run.max_world_size }, { step: null, first_rank: null }),
     epoch: number("epoch", { min: 0 }, { step: null }),
     step: number("step", { min: 0 }),
   };
-  const oninput = () => replace({ step: slider.value });
+  const oninput = () => replace({ step: slider.value, ...CLOSED });
   const slider = h("input", { type: "range", min: 0, max: 0, "aria-label": "Step in the epoch", oninput });
   const labelled = (label, input) => h("label", {}, h("span.quiet", {}, label), input);
   const controls = [labelled("Ranks", inputs.world_size), labelled("Epoch", inputs.epoch), labelled("Step", inputs.step)];
 
-  function show(at) {
+  const show = whenChanged((at) => {
+    batches = [];
     load(async (signal) => {
       const path = [at.world_size, at.epoch, at.step].map(encodeURIComponent).join("/");
       const step = await get(`api/steps/${path}`, { first_rank: at.first_rank }, signal);
       slider.max = inputs.step.max = step.steps - 1;
       slider.value = at.step;
-      const longest = Math.max(...step.ranks.map((batch) => batch.longest));
+      batches = step.ranks;
+      const longest = Math.max(...batches.map((batch) => batch.longest));
       fill(status, describe(step, at));
-      fill(ranks, step.ranks.map((batch) => rankCard(batch, longest, step.frame_rate)));
+      fill(ranks, batches.map((batch) => rankCard(batch, longest)));
       fill(pages, pager(Number(at.first_rank), Number(at.world_size)));
-      markChosen();
+      showChosen();
+      scrollTo(0, 0);
     });
-  }
+  });
 
-  function markChosen() {
-    const { row, of = "0" } = current().params;
-    for (const item of ranks.querySelectorAll("[data-row]")) {
-      item.setAttribute("aria-current", item.dataset.row === row && item.dataset.of === of);
+  function showChosen() {
+    const { rank, item: place, prompt } = current().params;
+    for (const part of ranks.querySelectorAll("[data-place]")) {
+      part.setAttribute("aria-current", part.dataset.place === `${rank} ${place} ${Boolean(prompt)}`);
     }
+    const item = batches.find((batch) => String(batch.rank) === rank)?.items[Number(place)];
+    const drawn = prompt ? item?.prompt : item;
+    panel.show(drawn ? { dataset: item.dataset, id: drawn.id, drawn: { ...drawn, rank, promptOf: prompt && item.id } } : null);
   }
 
-  const planner = h("section.finder", {}, h("div.row.controls", {}, controls, slider), status, ranks, pages);
+  const planner = h("section.finder", {}, staleRun(run), h("div.row.controls", {}, controls, slider), status, ranks, pages);
   return {
     element: h("div.split.wide", {}, planner, panel.element),
     update(params) {
       const { world_size = run.world_size, epoch = 0, step = 0, first_rank = 0 } = params;
       const at = { world_size, epoch, step, first_rank };
       for (const [key, input] of Object.entries(inputs)) input.value = at[key];
-      if (loaded === undefined) fill(status, "Planning the epoch…");
-      if (loaded !== JSON.stringify(at)) show(at);
-      loaded = JSON.stringify(at);
-      markChosen();
-      panel.show(Number(params.of) || 0, params.row, params.speed);
+      show(at);
+      showChosen();
     },
-    close: () => (load(() => {}), panel.close()),
+    close: panel.close,
   };
 }
 
@@ -68,40 +76,42 @@ function describe(step, at) {
   const padding = percent(1 - step.frames / step.padded_frames);
   return [
     h("span", {}, `Step ${count(Number(at.step))} of ${count(step.steps)}: ${counted(step.samples, "sample")}, `,
-      `${duration(step.frames / step.frame_rate)}, ${padding} padding`),
+      `${counted(step.frames, "frame")}, ${padding} padding`),
     h("span.keys", {}, key("prompt", "prompt"), key("target", "sample"), key("stretched", "stretched"), key("padding", "padding")),
   ];
 }
 
-function rankCard(batch, longest, frameRate) {
-  const open = (item, row, speed) => ({
-    "data-row": row,
-    "data-of": item.dataset,
-    onclick: () => location.assign(changed({ of: item.dataset || null, row, speed })),
-  });
-  const part = (frames) => ({ style: { width: width(frames / batch.longest) } });
-  const line = (item) => {
-    const speed = item.speed === 1 ? null : item.speed.toFixed(3);
-    const notes = [duration(item.frames / frameRate), speed && `${speed}× speed`, item.repeated && "repeated"];
-    const title = [item.id, ...notes].filter(Boolean).join(", ");
-    const prompted = item.prompt_row !== null;
+function rankCard(batch, longest) {
+  // Otherwise several items share a row, and none has padding of its own.
+  const isPadded = batch.padded_frames === batch.size * batch.longest;
+  const line = (item, place) => {
+    const onclick = (prompt) => () => location.assign(changed({ rank: batch.rank, item: place, prompt: prompt || null }));
+    const bar = (tag, part, label) => {
+      const notes = [duration(part.seconds), counted(part.frames, "frame"), part.speed !== 1 && speedOf(part.speed)];
+      const title = [label, ...notes].filter(Boolean).join(", ");
+      const style = { width: width(part.frames / batch.longest) };
+      return h(tag, { "data-place": `${batch.rank} ${place} ${part !== item}`, onclick: onclick(part !== item), style, title });
+    };
     return h(
       "div.item",
-      { style: { width: width(batch.longest / longest) } },
-      prompted && h("button.prompt", { ...open(item, item.prompt_row), ...part(item.prompt_frames), title: `The prompt of ${item.id}` }),
+      {},
+      h("div.label", { onclick: onclick(false) }, h("bdi.id", {}, item.id), h("span", {}, item.repeated && "repeated, ", duration(item.seconds))),
       h(
-        speed ? "button.stretched" : "button.target",
-        { ...open(item, item.row, speed), ...part(item.frames - (prompted ? item.prompt_frames : 0)), title },
-        item.repeated && "↻ ",
-        name(item.id),
+        isPadded ? "div.bars.padding" : "div.bars",
+        { style: { width: width(batch.longest / longest) } },
+        item.prompt && bar("button.prompt", item.prompt, `The prompt ${item.prompt.id}`),
+        bar(item.speed === 1 ? "button.target" : "button.stretched", item, item.id),
       ),
     );
   };
+  const shape = isPadded
+    ? `${count(batch.size)} × ${count(batch.longest)} frames`
+    : `${count(batch.size)} packed into ${count(batch.padded_frames)} frames`;
   const unlisted = batch.size - batch.items.length;
   return h(
     "section.card.rank",
     {},
-    h("div.row", {}, h("h2", {}, `Rank ${batch.rank}`), h("span.quiet", {}, `${count(batch.size)} × ${count(batch.longest)} frames`)),
+    h("div.row", {}, h("h2", {}, `Rank ${batch.rank}`), h("span.quiet", {}, shape)),
     h("div.items", {}, batch.items.map(line)),
     unlisted > 0 && h("p.quiet", {}, `and ${count(unlisted)} more`),
   );
@@ -109,7 +119,7 @@ function rankCard(batch, longest, frameRate) {
 
 function pager(first, worldSize) {
   if (worldSize <= RANKS_A_PAGE) return [];
-  const button = (label, to, disabled) => h("button", { disabled, onclick: () => replace({ first_rank: to }) }, label);
+  const button = (label, to, disabled) => h("button", { disabled, onclick: () => replace({ first_rank: to, ...CLOSED }) }, label);
   return [
     button("Earlier ranks", Math.max(first - RANKS_A_PAGE, 0), first === 0),
     h("span.quiet", {}, `Ranks ${count(first)} to ${count(Math.min(first + RANKS_A_PAGE, worldSize) - 1)}`),

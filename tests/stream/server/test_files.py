@@ -113,6 +113,6 @@ def test_a_dataset_on_s3_is_served_and_its_keys_are_in_no_answer(s3_server, buck
             raise shardwriter.StorageError(f"The store refused the key {s3.KEY}:{s3.SECRET}.")
 
         monkeypatch.setattr("shardwriter.storage.store.Store.read_ranges", refuse)
-        answers.append(get(server.url, "/api/datasets/0/samples/0"))
+        answers.append(get(server.url, "/api/datasets/0/sample?id=u0"))
         assert answers[-1].status == 502
     assert not any(word.encode() in answer.body for word in (s3.KEY, s3.SECRET) for answer in answers)

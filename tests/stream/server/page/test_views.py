@@ -1,22 +1,20 @@
-"""The page in headless Chromium. With SCREENSHOTS set to a folder, each view is saved there."""
+"""Each view of the page, on spoken samples."""
 
 import io
-import os
 import shutil
 import threading
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import shardwriter
 from stream import CodecLM
 from stream.server.browse.transcripts import Transcripts
 from tests.stream.cases import all_cases
 from tests.support.batches import ranks
+from tests.support.browser import durations, opened, photograph
 from tests.support.datasets import coded, listing, pack_coded
 from tests.support.servers import get, serving, wait_until
 
@@ -24,20 +22,6 @@ TOKEN = "only-for-this-test"
 RECIPE = CodecLM(prompt_prob=0.5, stretch_prob=0.4)
 ARABIC = "ذَهَبَ الوَلَدُ إِلَى المَدْرَسَةِ صَبَاحًا."
 MARKUP = '<img src=x onerror="document.title=1"> & <b>bold</b> </p><script>document.title=1</script>'
-FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium on the PATH")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        # No name resolves, so nothing but the server's own address can be reached.
-        flags = [*FLAGS.split(), "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        launched = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        yield launched
-        launched.close()
 
 
 @pytest.fixture(scope="module")
@@ -59,45 +43,18 @@ def url(data):
         yield server.url
 
 
-@contextmanager
-def opened(browser, url, address="", **options):
-    """Fails on any script error, and on any request for another origin."""
-    context = browser.new_context(**({"viewport": {"width": 1280, "height": 860}} | options))
-    page, faults = context.new_page(), []
-    page.set_default_timeout(60_000)
-    page.on("pageerror", faults.append)
-    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-    page.on("request", lambda sent: sent.url.removeprefix("blob:").startswith(url) or faults.append(sent.url))
-    try:
-        page.goto(f"{url}/{address}")
-        yield page
-    finally:
-        context.close()
-    assert not faults
-
-
-def photograph(page, name):
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=Path(folder, f"{name}.png"))
-
-
-def durations(page):
-    expect(page.locator(".time", has_text="/")).to_have_count(3)
-    return page.locator("audio").evaluate_all("all => all.map(audio => audio.duration)")
-
-
 def test_the_overview_has_the_totals_and_leads_to_samples(browser, url, data):
     seconds = {id: row["num_samples"] / row["sample_rate"] for id, row in listing(data).items()}
     with opened(browser, url) as page:
         totals = page.locator(".totals .card")
         expect(totals).to_contain_text([f"{round(sum(seconds.values()) / 60, 1):g}minutes", "34samples", "6speakers"])
+        page.wait_for_selector(".histogram")
         bars = page.locator(".histogram a").evaluate_all("all => all.map(bar => bar.ariaLabel)")
         assert sum(int(label.split(": ")[1].split()[0]) for label in bars) == 34
         page.locator("summary").click()
         expect(page.locator(".rejects")).to_contain_text("<s>broken</s>")
         page.get_by_role("link", name=(label := max(bars, key=lambda label: int(label.split()[-2])))).click()
-        low, _, high, _, count, _ = label.split()
+        low, _, _, _, high, count, _ = label.replace(":", "").split()
         expect(page.locator(".results a")).to_have_count(int(count))
         assert int(count) == sum(float(low) <= length < float(high) for length in seconds.values())
         page.go_back()
@@ -117,7 +74,7 @@ def test_search_by_text_speaker_and_id(browser, url, data):
             box.fill(words)
             expect(results).to_have_count(count)
         box.fill("الى المدرسة")
-        expect(page.locator("mark")).to_have_text("إِلَى المَدْرَسَةِ")
+        expect(page.locator("mark")).to_have_text(["إِلَى", "المَدْرَسَةِ"])
         box.fill("ed")
         expect(results).to_have_count(in_text)
         page.get_by_label("Where to search").select_option("speaker")
@@ -195,7 +152,7 @@ def test_a_step_shows_what_each_rank_gets(browser, data):
         for rank, local in enumerate(ranks(data, plain, 3, max_frames=1200)):
             local.set_epoch(2)
             batch, card = list(local)[1], page.locator(".rank").nth(rank)
-            expect(card.locator(".target")).to_have_text(batch["ids"])
+            expect(card.locator(".id")).to_have_text(batch["ids"])
             expect(card.locator(".prompt")).to_have_count(sum(id is not None for id in batch["prompt_ids"]))
             expect(card).to_contain_text(f"{len(batch['y'])} × {batch['y'].shape[2]} frames")
         card.locator(".target").first.click()
@@ -218,14 +175,14 @@ def test_a_step_of_pairs_has_both_of_each(request):
 @pytest.mark.soak
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 1280), ("light", 380)])
 def test_every_view_fits_the_window(browser, url, scheme, width):
-    views = {"overview": ".histogram", "samples": ".results a", "steps": ".item"}
+    views = {"overview": ".histogram", "samples": ".results a", "speakers": ".finder .speakers", "steps": ".item"}
     with opened(browser, url, color_scheme=scheme, viewport={"width": width, "height": 860}) as page:
         for view, selector in views.items():
             page.get_by_role("link", name=view.title(), exact=True).click()
             page.wait_for_selector(selector)
             photograph(page, f"{view}-{scheme}-{width}")
         page.locator(".item .stretched").first.click()
-        durations(page)
+        durations(page, 2)
         assert page.locator(".phonemes").bounding_box()["height"] > 15
         photograph(page, f"sample-{scheme}-{width}")
 
@@ -268,7 +225,7 @@ def test_the_index_is_kept_and_a_damaged_part_is_made_again(worded, tmp_path, mo
 
     assert shards_read() > 1
     assert shards_read() == 0
-    part = next((tmp_path / "search").iterdir())
+    part = next((tmp_path / "search").rglob("*.arrow"))
     part.write_bytes(part.read_bytes()[:100])
     assert shards_read() == 1
 

@@ -1,0 +1,70 @@
+"""An item of a step, beside the batch that the rank gets."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import soundfile
+from playwright.sync_api import expect
+
+import shardwriter
+from shardwriter.utterance import Alignment, Interval
+from stream import CodecLM
+from tests.support.batches import loader
+from tests.support.browser import after_an_outage, durations, go, photograph
+from tests.support.datasets import listing
+
+RECIPE = CodecLM(prompt_prob=1, prompt_seconds=(0.5, 1.2), prompt_stretch_prob=0.5, stretch_prob=0.3)
+FRAME_RATE = 75
+
+
+@pytest.fixture(scope="module")
+def aligned(spoken, encodec_path, tmp_path_factory):
+    """One speaker, whose words all last equally long."""
+
+    def with_words(utterance):
+        words = utterance.text.split()
+        each = soundfile.info(utterance.audio).duration / len(words)
+        spans = [Interval(n * each, (n + 1) * each, word) for n, word in enumerate(words)]
+        return replace(utterance, alignment=Alignment(spans, []))
+
+    utterances = [with_words(one) for one in shardwriter.read_corpus(spoken) if one.speaker == "ada"]
+    out = tmp_path_factory.mktemp("aligned") / "voices"
+    shardwriter.pack(utterances, out, codec=encodec_path, jobs=1, device="cpu")
+    return out
+
+
+@pytest.mark.soak
+def test_a_prompt_opens_as_the_rank_gets_it_and_a_sample_has_its_own_length(browser, aligned, spoken):
+    (batch,), stored = loader(aligned, RECIPE, max_seconds=100), listing(aligned)
+    speeds = batch["prompt_speed"].tolist()
+    assert 1 in speeds
+    assert len(set(speeds)) > 1
+    with after_an_outage(browser, "#steps?world_size=1", aligned, RECIPE, max_seconds=100) as page:
+        for place, (id, prompt, speed) in enumerate(zip(batch["ids"], batch["prompt_ids"], speeds, strict=True)):
+            item, start = page.locator(".item").nth(place), int(batch["y_sep_token_position"][place])
+            frames = int(batch["y_lens"][place]) - start
+            seconds = stored[id]["num_samples"] / stored[id]["sample_rate"] / float(batch["speed"][place])
+            assert seconds == pytest.approx(frames / FRAME_RATE, abs=0.02)
+            expect(item.locator(".label")).to_have_text(f"{id}{seconds:.1f} s")
+            assert f"{seconds:.1f} s, {frames} frames" in item.locator("button").last.get_attribute("title")
+
+            with page.expect_response("**/stretched.wav*") as heard:
+                item.locator(".prompt").click()
+            expect(page.locator(".sample h2")).to_have_text(prompt)
+            expect(page.locator(".player output")).to_have_text(f"{speed:.2f}× speed")
+            *prefixes, whole = durations(page, 3 if speed == 1 else 2)
+            assert prefixes == pytest.approx([(start - 1) / FRAME_RATE] * len(prefixes), abs=1 / FRAME_RATE)
+            assert whole > prefixes[0] * speed + 0.1
+            kept = int(batch["x_sep_token_position"][place]) - 1
+            expect(page.locator(".phonemes bdi:not(.cut)")).to_have_text(stored[prompt]["phonemes"][:kept])
+            if speed == 1:
+                wave, source = (
+                    soundfile.read(file)[0]
+                    for file in (io.BytesIO(page.request.get(heard.value.url).body()), spoken / f"{prompt}.wav")
+                )
+                np.testing.assert_allclose(wave, source[: len(wave)], atol=1e-4)
+            photograph(page, f"prompt-{'plain' if speed == 1 else 'stretched'}")
+        go(page, "#steps?world_size=1&rank=0&item=99")
+        expect(page.locator(".sample")).to_be_hidden()
