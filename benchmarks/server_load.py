@@ -70,6 +70,7 @@ class Setup:
                     text=" ".join(random.choice(words, length // 30)),
                     codes=random.integers(1024, size=(8, length)),
                     phonemes=["a"] * (length // 5),
+                    metadata={"mos": n * 7919 % 4001 / 1000 + 1},
                 )
                 for n, length in enumerate(frames)
             )
@@ -191,7 +192,7 @@ def page(setup: Setup) -> dict[str, float]:
                 response = connection.getresponse()
                 if response.status != 200:
                     raise RuntimeError(response.read())
-                if until(json.load(response)):
+                if until(response.read() if ".txt" in path else json.load(response)):
                     return time.perf_counter() - began
             time.sleep(0.5)
 
@@ -200,12 +201,18 @@ def page(setup: Setup) -> dict[str, float]:
         figures = {
             "page: samples": float(setup.samples),
             "page: overview, seconds": timed("datasets/0"),
+            "page: speakers, seconds": timed("datasets/0/speakers"),
+            "page: histogram, seconds": timed("datasets/0/histogram?of=mos"),
+            "page: filter, seconds": timed("datasets/0/samples?where=mos<3+and+duration>5"),
+            "page: sort, seconds": timed("datasets/0/samples?sort=mos"),
+            "page: all ids, seconds": timed("datasets/0/ids.txt"),
+            "page: first sample, seconds": timed("datasets/0/sample?id=u77"),
             "page: first step, seconds": timed("steps/8/0/0"),
             "page: next step, seconds": timed("steps/8/0/1"),
             "page: search by id, seconds": timed("datasets/0/samples?q=u77&field=id"),
             "page: indexing the text, seconds": timed(search, lambda found: found["indexed"] == 1),
             "page: search, seconds": median(
-                timed(f"datasets/0/samples?q={word}") for word in ("keeper", "the", "zebra")
+                timed(f"datasets/0/samples?q={word}") for word in ("keeper", "the+old+mill", "zebra")
             ),
             "page: next results, seconds": timed("datasets/0/samples?q=the&offset=50"),
         }

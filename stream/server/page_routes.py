@@ -130,9 +130,9 @@ def browse_routes(service: Service) -> APIRouter:
     @router.get("/datasets/{dataset}/sample")
     async def describe_sample(browsed: Annotated[Browsed, chosen], id: Name) -> dict[str, Any]:
         """A sample's text, phonemes, facts and row. An edit can change a row, and never an id."""
-        if (row := await in_thread(browsed.row_of, id)) is None:
+        if (details := await in_thread(browsed.details, id)) is None:
             raise HTTPException(404, "The dataset has no such sample. It may have been removed.")
-        return await in_thread(browsed.details, row)
+        return details
 
     @router.get("/datasets/{dataset}/samples/{row}/{sound}.wav", response_class=Response)
     async def play(

@@ -22,14 +22,14 @@ class Columns:
 
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
-        self._metadata = [field for field in fields.manifest.catalog if field.startswith(METADATA_PREFIX)]
         self.values, self.order = cache(self._read), lru_cache(_KEPT_ORDERS)(self._sort)
 
     @cached_property
     def named(self) -> dict[str, str]:
         """The field of each name, where any sample has it."""
         plain = {field: name for name, field in self._fields.named().items() if _is_plain(name)}
-        quoted = {field: f"metadata[{field.removeprefix(METADATA_PREFIX)!r}]" for field in self._metadata}
+        metadata = [field for field in self._fields.manifest.catalog if field.startswith(METADATA_PREFIX)]
+        quoted = {field: f"metadata[{field.removeprefix(METADATA_PREFIX)!r}]" for field in metadata}
         names = plain | {field: name for field, name in quoted.items() if field not in plain}
         return {name: field for field, name in names.items() if self._fields.has(field)}
 
@@ -46,9 +46,6 @@ class Columns:
     def at(self, field: str, rows: Ints) -> list[Any]:
         values = self.values(field)
         return [values[row].as_py() for row in rows.tolist()]  # `take` would first join all the chunks of strings.
-
-    def metadata(self, row: int) -> dict[str, Any]:
-        return {field.removeprefix(METADATA_PREFIX): self.values(field)[row].as_py() for field in self._metadata}
 
     def _read(self, field: str) -> pa.ChunkedArray:
         absent = [] if self._fields.has(field) else [pa.nulls(self._fields.manifest.samples, pa.string())]

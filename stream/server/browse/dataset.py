@@ -89,25 +89,20 @@ class Browsed:
             raise UsageError(f"The id {broken[0].as_py()!r} holds a line break. Leave it out with `id != ...`.")
         return "\n".join([*ids.to_pylist(), ""])
 
-    def row_of(self, id: str) -> int | None:
-        row = int(pc.index(self.columns.values("id"), id).as_py())
-        return None if row < 0 else row
-
-    def details(self, row: int) -> dict[str, Any]:
-        """The catalog has the last word: splits and attached scores are nowhere else."""
-        table, rows = self.table, np.array([row])
-        members = self.samples.get(row, [JSON, table.phonemes_column]).members
-        details: dict[str, Any] = msgspec.json.decode(members.get(JSON, b"{}"))
-        if recording := details.get("recording"):
-            details["recording"] = redact_text(recording)  # It can be the URL that the audio came from.
-        metadata = (details.get("metadata") or {}) | self.columns.metadata(row)
-        return details | {
-            **{name: self.columns.at(name, rows)[0] for name in ("id", "speaker", "split")},
-            "row": row,
+    def details(self, id: str) -> dict[str, Any] | None:
+        if id not in self.samples:
+            return None
+        table, sample = self.table, self.samples.get(id)
+        rows = np.array([sample.row])
+        (phonemes,) = self.samples.members(rows, table.phonemes_column)
+        return dict(sample[JSON]) | {
+            "row": sample.row,
+            "split": sample.split,
+            "recording": sample.recording and redact_text(sample.recording),  # It can be the audio's URL.
             "seconds": float(table.seconds(rows)[0]),
             "frames": int(table.frames(rows)[0]),
-            "metadata": {name: _spelt(value) for name, value in metadata.items()},
-            PHONEMES: decode_phonemes(members.get(table.phonemes_column, b"")),
+            "metadata": {name: _spelt(value) for name, value in sample.metadata.items()},
+            PHONEMES: decode_phonemes(phonemes or b""),
             f"has_{AUDIO}": bool(table.counts("num_samples", rows)[0]),
             f"has_{CODES}": bool(table.frames(rows)[0]),
         }

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from shardwriter.format.members import JSON, decode_text
 from shardwriter.format.samples import Samples
 from shardwriter.storage.disk import replacing
+from shardwriter.storage.urls import redact
 from stream.catalog.table import Table, digest
 from stream.plan.arrays import Ints, Mask, slices
 from stream.server.browse.folding import fold
@@ -35,7 +36,7 @@ class Transcripts:
         self._thread: threading.Thread | None = None
         self._lock, self._closed = threading.Lock(), threading.Event()
         self.error: str | None = None
-        self._folder = table.cache_root / "search" / digest(str(table.store))
+        self._folder = table.cache_root / "search" / digest(redact(table.store.url))
         shards = enumerate(table.manifest.shards)
         self._paths = [
             self._folder / f"{digest(_VERSION, n, shard.files['index'].sha256)}.arrow" for n, shard in shards
