@@ -157,6 +157,7 @@ def test_a_step_shows_what_each_rank_gets(browser, data):
             expect(card).to_contain_text(f"{len(batch['y'])} × {batch['y'].shape[2]} frames")
         card.locator(".target").first.click()
         expect(page.locator(".sample h2")).to_have_text(batch["ids"][0])
+        durations(page, 2)
         page.get_by_label("Step", exact=True).fill("99")
         page.keyboard.press("Enter")
         expect(page.get_by_role("alert")).to_contain_text("steps, which count from 0")
