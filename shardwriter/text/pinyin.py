@@ -37,7 +37,7 @@ def _read(phrase: str) -> list[str]:
     from pypinyin import Style, lazy_pinyin  # Its dictionaries take a second to load.
 
     # With `errors`, characters that have no reading stay apart, and so each keeps its place.
-    readings = lazy_pinyin(phrase, style=Style.TONE3, tone_sandhi=True, errors=list)
+    readings = lazy_pinyin(phrase, style=Style.TONE3, tone_sandhi=True, errors=list)  # type: ignore[arg-type]
     return [
         symbol
         for character, reading in zip(phrase, readings, strict=True)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from shardwriter.codecs.checks import checked_encode
-from shardwriter.codecs.device import default_device
+from shardwriter.codecs.device import default_device, to_device
 from shardwriter.codecs.load import load_codec
 from shardwriter.codecs.names import is_path, recorded_source
 from shardwriter.codecs.protocol import Codec
@@ -21,6 +21,7 @@ from shardwriter.errors import CodecError, DatasetError, UsageError
 from shardwriter.format.reader import Members, Wanted
 from stream.fetch.cache import CacheFolder
 from stream.fetch.copies import Reader
+from stream.pipeline.extra_values import ExtraBuilder, ExtraValues
 from stream.pipeline.lazy_open import Late
 from stream.pipeline.salvage import DAMAGE, Salvage
 from stream.pipeline.steps import Job
@@ -43,6 +44,7 @@ class Built:
     waves: torch.Tensor | None = None
     places: list[tuple[str, int, int, int]] = field(default_factory=list)
     finished: bool = False
+    extra: ExtraValues | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """An array goes to another process without a copy, and a tensor doesn't."""
@@ -55,7 +57,8 @@ class Built:
     @property
     def size(self) -> int:
         """The bytes of its arrays."""
-        return sum(getattr(value, "nbytes", 0) for value in (*self.batch.values(), self.waves))
+        extra = self.extra.values.values() if self.extra else ()
+        return sum(getattr(value, "nbytes", 0) for value in (*self.batch.values(), self.waves, *extra))
 
     @property
     def wave_sizes(self) -> list[int]:
@@ -81,6 +84,14 @@ class Built:
         if not self.finished:
             with timed(self.tally, "collate"), default_device(device):
                 self.batch, self.finished = recipe.finish(self.batch), True
+        if self.extra is not None:
+            self.add_extra(device)
+
+    def add_extra(self, device: str | torch.device = "cpu") -> None:
+        """Once the recipe has done with the batch."""
+        if self.extra is not None:
+            values, self.extra = as_tensors(self.extra.for_batch(self.batch)), None
+            self.batch = {**self.batch, **on_device(values, torch.device(device))}
 
 
 class Builder:
@@ -96,6 +107,8 @@ class Builder:
         self._codec = None if codec is None else Late(codec)
         self._finishes, self._narrow = finishes and not run.recipe.narrow_keys, narrow
         self._reader = Reader(run.stores, cache.path if cache else None, run.options.keep_cache)
+        names = run.options.extra_names
+        self._extra = ExtraBuilder(names, run.extras.stackings(run.samples)) if names else None
         self.run = Late(run)
         self._salvage = Salvage(self.run)
 
@@ -141,11 +154,12 @@ class Builder:
     def _assemble(self, job: Job) -> Built:
         tally, began = Counter(job.counts), perf_counter_ns()
         work, read = self._read(job, tally), perf_counter_ns()
+        extra = None if self._extra is None else self._extra.take(job, work, self._context)
         batch = job.common | self._recipe.build(work, self._context)
         on_audio = tally.get("nanoseconds/decode", 0) + tally.get("nanoseconds/stretch", 0)
         tally["nanoseconds/read"], tally["nanoseconds/collate"] = read - began, perf_counter_ns() - read - on_audio
         is_wide = bool(keys := self._recipe.narrow_keys) and all(batch[key].dtype == np.int64 for key in keys)
-        built = Built(batch, tally, finished=is_wide)
+        built = Built(batch, tally, finished=is_wide, extra=extra)
         if work.to_encode:
             built.waves = torch.from_numpy(np.concatenate([part.wave for part in work.to_encode]))
             built.places = [(key, item, start, len(wave)) for key, item, start, wave in work.to_encode]
@@ -167,6 +181,10 @@ class Builder:
 
 def as_tensors(batch: dict[str, Any]) -> dict[str, Any]:
     return {key: torch.from_numpy(value) if isinstance(value, np.ndarray) else value for key, value in batch.items()}
+
+
+def on_device(batch: dict[str, Any], device: torch.device) -> dict[str, Any]:
+    return {key: to_device(value, device) if isinstance(value, torch.Tensor) else value for key, value in batch.items()}
 
 
 def _as_array(value: Any) -> Any:

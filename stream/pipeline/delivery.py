@@ -10,7 +10,7 @@ import torch
 from shardwriter.codecs.device import to_device
 from shardwriter.codecs.protocol import Codec
 from shardwriter.errors import SpeechShardsError
-from stream.pipeline.builder import Built, Finisher, as_tensors
+from stream.pipeline.builder import Built, Finisher, as_tensors, on_device
 from stream.recipes.base import timed
 
 Batch = dict[str, Any]
@@ -18,10 +18,7 @@ Batch = dict[str, Any]
 
 def finish(built: Built, recipe: Finisher, codec: Codec | None, device: torch.device) -> Batch:
     with timed(built.tally, "transfer"):
-        built.batch = {
-            key: to_device(value, device) if isinstance(value, torch.Tensor) else value
-            for key, value in as_tensors(built.batch).items()
-        }
+        built.batch = on_device(as_tensors(built.batch), device)
         if built.waves is not None:
             built.waves = to_device(built.waves, device)
     if codec is not None:

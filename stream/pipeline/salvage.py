@@ -29,7 +29,8 @@ def select(run: Run, job: Job, items: Sequence[int]) -> Job:
     common["ids"] = [job.common["ids"][item] for item in items]
     draws, extents = {name: values[chosen] for name, values in job.draws.items()}, wanted.extents[members]
     (counts,) = count_steps(run, [0], draws, common["repeated"], extents)
-    return Job(draws, job.read_names, Wanted(extents, wanted.spans, ids, columns), common, counts)
+    extra = {key: values[chosen] for key, values in job.extra.items()}
+    return Job(draws, job.read_names, Wanted(extents, wanted.spans, ids, columns), common, counts, extra)
 
 
 class Salvage:

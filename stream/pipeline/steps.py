@@ -8,6 +8,7 @@ import numpy as np
 
 from shardwriter.format.reader import NO_SPAN, Wanted
 from shardwriter.format.spans import Span, spans_in_tars
+from stream.catalog.table import Arrays
 from stream.plan.arrays import Ints, Mask
 from stream.plan.cutter import Shapes
 from stream.plan.order import Picks
@@ -23,7 +24,7 @@ _WINDOW_SAMPLES = 50_000
 class Job(NamedTuple):
     """`wanted` has a place for each read of each item, item by item. `common` has the keys that every batch has.
 
-    `counts` is what it adds to a loader's statistics.
+    `counts` is what it adds to a loader's statistics. `extra` has what the catalog gives for `extra=`.
     """
 
     draws: Draws
@@ -31,6 +32,7 @@ class Job(NamedTuple):
     wanted: Wanted
     common: dict[str, Any]
     counts: dict[str, int]
+    extra: Arrays
 
 
 class Window:
@@ -49,7 +51,8 @@ class Window:
         types = [source.type for source in run.sources]
         self._types = None if set(types) == {None} else np.array([label or 0 for label in types])
         self._draws = leg.round.draws(rank, chosen) or run.draw(self._picks, run.cutter.longest)
-        reads = run.recipe.reads(self._picks.rows, self._draws)
+        self._extra, extra_reads = run.extras.look_up(self._picks)
+        reads = run.recipe.reads(self._picks.rows, self._draws) | extra_reads
         self._read_names, self._columns = list(reads), [read.column for read in reads.values()]
         self._sources = self._picks.sources.astype(np.int64)
         self._ids, self._member_ids, self._extents, spans = _locate(run, self._picks, list(reads.values()))
@@ -72,7 +75,8 @@ class Window:
         spans, columns = self._step_spans[place], self._columns * (stop - first)
         wanted = Wanted(self._extents[members], spans, self._member_ids[members], columns)
         draws = {name: values[items] for name, values in self._draws.items()}
-        return Job(draws, self._read_names, wanted, common, self._counts[place])
+        extra = {key: values[items] for key, values in self._extra.items()} if self._extra else self._extra
+        return Job(draws, self._read_names, wanted, common, self._counts[place], extra)
 
     def spans_by_first_use(self) -> list[Span]:
         return list(dict.fromkeys(chain.from_iterable(self._step_spans)))

@@ -1,12 +1,13 @@
 """Opening a run's datasets, and checking that they have what its recipe needs."""
 
+import re
 from collections.abc import Sequence
 
 import msgspec
 
 from shardwriter.errors import UsageError
 from shardwriter.format.manifest import CodecInfo, Manifest, read_manifest
-from shardwriter.format.members import CODES
+from shardwriter.format.members import CODES, PHONEMES
 from shardwriter.storage.store import Store
 from stream.catalog.selection import Filters, Selection
 from stream.catalog.table import Table
@@ -65,6 +66,8 @@ def make_context(tables: Sequence[Table], recipe: Recipe, options: Options) -> C
     for table in tables:
         _require_columns(table, recipe)
     phonemes = [table.manifest.columns.get(table.phonemes_column) for table in tables]
+    if PHONEMES in dict(recipe.columns):
+        _require_one_style(tables)
     fixed = fixed_table(tables[0].manifest, phonemes[0])
     columns = list(filter(None, phonemes))
     used = (symbol for column in columns for symbol in column.symbols)
@@ -77,6 +80,27 @@ def make_context(tables: Sequence[Table], recipe: Recipe, options: Options) -> C
         options.pad_to_multiple,
         [table.manifest.columns for table in tables],
     )
+
+
+def _require_one_style(tables: Sequence[Table]) -> None:
+    """Or a word would have two spellings. Each language may have a built-in phonemizer of its own."""
+    columns = [table.manifest.columns[table.phonemes_column] for table in tables]
+    if len({column.phonemizer for column in columns}) < 2:
+        return
+    from shardwriter.text.styles import recorded_style  # Only now, since it is slow to import.
+
+    firsts: dict[str, tuple[str, Store]] = {}
+    for table, column in zip(tables, columns, strict=True):
+        if (style := recorded_style(column.phonemizer)) is None:
+            continue
+        for language in [column.language] if column.language else table.manifest.languages:
+            name, store = firsts.setdefault(re.split("[-_]", language.lower())[0], (style.name, table.store))
+            if name != style.name:
+                raise UsageError(
+                    f"For {language}, {store} has the phonemes of --phonemizer {name}, but {table.store} those of "
+                    f"{style.name}. Give each a column of one kind, with `shardwriter add URL --phonemizer {name} "
+                    "--name NAME`, and pass the recipe phonemes_column=NAME."
+                )
 
 
 def _shared_codec(tables: Sequence[Table]) -> CodecInfo:

@@ -29,18 +29,20 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     def differences(self, other: "Description") -> list[str]:
         budget = ["the budget"] if self.layout != other.layout else []
         return differences(self.identity, other.identity) + budget or [
-            "the added columns, the sources' types or on_error"
+            "the added columns, the sources' types, extra or on_error"
         ]
 
 
 def describe(run: Run) -> Description:
     identity, layout = identify(run), replace(run.layout, world_size=1)
     # A state doesn't follow columns that were added later, but the batches do.
-    roles = [f"index/{name}" for _, name in run.recipe.columns]
-    added = [
+    roles = [f"index/{name}" for name in (*(name for _, name in run.recipe.columns), *run.extras.columns)]
+    added: list[object] = [
         [shard.files[role].sha256 for shard in table.manifest.shards for role in roles if role in shard.files]
         for table in run.tables
     ]
+    if names := run.options.extra_names:
+        added += names, run.options.missing_extra, [table.fingerprint for table in run.tables]
     return Description(
         protocol=PROTOCOL,
         fingerprint=digest(identity, layout, added, [source.type for source in run.sources], run.options.on_error),

@@ -99,6 +99,9 @@ class Options:
     max_left_out: float = 0.2
     min_prompt_share: float = 0.05
 
+    extra: Sequence[str] | Mapping[str, str] | None = None
+    missing_extra: Literal["raise", "mask"] = "raise"
+
     vocab: Pinned | None = None
     codec: Url | Codec | Module | Snapshot | None = None
     cache_dir: Url | None = None
@@ -136,10 +139,18 @@ class Options:
             raise UsageError(f"weight_by must be 'samples' or 'hours', not {self.weight_by!r}.")
         if self.on_error not in ("raise", "skip"):
             raise UsageError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}.")
+        if self.missing_extra not in ("raise", "mask"):
+            raise UsageError(f"missing_extra must be 'raise' or 'mask', not {self.missing_extra!r}.")
+        _check_extra(self.extra)
         require_integer("max_failures", self.max_failures, 0)
         object.__setattr__(self, "codec", snapshot_if_encodec(self.codec))
         _check_where(self.where)
         parse_size("cache_size", self.cache_size)
+
+    @property
+    def extra_names(self) -> dict[str, str]:
+        """The field or column for each key that `extra` adds to a batch."""
+        return dict(self.extra) if isinstance(self.extra, Mapping) else {name: name for name in self.extra or ()}
 
     @property
     def has_budget(self) -> bool:
@@ -160,6 +171,12 @@ class Options:
 def _check_where(where: object) -> None:
     if where is not None and not isinstance(where, str):
         raise UsageError(f"""where takes text such as "duration < 20 and language == 'en-us'", not {where!r}.""")
+
+
+def _check_extra(extra: object) -> None:
+    names = [*extra, *extra.values()] if isinstance(extra, Mapping) else extra
+    if extra is not None and not (isinstance(names, list | tuple) and all(n and isinstance(n, str) for n in names)):
+        raise UsageError(f'extra takes names, as in ["mos"], or keys and names, as in {{"y": "mos"}}, not {extra!r}.')
 
 
 def _names(name: str, given: Any) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ from stream.plan.round import Measured
 from stream.recipes.base import Draws, Recipe
 from stream.recipes.default import default_recipe
 from stream.run.datasets import as_source, make_context, open_datasets, select_audio, split_names
+from stream.run.extras.lookup import Extras
 from stream.run.losses import Losses
 from stream.run.options import Options, Source
 
@@ -54,9 +55,11 @@ class Run:
         opened += open_datasets([*map(as_source, others.values())], options, manifests and manifests[len(sources) :])
         self.stores, self._manifests = [store for store, _ in opened], [manifest for _, manifest in opened]
         tables = {store: Table(store, manifest, options.cache_dir, dict(recipe.columns)) for store, manifest in opened}
-        read = {JSON, AUDIO, *(name for _, name in recipe.columns)}
+        self.tables = [tables[store] for store in self.stores[: len(sources)]]
+        self.extras = Extras(options, self.tables)
+        read = {JSON, AUDIO, *(name for _, name in recipe.columns), *self.extras.columns}
         samples = {store: Samples(store, manifest, read) for store, manifest in opened}
-        self.tables, self.samples = [tables[s] for s in self.stores[: len(sources)]], [samples[s] for s in self.stores]
+        self.samples = [samples[store] for store in self.stores]
         other_stores = dict(zip(others, self.stores[len(sources) :], strict=True))
         self.others = {name: select_audio(others[name], tables[store]) for name, store in other_stores.items()}
         self.limits = limits or [len(table) for table in self.tables]
@@ -79,6 +82,7 @@ class Run:
         self.excluded = self.losses.excluded
         if not lenient and (faults := self.losses.shortfalls(self.drawn_sources)):
             raise UsageError("\n".join(faults))
+        self.extras.require_complete({source: self.selections[source] for source in self.drawn_sources})
         self.losses.warn_of_over_budget()
         self.quotas = self._quotas()
         pools = [Supply(s.rows, s.table.run_starts, n) for s, n in zip(self.selections, self.quotas, strict=True)]

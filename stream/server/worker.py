@@ -62,6 +62,7 @@ def pack(built: Built, recipe: Recipe, narrow: bool) -> Packed:
     to_widen = recipe.narrow_keys if narrow else ()
     if not to_widen:
         built.finish(recipe)
+    built.add_extra()
     batch, tally = built.batch, built.tally
     if taken := batch.keys() & wire.OWN_KEYS:
         raise UsageError(f"The recipe's batches have {min(taken)!r}, a key that the server uses. Rename it.")
