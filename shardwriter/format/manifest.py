@@ -152,6 +152,7 @@ class PackSettings(msgspec.Struct, frozen=True):
     audio: AudioSettings = AudioSettings()
     phonemizes: bool = True
     names_language: bool = False
+    style: str | None = None  # The built-in phonemizer, while no column tells it.
 
     @property
     def assumes_english(self) -> bool:

@@ -17,7 +17,7 @@ from shardwriter.jobs.columns.phonemizing.phonemizer import PhonemizerFunction
 from shardwriter.jobs.packing.speakers import SharedNames
 from shardwriter.jobs.transaction.part import PartChoice, parse_part
 from shardwriter.storage.urls import StorageOptions, Url
-from shardwriter.text.styles import ESPEAK
+from shardwriter.text.styles import ESPEAK, STYLES
 from shardwriter.text.voices import require_voice
 
 
@@ -88,4 +88,5 @@ class PackOptions:
         audio = msgspec.structs.replace(earlier.audio, **{name: v for name, v in given.items() if v is not None})
         phonemizes = self.phonemizer not in (None, "none")
         names_language = bool(self.language) or earlier.names_language
-        return PackSettings(self.language or earlier.language, audio, phonemizes, names_language)
+        style = self.phonemizer if isinstance(self.phonemizer, str) and self.phonemizer in STYLES else earlier.style
+        return PackSettings(self.language or earlier.language, audio, phonemizes, names_language, style)

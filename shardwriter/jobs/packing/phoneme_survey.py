@@ -99,10 +99,11 @@ def phonemizer_for(choice: PhonemizerFunction | str | None, language: str, earli
     """An append keeps to the dataset's own, and to its column's language."""
     column = earlier.columns.get(PHONEMES) if earlier else None
     style = recorded_style(column.phonemizer) if column else None
-    if choice == AUTO and style:
-        choice = style.name
+    if choice == AUTO and column:
+        choice = style.name if style else ESPEAK if column.phonemizer else None
     elif choice == AUTO:
-        choice = ESPEAK if not earlier or (column.phonemizer if column else earlier.settings.phonemizes) else None
+        settings = earlier.settings if earlier else PackSettings()
+        choice = (settings.style or ESPEAK) if settings.phonemizes else None
     phonemizer = Phonemizer.choose(choice)
     if phonemizer.has_voices:
         require_voice(language)

@@ -101,4 +101,4 @@ def _stacking(column: str, tables: Sequence[Table]) -> Stacking:
 def _are_alike(one: Column, other: Column) -> bool:
     if one.codec and other.codec:
         return one.codec.same_codes(other.codec) and one.codec.codebooks == other.codec.codebooks
-    return (one.kind, one.frame_rate) == (other.kind, other.frame_rate)
+    return (one.kind, one.frame_rate, one.settings) == (other.kind, other.frame_rate, other.settings)

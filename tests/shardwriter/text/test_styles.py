@@ -7,12 +7,13 @@ import sys
 import unicodedata
 from dataclasses import replace
 
+import pyarrow.parquet as pq
 import pytest
 from phonemizer.backend import EspeakBackend
 from phonemizer.separator import Separator
 
 import shardwriter
-from shardwriter import Alignment, Interval, UsageError
+from shardwriter import Alignment, Interval, UsageError, read_corpus
 from shardwriter.format.manifest import read_manifest
 from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
 from shardwriter.storage.store import Store
@@ -35,6 +36,12 @@ ENGLISH = [
 ]
 JAPANESE = ["今日は良い天気ですね。", "それは何ですか、先生？", "2024年に東京へ行った"]
 OTHERS = [name for name in STYLES if name != "espeak"]
+
+
+@pytest.fixture(autouse=True)
+def no_telemetry(monkeypatch):
+    """The references import onnxruntime too."""
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
 
 
 def symbols(text, style, language="en-us"):
@@ -89,7 +96,7 @@ def test_piper_is_its_own_phonemizer_with_the_sentences_joined():
         assert list(spelt(text, "piper", language)) == expected
     assert phonemes_to_ids(symbols("Hello", "piper")) == [1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]
     assert spelt("Yes, no. Yes", "piper") == "jˈɛs, nˈoʊ.jˈɛs"
-    assert spelt("ich", "piper", "de") == unicodedata.normalize("NFD", "".join(espeak_says("ich", "de")[0]))
+    assert spelt("Milch", "piper", "de") == unicodedata.normalize("NFD", "".join(espeak_says("Milch", "de")[0]))
     assert set(DEFAULT_PHONEME_ID_MAP) - set(STYLES["piper"].table()) <= {*" $↓↑ʦ", "aɪ", "aʊ", "ɔɪ", "eɪ", "oʊ"}
 
 
@@ -149,17 +156,33 @@ def test_japanese_is_open_jtalks():
         assert symbols(text, "japanese", language) == []
 
 
-def test_japanese_and_piper_open_no_connection_and_stop_telemetry():
+@pytest.mark.soak
+def test_japanese_and_piper_open_no_connection():
     program = """
-import os, sys
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-events = []
-sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and events.append(event))
-sys.addaudithook(lambda event, _: event.startswith("socket.connect") and sys.exit("connected"))
-import shardwriter
+import os, sys, shardwriter
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(1))
 assert shardwriter.phonemize(["何の橋"], "ja", "japanese")[0] and shardwriter.phonemize(["hi"], "en", "piper")[0]
-assert not events
 """
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("style", ["japanese", "piper"])
+def test_telemetry_is_off_before_onnxruntime_is_imported(style):
+    """The program ends at that import, so the library never starts without the setting."""
+    program = f"""
+import os, sys, shardwriter
+del os.environ["ORT_DISABLE_TELEMETRY"]
+def watch(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime"):
+        os._exit(10 + int(os.environ.get("ORT_DISABLE_TELEMETRY", 0)))
+sys.addaudithook(watch)
+shardwriter.phonemize(["こんにちは"], "ja", "{style}")
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 11
+
+
+def test_a_loader_that_names_a_style_does_not_import_phonemizer():
+    program = "import sys, shardwriter.text.styles; sys.exit('phonemizer' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
@@ -192,9 +215,9 @@ def test_a_dataset_records_its_style_repeats_it_and_shares_its_ids(style, tmp_pa
     assert read_manifest(Store(packed)).columns["phonemes"].phonemizer.startswith(f"{style} (")
 
     added = pack_coded([last], tmp_path / "added")
-    shardwriter.add(added, phonemizer=style, jobs=1)
+    shardwriter.add(added, phonemizer=style, name="own", jobs=1)
     shardwriter.pack(first, added, append=True, jobs=1)
-    batches = loader(added, CodecLM(phonemes_column=f"phonemes_{style}"))
+    batches = loader(added, CodecLM(phonemes_column="own"))
     assert batches.vocab == loader(packed).vocab
     given = {id: x[:n].tolist() for b in batches for id, x, n in zip(b["ids"], b["x"], b["x_lens"], strict=True)}
     assert given == ids_given(packed) == {id: [batches.vocab[one] for one in own] for id, own in expected.items()}
@@ -208,10 +231,8 @@ def test_an_append_repeats_the_style_of_a_dataset_that_had_no_texts(tmp_path):
 
 
 def test_alignments_that_come_later_get_word_ends_in_the_columns_style(corpora, tmp_path):
-    import pyarrow.parquet as pq
-
     folder = corpora / "mfa_textgrid"
-    bare = [replace(one, alignment=None) for one in shardwriter.read_corpus(folder)]
+    bare = [replace(one, alignment=None) for one in read_corpus(folder)]
     shardwriter.pack(bare, tmp_path, codec=None, phonemizer="vits", jobs=1)
     shardwriter.add(tmp_path, alignments=folder, jobs=1)
     manifest = read_manifest(Store(tmp_path))
@@ -230,7 +251,7 @@ def test_styles_are_never_mixed_in_a_column(tmp_path):
         with pytest.raises(UsageError, match=f"phonemes are from .*, not {other}.* Leave --phonemizer out"):
             shardwriter.pack(texts(ENGLISH, "new"), dataset, append=True, phonemizer=other)
     with pytest.raises(UsageError, match="two kinds of phonemes"):
-        shardwriter.pack([vits, plain], tmp_path / "both", codec=None)
+        pack_coded([*read_corpus(vits, codes=True), *read_corpus(plain, codes=True)], tmp_path / "both")
     ready = [said("ready", ENGLISH[0], phonemes=symbols(ENGLISH[0], "espeak"))]
     with pytest.raises(UsageError, match="two kinds of phonemes"):
         shardwriter.pack(ready, vits, append=True, phonemizer=None)
@@ -265,14 +286,16 @@ def test_only_styles_with_voices_ask_for_a_language(tmp_path):
     assert listing(letters)["more"]["phonemes"] == list("Grüezi")
 
 
+@pytest.mark.soak
 def test_the_commands_take_a_style(tmp_path):
     (corpus := tmp_path / "corpus").mkdir()
     (corpus / "a.wav").write_bytes(audio_bytes(tone(1)))
     (corpus / "a.txt").write_text("Hello")
     out = tmp_path / "out"
-    assert "characters, pinyin, japanese or none" in error_line("pack", corpus, "--out", out, "--phonemizer", "f5")
-    run("pack", corpus, "--out", out, "--codec", "none", "--phonemizer", "piper", "--jobs", "1")
-    run("add", out, "--phonemizer", "characters", "--jobs", "1")
+    refusal = error_line("shardwriter", "pack", corpus, "--out", out, "--phonemizer", "f5", status=2)
+    assert "characters, pinyin, japanese or none" in refusal
+    run("shardwriter", "pack", corpus, "--out", out, "--codec", "none", "--phonemizer", "piper", "--jobs", "1")
+    run("shardwriter", "add", out, "--phonemizer", "characters", "--jobs", "1")
     assert listing(out)["a"]["phonemes"] == list("həlˈoʊ")
     columns = json.loads((out / "dataset.json").read_text())["columns"]
     assert sorted(columns["phonemes_characters"]["used"]) == list("Helo")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 
@@ -55,9 +57,6 @@ def write(out, shift=0, count=COUNT):
 
 
 def attach(dataset, rows):
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     pq.write_table(pa.Table.from_pylist(rows), table := dataset.with_suffix(".parquet"))
     shardwriter.update(dataset, table)
 
@@ -182,10 +181,9 @@ def test_sources_must_agree_on_what_a_name_is(scored, tmp_path):
     with pytest.raises(UsageError, match=f"age, which is text in {whole} but not in every source"):
         loader([scored, whole], SHORT, extra=["age"])
     attach(whole, [{"id": "a", "energy": [1.0], "xvector": [1.0, 2.0]}])
-    with pytest.raises(UsageError, match="energy, which differs between"):
-        loader([scored, whole], SHORT, extra=["energy"])
-    with pytest.raises(UsageError, match="xvector, whose shapes differ"):
-        list(loader([scored, whole], SHORT, extra=["xvector"]))
+    for name in ("energy", "xvector"):
+        with pytest.raises(UsageError, match=f"{name}, which differs between"):
+            loader([scored, whole], SHORT, extra=[name])
 
 
 @pytest.mark.parametrize(
