@@ -28,6 +28,7 @@ from benchmarks.turns import Epoch, Timing, in_turns, median_ratio, medians, sho
 SAMPLES, TURNS = 100_000, 3
 WORKERS, SERVER_WORKERS = (1, 2, 4), 2
 LIMIT = "the limit"
+EXTRAS = {"with two fields": ["duration", "speaker"], "with the text": ["text"]}
 # The slow loaders read this share of the samples, which takes them about as long.
 _SLOW_SHARE = 10
 
@@ -108,6 +109,20 @@ def workers(setup: Setup) -> dict[str, float]:
     return figures
 
 
+def extra(setup: Setup) -> dict[str, float]:
+    """For each CPU second: each version without `extra`, and today's with a number, a string and the text."""
+    with ExitStack() as stack:
+        calls = {version.name: stack.enter_context(version.process()) for version in setup.versions}
+        ways = {
+            name: partial(call, workloads.stored_codes, setup.dataset, setup.samples) for name, call in calls.items()
+        }
+        others = [*islice(ways, 1, None), *EXTRAS]
+        ways |= {name: partial(ways[TODAY.name], extra=names) for name, names in EXTRAS.items()}
+        timings = in_turns(ways, setup.turns)
+    rates = {name: [timing.cpu_rate for timing in own] for name, own in timings.items()}
+    return medians("extra", rates) | _ratios("extra", rates, others)
+
+
 def server(setup: Setup) -> dict[str, float]:
     """By the wall clock. Client and server are of one version, and each turn asks for an epoch that is new to it."""
     run_file, epochs = setup.folder / "run.toml", count()
@@ -129,7 +144,7 @@ def _ratios(label: str, rates: Mapping[str, list[float]], others: Iterable[str])
     return {f"{label}: ratio to {name}": median_ratio(rates[TODAY.name], rates[name]) for name in others}
 
 
-PARTS = {part.__name__: part for part in (peers, workers, server)}
+PARTS = {part.__name__: part for part in (peers, workers, extra, server)}
 
 
 def measure(

@@ -130,7 +130,7 @@ def test_codes_speed(flacs):
     The other loaders' libraries are imported in another process, since they change what others do.
     """
     figures = sane("codes_speed", measure_apart("codes_speed", flacs, "HEAD", samples=1000, turns=1))
-    assert sum(figure.endswith("samples a second") for figure in figures) == 8 + 4 + 2
+    assert sum(figure.endswith("samples a second") for figure in figures) == 8 + 4 + 4 + 2
 
 
 @pytest.mark.soak

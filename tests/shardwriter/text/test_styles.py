@@ -250,8 +250,12 @@ def test_styles_are_never_mixed_in_a_column(tmp_path):
     for dataset, other in ((vits, "espeak"), (vits, "piper"), (plain, "vits")):
         with pytest.raises(UsageError, match=f"phonemes are from .*, not {other}.* Leave --phonemizer out"):
             shardwriter.pack(texts(ENGLISH, "new"), dataset, append=True, phonemizer=other)
+    both = [
+        said(name, "Hello", phonemes=symbols("Hello", name), phonemizer=STYLES[name].recorded())
+        for name in ("vits", "piper")
+    ]
     with pytest.raises(UsageError, match="two kinds of phonemes"):
-        pack_coded([*read_corpus(vits, codes=True), *read_corpus(plain, codes=True)], tmp_path / "both")
+        pack_coded(both, tmp_path / "both")
     ready = [said("ready", ENGLISH[0], phonemes=symbols(ENGLISH[0], "espeak"))]
     with pytest.raises(UsageError, match="two kinds of phonemes"):
         shardwriter.pack(ready, vits, append=True, phonemizer=None)
