@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.errors import DatasetError, UsageError
-from shardwriter.format.forms import FORMS, ColumnForm
+from shardwriter.format.forms import FORMS
 from shardwriter.format.manifest import Column
 from shardwriter.format.members import ALIGNMENT, AUDIO, JSON, VECTOR, decode_text
 from shardwriter.format.reader import Members
@@ -91,7 +91,8 @@ def _stacking(column: str, tables: Sequence[Table]) -> Stacking:
                 f"extra= names {column}, which differs between {store} ({first.kind}, {first.describe()}) and "
                 f"{other_store} ({other.kind}, {other.describe()}). Make it the same way in both."
             )
-    form = FORMS.get(first.kind, ColumnForm(first.kind))
+    if (form := FORMS.get(first.kind)) is None:  # A kind that isn't registered, as `shardwriter.open` gives it.
+        return Stacking(column, bytes)
     if form.suffix == "npy":
         return Stacking(column, form.decode, True, has_frames=first.kind != VECTOR)
     # Plain JSON is the same from a server as it is here.

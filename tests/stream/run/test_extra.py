@@ -117,6 +117,7 @@ def test_values_follow_a_recipe_that_sorts_again_though_two_sources_share_their_
     assert any(batch["mel_lengths"].tolist() != sorted(batch["mel_lengths"].tolist())[::-1] for batch in batches)
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_every_recipe_takes_extras(case, request):
     corpora = case.corpora(request.getfixturevalue)
@@ -124,6 +125,21 @@ def test_every_recipe_takes_extras(case, request):
     texts = [{one.id: one.text for one in corpus} for corpus in corpora]
     assert batch["its_id"] == batch["ids"]
     assert batch["its_text"] == [texts[n][id] for n, id in zip(batch["source"].tolist(), batch["ids"], strict=True)]
+
+
+def test_a_correction_reaches_the_next_loader(scored, tmp_path):
+    copy = shutil.copytree(scored, tmp_path / "copy")
+    attach(copy, [{"id": "u3", "mood": "new", "age": 7, "speaker": "other", "xvector": [9.0, 8.0, 7.0]}])
+    (batch,) = loader(copy, SHORT, extra=ALL, where="id == 'u3'")
+    assert (batch["mood"], batch["age"].tolist(), batch["speaker"]) == (["new"], [7], ["other"])
+    assert batch["xvector"].tolist() == [[9, 8, 7]]
+
+
+def test_a_large_datasets_fields_are_mapped_from_the_cache(scored, monkeypatch, tmp_path):
+    monkeypatch.setattr("stream.catalog.table.SHARED_FROM_SAMPLES", 1)
+    for _ in range(2):
+        assert_right(loader(scored, SHORT, extra=ALL, cache_dir=tmp_path, **BUDGET))
+    assert list(tmp_path.glob("tables/*/*/names"))
 
 
 def test_other_columns_and_the_fields_of_filters(scored):
@@ -233,13 +249,14 @@ def test_a_state_goes_on_with_other_extras(scored):
     assert ids(assert_right(resumed)) == ids(plain)
 
 
+@pytest.mark.soak
 def test_a_run_file_a_dataset_and_a_server_give_the_same(scored, tmp_path):
     (run := tmp_path / "run.toml").write_text(
         f'data = "{scored}"\nmax_frames = 400\nextra = {ALL}\n[recipe]\nname = "codec_lm"\nseconds = [0.1, 30]\n'
     )
     batches = assert_right(stream.Loader.from_file(run, device="cpu"))
     assert_same_batches(stream.Dataset(scored, SHORT, extra=ALL, **BUDGET), batches)
-    with serving(scored, SHORT, extra=ALL, **BUDGET) as server, serving(scored, SHORT, **BUDGET) as plain:
+    with serving(scored, SHORT, extra=ALL, workers=1, **BUDGET) as server, serving(scored, SHORT, **BUDGET) as plain:
         assert_same_batches(remote(server.url), batches)
         with pytest.raises(UsageError, match="extra"):
             list(remote([server.url, plain.url]))
@@ -261,6 +278,7 @@ class Rater(torch.nn.Module):
         return {"loss": (self.linear(xvector)[:, 0] - mos).square().mean()}
 
 
+@pytest.mark.soak
 def test_a_trainer_hands_them_to_the_model(scored, tmp_path):
     batches, model = loader(scored, SHORT, extra=["xvector", "mos", "text"], **BUDGET), Rater()
     stream.hf.Trainer(model, arguments(tmp_path, num_train_epochs=1), train_dataset=batches).train()
