@@ -52,6 +52,7 @@ class Stored:
         fields: For each added column, its fields in that column's index.
         facts: What its JSON says of its audio. None if the audio is to be read anew.
         attached: The names of the metadata that only the catalog has.
+        is_corrected: Whether `update` has changed it since it was packed.
     """
 
     dataset: str
@@ -60,6 +61,7 @@ class Stored:
     fields: Mapping[str, Mapping[str, Any]]
     facts: Mapping[str, Any] | None
     attached: Sequence[str]
+    is_corrected: bool
 
     def content(self) -> object:
         """What doesn't depend on where the dataset lies."""

@@ -11,7 +11,7 @@ from shardwriter.corpora.names import is_audio, is_tar, join, name_of, parent_of
 from shardwriter.corpora.tree.source import CorpusSource, Items, PackedDataset
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.format.catalog import catalog_values
-from shardwriter.format.index import BASE_COLUMNS, added_roles, extent_fields, read_parquet
+from shardwriter.format.index import BASE_COLUMNS, CORRECTED, added_roles, extent_fields, read_parquet
 from shardwriter.format.labels import Labels, by_shard
 from shardwriter.format.manifest import MANIFEST, Shard, read_manifest
 from shardwriter.format.members import (
@@ -112,7 +112,7 @@ class _Reader:
     def _indexed(self, shard: Shard, chosen: Mask) -> Iterator[dict[str, dict[str, Any]]]:
         """For each sample and column, the fields of that column's index. The JSON's is the shard's own."""
         index = read_parquet(self._store, shard.files["index"])
-        tables = {JSON: index.select([field for field in index.column_names if field in ("id", "origin")])}
+        tables = {JSON: index.select([field for field in index.column_names if field in ("id", "origin", CORRECTED)])}
         for name in self._added:
             if (role := added_roles(name)[1]) in shard.files:
                 tables[name] = read_parquet(self._store, shard.files[role])
@@ -161,6 +161,7 @@ class _Reader:
             facts={"num_samples": facts["num_samples"], "sample_rate": facts["sample_rate"]}
             | {"end": record.end, "gain": record.gain},
             attached=sorted(labels.metadata.keys() - record.metadata.keys()),
+            is_corrected=bool(indexed[JSON].get(CORRECTED)),
         )
         return Utterance(
             facts["id"],

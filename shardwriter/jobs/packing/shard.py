@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from shardwriter.common.limits import MAX_MEMBER_BYTES
 from shardwriter.format.forms import FORMS
-from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX, extent_fields, index_schema, write_index
+from shardwriter.format.index import BASE_COLUMNS, CORRECTED, METADATA_PREFIX, extent_fields, index_schema, write_index
 from shardwriter.format.manifest import File
 from shardwriter.format.members import AUDIO, CODES, JSON, Codes, sample_key
 from shardwriter.format.tar import TarWriter
@@ -102,6 +104,8 @@ class PackWork:
         metadata = item.utterance.metadata or {}
         for name, kind in self.metadata_types.items():
             row[METADATA_PREFIX + name] = indexed_value(metadata.get(name), kind)
+        if item.utterance.stored and item.utterance.stored.is_corrected:
+            row[CORRECTED] = True
         row.update(order=item.order, neighbors=list(neighbors.items()) if isinstance(neighbors, Mapping) else None)
         return row
 
@@ -156,7 +160,10 @@ class ShardWriter:
         receipt.samples = len(self._rows)
         if not self._rows:
             return receipt, {}
-        write_index(self._rows, index_schema(self._work.metadata_types), self._index_path)
+        schema = index_schema(self._work.metadata_types)
+        if any(CORRECTED in row for row in self._rows):
+            schema = schema.append(pa.field(CORRECTED, pa.bool_()))
+        write_index(self._rows, schema, self._index_path)
         if self._adopted_tar:
             receipt.files = {"main": File(self._adopted_tar, self._work.store.size(self._adopted_tar), None)}
         if not self._adopted_tar or receipt.copied:

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import webdataset
 from distributed import Client, LocalCluster
@@ -17,7 +18,7 @@ from stream import CodecLM
 from tests.outside.column_kind import Pauses
 from tests.support.batches import ids, loader
 from tests.support.commands import run
-from tests.support.datasets import coded, coded_corpus, energy, pack_coded
+from tests.support.datasets import coded, coded_corpus, energy, listing, pack_coded
 from tests.support.jobs import Killed, contents, finished_shards, killed_after, stop_after_shards
 from tests.support.speech import audio_bytes, tone
 
@@ -185,6 +186,35 @@ def test_utterances_that_a_program_may_have_changed_bring_no_codes(first, tmp_pa
     summary = shardwriter.pack(cut, tmp_path, codec=None, jobs=1)
     assert list(manifest(tmp_path)["columns"]) == ["json", "audio", "phonemes"]
     assert "Not copied, since pack got utterances and not their dataset: codes, energy" in summary.notes[0]
+
+
+def test_corrections_and_attached_values_reach_a_copy_and_its_export(first, tmp_path):
+    edited = shutil.copytree(first, tmp_path / "edited")
+    rows = [{"id": "anna/0", "mos": 4.5, "n": 7, "xvector": [0.5, 1.0]}, {"id": "cleo/2", "text": "cleo zwei"}]
+    shardwriter.update(edited, rows, jobs=1)
+    shardwriter.remove(edited, ids=["anna/3"])
+    shardwriter.pack(edited, tmp_path / "copy", **SMALL)
+    shardwriter.export(tmp_path / "copy", tmp_path / "export", layout="parquet")
+    exported = {row["id"]: row for row in pq.read_table(tmp_path / "export/data").to_pylist()}
+    metadata = {"n": 7, "tags": ["anna"], "pauses": 0, "mos": 4.5}
+    for folder in (edited, tmp_path / "copy"):
+        dataset = shardwriter.open(folder)
+        assert dataset["anna/0"].metadata == listing(folder)["anna/0"]["metadata"] == metadata
+        assert (dataset["anna/0"].xvector.tolist(), dataset["anna/1"].xvector) == ([0.5, 1], None)
+        assert (dataset["cleo/2"].text, dataset["cleo/2"].letters, "anna/3" in dataset) == ("cleo zwei", None, False)
+    assert json.loads(exported["anna/0"]["metadata"]) == metadata
+    assert [exported["anna/0"][name] for name in ("mos", "n", "xvector")] == [4.5, 7, [0.5, 1]]
+    assert (len(exported), exported["cleo/2"]["text"], exported["ben/0"]["split"]) == (12, "cleo zwei", "test")
+    shardwriter.add(tmp_path / "copy", phonemizer=letters, name="letters", jobs=1)
+    assert shardwriter.open(tmp_path / "copy")["cleo/2"].letters == list("cleo_zwei")
+
+
+def test_attached_values_of_another_type_in_a_merge_are_not_lost(first, second, tmp_path):
+    sources = [shutil.copytree(folder, tmp_path / folder.name) for folder in (first, second)]
+    shardwriter.update(sources[0], [{"id": "anna/0", "grade": 2}], jobs=1)
+    shardwriter.update(sources[1], [{"id": "dora/0", "grade": "good"}], jobs=1)
+    shardwriter.pack(sources, tmp_path / "both", frame_rate=75, **SMALL)
+    assert [shardwriter.open(tmp_path / "both")[id].metadata["grade"] for id in ("anna/0", "dora/0")] == [2, "good"]
 
 
 def other_energy(out):
