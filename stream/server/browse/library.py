@@ -12,8 +12,8 @@ from stream.run.run import Run
 from stream.server.browse.dataset import Browsed
 
 _THREADS = 3
-# Reading the manifests again takes at most this share of the time, however large or far away they are.
-_CHECKING_SHARE = 0.1
+# Manifests can be large or far away. So after reading them, requests do without for ten times as long, up to a second.
+_REST_FACTOR, _LONGEST_REST_SECONDS = 10, 1
 
 
 class Library:
@@ -33,7 +33,8 @@ class Library:
         with self._lock:
             if (began := time.monotonic()) >= self._next_check:
                 self._datasets = [self._renewed(dataset) for dataset in self._datasets]
-                self._next_check = began + (time.monotonic() - began) / _CHECKING_SHARE
+                now = time.monotonic()
+                self._next_check = now + min(_REST_FACTOR * (now - began), _LONGEST_REST_SECONDS)
             return self._datasets
 
     def close(self) -> None:
