@@ -64,6 +64,11 @@ class AudioRecipe(WaveRecipe):
         """A whole hop gives the count of centred frames, and one sample less counts a last hop that isn't full."""
         return 0
 
+    @property
+    def most_frames(self) -> int | None:
+        """Longer samples are left out, and no transform makes an item longer."""
+        return None
+
     def most_samples(self, frames: int) -> int:
         """The longest wave that has so many frames."""
         return (frames + 1) * self.hop_length - 1 - self.spare_samples
@@ -85,7 +90,7 @@ class AudioRecipe(WaveRecipe):
         return {
             **{f"no {name}": ~has_member(table, rows, name) for _, name in self.columns},
             "too short": (seconds < self.seconds[0]) | (samples < self.fewest_samples),
-            "too long": (seconds > self.seconds[1]) | (self._frame_counts(samples) > (self.fixed_frames or np.inf)),
+            "too long": (seconds > self.seconds[1]) | (self._frame_counts(samples) > (self.most_frames or np.inf)),
         }
 
     def unasked(self) -> dict[str, Unasked]:
@@ -97,7 +102,7 @@ class AudioRecipe(WaveRecipe):
     def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
         firsts, plain = self.span(selection.table, rows)
         needed = self.frames_needed(selection.table, rows) * self.hop_length - self.spare_samples
-        most = self.most_samples(min(int(longest), self.fixed_frames or int(longest)))
+        most = self.most_samples(min(int(longest), self.most_frames or int(longest)))
         limits = Limits(self.sample_rate, self.seconds, np.maximum(needed, self.fewest_samples), most)
         samples, draws = self.audio_chain.draw(selection, rows, random, plain, limits, plain > limits.most_samples)
         return {"frames": self._frame_counts(samples), **draws, "first_sample": firsts, "plain_samples": plain}

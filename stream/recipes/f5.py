@@ -91,7 +91,7 @@ class F5(SpectrogramRecipe):
 
     def frames_needed(self, table: Table, rows: Ints) -> Ints:
         """The model would cut a text that has more symbols than the mel has frames."""
-        return self._known(table)[rows, 0].astype(np.int64)
+        return np.asarray(self._known(table)[rows, 0], np.int64)
 
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
         symbols, unknown = self._known(table)[rows].T

@@ -59,6 +59,10 @@ class SimpleRecipe(AudioRecipe):
     def fixed_frames(self) -> int | None:
         return self.pad_frames_to
 
+    @property
+    def most_frames(self) -> int | None:
+        return self.pad_frames_to
+
     def unasked(self) -> dict[str, Unasked]:
         is_default = self.pad_frames_to and not self.was_set("pad_frames_to")
         return ({"too long": default_limit(self, "pad_frames_to")} if is_default else {}) | super().unasked()
@@ -79,12 +83,12 @@ class SimpleRecipe(AudioRecipe):
         in_frames = set(loaded[0])
         for item, values in zip(items, loaded, strict=True):
             lengths = {key: value.shape[-1] for key, value in values.items() if getattr(value, "ndim", 0)}
-            counted = {key for key, length in lengths.items() if length in (item.frames, self.fixed_frames)}
+            counted = {key for key, length in lengths.items() if length in (item.frames, self.pad_frames_to)}
             if not counted:
                 raise UsageError(
                     f"The budget counts {item.frames} frames for {item.facts['id']!r}, but {self.name}.load gave the "
                     f"lengths {lengths}. Set hop_length and centred to match, or cut the frames to item.frames."
                 )
             in_frames &= counted
-        widths = dict.fromkeys(in_frames, self.fixed_frames) if self.fixed_frames else {}
+        widths = dict.fromkeys(in_frames, self.pad_frames_to) if self.pad_frames_to else {}
         return self.audio_chain.report(work) | collate(loaded, context, self.pads, widths)

@@ -52,7 +52,10 @@ def _of_lines(text: str, path: Path) -> SymbolFile:
                 f"{path}:{id + 1} holds {'several symbols' if line else 'no symbol'}. A symbol's id is its line, so "
                 "give one on each line, and keep the line that holds only a space."
             )
-        ids[line.strip(" \t") or line[0]] = id
+        if symbol := line.strip(" \t"):
+            ids[symbol] = id
+        else:
+            ids.setdefault(line[0], id)  # An editor may leave a line of spaces at the end.
     return SymbolFile(ids)
 
 

@@ -172,7 +172,7 @@ class Vits(SpectrogramRecipe):
         return 2 * symbols + (3 if self.form == "piper" else 1) if self.add_blank else symbols
 
     def _laid_out(self, ids: Ints) -> Ints:
-        ids = ids[ids != _DROPPED]
+        ids = np.delete(ids, ids == _DROPPED)
         if not self.add_blank:
             return ids
         spaced = np.full(2 * len(ids) + 1, _BLANK)

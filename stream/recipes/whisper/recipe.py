@@ -87,6 +87,10 @@ class Whisper(SpectrogramRecipe):
         return self._model.frames
 
     @property
+    def most_frames(self) -> int:
+        return self._model.frames
+
+    @property
     def fingerprint(self) -> str:
         return f"{_VERSION} {self._model.fingerprint}"
 

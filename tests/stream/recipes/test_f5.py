@@ -111,7 +111,7 @@ def test_a_stretch_leaves_a_frame_for_each_symbol(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_run_file_reads_a_vocab_as_windows_saves_it(encoding, greetings, vocab):
     expected = next(iter(loader(greetings, F5(vocab_file=vocab))))["text_ids"]
-    vocab.write_text(vocab.read_text("utf-8") + "\n", encoding, newline="\r\n")
+    vocab.write_text(vocab.read_text("utf-8") + "  \n\n", encoding, newline="\r\n")
     (run := vocab.with_name("run.toml")).write_text(
         f'data = "{greetings}"\n[recipe]\nname = "f5"\nvocab_file = "vocab.txt"\n'
     )

@@ -11,6 +11,7 @@ import transformers
 import shardwriter
 import stream
 from shardwriter import Utterance
+from shardwriter.audio.mel import batched_log_mel, log_mel
 from shardwriter.common.hub import hub_file
 from stream import UsageError, Whisper
 from tests.support.batches import assert_same_batches, left_out, loader
@@ -59,8 +60,9 @@ def test_the_labels_and_features_of_a_sine(hello):
     np.testing.assert_allclose(features[:, 103:], -0.5618, atol=1e-4)
 
 
-@pytest.mark.parametrize("bands", [80, 128])
-def test_features_are_the_extractors_at_awkward_lengths(bands, tmp_path):
+@pytest.mark.parametrize(("bands", "compute"), [(80, log_mel), (128, log_mel), (80, batched_log_mel)])
+def test_features_are_the_extractors_at_awkward_lengths(bands, compute, tmp_path, monkeypatch):
+    monkeypatch.setattr("stream.recipes.whisper.recipe.log_mel", compute)  # The last is a GPU's way.
     noise = np.random.default_rng(0).uniform(-0.1, 0.1, 480_000).astype(np.float32) + sweep(30)
     waves = {str(n): noise[:n] for n in (150, 16_000, 16_001, 16_159, 479_700, 479_999, 480_000)}
     waves |= {"faint": noise[:5000] * 1e-3, "silent start": np.pad(noise[:5000], (9000, 0))}

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import soundfile
+import soxr
 import torch
 from matplotlib.figure import Figure
 from matplotlib.image import imread
@@ -15,7 +16,7 @@ from stream.tools.plot import draw_batch, plot_batch
 from tests.stream.cases import all_cases
 from tests.support.commands import run
 from tests.support.datasets import listing
-from tests.support.sung import pack_sung, sung, sung_dataset
+from tests.support.sung import pack_sung, pitch, sung, sung_dataset
 
 CASES = all_cases()
 
@@ -62,6 +63,17 @@ def test_the_sounds_are_those_of_the_item_asked_for(name, sounds, request, tmp_p
         assert files["audio"].frames == listing(case.data(request.getfixturevalue))[batch["ids"][item]]["num_samples"]
         for sound in sounds & {"batch", "mel"}:
             assert files[sound].duration == pytest.approx(int(batch[case.lengths][item]) / opened.frame_rate, abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["f5", "vits", "whisper"])
+def test_each_kind_of_spectrogram_sounds_like_its_audio(name, request, tmp_path):
+    case = next(case for case in CASES if case.name == name)
+    opened, batch, picks = first_batch(**case.arguments(request.getfixturevalue))
+    sounds = {path.stem.split("-")[2]: soundfile.read(path) for path in write_wavs(opened, batch, picks, 1, tmp_path)}
+    stored, heard = (soxr.resample(*sounds[sound], 16_000) for sound in ("audio", "mel"))
+    notes = pitch(stored[: len(heard)], 16_000)
+    assert np.mean(np.abs(pitch(heard[: len(stored)], 16_000) - notes)[notes > 0] <= 50) > 0.9
+    assert heard.std() == pytest.approx(stored.std(), rel=0.25)
 
 
 @pytest.mark.soak
