@@ -18,7 +18,7 @@ def frames_fault(codec: CodecInfo, frames: int, num_samples: int, sample_rate: i
     return None if fits else f"{frames} frames at {codec.frame_rate:g} a second don't fit {seconds:.2f} s of audio"
 
 
-def stored_codes_fault(codec: CodecInfo, codes: Codes, num_samples: int | None, sample_rate: int | None) -> str | None:
+def stored_codes_fault(codec: CodecInfo, num_samples: int | None, sample_rate: int | None, codes: Codes) -> str | None:
     if codes.ndim != 2 or len(codes) != codec.codebooks or codes.dtype != codes_dtype(codec.codebook_size):
         return f"{codes.dtype} {list(codes.shape)} is not {codec.codebooks} rows of {codes_dtype(codec.codebook_size)}"
     if codes.size and (codes.min() < 0 or codes.max() >= codec.codebook_size):

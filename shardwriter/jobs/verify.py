@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from shardwriter.errors import DatasetError, require_integer
 from shardwriter.format.catalog import read_catalog
+from shardwriter.format.code_rules import stored_codes_fault
 from shardwriter.format.forms import FORMS
 from shardwriter.format.index import BASE_COLUMNS, added_roles
 from shardwriter.format.manifest import MANIFEST, File, Manifest, Shard, read_manifest
@@ -100,6 +101,7 @@ class _Member(NamedTuple):
     column: str
     id: str
     decode: Callable[[bytes], Any] | None = None
+    fault_of: Callable[[Any], str | None] | None = None
 
 
 def _check_file(store: Store, file: File, inside: Iterable[_Member] = ()) -> Fault | None:
@@ -136,11 +138,10 @@ def _member_fault(member: _Member, data: bytes) -> str | None:
     if zlib.crc32(data) != member.crc32:
         return "fails its checksum"
     try:
-        if member.decode:
-            member.decode(data)
+        value = member.decode and member.decode(data)
     except Exception:  # noqa: BLE001  A kind from outside the package may raise anything.
         return "is malformed"
-    return None
+    return f"is wrong: {fault}" if member.fault_of and (fault := member.fault_of(value)) else None
 
 
 def _check_shard(store: Store, manifest: Manifest, shard: Shard) -> tuple[list[Fault], Counter[str]]:
@@ -159,7 +160,9 @@ def _check_shard(store: Store, manifest: Manifest, shard: Shard) -> tuple[list[F
     for sample in samples:
         counts.update(sample.places.keys())
         for column, (path, offset, size, crc32) in sample.places.items():
-            inside[path].append(_Member(offset, size, crc32, column, sample.facts["id"], decoders.get(column)))
+            codec, facts = manifest.columns[column].codec, sample.facts
+            rule = partial(stored_codes_fault, codec, facts["num_samples"], facts["sample_rate"]) if codec else None
+            inside[path].append(_Member(offset, size, crc32, column, facts["id"], decoders.get(column), rule))
     if shard.files["main"].sha256 is not None:
         inside[shard.files["main"].path] += _twins_in_main(shard, samples)
     tars = [file for role, file in shard.files.items() if role not in indexes]
