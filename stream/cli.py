@@ -25,6 +25,7 @@ RunFile = Annotated[str, Argument(metavar="RUN.toml", help="A run file, or a dat
 WorldSize = Annotated[int | None, Option(min=1, help="The number of ranks: the file's, or 1.")]
 Epoch = Annotated[int, Option(min=0, help="The epoch, from 0.")]
 Split = Annotated[str | None, Option(help="The split to read, in place of the file's.")]
+Codec = Annotated[str | None, Option(help="The codec's path or module:Class, in place of the file's or the dataset's.")]
 
 
 @app.command()
@@ -56,6 +57,7 @@ def peek(
     plot: Annotated[Path | None, Option(metavar="FILE.png", help="Draw the first batch here.")] = None,
     item: Annotated[int, Option(min=0, help="Which item of the first batch --wav writes.")] = 0,
     device: Annotated[str | None, Option(help="Where the codec runs: the file's device, or auto.")] = None,
+    codec: Codec = None,
     storage_options: StorageOptionTexts = None,
 ) -> None:
     """Print a few batches, exactly as that rank gets them."""
@@ -63,7 +65,7 @@ def peek(
     from stream.run.ranks import Ranks
     from stream.tools.peek import describe_batch, rebuild, write_wavs
 
-    opened, arguments = _open(run_file, world_size, split, storage_options, lenient=True)
+    opened, arguments = _open(run_file, world_size, split, storage_options, lenient=True, codec=codec)
     rank = Ranks((opened.options.rank or 0) if rank is None else rank, opened.layout.world_size).place.rank
     steps = range(step or 0, (step or 0) + (batches or (3 if step is None else 1)))
     for batch, picks in rebuild(opened, rank, epoch, steps, resolve_device(device or arguments.get("device"))):
@@ -109,6 +111,7 @@ def serve(
     no_auth: Annotated[bool, Option("--no-auth", help="Serve whoever can reach the address.")] = False,
     max_streams: Annotated[int, Option(min=1, help="Beyond this many, the answer is 503.")] = Settings.max_streams,
     max_world_size: Annotated[int, Option(min=1, help="The most ranks of one job.")] = Settings.max_world_size,
+    codec: Codec = None,
     split: Split = None,
     storage_options: StorageOptionTexts = None,
 ) -> None:
@@ -130,7 +133,7 @@ def serve(
     from stream.server.serving import serve_until_stopped
 
     try:
-        opened, _ = _open(run_file, None, split, storage_options)
+        opened, _ = _open(run_file, None, split, storage_options, codec=codec)
         log_epoch(opened)  # Its clients don't plan, so no rank of theirs logs it.
     except UsageError as error:
         if split or _is_run_file(run_file):
@@ -162,13 +165,18 @@ def _arguments(run_file: str, split: str | None, storage_options: list[str] | No
 
 
 def _open(
-    run_file: str, world_size: int | None, split: str | None, storage_options: list[str] | None, lenient: bool = False
+    run_file: str,
+    world_size: int | None,
+    split: str | None,
+    storage_options: list[str] | None,
+    lenient: bool = False,
+    codec: str | None = None,
 ) -> "tuple[Run, dict[str, Any]]":
     from stream.run.file import LOADER_ARGUMENTS
     from stream.run.options import Options, as_sources
     from stream.run.run import Run
 
-    arguments = _arguments(run_file, split, storage_options)
+    arguments = _arguments(run_file, split, storage_options, codec=codec)
     options = Options(**{k: v for k, v in arguments.items() if k not in ("data", "recipe", *LOADER_ARGUMENTS)})
     size = world_size or options.world_size or 1
     return Run(as_sources(arguments["data"]), arguments.get("recipe"), options, size, lenient=lenient), arguments

@@ -133,7 +133,7 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
 @app.command()
 def add(
     url: o.DatasetUrl,
-    codec: Annotated[str | None, Option(help="Codes by mimi, encodec_24khz or a checkpoint.")] = None,
+    codec: Annotated[str | None, Option(help="Codes by mimi, a name on the hub, a path or module:Class.")] = None,
     phonemizer: Annotated[str | None, Option(help=f"Phonemes by espeak, {o.STYLES}.")] = None,
     feature: Annotated[str | None, Option(help="A feature: pitch.")] = None,
     alignments: Annotated[str | None, Option(metavar="DIR", help="Alignments from a folder of TextGrids.")] = None,

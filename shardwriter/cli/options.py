@@ -57,7 +57,7 @@ Channel = Annotated[int | None, _option("Take this channel, from 0, and not the 
 Loudness = Annotated[float | None, _option("Set each sample to this loudness, such as -23.", _AUDIO, "LUFS")]
 TrimSilence = Annotated[bool, _option("Cut silence from both ends.", _AUDIO, None, "--trim-silence")]
 
-Codec = Annotated[str | None, _option("mimi (the default), encodec_24khz, a checkpoint's path, or none.", _CODES)]
+Codec = Annotated[str | None, _option("mimi (the default), a name on the hub, a path, module:Class, or none.", _CODES)]
 Codebooks = Annotated[int | None, _option("How many to store: 8, or all if there are fewer.", _CODES)]
 Precision = Annotated[str | None, _option("float32, or tf32 or bfloat16, which change some codes.", _CODES)]
 FrameRate = Annotated[float | None, _option("Frames a second of ready codes.", _CODES)]

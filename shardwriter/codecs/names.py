@@ -2,11 +2,13 @@
 
 import os
 import re
+from pathlib import Path
 
 from shardwriter.codecs import HUB_MODELS
 from shardwriter.common.own_code import is_class_name
-from shardwriter.errors import UsageError
-from shardwriter.format.manifest import CodecInfo
+from shardwriter.errors import DatasetError, UsageError
+from shardwriter.format.manifest import MANIFEST, CodecInfo, read_manifest
+from shardwriter.storage.store import Store
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FILE_ENDINGS = (".th", ".pt", ".pth", ".ckpt", ".bin", ".safetensors")
@@ -21,15 +23,27 @@ def is_path(name: str, folder: str | os.PathLike[str] = "") -> bool:
 
 
 def recorded_source(codec: CodecInfo, way_to_name: str) -> str | None:
-    """Where a dataset says its codec is. Anybody may have written that, so it can't choose code to import.
+    """Where a dataset says its codec is. Anybody may have written that, so it can't choose code to run.
 
     `way_to_name` says how the user names a codec here, with {} for its name.
     """
     source = codec.source
-    # Paths are recorded in full. Another could point into the dataset, wherever that was put.
-    if source and (is_class_name(source) or (is_path(source) and not os.path.isabs(source))):
+    if source and (is_class_name(source) or (is_path(source) and _may_be_the_datasets_own(Path(source)))):
         raise UsageError(
             f"The dataset's codec is {source!r}, which is loaded only if you name it yourself. "
             f"If you trust it, give {way_to_name.format(source)}."
         )
     return source
+
+
+def _may_be_the_datasets_own(path: Path) -> bool:
+    """A file that came with a dataset could be any pickle. Packing records no relative path."""
+    resolved = Path(os.path.realpath(path))
+    return not path.is_absolute() or any(map(_is_dataset, (*path.parents, resolved, *resolved.parents)))
+
+
+def _is_dataset(folder: Path) -> bool:
+    try:
+        return os.path.isfile(folder / MANIFEST) and bool(read_manifest(Store(folder)))
+    except DatasetError:
+        return False

@@ -47,9 +47,9 @@ class Snac(WholeWaveCodec):
 
     def _encode_item(self, wave: torch.Tensor) -> torch.Tensor:
         # TorchScript would fuse its kernels after some calls, and then round differently.
-        with torch.jit.optimized_execution(False):
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             levels = self._model.encode(wave[None, None])
-        codes = levels[0].new_empty(self.codebooks, levels[0].shape[1])
+        codes: torch.Tensor = levels[0].new_empty(self.codebooks, levels[0].shape[1])
         for level, rows in zip(levels, self._rows, strict=True):
             codes[rows] = level.view(-1, len(rows)).T
         return codes[:, : self.info.frames(len(wave))]  # With attention, it pads to a whole window.

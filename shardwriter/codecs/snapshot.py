@@ -25,8 +25,10 @@ class Snapshot:
 
 def snapshot_if_encodec(model: Any) -> Any:
     """Anything else is given back. Whoever has such a model has imported the package."""
-    if not isinstance(model, getattr(sys.modules.get("encodec"), "EncodecModel", ())):
-        return model
+    return _snapshot(model) if isinstance(model, getattr(sys.modules.get("encodec"), "EncodecModel", ())) else model
+
+
+def _snapshot(model: Any) -> Snapshot:
     layers, blocks = model.encoder.model, model.encoder.n_residual_layers
     activations = {str(layer) for layer in (*layers, *model.decoder.model) if not list(layer.parameters())}
     if model.channels != 1 or model.normalize or model.segment or activations != {str(torch.nn.ELU())}:

@@ -201,7 +201,9 @@ def load_run_codec(run: Run, device: torch.device) -> Codec:
         raise UsageError(
             f"{run.stores[0]} was packed without a codec, so its codes can't be made or decoded. Pack it with one."
         )
-    source = run.options.codec or recorded_source(stored, 'codec="{}" to the loader, or in the run file')
+    source = run.options.codec or recorded_source(
+        stored, 'codec="{0}" to the loader or in the run file, or --codec {0}'
+    )
     if source is None:
         raise UsageError(
             f"{run.stores[0]} was packed with an object, {stored.describe()}, and doesn't say where that is. "

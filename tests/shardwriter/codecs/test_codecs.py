@@ -1,9 +1,4 @@
-import hashlib
-import os
 import pickle
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
@@ -29,6 +24,7 @@ from tests.support.codes import (
     with_mimis_window,
 )
 from tests.support.commands import error_line, run
+from tests.support.hub import hub
 from tests.support.speech import AUDIOCRAFT_CONFIG, library_encodec
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -204,35 +200,6 @@ def test_audiocrafts_exported_checkpoint_is_the_same_codec(audiocraft, speech, t
     torch.save({"xp.cfg": AUDIOCRAFT_CONFIG.replace("channels: 1", "channels: 2"), "best_state": {}}, tmp_path / "b.th")
     with pytest.raises(shardwriter.CodecError, match="channels is 2"):
         shardwriter.load_codec(tmp_path / "b.th")
-
-
-@contextmanager
-def hub(files, home):
-    """Settings that point huggingface_hub at a loopback server with just these files."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            body = files.get(self.path)
-            self.send_response(403 if body is None else 200)
-            self.send_header("Content-Length", str(len(body or b"")))
-            self.send_header("ETag", f'"{hashlib.sha256(body or b"").hexdigest()}"')
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(files.get(self.path, b""))
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        others = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-        try:
-            yield others | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(home)}
-        finally:
-            server.shutdown()
 
 
 @pytest.mark.soak
