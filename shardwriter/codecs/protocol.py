@@ -10,6 +10,8 @@ from shardwriter.format.manifest import CodecInfo
 
 
 class Codec(Protocol):
+    """What `load_codec` gives. A user's own codec needs only `info`, `encode` and `decode`."""
+
     info: CodecInfo
     device: torch.device
     precision: Precision

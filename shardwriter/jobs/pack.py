@@ -172,7 +172,7 @@ class _Job:
         audio = AudioSource(self._audio, longest, self._adopts, spool.storage_options, scratch)
 
         def preparer(phonemizer: Phonemizer, encoder: Encoder | None) -> Preparer:
-            rate = encoder.codec.sample_rate if encoder else None
+            rate = encoder.codec.info.sample_rate if encoder else None
             kinds = {
                 CODES: CodecCodes(info, rate, options.codebooks is not None, longest),
                 PHONEMES: Phonemes(phonemizer, phonemes),

@@ -59,17 +59,17 @@ class CodecChoice:
             self._codec = _load("mimi" if codec == AUTO else codec, codebooks, device, precision)
             return
         codec = _as_codec(codec, codebooks, stored, precision)
-        if codebooks not in (None, codec.codebooks):
-            raise UsageError(f"The codec was loaded with {codec.codebooks} codebooks, and {codebooks} are needed.")
+        if codebooks not in (None, codec.info.codebooks):
+            raise UsageError(f"The codec was loaded with {codec.info.codebooks} codebooks, and {codebooks} are needed.")
         if precision not in (None, codec.info.precision or "float32"):
             raise UsageError(f"The codec wasn't loaded in {precision}. Give load_codec that precision=.")
-        self._codec, self._codebooks = codec, codec.codebooks
+        self._codec, self._codebooks = codec, codec.info.codebooks
 
     def settle(self, given_codebooks: int | None = None) -> tuple[Encoder | None, CodecInfo | None]:
         """The encoder and the column's description. Ready codes keep all their codebooks unless a number was given."""
         codec, stored = self._codec, self._stored
         codebooks = self._codebooks or (stored.codebooks if stored else given_codebooks)
-        if codec and codebooks not in (None, codec.codebooks) and (not stored or stored.same_codes(codec.info)):
+        if codec and codebooks not in (None, codec.info.codebooks) and (not stored or stored.same_codes(codec.info)):
             codec = _load(codec.info.source or "", codebooks, str(codec.device), codec.precision)
         info = codec.info if codec else self._describe(codebooks) if given_codebooks else None
         if stored and not (info and msgspec.structs.replace(info, source=stored.source) == stored):

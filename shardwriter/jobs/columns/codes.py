@@ -86,5 +86,5 @@ def plan_codes(dataset: OpenDataset, name: str | None, choice: CodecChoice) -> P
     encoder, info = choice.settle()
     if encoder is None or info is None:
         raise UsageError("--codec must name a codec, such as mimi. docs/codecs.md lists the ways.")
-    kind = CodecCodes(info, encoder.codec.sample_rate)
+    kind = CodecCodes(info, encoder.codec.info.sample_rate)
     return Plan(name or kind.default_name(dataset.manifest, kind.column(), info.name), kind, encoder)

@@ -53,7 +53,7 @@ class _CrewOrder(NamedTuple):
 
 def build_on_cluster(job: Assignment, dask: Any, device: str, jobs: int | None, observe: Observer) -> None:
     (workspace, numbers, inputs, work, encoder), run = job, uuid.uuid4().hex
-    order = _CrewOrder(run, cloudpickle.dumps(encoder.on(str(encoder.codec.device)) if encoder else None), device, jobs)
+    order = _CrewOrder(run, cloudpickle.dumps(encoder.on(encoder.device) if encoder else None), device, jobs)
     # As bytes, since Dask would search a shard's thousands of inputs for tasks.
     shared = cloudpickle.dumps((workspace, work, order))
     calls = (

@@ -24,9 +24,12 @@ class Encoder(NamedTuple):
     codec: "Codec"
     by_name: bool
 
+    @property
+    def device(self) -> str:
+        return str(getattr(self.codec, "device", "cpu"))
+
     def on(self, device: str) -> "DeviceEncoder":
-        is_there = device == str(self.codec.device)
-        return DeviceEncoder(self.codec.info, device, self.by_name, self.codec if is_there else None)
+        return DeviceEncoder(self.codec.info, device, self.by_name, self.codec if device == self.device else None)
 
 
 class Unencoded(NamedTuple):
@@ -69,7 +72,7 @@ class DeviceEncoder:
 
     def __init__(self, info: CodecInfo, device: str, by_name: bool, codec: "Codec | None" = None) -> None:
         self.info, self.device, self.by_name, self._codec = info, device, by_name, codec
-        self.sample_rate = (info if codec is None else codec).sample_rate or 0
+        self.sample_rate = info.sample_rate or 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DeviceEncoder, (self.info, self.device, self.by_name, None if self.by_name else self._codec)

@@ -78,7 +78,7 @@ def _build_here(job: Assignment, workers: Workers, scratch: Path, observe: Obser
     """Gives a note of the GPUs that it used."""
     (workspace, numbers, inputs, work, encoder), encoders = job, []
     if encoder:
-        devices = choose_devices(workers.device, workspace.part) if encoder.by_name else [str(encoder.codec.device)]
+        devices = choose_devices(workers.device, workspace.part) if encoder.by_name else [encoder.device]
         encoders = [encoder.on(device) for device in devices[: len(numbers)]]
     jobs = choose_jobs(workers.jobs, max(len(encoders), 1))
     del encoders[jobs:]

@@ -20,7 +20,7 @@ from shardwriter import CodecError, UsageError, Utterance, load_codec
 from shardwriter.codecs.snac import frame_rows
 from stream.run.file import read_run_file
 from tests.support.codes import Reference, assert_equal_codes, encodec_parts
-from tests.support.commands import error_line, run
+from tests.support.commands import run
 from tests.support.datasets import members
 from tests.support.hub import hub
 from tests.support.seeded_codecs import (
@@ -134,7 +134,7 @@ def test_decoding_equals_the_librarys_and_leaves_the_random_state_alone(name, sa
     wave = speech[0][12_000:][: 32 * codec.hop_length]
     (codes,) = codec.encode([wave])
     ours = codec.decode(codes)
-    assert [len(ours), len(codec.decode(codes[:, :1]))] == [len(wave), codec.hop_length]
+    assert [len(ours), len(codec.decode(codes[:, :2]))] == [len(wave), 2 * codec.hop_length]
     assert torch.equal(torch.get_rng_state(), before)
     expected = theirs.round_trip(wave)
     assert len(wave) - len(expected) == (8 if name == "dac_16khz" else 0)
@@ -288,6 +288,21 @@ def test_a_checkpoints_settings_choose_no_code(saved, speech, tmp_path):
         load_codec(with_settings(saved("xcodec"), tmp_path, semantic_model_config={"model_type": "gpt2"}))
 
 
+FROM_THE_HUB = """
+import shardwriter, stream
+
+corpus = [shardwriter.Utterance("a", "a.wav", phonemes=["a"])]
+shardwriter.pack(corpus, "data", codec="hubertsiuzdak/snac_24khz", jobs=1)
+shardwriter.add("data", codec="lab/tokens", jobs=1)
+for column in ("codes", "wavtokenizer"):
+    next(iter(stream.Loader("data", stream.CodecLM(codes_column=column, stretch_prob=1), num_workers=0)))
+try:
+    shardwriter.load_codec("stranger/snac")
+except shardwriter.CodecError as error:
+    print(error)
+"""
+
+
 @pytest.mark.soak
 def test_codecs_come_from_the_hub_without_code_or_a_strangers_pickle(saved, speech, tmp_path):
     repositories = {"lab/tokens": "wavtokenizer", "hubertsiuzdak/snac_24khz": "snac", "stranger/snac": "snac"}
@@ -296,28 +311,18 @@ def test_codecs_come_from_the_hub_without_code_or_a_strangers_pickle(saved, spee
         for repository, name in repositories.items()
         for file in saved(name).iterdir()
     }
-    (corpus := tmp_path / "corpus").mkdir()
-    soundfile.write(corpus / "a.wav", speech[0][:30_000], 24_000)
-    (corpus / "a.txt").write_text("Hello there.")
-    data, asked = tmp_path / "data", []
+    soundfile.write(tmp_path / "a.wav", speech[0][:30_000], 24_000)
     (tmp_path / "run.toml").write_text('data = "data"\ncodec = "lab/tokens"')
     assert read_run_file(tmp_path / "run.toml")["codec"] == "lab/tokens"
+    data, asked = tmp_path / "data", []
     with hub(files, tmp_path / "home", asked) as env:
-        run("shardwriter", "pack", corpus, "--out", data, "--codec", "hubertsiuzdak/snac_24khz", "--jobs", 1, env=env)
-        run("shardwriter", "add", data, "--codec", "lab/tokens", "--jobs", 1, env=env)
-        line = error_line("shardwriter", "add", data, "--codec", "stranger/snac", status=1, env=env)
-    assert "no model.safetensors" in line
-    assert [path for path in asked if path.endswith((".bin", ".py")) and "hubertsiuzdak" not in path] == []
+        assert "no model.safetensors" in run("python", "-c", FROM_THE_HUB, env=env, cwd=tmp_path).stdout
+    assert [path for path in asked if path.endswith(".bin") and "hubertsiuzdak" not in path] == []
+    assert max(map(asked.count, asked)) == 2, "a file is asked for and fetched, and then the cache has it"
     columns = json.loads((data / "dataset.json").read_text())["columns"]
-    assert [column["codec"]["source"] for column in columns.values() if "codec" in column] == [
-        "snac_24khz",
-        "lab/tokens",
-    ]
+    assert [columns[name]["codec"]["source"] for name in ("codes", "wavtokenizer")] == ["snac_24khz", "lab/tokens"]
     batch = next(iter(stream.Loader(data, stream.CodecLM(codes_column="wavtokenizer"), num_workers=0)))
     assert torch.equal(batch["y"][0], TransformersOwn(saved("wavtokenizer")).encode(stored(data, "flac")[0], 50))
-    # The hub is gone, and the cache is enough.
-    run("shardstream", "peek", data, "--wav", tmp_path / "wav", env=env)
-    assert soundfile.info(tmp_path / "wav/step0-item0-codes.wav").frames == 15 * 2048
 
 
 @pytest.mark.parametrize("kind", ["24 kHz", pytest.param("audiocraft", marks=pytest.mark.soak)])

@@ -175,7 +175,7 @@ def test_the_commands_and_spawned_workers_find_it(dataset, tmp_path, monkeypatch
     recipe = '[recipe]\nname = "codec_lm"\nseconds = [0.1, 9]'
     (tmp_path / "plain.toml").write_text(f'data = "data"\n{recipe}')
     (tmp_path / "named.toml").write_text(f'data = "data"\ncodec = "{NAME}"\n{recipe}')
-    assert f"--codec {NAME}" in error_line("shardstream", "peek", tmp_path / "plain.toml", "--wav", tmp_path / "no")
+    assert f"--codec {NAME}" in error_line("shardstream", "peek", tmp_path / "plain.toml", "--wav", "no", status=2)
     run("shardstream", "peek", "plain.toml", "--wav", "one", "--codec", NAME, cwd=tmp_path)
     run("shardstream", "peek", tmp_path / "named.toml", "--wav", tmp_path / "other", cwd=dataset)
     for folder in ("one", "other"):
