@@ -141,5 +141,5 @@ def test_commands_in_running_text_have_the_options_that_they_are_given(page):
 def test_the_paths_that_contributors_are_given_exist(page):
     paths = [code for code in inline_code(page) if re.fullmatch(r"(\w+/)+(\w+\.pyi?)?", code)]
     assert paths
-    for path in set(paths) - {"shardwriter/corpora/layouts/takes.py", "shardwriter/codecs/dac.py"}:  # The examples.
+    for path in set(paths) - {"shardwriter/corpora/layouts/takes.py", "shardwriter/codecs/nearest.py"}:  # The examples.
         assert any((ROOT / folder / path).exists() for folder in ("", "shardwriter", "stream")), path

@@ -12,11 +12,13 @@ import soundfile
 import soxr
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoFeatureExtractor, AutoModel
+from transformers import AutoConfig, AutoFeatureExtractor, AutoModel, DacConfig, DacModel
 
 import shardwriter
 import stream
 from shardwriter import CodecError, UsageError, Utterance, load_codec
+from shardwriter.codecs import CODECS
+from shardwriter.codecs.base import BatchedCodec, library_model
 from shardwriter.codecs.snac import frame_rows
 from stream.run.file import read_run_file
 from tests.support.codes import Reference, assert_equal_codes, encodec_parts
@@ -218,6 +220,34 @@ def test_a_residual_codecs_first_codebooks_stand_alone(saved, speech):
     assert torch.equal(codes, whole.encode([speech[0][:9000]])[0][:2])
     assert part.info.same_codes(whole.info)
     assert len(part.decode(codes)) == 18 * 512
+
+
+class OwnDac(BatchedCodec):
+    """On the interface that 0.2.0's manual showed."""
+
+    @staticmethod
+    def owns(config, weights):
+        return config.get("model_type") == "dac"
+
+    def __init__(self, config, weights, codebooks):
+        self.model = library_model(DacModel, DacConfig(**config), weights)
+        sizes = {"sample_rate": 44_100, "hop_length": 512, "codebook_size": 1024, "available_codebooks": 9}
+        super().__init__("own_dac", weights, codebooks=codebooks, **sizes)
+
+    def _encode_batch(self, waves):
+        (wave,) = waves
+        return self.model.encode(torch.nn.functional.pad(wave, (0, -len(wave) % 512))[None, None]).audio_codes[:, :8]
+
+    _encode_pieces = _decode_item = None
+
+
+def test_a_registered_class_goes_before_the_general_one(saved, speech, monkeypatch):
+    waves = [speech[0][:5000]]
+    (expected,) = load_codec(saved("dac")).encode(waves)
+    monkeypatch.setitem(CODECS, f"{__name__}:OwnDac", {})
+    codec = load_codec(saved("dac"))
+    assert codec.info.name == "own_dac"
+    assert torch.equal(codec.encode(waves)[0], expected[:8])
 
 
 def with_settings(folder, copy, file="config.json", **changes):
