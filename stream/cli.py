@@ -139,7 +139,7 @@ def serve(
         if split or _is_run_file(run_file):
             raise
         # Nobody asked for these batches, and any dataset can be looked at.
-        opened = run_without_batches(run_file, parse_storage_options(storage_options) or None, error)
+        opened = run_without_batches(run_file, parse_storage_options(storage_options) or None, error, codec)
         settings = replace(settings, workers=0)
     serve_until_stopped(opened, settings)
 

@@ -37,8 +37,10 @@ class NoBatches(Recipe):
         raise UsageError(self.reason)
 
 
-def run_without_batches(url: str, storage_options: StorageOptions | None, cause: UsageError) -> Run:
+def run_without_batches(
+    url: str, storage_options: StorageOptions | None, cause: UsageError, codec: str | None = None
+) -> Run:
     reason = f"This server makes no batches until it gets a run file that suits the dataset. {redact_text(str(cause))}"
     manifest = read_manifest(Store(url, storage_options))
-    options = Options(split=list(manifest.splits), storage_options=storage_options)
+    options = Options(split=list(manifest.splits), storage_options=storage_options, codec=codec)
     return Run([Source(url)], NoBatches(reason), options, 1, [manifest])
