@@ -119,10 +119,10 @@ class _Job:
             if earlier:
                 spool.note_stored(append.stored_checksums(self._store, earlier))
             self._take_in(counted(each_input(parts, options.speaker), options.progress), spool, rejects)
-            spool.tell_speakers_apart("same" if options.speaker else options.shared_names)
-            datasets = [corpus for corpus in corpora if corpus.layout == "dataset"]
+            datasets = [corpus.source for corpus in corpora if corpus.datasets]
+            spool.tell_speakers_apart("same" if options.speaker else options.shared_names, datasets)
             if earlier or datasets:
-                require_held_out(self._store, earlier, spool.stated_splits(), [one.source for one in datasets])
+                require_held_out(self._store, earlier, spool.stated_splits(), datasets)
             # A dataset that is packed again keeps its ids.
             copied = [one.columns[PHONEMES] for one in self._copying.datasets if PHONEMES in one.columns]
             phonemes = self._survey.column(self._store, earlier, [s for one in copied for s in one.vocabulary or ()])

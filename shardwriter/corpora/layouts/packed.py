@@ -27,6 +27,7 @@ from shardwriter.format.stored import StoredSample, stored_samples, with_members
 from shardwriter.format.where import Fields, Mask
 from shardwriter.storage.store import Store
 from shardwriter.storage.urls import redact
+from shardwriter.text.styles import recorded_style
 from shardwriter.utterance import Stored, TarMember, Utterance
 
 EXPECTS = f"a packed dataset with its {MANIFEST}"
@@ -82,6 +83,8 @@ class _Reader:
         self.dataset = PackedDataset(store, manifest, columns)
         self._added = [name for name in columns if name not in BASE_COLUMNS]
         self._chosen = _chosen_rows(source, self._fields)
+        style = recorded_style(columns[PHONEMES].phonemizer) if PHONEMES in columns else None
+        self._were_spoken = bool(style and style.has_voices)
         if PHONEMES in columns and source.vocabulary is None:
             source.vocabulary = columns[PHONEMES].vocabulary
 
@@ -131,11 +134,12 @@ class _Reader:
         settings, facts, labels = self._manifest.settings, sample.facts, Labels.of(known)
         record, phonemes, alignment = decode_record(members[JSON]), members.get(PHONEMES), members.get(ALIGNMENT)
         is_assumed = settings.assumes_english and facts["language"] == settings.language
+        is_assumed &= not (phonemes and self._were_spoken)
         fields: dict[str, Any] = {
             "text": record.text,
             "speaker": facts["speaker"],
             "split": labels.split,
-            # What was only assumed is not passed on as a fact.
+            # What was only assumed is not passed on as a fact, unless phonemes in that language go with it.
             "language": None if is_assumed else facts["language"],
         }
         fields = {field: value for field, value in fields.items() if field not in self._source.options.columns}

@@ -24,12 +24,14 @@ class Use(NamedTuple):
     Attributes:
         id: Of one of its samples.
         stored_as: The dataset's name for this speaker, if the corpus repeats a sample of theirs.
+        is_packed: Whether the corpus is a dataset itself.
     """
 
     name: str
     corpus: str | None
     id: str
     stored_as: str | None = None
+    is_packed: bool = False
 
 
 def new_names(uses: Iterable[Use], choice: SharedNames | None, taken: set[str]) -> Iterator[tuple[Use, str]]:
@@ -74,7 +76,7 @@ def _is_one_person(use: Use, other: Use) -> bool:
         return True
     # An append mostly brings more of the same people, and a program names its speakers on purpose.
     if use.corpus and other.corpus is None:
-        return not is_made_up(use.name)
+        return not (use.is_packed or is_made_up(use.name))
     return not (use.corpus and other.corpus) and not _BARE.fullmatch(use.name)
 
 

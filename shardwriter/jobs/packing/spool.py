@@ -4,7 +4,7 @@ import hashlib
 import os
 import pickle
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -129,8 +129,8 @@ class Spool:
             self.given_codebooks = len(u.codes)
         return True
 
-    def tell_speakers_apart(self, choice: SharedNames | None) -> None:
-        """Gives a speaker another name where the same one means somebody else."""
+    def tell_speakers_apart(self, choice: SharedNames | None, datasets: Collection[str]) -> None:
+        """Gives a speaker another name where the same one means somebody else. `datasets` are among the corpora."""
         database = self._database
         query = "SELECT speaker FROM stored UNION SELECT speaker FROM inputs"
         taken = {name for (name,) in database.execute(query)} if choice == "apart" else set()
@@ -138,6 +138,7 @@ class Spool:
             Use(name, os.fsdecode(at) if at is not None else None, *rest)
             for name, at, *rest, _ in database.execute(_USES)
         )
+        uses = (use._replace(is_packed=use.corpus in datasets) for use in uses)
         renamed = {(use.name, os.fsencode(use.corpus or "")): name for use, name in new_names(uses, choice, taken)}
         if not renamed:
             return

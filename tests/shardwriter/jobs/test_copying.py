@@ -261,6 +261,18 @@ def test_two_people_of_one_name_stay_apart_and_codebooks_are_cut_on_request(firs
     assert both["more"].codes.tolist() == codes[:2].tolist()
 
 
+def test_a_dataset_that_is_appended_keeps_its_people_and_its_language(tmp_path):
+    for name, text, language in (("german", "Guten Tag", "de"), ("english", "Good day", None)):
+        spoken = [replace(coded(name, 1, "anna", text=text), phonemes=None)]
+        pack_coded(spoken, tmp_path / name, language=language)
+    options = {"append": True, "frame_rate": 75, "jobs": 1}
+    with pytest.raises(UsageError, match="The speaker 'anna' is in both"):
+        shardwriter.pack(tmp_path / "english", tmp_path / "german", **options)
+    shardwriter.pack(tmp_path / "english", tmp_path / "german", shared_names="apart", **options)
+    found = [(one.speaker, one.language, one.phonemes[-1]) for one in shardwriter.open(tmp_path / "german")]
+    assert found == [("anna", "de", "k"), ("anna#2", "en-us", "eɪ")]
+
+
 def test_a_sample_that_two_subsets_share_is_stored_once(first, tmp_path):
     shardwriter.pack(first, tmp_path / "one", where="speaker != 'anna'", **SMALL)
     shardwriter.pack(first, tmp_path / "two", where="speaker != 'cleo'", **SMALL)
