@@ -244,6 +244,16 @@ def test_alignments_that_come_later_get_word_ends_in_the_columns_style(corpora, 
     assert sum(kinds) > 0.9 * len(kinds)  # espeak-ng joins a few small words.
 
 
+def test_a_copy_and_a_correction_keep_the_style(tmp_path):
+    vits, copy = pack_coded(texts(ENGLISH), tmp_path / "vits", phonemizer="vits"), tmp_path / "copy"
+    shardwriter.pack(vits, copy, jobs=1)
+    shardwriter.pack([said("new", "Hello")], copy, append=True, jobs=1)
+    (table := tmp_path / "texts.csv").write_text("id,text\nu0,Hello\n")
+    shardwriter.update(copy, table, jobs=1)
+    assert listing(copy)["u0"]["phonemes"] == listing(copy)["new"]["phonemes"] == list("həlˈoʊ")
+    assert loader(copy).vocab == loader(vits).vocab
+
+
 def test_styles_are_never_mixed_in_a_column(tmp_path):
     vits = pack_coded(texts(ENGLISH), tmp_path / "vits", phonemizer="vits")
     plain = pack_coded(texts(ENGLISH, "p"), tmp_path / "plain")
