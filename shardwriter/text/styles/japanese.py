@@ -11,7 +11,7 @@ from shardwriter.text.voices import find_voice
 
 # A capital vowel is voiceless, "N" is ん, and "cl" is っ.
 _PHONES = "a i u e o A I U E O N cl b by ch d dy f fy g gw gy h hy j k kw ky m my n ny p py r ry s sh t ts ty v w y z"
-_JAPANESE = re.compile("[\u3041-\u30ff\u4e00-\u9fff]")
+_JAPANESE = re.compile("[\u3041-\u30ff\u4e00-\u9fff\uff66-\uff9f]")
 _LETTER = re.compile(r"[^\W_]")
 
 
@@ -19,7 +19,7 @@ def _read(text: str, language: str) -> list[str]:
     stop_telemetry()
     import pyopenjtalk
 
-    text = "".join(" " if part in TAGS else part for part in split_tags(unicodedata.normalize("NFKC", text), False))
+    text = "".join(" " if part in TAGS else part for part in split_tags(unicodedata.normalize("NFC", text), False))
     # A text counts as American English if nobody named its language.
     if (voice := find_voice(language)) != "ja" and not (voice == "en-us" and _JAPANESE.search(text)):
         raise UnreadableError(text)

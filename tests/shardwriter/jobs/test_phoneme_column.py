@@ -138,7 +138,7 @@ def test_a_corpus_that_names_no_language_and_isnt_english_is_refused(tmp_path):
     with pytest.raises(UsageError, match="--language de"):
         shardwriter.add(tmp_path / "bare", phonemizer="espeak")
     with pytest.raises(UsageError, match="--language de"):
-        shardwriter.pack(tmp_path / "bare", tmp_path / "again", codec=None)
+        shardwriter.pack(tmp_path / "bare", tmp_path / "again", codec=None, phonemizer="espeak")
 
 
 def test_an_odd_foreign_text_gets_no_english_phonemes_unless_english_is_named(tmp_path):
