@@ -263,12 +263,13 @@ class Recipe(ABC):
     def listed_draws(self, draws: Draws) -> Draws:
         """What a server's page lists for each item of a step, beside its id and its frames.
 
-        `prompt_frames` of those frames are the prompt's. If that is changed or cut, add its `prompt_speed`, and the
+        `prompt_frames` of those frames are the prompt's. The page plays it at the drawn `prompt_speed`, and up to the
         `prompt_stored_frames` of codes and the `prompt_phonemes` that it keeps.
         """
         count = len(draws["frames"])
-        speeds = draws.get("speed", np.ones(count))
-        return {"speed": speeds, "prompt_row": np.full(count, None), "prompt_frames": np.zeros(count, int)}
+        plain = {"speed": np.ones(count), "prompt_row": np.full(count, None), "prompt_frames": np.zeros(count, int)}
+        heard = ("speed", "prompt_speed", "prompt_stored_frames", "prompt_phonemes")
+        return plain | {name: draws[name] for name in heard if name in draws}
 
     @property
     def fixed_frames(self) -> int | None:

@@ -61,8 +61,7 @@ class CodecLM(CodecLMArguments):
 
     def listed_draws(self, draws: Draws) -> Draws:
         prompts = np.where(draws["prompt"] == NO_ROW, np.array(None), draws["prompt"])
-        prefix = {name: draws[name] for name in ("prompt_speed", "prompt_stored_frames", "prompt_phonemes")}
-        return super().listed_draws(draws) | prefix | {"prompt_row": prompts, "prompt_frames": draws["target_start"]}
+        return super().listed_draws(draws) | {"prompt_row": prompts, "prompt_frames": draws["target_start"]}
 
     @property
     def fixed_frames(self) -> int | None:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwriter.errors import UsageError
@@ -84,7 +85,7 @@ class Browsed:
         rows, searched = self._find(wanted)
         if searched < len(self.table):
             raise UsageError("Not all of the text has been searched, so some ids would be missing. Wait for the index.")
-        ids = self.columns.values("id").take(rows)
+        ids = self.columns.values("id").cast(pa.large_string()).take(rows)  # Together they can pass 2 GB.
         if len(broken := ids.filter(pc.match_substring_regex(ids, r"[\n\r]"))):
             raise UsageError(f"The id {broken[0].as_py()!r} holds a line break. Leave it out with `id != ...`.")
         return "\n".join([*ids.to_pylist(), ""])

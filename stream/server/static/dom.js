@@ -26,7 +26,7 @@ export const problem = (error) => h("p.problem", { role: "alert" }, error.messag
 
 export function staleRun({ changed, no_batches: noBatches }) {
   const words = " changed after the server started. The run and its steps keep to the earlier data until a restart.";
-  return changed.length > 0 && !noBatches && h("p.stale", {}, name(changed.join(", ")), words);
+  return changed.length > 0 && !noBatches && h("p.stale", {}, "The dataset ", name(changed.join(", ")), words);
 }
 
 export function facts(pairs) {

@@ -24,7 +24,7 @@ export function samplesView(run, dataset) {
   const direction = chooser("descending", "Direction", DIRECTIONS);
   const where = h("input", {
     ...{ type: "text", maxlength: 4096, spellcheck: "false", autocapitalize: "off", "aria-label": "Filter" },
-    placeholder: "Filter, such as duration > 10",
+    placeholder: "Filter, as duration > 10",
     onchange: () => location.assign(changed({ where: where.value.trim(), offset: null })),
   });
 

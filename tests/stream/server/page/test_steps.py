@@ -11,9 +11,11 @@ from playwright.sync_api import expect
 import shardwriter
 from shardwriter.utterance import Alignment, Interval
 from stream import CodecLM
+from tests.stream.cases import all_cases
 from tests.support.batches import loader
-from tests.support.browser import after_an_outage, durations, go, photograph
+from tests.support.browser import after_an_outage, durations, go, opened, photograph
 from tests.support.datasets import listing
+from tests.support.servers import get, serving
 
 RECIPE = CodecLM(prompt_prob=1, prompt_seconds=(0.5, 1.2), prompt_stretch_prob=0.5, stretch_prob=0.3)
 FRAME_RATE = 75
@@ -68,3 +70,21 @@ def test_a_prompt_opens_as_the_rank_gets_it_and_a_sample_has_its_own_length(brow
             photograph(page, f"prompt-{'plain' if speed == 1 else 'stretched'}")
         go(page, "#steps?world_size=1&rank=0&item=99")
         expect(page.locator(".sample")).to_be_hidden()
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("name", ["token_lm", "token_lm_packed"])
+def test_a_step_of_tokens_has_the_shape_and_the_prompts_of_its_batch(browser, request, name):
+    (case,) = (case for case in all_cases() if case.name == name)
+    arguments = case.arguments(request.getfixturevalue)
+    arguments["recipe"] = replace(arguments["recipe"], prompt_prob=1, prompt_stretch_prob=1)
+    batch = next(iter(loader(**arguments)))
+    rows, length = batch["input_ids"].shape
+    with serving(**arguments) as server, opened(browser, server.url, "#steps?world_size=1") as page:
+        shape = f"{len(batch['ids'])} packed into {rows * length:,}" if case.packed else f"{rows} × {length:,}"
+        expect(page.locator(".rank")).to_contain_text(f"{shape} frames")
+        photograph(page, name)
+        (shown,) = get(server.url, "/api/steps/1/0/0").json()["ranks"]
+    prompts = {item["id"]: (item["prompt"]["id"], item["prompt"]["speed"]) for item in shown["items"]}
+    drawn = zip(batch["prompt_ids"], batch["prompt_speed"].tolist(), strict=True)
+    assert prompts == dict(zip(batch["ids"], drawn, strict=True))
