@@ -21,6 +21,7 @@ BENCHMARKS = (
     "loader_memory",
     "recipes_mels",
     "recipes_spectrograms",
+    "recipes_tokens",
     "recipes_voices",
     "server_load",
 )

@@ -232,6 +232,12 @@ def test_recipes_spectrograms():
 
 
 @pytest.mark.soak
+def test_recipes_tokens():
+    figures = measured("recipes_tokens", 300)
+    assert figures["TokenLM: % real tokens of the peer"] <= figures["TokenLM: % real tokens"] < 100
+
+
+@pytest.mark.soak
 def test_recipes_voices():
     names = {figure.partition(",")[0].removesuffix(": ratio") for figure in measured("recipes_voices", 4, 20)}
     assert names == {"PairedVoice", "PairedVoice with conditioning", "DelayedCodes", "PreferencePairs"}
