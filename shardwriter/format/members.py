@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -93,6 +93,17 @@ def decode_facts(data: bytes) -> dict[str, Any]:
     return facts
 
 
+class Wording(TypedDict, total=False):
+    text: str | None
+    speaker: str | None
+    language: str | None
+
+
+def decode_wording(data: bytes) -> Wording:
+    """From a sample's JSON."""
+    return _decode_json(JSON, data, _WORDING)
+
+
 class Record(msgspec.Struct):
     """What a sample's JSON says of its utterance, apart from the labels that the index has too."""
 
@@ -106,6 +117,7 @@ class Record(msgspec.Struct):
 
 
 _TEXT, _RECORD = msgspec.json.Decoder(_Text), msgspec.json.Decoder(Record)
+_WORDING = msgspec.json.Decoder(Wording)
 _FACTS, _ALIGNMENT = msgspec.json.Decoder(dict[str, Any]), msgspec.json.Decoder(Alignment)
 
 

@@ -61,7 +61,8 @@ class Members(Sequence[bytes | None]):
         return self._between(*self.bounds[place].tolist())
 
     def __iter__(self) -> Iterator[bytes | None]:
-        return (self._between(start, stop) for start, stop in self.bounds.tolist())
+        data = self.buffer.data
+        return (None if start < 0 else data[start:stop].tobytes() for start, stop in self.bounds.tolist())
 
     def _between(self, start: int, stop: int) -> bytes | None:
         return None if start < 0 else self.buffer[start:stop].tobytes()

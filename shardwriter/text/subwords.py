@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from array import array
 from collections.abc import Callable, Container
 from functools import cache, cached_property, lru_cache
 from itertools import chain
@@ -33,6 +34,18 @@ _MARKER = re.compile(r"<\|.*\|>")
 _SPACE_IN_A_RUN = re.compile(r" (?:\s|(?<=\s ))")
 
 
+class _Remembered(dict[str, bytes]):
+    """A look-up here takes half the time of one in an `lru_cache`."""
+
+    def __init__(self, encode: Callable[[str], list[int]]) -> None:
+        self._encode = encode
+
+    def __missing__(self, word: str) -> bytes:
+        if len(self) >= _KEPT_WORDS:
+            self.clear()
+        return self.setdefault(word, array("i", self._encode(word)).tobytes())
+
+
 class Subwords:
     """Gives the library's ids with no special tokens added, and with no padding, truncation or dropout.
 
@@ -56,6 +69,7 @@ class Subwords:
         self._avoided = {token["id"] for token in added if as_text and token["special"]} - {self.unknown_id}
         self._split = _splitter(settings)
         self.encode_word = lru_cache(_KEPT_WORDS)(self._encode)
+        self._word_bytes = _Remembered(self._encode)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker gets the tokenizer that the plan was made with, whatever becomes of its file."""
@@ -68,6 +82,15 @@ class Subwords:
     def encode(self, text: str) -> list[int]:
         words = self._split(text)
         return self._encode(text) if words is None else list(chain.from_iterable(map(self.encode_word, words)))
+
+    def encode_bytes(self, text: str) -> bytes:
+        """`encode`'s ids as C ints, which are quicker to join."""
+        words = self._split(text)
+        return (
+            array("i", self._encode(text)).tobytes()
+            if words is None
+            else b"".join(map(self._word_bytes.__getitem__, words))
+        )
 
     def encode_text(self, text: str) -> list[int]:
         """As `encode`, but a user's text never gives a special token."""
@@ -165,10 +188,15 @@ def _splitter(settings: dict[str, Any]) -> Callable[[str], list[str] | None]:
     if cutter.get("type") in _SPACE_CUTTERS and normalizers <= _LOCAL_NORMALIZERS:
         return lambda text: text.replace("\n", " ").split(" ")
     if _leads_with_spaces(cutter) and normalizers <= {"NFC"} and not any(token["rstrip"] for token in added):
-        return lambda text: (
-            None if "\0" in text or _SPACE_IN_A_RUN.search(text) else text.replace(" ", "\0 ").split("\0")
-        )
+        return _with_leading_spaces
     return lambda text: None
+
+
+def _with_leading_spaces(text: str) -> list[str] | None:
+    is_plain = text.isprintable() and "  " not in text  # Quicker than the search.
+    if not is_plain and ("\0" in text or _SPACE_IN_A_RUN.search(text)):
+        return None
+    return text.replace(" ", "\0 ").split("\0")
 
 
 def _leads_with_spaces(cutter: dict[str, Any]) -> bool:

@@ -76,12 +76,11 @@ class Csm(TokenRecipe):
     def build(self, work: Work, context: Context) -> dict[str, Any]:
         lengths, count = work.draws["frames"], self.codebooks or _CODEBOOKS
         shape = len(lengths), context.padded(int(lengths.max()))
-        ids, is_audio, codes = np.full(shape, _PAD), np.zeros(shape, bool), np.zeros((*shape, count), np.int16)
-        sequences = Sequences(self, work, context)
-        batch = sequences.write_text(range(0, ids.size, shape[1]), ids.ravel(), is_audio.ravel())
-        for span in sequences.audio_spans():
-            ids.ravel()[span] = _AUDIO
-        batch |= sequences.write_codes(codes.ravel(), np.zeros(count, np.int16), None)
+        sequences, codes = Sequences.of(self, context), np.zeros((*shape, count), np.int16)
+        ids, labels, places, batch = sequences.write_text(work, np.arange(shape[0]) * shape[1], shape, _PAD)
+        batch |= sequences.write_codes(work, places * count, codes, np.zeros(count, np.int64))
+        is_audio = labels != IGNORED
+        ids[is_audio & (ids == _PAD)] = _AUDIO
         if self.depth_share < 1:
             drawn = Random(work.draws["depth_keys"]).uniforms("depth", shape[1])
             batch["skips_depth"] = (drawn >= self.depth_share) & (ids == _AUDIO)

@@ -1,14 +1,11 @@
 """The loops over a batch's items. A slice is taken before each inner loop, which lets it run on vectors."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from shardwriter.simd.vectors import compiled, fill
 from stream.plan.arrays import Ints
-
-Array = NDArray[Any]
+from stream.recipes.prompting.kernels import Array, find_array, put
 
 
 @compiled
@@ -40,12 +37,12 @@ def join_texts(
 ) -> None:
     for item in range(len(x)):
         row = x[item]
-        end = _put(row, 0, bos)
+        end = put(row, 0, bos)
         prompt = prompts[prompt_offsets[item] : prompt_offsets[item + 1]]
         if starts[item]:
-            end = _put(row, _put(row, end, prompt), sep)
-        end = _put(row, end, targets[offsets[item] : offsets[item + 1]])
-        end = _put(row, end, eos)
+            end = put(row, put(row, end, prompt), sep)
+        end = put(row, end, targets[offsets[item] : offsets[item + 1]])
+        end = put(row, end, eos)
         fill(row[end:], pad)
 
 
@@ -68,19 +65,19 @@ def join_codes(
     """
     for item in range(len(y)):
         rows, start, size = stored_codebooks[item % len(stored_codebooks)], starts[item], values.itemsize
-        first_of_prompt, prompt_length = _find_array(buffer, prompts[item, 0], prompts[item, 1], rows, size)
-        first, length = _find_array(buffer, targets[item, 0], targets[item, 1], rows, size)
+        first_of_prompt, prompt_length = find_array(buffer, prompts[item, 0], prompts[item, 1], rows, size)
+        first, length = find_array(buffer, targets[item, 0], targets[item, 1], rows, size)
         kept = min(prompt_length, prompt_frames[item])
         if min(kept, length, start) < 0 or max(kept, start + length) > y.shape[2] or rows < y.shape[1]:
             return item
         for codebook in range(y.shape[1]):
             row, place = y[item, codebook], first_of_prompt + codebook * prompt_length
-            _put(row, 0, values[place : place + kept])
+            put(row, 0, values[place : place + kept])
             if start:
                 fill(row[kept:start], pad)
-                _put(row, start - 1, sep)
+                put(row, start - 1, sep)
             place = first + codebook * length
-            end = _put(row, start, values[place : place + length])
+            end = put(row, start, values[place : place + length])
             fill(row[end:], pad)
     return -1
 
@@ -91,26 +88,3 @@ def mark_padding(lengths: Ints, mask: NDArray[np.uint8]) -> None:
         row, length = mask[item], lengths[item]
         fill(row[:length], 0)
         fill(row[length:], 1)
-
-
-@compiled
-def _find_array(buffer: NDArray[np.uint8], start: int, stop: int, rows: int, itemsize: int) -> tuple[int, int]:
-    """As `decode_codes` reads a member: its first value's place, and its rows' length or -1 if it is malformed."""
-    if start == stop:
-        return 0, 0
-    head = buffer[start:stop]
-    if len(head) < 24 or head[21] != ord("<") or head[22] != ord("i") or head[23] != ord("0") + itemsize:
-        return 0, -1
-    first = start + 10 + int(head[8]) + 256 * int(head[9])
-    if first > stop or first % itemsize or (stop - first) % (rows * itemsize):
-        return 0, -1
-    return first // itemsize, (stop - first) // (rows * itemsize)
-
-
-@compiled
-def _put(row: Array, start: int, values: Array) -> int:
-    """Gives the place after them."""
-    rest = row[start:]
-    for n in range(len(values)):
-        rest[n] = values[n]
-    return start + len(values)

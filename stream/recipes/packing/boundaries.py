@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwriter.common import shared
 from stream.plan.arrays import Ints
 
 # FlashAttention's arguments in transformers, which a model takes through its **kwargs.
@@ -13,14 +14,13 @@ MODEL_KEYS = ("position_ids", "use_cache", *FLASH_KEYS)
 
 def boundaries(starts: Ints, lengths: Ints, shape: tuple[int, int]) -> dict[str, Any]:
     """A row's padding is a sequence of its own, since FlashAttention leaves a token outside of any undefined."""
-    size = shape[0] * shape[1]
-    edges = np.unique(np.concatenate([starts, starts + lengths, np.arange(0, size + 1, shape[1])]))
-    sizes = np.diff(edges)
-    positions = np.arange(size)
-    positions -= edges[:-1].repeat(sizes)
-    flash = edges.astype(np.int32), edges.astype(np.int32), int(sizes.max()), int(sizes.max())
+    from stream.recipes.packing.kernels import count_positions  # Only now, since numba is slow to import.
+
+    positions, room = shared.empty(shape, np.int64), np.empty(len(starts) + shape[0] + 1, np.int32)
+    count, longest = count_positions(starts, lengths, shape[1], positions.ravel(), room)
+    flash = room[:count], room[:count].copy(), longest, longest
     return {
-        "position_ids": positions.reshape(shape),
+        "position_ids": positions,
         **dict(zip(FLASH_KEYS, flash, strict=True)),
         # With a cache, transformers ignores the positions when it makes the mask, and items see each other.
         "use_cache": False,

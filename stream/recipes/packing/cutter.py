@@ -48,14 +48,14 @@ class PackingCutter(Cutter):
     def fill(self, shapes: Shapes) -> Floats:
         return shapes.frames / (self.budget.max_frames or 1)
 
-    def starts(self, lengths: list[int]) -> list[int]:
+    def starts(self, lengths: Ints) -> Ints:
         """Where each item of a batch begins, if its rows are laid end to end."""
         starts, end = [], 0
-        for length in lengths:
+        for length in lengths.tolist():
             room = self.width - end % self.width
             starts.append(end if length <= room else end + room)
             end = starts[-1] + length
-        return starts
+        return np.array(starts)
 
     def _stops(self, lengths: Ints) -> Ints:
         ends = np.cumsum(lengths)

@@ -1,6 +1,9 @@
-"""Filling rows with items. An item is named by its place in `sizes`, which ascend."""
+"""Filling rows with items, and numbering their positions."""
 
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from shardwriter.simd.vectors import compiled
 from stream.plan.arrays import Ints
@@ -13,6 +16,7 @@ _TRIES = 24
 def fill_rows(sizes: Ints, width: int, pool: Ints, places: Ints, below: Ints, rows: Ints) -> None:
     """Gives each item a row: the longest one that is left, then random ones, and last those that close the gap best.
 
+    An item is named by its place in `sizes`, which ascend.
     `pool` lists the items in random order, and `places` has each one's place there. `below` counts from 0 up to the
     number of items. All three are used up.
     """
@@ -32,6 +36,24 @@ def fill_rows(sizes: Ints, width: int, pool: Ints, places: Ints, below: Ints, ro
                 else:
                     item = _first_of_best_pair(sizes, below, pool[:left], cursor, room, item)
         row += 1
+
+
+@compiled
+def count_positions(
+    starts: Ints, lengths: Ints, width: int, positions: Ints, edges: NDArray[np.int32]
+) -> tuple[int, int]:
+    """Counts from 0 in each item and each row's padding. Gives how many `edges` they have, and the longest of them."""
+    item = count = place = longest = 0
+    while place < len(positions):
+        size = width - place % width
+        if item < len(starts) and starts[item] == place:
+            size, item = lengths[item], item + 1
+        own = positions[place : place + size]
+        for n in range(len(own)):
+            own[n] = n
+        edges[count], count, place, longest = place, count + 1, place + size, max(longest, size)
+    edges[count] = place
+    return count + 1, longest
 
 
 @compiled

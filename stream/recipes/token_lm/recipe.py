@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 
-from shardwriter.common import shared
 from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.manifest import CodecInfo
 from shardwriter.text.subwords import tokenizer_name
@@ -23,9 +22,9 @@ from stream.recipes.packing.cutter import PackingCutter
 from stream.recipes.prompting.recipe import UNLIMITED
 from stream.recipes.token_lm import presets
 from stream.recipes.token_lm.vocabulary import TokenVocabulary
-from stream.recipes.tokens.lengths import frames_without_repeats, without_repeats
+from stream.recipes.tokens.lengths import frames_without_repeats
 from stream.recipes.tokens.recipe import TokenRecipe
-from stream.recipes.tokens.sequences import IGNORED, Sequences, add_new_codes
+from stream.recipes.tokens.sequences import IGNORED, NEW_CODES, Sequences, add_new_codes
 from stream.recipes.tokens.template import parse
 from stream.recipes.unasked import Unasked
 from stream.recipes.view import Role, Tokens, View
@@ -140,28 +139,30 @@ class TokenLM(TokenRecipe):
         assert codec is not None
         if self.pack_to:
             cutter = PackingCutter(context.budget, self.pack_to)
-            shape, starts = (cutter.rows, self.pack_to), cutter.starts(lengths.tolist())
+            shape, starts = (cutter.rows, self.pack_to), cutter.starts(lengths)
         else:
             shape = len(lengths), context.padded(int(lengths.max()))
-            starts = list(range(0, shape[0] * shape[1], shape[1]))
-        ids, loss, sequences = shared.empty(shape, np.int64), np.zeros(shape, bool), Sequences(self, work, context)
-        ids.fill(self.pad_id)
-        batch = {"input_ids": ids, "loss_mask": loss, **sequences.write_text(starts, ids.ravel(), loss.ravel())}
-        offsets = np.array(self.audio_ids(codec)[:: codec.codebook_size])
-        batch |= sequences.write_codes(ids.ravel(), offsets, without_repeats if self.drop_repeats else None)
+            starts = np.arange(shape[0]) * shape[1]
+        sequences = Sequences.of(self, context)
+        ids, labels, places, batch = sequences.write_text(work, starts, shape, self.pad_id)
+        offsets = np.arange(self.frame_width(codec)) * codec.codebook_size + self.audio_ids(codec).start
+        batch |= sequences.write_codes(work, places, ids, offsets, self.drop_repeats)
+        sequences.copy_into_labels(ids, labels)
         if self.mask_pad_id:
-            loss &= ids != self.pad_id
+            labels[ids == self.pad_id] = IGNORED
+        batch |= {"input_ids": ids, "labels": labels}
         if self.pack_to:
             # The model shifts the labels, so the last token of the item before would have to predict this one.
-            loss.ravel()[starts] = False
-            return batch | boundaries(np.array(starts), lengths, shape)
+            labels.ravel()[starts] = IGNORED
+            return batch | boundaries(starts, lengths, shape)
         real = ids != self.pad_id if self.mask_pad_id else np.arange(shape[1]) < lengths[:, None]
-        return batch | {"attention_mask": real}
+        return batch | {"attention_mask": real.astype(np.int64)}
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        if NEW_CODES not in batch:
+            return batch
         batch = add_new_codes(batch, "input_ids")
-        batch["labels"] = torch.where(batch.pop("loss_mask"), batch["input_ids"], IGNORED)
-        return batch if self.pack_to else batch | {"attention_mask": batch["attention_mask"].long()}
+        return batch | {"labels": torch.where(batch["labels"] == IGNORED, IGNORED, batch["input_ids"])}
 
     def fill_view(self, view: View) -> None:
         row, codec = view.row, view.codec

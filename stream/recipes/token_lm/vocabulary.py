@@ -79,7 +79,7 @@ class TokenVocabulary:
         facts = self._form.texts.named({name: given[piece.prefix + name] for name in piece.fields})
         if "speaker" in piece.fields and facts["speaker"] is None:
             raise UsageError(f"The speaker {given[piece.prefix + 'speaker']!r} is not in the recipe's speakers=.")
-        return piece.encode(facts)
+        return list(piece.encode(facts))
 
 
 def _names(piece: Piece) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwriter.format.members import JSON, Codes, codes_dtype, decode_codes, decode_facts
+from shardwriter.format.members import JSON, codes_dtype, decode_codes, decode_wording
 from stream.catalog.summaries import summaries
 from stream.catalog.table import Arrays, Table, digest, narrow
 from stream.plan.arrays import Ints
@@ -36,13 +36,11 @@ class Texts:
         forms = {role: [(one.form, one.subwords.fingerprint) for one in own] for role, own in self._roles.items()}
         self.key = digest(_VERSION, forms, speakers)
 
-    def facts(self, member: bytes) -> dict[str, Any]:
-        return self.named(decode_facts(member))
+    def facts(self, member: bytes) -> Mapping[str, Any]:
+        return self.named(decode_wording(member))
 
-    def named(self, facts: dict[str, Any]) -> dict[str, Any]:
-        if self._speakers is not None:
-            facts["speaker"] = self._speakers.get(facts.get("speaker") or "")
-        return facts
+    def named(self, facts: Mapping[str, Any]) -> Mapping[str, Any]:
+        return facts if self._speakers is None else {**facts, "speaker": self._speakers.get(facts.get("speaker", ""))}
 
     def tokens(self, table: Table, rows: Ints, role: str) -> Ints:
         """All but the audio's. A prompt counts only its own text, and its target the template's fixed ids."""
@@ -76,18 +74,14 @@ def _measure(pieces: Sequence[Text], facts: Mapping[str, Any]) -> tuple[int, int
     return tokens, 0
 
 
-def without_repeats(codes: Codes) -> Codes:
-    """Less each frame whose first code is that of the frame before."""
-    return codes[:, np.diff(codes[0], prepend=-1) != 0]
-
-
 def frames_without_repeats(table: Table, rows: Ints) -> Ints:
+    """Less each frame whose first code is that of the frame before."""
     codec = table.codec
     assert codec is not None
 
     def summarise(members: Iterator[bytes | None]) -> Arrays:
         shape = codec.codebooks, codes_dtype(codec.codebook_size)
-        frames = [without_repeats(decode_codes(member, *shape)).shape[1] if member else 1 for member in members]
+        frames = [1 + np.count_nonzero(np.diff(decode_codes(one, *shape)[0])) if one else 1 for one in members]
         return {"frames": narrow(np.array(frames))}
 
     return summaries(table, table.codes_column, "without repeats", summarise)["frames"][rows].astype(np.int64)

@@ -1,114 +1,145 @@
 """Writing a batch's sequences: the text, the stored codes, and later those that the codec makes."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from shardwriter.common import shared
 from shardwriter.errors import DatasetError
-from shardwriter.format.members import CODES, JSON, Codes, codes_dtype, decode_codes
-from stream.plan.arrays import Ints, Mask
+from shardwriter.format.members import CODES, JSON, codes_dtype, decode_codes
+from stream.plan.arrays import Ints
 from stream.recipes.base import Context, ToEncode, Work
 from stream.recipes.prompting.recipe import PROMPT
 from stream.recipes.tokens.recipe import TokenRecipe
-from stream.recipes.tokens.template import Audio, Fixed
+from stream.recipes.tokens.template import Fixed, Text
 
 IGNORED = -100
-_NEW_CODES, _NEW_PLACES = "new_codes", "new_code_places"
+NEW_CODES, _NEW_PLACES = "new_codes", "new_code_places"
+_PREFIXES = "", PROMPT
+
+
+class Written(NamedTuple):
+    """The `labels` are 0 where there is loss. `places` has where each target's and each prompt's audio begins, if the
+    rows are laid end to end. `batch` has the keys that tell of each item.
+    """
+
+    ids: Ints
+    labels: Ints
+    places: Ints
+    batch: dict[str, Any]
 
 
 class Sequences:
-    """All arrays here are flat, with a batch's rows end to end."""
+    """It works out once what is the same for all of a run's batches."""
 
-    def __init__(self, recipe: TokenRecipe, work: Work, context: Context) -> None:
-        assert context.codec is not None
-        self._recipe, self._work, self._context, self._codec = recipe, work, context, context.codec
-        self._width, self._form = recipe.frame_width(context.codec), recipe.form(context.codec)
-        self._frames = {prefix: work.draws[f"{prefix}audio_frames"].tolist() for prefix in ("", PROMPT)}
-        # Under the prefix of their reads: where each item's audio begins.
-        self._places = {prefix: [0] * len(work.sources) for prefix in self._frames}
+    def __init__(self, recipe: TokenRecipe, context: Context) -> None:
+        from stream.recipes.tokens import kernels  # Only now, since numba is slow to import.
 
-    def write_text(self, starts: Sequence[int], ids: Ints, loss: Mask) -> dict[str, Any]:
-        """It also marks the audio's loss. Gives the batch's keys that tell of each item."""
-        work, form, lengths = self._work, self._form, self._work.draws["frames"]
-        items = zip(starts, lengths.tolist(), work.members[JSON], work.members[PROMPT + JSON], strict=True)
-        for item, (place, length, own, prompts) in enumerate(items):
-            facts = {"": form.texts.facts(own or b""), PROMPT: form.texts.facts(prompts) if prompts else {}}
-            stop = place + length
-            for piece in form.prompted if prompts else form.plain:
-                if isinstance(piece, Audio):
-                    self._places[piece.prefix][item] = place
-                    end = place + self._width * self._frames[piece.prefix][item]
+        codec = context.codec
+        assert codec is not None
+        self._recipe, self._codec, self._kernels = recipe, codec, kernels
+        self._width, self._form = recipe.frame_width(codec), recipe.form(codec)
+        self._stored_type = codes_dtype(codec.codebook_size)
+        self._stored = np.array([(columns[recipe.codes_column].codec or codec).codebooks for columns in context.stored])
+        both = self._form.plain, self._form.prompted
+        self._texts = [[piece for piece in pieces if isinstance(piece, Text)] for pieces in both]
+        self._programs = np.full((2, max(map(len, both)), 4), kernels.NOTHING)
+        fixed: list[int] = []
+        for program, pieces in zip(self._programs, both, strict=True):
+            for step, piece in zip(program, pieces, strict=False):
+                if isinstance(piece, Fixed):
+                    step[:] = kernels.FIXED, piece.loss, len(fixed), len(fixed) + len(piece.ids)
+                    fixed += piece.ids
                 else:
-                    text = piece.ids if isinstance(piece, Fixed) else piece.encode(facts[piece.prefix])
-                    if (end := place + len(text)) <= stop:
-                        ids[place:end] = text
-                if piece.loss:
-                    loss[place:end] = True
-                place = end
-            if place != stop:
-                raise self._unplanned("text", item)
+                    step[:3] = (
+                        kernels.TEXT if isinstance(piece, Text) else kernels.AUDIO,
+                        piece.loss,
+                        bool(piece.prefix),
+                    )
+        self._fixed = np.array(fixed, np.int64)
+
+    @classmethod
+    def of(cls, recipe: TokenRecipe, context: Context) -> Self:
+        found: Self | None = context.learnt.get(__name__)
+        if found is None or found._recipe is not recipe:
+            found = context.learnt[__name__] = cls(recipe, context)
+        return found
+
+    def write_text(self, work: Work, starts: Ints, shape: tuple[int, int], pad: int) -> Written:
+        draws, read, (plain, prompted) = work.draws, self._form.texts.facts, self._texts
+        texts, frames = [], self._frames(work)
+        for own, prompt, has_prompt in zip(
+            work.members[JSON], work.members[PROMPT + JSON], frames[1].tolist(), strict=True
+        ):
+            facts = read(own or b""), read(prompt or b"") if has_prompt else {}
+            for piece in prompted if has_prompt else plain:
+                texts.append(piece.subwords.encode_bytes(piece.form.format_map(facts[bool(piece.prefix)])))
+        ids, labels, places = shared.empty(shape, np.int64), shared.empty(shape, np.int64), np.zeros_like(frames)
+        ids.fill(pad)
+        labels.fill(IGNORED)
+        joined = np.frombuffer(b"".join(texts), np.intc), np.fromiter(map(len, texts), np.int64, len(texts))
+        sizes = starts, draws["frames"], frames, self._width
+        item = self._kernels.write_text(
+            self._programs, self._fixed, *joined, *sizes, places, ids.ravel(), labels.ravel()
+        )
+        if item != self._kernels.SOUND:
+            raise _unplanned(work, "text", item)
         prompt_ids = list(work.ids[PROMPT + JSON])
         work.tally["prompted"] += len(prompt_ids) - prompt_ids.count(None)
-        return {
-            "lengths": lengths,
-            "audio_starts": np.subtract(self._places[""], starts),
-            "audio_frames": work.draws["audio_frames"],
+        batch = {
+            "lengths": draws["frames"],
+            "audio_starts": places[0] - starts,
+            "audio_frames": draws["audio_frames"],
             "prompt_ids": prompt_ids,
             **self._recipe.audio_chain.report(work),
-            "prompt_speed": work.draws["prompt_speed"].astype(np.float32),
+            "prompt_speed": draws["prompt_speed"].astype(np.float32),
         }
+        return Written(ids, labels, places, batch)
 
-    def audio_spans(self) -> list[slice]:
-        """The positions of all the audio, once the text is written."""
-        pairs = (
-            pair for prefix in self._places for pair in zip(self._places[prefix], self._frames[prefix], strict=True)
-        )
-        return [slice(place, place + self._width * frames) for place, frames in pairs if frames]
-
-    def write_codes(self, values: NDArray[Any], offsets: Ints, kept: Callable[[Codes], Codes] | None) -> dict[str, Any]:
+    def write_codes(
+        self, work: Work, places: Ints, out: NDArray[Any], offsets: Ints, drops_repeats: bool = False
+    ) -> dict[str, Any]:
         """Frame after frame, each code plus its codebook's offset. Gives the keys that `add_new_codes` takes."""
-        work, count = self._work, len(offsets)
-        scale, stored_type = count // self._width, codes_dtype(self._codec.codebook_size)
-        stored = [(own[self._recipe.codes_column].codec or self._codec).codebooks for own in self._context.stored]
-
-        def frames_of(prefix: str, item: int) -> NDArray[Any]:
-            first = scale * self._places[prefix][item]
-            return values[first : first + count * self._frames[prefix][item]].reshape(-1, count)
-
-        for prefix in self._places:
-            for item, member in enumerate(work.members[prefix + CODES]):
-                if member:
-                    codes, target = (
-                        decode_codes(member, stored[work.sources[item]], stored_type),
-                        frames_of(prefix, item),
-                    )
-                    if (codes := kept(codes) if kept else codes).shape[1] != len(target):
-                        raise self._unplanned(CODES, item)
-                    np.add(codes[:count].T, offsets, out=target)
-        places: list[int] = []
+        out, count, frames = out.ravel(), len(offsets), self._frames(work)
+        stored = self._stored.take(work.sources) if len(self._stored) > 1 else self._stored
+        for whose, prefix in enumerate(_PREFIXES[: 1 + bool(self._recipe.prompt_prob)]):
+            members = work.members[prefix + CODES]
+            found = members.buffer, members.buffer.view(self._stored_type), members.bounds, stored
+            item = self._kernels.write_codes(*found, places[whose], frames[whose], offsets, drops_repeats, out)
+            if item != self._kernels.SOUND:
+                decode_codes(members[item] or b"", stored[item % len(stored)], self._stored_type)
+                raise _unplanned(work, CODES, item)
+        new: list[int] = []
         for prefix, item, wave in self._recipe.changed_waves(work, self._codec):
-            frames_of(prefix, item)[:] = offsets
-            work.to_encode.append(ToEncode(_NEW_CODES, 0, len(places), wave))
-            first = scale * self._places[prefix][item]
-            places += range(first, first + count * self._frames[prefix][item], count)
-        if not places:
+            first, size = int(places[_PREFIXES.index(prefix), item]), count * int(frames[_PREFIXES.index(prefix), item])
+            out[first : first + size].reshape(-1, count)[:] = offsets
+            work.to_encode.append(ToEncode(NEW_CODES, 0, len(new), wave))
+            new += range(first, first + size, count)
+        if not new:
             return {}
-        codes = np.zeros((1, count, len(places)), stored_type)
-        return {_NEW_CODES: codes, _NEW_PLACES: np.array(places) + np.arange(count)[:, None]}
+        codes = np.zeros((1, count, len(new)), self._stored_type)
+        return {NEW_CODES: codes, _NEW_PLACES: np.array(new) + np.arange(count)[:, None]}
 
-    def _unplanned(self, what: str, item: int) -> DatasetError:
-        return DatasetError(
-            f"The {what} of sample {self._work.ids[JSON][item]!r}, or of its prompt, is not as long as the plan "
-            "counted. Run `shardwriter verify`."
-        )
+    def copy_into_labels(self, ids: Ints, labels: Ints) -> None:
+        """Where there is loss."""
+        self._kernels.copy_into_labels(ids.ravel(), labels.ravel())
+
+    def _frames(self, work: Work) -> Ints:
+        return np.array([work.draws[f"{prefix}audio_frames"] for prefix in _PREFIXES])
+
+
+def _unplanned(work: Work, what: str, item: int) -> DatasetError:
+    return DatasetError(
+        f"Sample {work.ids[JSON][item]!r}, or its prompt, has {what} of another length than the plan counted. "
+        "Run `shardwriter verify`."
+    )
 
 
 def add_new_codes(batch: dict[str, Any], key: str) -> dict[str, Any]:
     """Puts what the codec has made of changed audio into batch[key], which `write_codes` filled."""
-    if _NEW_CODES in batch:
+    if NEW_CODES in batch:
         values: torch.Tensor = batch[key].view(-1)
-        values[batch[_NEW_PLACES]] += batch[_NEW_CODES][0]
-    return {name: value for name, value in batch.items() if name not in (_NEW_CODES, _NEW_PLACES)}
+        values[batch[_NEW_PLACES]] += batch[NEW_CODES][0]
+    return {name: value for name, value in batch.items() if name not in (NEW_CODES, _NEW_PLACES)}

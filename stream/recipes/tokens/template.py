@@ -42,8 +42,8 @@ class Text:
     subwords: Subwords
     loss: bool
 
-    def encode(self, facts: Mapping[str, object]) -> list[int]:
-        return self.subwords.encode(self.form.format_map(facts))
+    def encode(self, facts: Mapping[str, object]) -> Sequence[int]:
+        return memoryview(self.subwords.encode_bytes(self.form.format_map(facts))).cast("i")
 
 
 @dataclass(frozen=True)

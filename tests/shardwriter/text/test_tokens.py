@@ -111,6 +111,7 @@ def test_tokens_by_the_word_are_the_librarys(kind):
     @given(st.lists(st.sampled_from([*"ab  \n\t\0{;'s1é中\u0301\u00a0", "[CLS]"])).map("".join))
     def check(text):
         assert ours.encode(text) == library.encode(text, add_special_tokens=False).ids
+        assert memoryview(ours.encode_bytes(text)).cast("i").tolist() == ours.encode(text)
 
     check()
 
