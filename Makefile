@@ -6,7 +6,7 @@ SHELL := /usr/bin/env sh
 # Without cached bytecode, each process that a test starts would compile the packages again.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= pytest --numprocesses 2 --dist worksteal
 
-.PHONY: install install-base demo test test-all lint dist check-image check-install
+.PHONY: install install-base demo test test-all lint dist check-image check-install check-speaking
 
 install: $(VENV)/.installed
 install-base: $(VENV)/.installed-base
@@ -43,5 +43,5 @@ lint: install
 dist: install
 	python -m build --no-isolation
 
-check-image check-install: check-%: install
+check-image check-install check-speaking: check-%: install
 	OMP_NUM_THREADS=1 pytest tests/slow/check_$*.py --no-skips $(PYTEST_ARGS)

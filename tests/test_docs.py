@@ -45,6 +45,7 @@ UNRUN_BLOCKS = {
     ("docs/packing.md", "s3://speech/libri/tokens"): "is output",
     ("docs/recipes.md", "An epoch of"): "is output",
     ("docs/recipes.md", "x = [text_bos]"): "is a diagram",
+    ("docs/recipes/token_lm.md", "{bos}{speaker}"): "are templates, which test_token_lm.py tries",
     ("docs/recipes/delayed_codes.md", "stored "): "is a diagram",
     ("docs/recipes/delayed_codes.md", "{start;"): "is an example of a text",
 }
@@ -56,6 +57,7 @@ LONG_PAGES = (
     "docs/layouts.md",
     "docs/packing.md",
     "docs/recipes/delayed_codes.md",
+    "docs/recipes/token_lm.md",
     "docs/recipes/vits.md",
     "docs/recipes/whisper.md",
     "docs/server.md",

@@ -20,6 +20,8 @@ from shardwriter.storage.store import Store
 from tests.shardwriter.corpora.corpus import textgrid, write
 from tests.support.datasets import CODEBOOK_SIZE, coded_corpus, pack_coded
 from tests.support.speech import load_waves
+from tests.support.token_models import seeded_csm, seeded_llama
+from tests.support.tokenizers import save_llama_tokenizer
 
 
 def _utterances():
@@ -100,6 +102,20 @@ def trainers(reader):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=CODEBOOK_SIZE + 2, **sizes))
     reader.names |= {"data": pack_coded(samples, "coded"), "recipe": stream.CodecLM(), "language_model": model}
+
+
+def token_lm(reader):
+    def pack(out, codebooks):
+        codes = np.random.default_rng(0).integers(2048, size=(6, codebooks, 12))
+        utterances = [
+            shardwriter.Utterance(str(n), text="Hello", speaker="ann", codes=own) for n, own in enumerate(codes)
+        ]
+        pack_coded(utterances, out, frame_rate=12.5, codebook_size=2048, phonemizer=None, overwrite=True)
+
+    pack("dataset", 8)
+    pack("turns", 32)
+    shutil.copytree(save_llama_tokenizer(Path("csm-1b")), "orpheus-3b")
+    reader.names |= {"model": seeded_llama(49_152), "csm": seeded_csm()}
 
 
 def vits(reader):

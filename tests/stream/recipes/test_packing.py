@@ -20,7 +20,7 @@ from tests.stream.cases.tokens import small_tokenizer
 from tests.stream.plan.test_plan import SIZES, fresh_rows, pool, steps
 from tests.stream.recipes.test_token_lm import END, SAID, items
 from tests.stream.trainers.models import arguments
-from tests.support.batches import loader, ranks
+from tests.support.batches import ids, loader, ranks
 from tests.support.datasets import pack_coded
 from tests.support.token_models import seeded_llama
 
@@ -68,13 +68,30 @@ def test_each_item_comes_once_and_whole_through_any_changes_of_layout(count, cha
     assert sorted(seen) == np.flatnonzero(lengths <= WIDTH).tolist()
 
 
-@pytest.mark.parametrize("rows", [1, 2, 4])
 @pytest.mark.parametrize("rate", [50, 82, 100])
-def test_rows_are_all_but_full(rate, rows):
+def test_rows_are_all_but_full(rate):
     seconds = np.clip(np.random.default_rng(0).lognormal(1.9, 0.6, 20_000), 1, 30)
     lengths = (seconds * (rate + 3.5) + 8).astype(np.int64)
-    epoch_steps = planner_of(lengths, 4096).epoch_steps(Position(), Batching(7, Budget(rows * 4096)))
-    assert lengths.sum() / (epoch_steps * 7 * rows * 4096) >= 0.99
+    for rows in (1, 2, 4, 8):
+        taken = planner_of(lengths, 4096).epoch_steps(Position(), Batching(7, Budget(rows * 4096)))
+        least = lengths.sum() / (7 * rows * 4096)
+        print(f"{rate} audio tokens a second, {rows} rows: {least / taken:.1%} real tokens")
+        # Of 8 rows, a rank has so few batches that the last alone can cost more than 1%.
+        assert least / taken >= 0.99 if rows < 8 else taken == np.ceil(least)
+
+
+@pytest.mark.soak
+def test_seven_ranks_get_full_rows(large, recipe):
+    loaders = ranks(
+        large, recipe(template="{start}{loss}{audio}{end}{/loss}", codebooks=1, pack_to=4096), 7, max_frames=8192
+    )
+    seen, real, size = [], 0, 0
+    for step in zip(*loaders, strict=True):
+        tokens = sum(int((batch["input_ids"] != 0).sum()) for batch in step)
+        assert {batch["global_frames"] for batch in step} == {tokens}
+        seen, real, size = seen + ids(step), real + tokens, size + sum(batch["input_ids"].numel() for batch in step)
+    assert len(seen) == len(set(seen)) == 20_000
+    assert real / size >= 0.99
 
 
 def test_the_boundaries_are_those_of_the_items(data, recipe):
