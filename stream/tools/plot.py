@@ -83,7 +83,7 @@ def _spread(count: int, size: int) -> list[int]:
 
 def _mel(axes: Axes, mel: Mel, frames: int) -> None:
     _image(axes, mel.values, frames)
-    axes.set_ylabel("mel band")
+    axes.set_ylabel("bin" if mel.settings.band_scale == "linear" else "mel band")
     if mel.edges:
         axes.vlines(mel.edges, 0, len(mel.values), color="white", linewidth=0.5)
     for symbol, first, stop in zip(mel.phones, mel.edges, mel.edges[1:], strict=False):
