@@ -223,7 +223,7 @@ def test_a_residual_codecs_first_codebooks_stand_alone(saved, speech):
 
 
 class OwnDac(BatchedCodec):
-    """On the interface that 0.2.0's manual showed."""
+    """It encodes batches itself, and keeps the default number of codebooks."""
 
     @staticmethod
     def owns(config, weights):
