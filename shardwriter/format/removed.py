@@ -28,18 +28,19 @@ def digest_of(field: str, name: str) -> bytes:
     return hashlib.sha256(f"{field}:{name}".encode(errors="backslashreplace")).digest()[:_DIGEST_BYTES]
 
 
-def write_removed(samples: Iterable[tuple[str, Remnant | None]], speakers: Iterable[bytes], path: Path) -> None:
+def write_removed(samples: Iterable[tuple[str, Remnant | None]], digests: Iterable[bytes], path: Path) -> None:
+    """`samples` are by their ids. `digests` are any others."""
     rows = [{"digest": digest_of("id", id)} | (remnant._asdict() if remnant else {}) for id, remnant in samples]
-    write_index(rows + [{"digest": digest} for digest in speakers], _SCHEMA, path)
+    write_index(rows + [{"digest": digest} for digest in digests], _SCHEMA, path)
 
 
 class Removed:
     def __init__(self, store: Store, manifest: Manifest | None) -> None:
         tables = (read_parquet(store, file, ["digest"]) for file in (manifest.removed_files if manifest else ()))
-        self._digests = {digest for table in tables for digest in table["digest"].to_pylist()}
+        self.digests = {digest for table in tables for digest in table["digest"].to_pylist()}
 
     def has(self, field: str, name: str | None) -> bool:
-        return bool(self._digests) and name is not None and digest_of(field, name) in self._digests
+        return bool(self.digests) and name is not None and digest_of(field, name) in self.digests
 
 
 def remnants(store: Store, manifest: Manifest) -> list[Remnant]:

@@ -1,13 +1,15 @@
 """Going through a dataset's samples in stored order."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardwriter.errors import DatasetError
 from shardwriter.format.index import extent_fields, read_index, tar_role
-from shardwriter.format.manifest import Shard
+from shardwriter.format.manifest import File, Shard
 from shardwriter.format.reader import MemberReader, Members, Wanted, missing_file
 from shardwriter.storage.store import Range, Store
 
@@ -71,3 +73,11 @@ def read_stored_ranges(store: Store, ranges: Sequence[Range]) -> list[bytes]:
         return store.read_ranges(ranges)
     except FileNotFoundError as error:
         raise missing_file(error.filename) from None
+
+
+def member_suffix(store: Store, tar: File, column: str) -> str:
+    """The ending of an added column's members, from the first in its tar. So the column's kind needn't be known."""
+    (name,) = read_stored_ranges(store, [Range(tar.path, 0, 100)])
+    if not (suffix := re.search(rb"\.([a-z0-9]{1,10})\0", name)):
+        raise DatasetError(f"{store.describe(tar.path)} doesn't begin with a member of {column}. Restore it.")
+    return suffix[1].decode()

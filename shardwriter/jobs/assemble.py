@@ -83,15 +83,17 @@ def commit_samples(workspace: Workspace, plan: PackPlan, numbers: Sequence[int],
             raise rejects.failure(workspace, "Every input was rejected", "Mend them and run again.")
         if plan.allowed_symbols is not None:
             require_listed(totals.symbols, plan.allowed_symbols)
-        files = [*(earlier.rejected_files if earlier else ()), rejects.publish(workspace)]
+        lists = {"rejected_files": [*(earlier.rejected_files if earlier else ()), rejects.publish(workspace)]}
+        if plan.removed:
+            lists["removed_files"] = workspace.publish_removed(earlier, (), plan.removed, scratch)
     counts = dict(sorted((rejects.counts + Counter(earlier.rejected if earlier else {})).items()))
     members = Membership(workspace.target, earlier, list(totals.shards.values()), plan.columns)
     if not plan.keeps_splits:
         members.place_new()
     if earlier and not totals.shards:
-        manifest = earlier.changed({}, rejected=counts, rejected_files=files)
+        manifest = earlier.changed({}, rejected=counts, **lists)
     else:
-        manifest = _with_new_shards(workspace, earlier, plan, totals, members, rejected=counts, rejected_files=files)
+        manifest = _with_new_shards(workspace, earlier, plan, totals, members, rejected=counts, **lists)
     summary = replace(
         totals.of_samples(rejects),
         seconds=manifest.seconds - (earlier.seconds if earlier else 0),

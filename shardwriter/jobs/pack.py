@@ -20,6 +20,7 @@ from shardwriter.errors import CorpusError, UsageError, refuse_unknown
 from shardwriter.format.index import BASE_COLUMNS
 from shardwriter.format.manifest import AudioSettings, CodecInfo, Column, PackSettings, is_adoptable, manifest_bytes
 from shardwriter.format.members import ALIGNMENT, CODES, PHONEMES
+from shardwriter.format.removed import Removed
 from shardwriter.jobs.add import end_packing
 from shardwriter.jobs.assemble import Totals, commit_samples
 from shardwriter.jobs.columns.alignment import Alignments
@@ -215,12 +216,13 @@ class _Job:
         )
 
     def _take_in(self, inputs: Inputs, spool: Spool, rejects: Rejects) -> None:
+        removed = Removed(self._store, None if self._options.readmit else self._earlier)
         for given in inputs:
             raise_if_stopped()
             rejects.inputs += 1
             item = self._copying.admit(given, self._codes.copied) if isinstance(given, Utterance) else given
             item = item if isinstance(item, Rejected) else normalise(item, rejects.inputs)
-            if isinstance(item, Rejected):
+            if isinstance(item := append.unless_removed(item, removed), Rejected):
                 rejects.add(item)
                 spool.note_rejected(item.id, item.reason)
                 continue
@@ -264,7 +266,9 @@ class _Job:
 
         rejects.check(workspace)
         types = spool.metadata.indexable(append.stored_metadata_types(store, earlier) if earlier else {})
-        shards = spool.arrange(parse_size("", options.shard_size), *append.first_places(earlier) if earlier else (0, 0))
+        shards = spool.arrange(
+            parse_size("", options.shard_size), *append.first_places(store, earlier) if earlier else (0, 0)
+        )
         with_inputs = Store(store.url, spool.storage_options, named=())  # It is asked for adopted tars' sizes.
         numbers, work = workspace.part.share(shards), PackWork(preparer, types, with_inputs, self._copied)
         job = Assignment(workspace, numbers, spool, work, encoder)
@@ -272,6 +276,7 @@ class _Job:
         columns = {name: Column(kind=name, samples=0) for name in BASE_COLUMNS}
         columns |= {name: kind.column() for name, kind in preparer.kinds.items()}
         columns |= {name: one.column for name, one in self._copied.items()}
+        inherited = {own for one in self._copying.datasets for own in Removed(one.store, one.manifest).digests}
         plan = PackPlan(
             settings=self._settings,
             columns=columns,
@@ -281,6 +286,7 @@ class _Job:
             inputs=rejects.inputs,
             max_rejected=rejects.max_share,
             listing_rejects=listing_rejects,
+            removed=sorted(inherited) if workspace.part.number == 0 else [],
             copied_fields={name: one.catalogued(name) for name, one in self._copied.items()},
             keeps_splits=self._copying.is_all and len(self._copying.datasets) == 1 and not earlier,
         )

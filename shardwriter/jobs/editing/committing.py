@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwriter.errors import UsageError
 from shardwriter.format.index import read_index
 from shardwriter.format.manifest import Column, File, Manifest, Shard
 from shardwriter.format.members import AUDIO, JSON, VECTOR
-from shardwriter.format.removed import Remnant, write_removed
+from shardwriter.format.removed import Remnant
 from shardwriter.jobs.columns.kind import Written
-from shardwriter.jobs.columns.registry import kind_of
+from shardwriter.jobs.columns.registry import known_kind
 from shardwriter.jobs.editing.edit import Edit
 from shardwriter.jobs.editing.links import mended_links
 from shardwriter.jobs.editing.patches import Patch, first_rows, patched, whole_field
+from shardwriter.jobs.editing.twins import leaking_rows
 from shardwriter.jobs.execution.scratch import scratch_folder
 from shardwriter.jobs.transaction.records import EditPlan, Rewritten, for_each
 from shardwriter.jobs.transaction.summary import EditSummary
@@ -58,18 +58,20 @@ def commit_edit(workspace: Workspace, plan: EditPlan, numbers: Sequence[int], ed
         "columns": dict(_columns(store, earlier.columns | plan.columns, shards, list(records.values()), notes)),
         "shards": shards,
     }
+    patches = _patches(store, edit, records)
+    if len(leaking := leaking_rows(store, earlier, shards, patches)):
+        patches["split"].append(Patch(leaking, pa.nulls(len(leaking), pa.string())))
+        notes.append(f"Put into no split, as their speech turns out to be in another split too: {len(leaking):,}")
 
     def fields() -> Iterator[tuple[str, pa.ChunkedArray]]:
-        for field, values in _fields(store, edit, records):
+        for field, values in _fields(store, edit, patches):
             changes.update(_totals(field, values))
             yield field, values
 
     with scratch_folder() as scratch:
         catalog = workspace.publish_fields(earlier, fields(), scratch)
         if len(edit.removed) or plan.speakers:
-            write_removed(_removed(store, edit), plan.speakers, scratch / "removed")
-            local = scratch / "removed", f"removed/{earlier.generation + 1:06d}.parquet"
-            changes["removed_files"] = [*earlier.removed_files, workspace.publish("removed", {"": local})[""]]
+            changes["removed_files"] = workspace.publish_removed(earlier, _removed(store, edit), plan.speakers, scratch)
     workspace.commit(earlier.changed(catalog, **changes))
     summary = summary_of(plan, records.values())
     return replace(summary, generation=earlier.generation + 1, notes=summary.notes + notes)
@@ -83,36 +85,37 @@ def _columns(
         column = column.replace(samples=column.samples + sum(gains))
         if gains and column.samples and column.kind not in (JSON, AUDIO, VECTOR):
             symbols = {symbol for record in records for symbol in record.symbols.get(name, ())}
-            try:
-                kind = kind_of(column)
-            except UsageError:
-                notes += [f"The statistics of {name} are as they were, since its kind isn't registered"] * bool(
-                    column.statistics
-                )
-            else:
+            if kind := known_kind(column):
                 column = kind.summarise(column, Written(store, shards, name, symbols))
+            elif column.statistics:
+                column = column.replace(statistics=None)
+                notes.append(f"The statistics of {name} are dropped, since its kind isn't registered to make them anew")
         if column.samples:
             yield name, column
         else:
             notes.append(f"No sample has {name} any more")
 
 
-def _fields(store: Store, edit: Edit, records: dict[int, Rewritten]) -> Iterator[tuple[str, pa.ChunkedArray]]:
-    """Those of the catalog that change, one at a time."""
-    manifest, firsts = edit.manifest, first_rows(edit.manifest)
-    of_shards: defaultdict[str, list[Patch]] = defaultdict(list)
+def _patches(store: Store, edit: Edit, records: dict[int, Rewritten]) -> defaultdict[str, list[Patch]]:
+    """By field. The table's own values come last, and so stand."""
+    firsts, of_shards = first_rows(edit.manifest), defaultdict[str, list[Patch]](list)
     for number, record in sorted(records.items()):
-        for field, (places, values) in ((field, Patch.decode(data)) for field, data in record.patches.items()):
+        for field, data in record.patches.items():
+            places, values = Patch.decode(data)
             of_shards[field].append(Patch(places + firsts[number], values))
-    layers = {field: Patch.joined(own) for field, own in of_shards.items()}, mended_links(store, edit), edit.fields
-    is_kept = np.ones(manifest.samples, bool)
+    patches = defaultdict(list, {field: [Patch.joined(own)] for field, own in of_shards.items()})
+    for field, patch in (mended_links(store, edit) | edit.fields).items():
+        patches[field].append(patch)
+    return patches
+
+
+def _fields(store: Store, edit: Edit, patches: dict[str, list[Patch]]) -> Iterator[tuple[str, pa.ChunkedArray]]:
+    """Those of the catalog that change, one at a time."""
+    is_kept = np.ones(edit.manifest.samples, bool)
     is_kept[edit.removed] = False
-    for field in dict.fromkeys([*manifest.catalog, *sorted(field for layer in layers for field in layer)]):
-        patches = [layer[field] for layer in layers if field in layer]
-        if patches or len(edit.removed):
-            values = whole_field(store, manifest, field, patches[-1].values.type if patches else None)
-            for patch in patches:
-                values = patched(values, patch)
+    for field in dict.fromkeys([*edit.manifest.catalog, *sorted(patches)]):
+        if (own := patches.get(field, [])) or len(edit.removed):
+            values = patched(whole_field(store, edit.manifest, field, own[-1].values.type if own else None), *own)
             yield field, values.filter(is_kept) if len(edit.removed) else values
 
 

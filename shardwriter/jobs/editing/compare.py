@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from shardwriter.errors import CorpusError
 from shardwriter.format.index import METADATA_PREFIX, METADATA_TYPES, read_parquet
 from shardwriter.format.manifest import Column
-from shardwriter.format.members import JSON, VECTOR, decode_text, encode_array
+from shardwriter.format.members import JSON, VECTOR, decode_record, decode_text, encode_array
 from shardwriter.format.removed import Removed
 from shardwriter.format.samples import Samples
 from shardwriter.jobs.columns.registry import require_column_name
@@ -140,7 +140,11 @@ class Comparison:
             return np.compress(has[rows[places] - firsts[number]], places)
 
         touched = np.flatnonzero(np.diff(starts)).tolist() if field in self._manifest.catalog else []
-        return [place for places in for_each(self._store, of_shard, touched) for place in places.tolist()]
+        indexed = [place for places in for_each(self._store, of_shard, touched) for place in places.tolist()]
+        # A copy of a dataset has attached values in its index too.
+        records = map(decode_record, self._members(rows[indexed], JSON))
+        name = field.removeprefix(METADATA_PREFIX)
+        return [place for place, record in zip(indexed, records, strict=True) if name in record.metadata]
 
     def _compare_vectors(self, name: str, vectors: Mapping[str, bytes]) -> None:
         require_column_name(name, VECTOR, "Rename the table's column")

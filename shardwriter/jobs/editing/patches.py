@@ -59,13 +59,15 @@ def taken(values: pa.ChunkedArray, rows: Rows) -> pa.ChunkedArray:
     return pa.chunked_array([chunk.take(places) for chunk, _, places in _with_rows(values, rows)], values.type)
 
 
-def patched(values: pa.ChunkedArray, patch: Patch) -> pa.ChunkedArray:
-    new, chunks = patch.values.cast(values.type, safe=False), []
-    for chunk, own, places in _with_rows(values, patch.rows):
-        order = np.arange(len(chunk))
-        order[places] = len(chunk) + np.arange(len(places))
-        chunks.append(pa.concat_arrays([chunk, new[own]]).take(order))
-    return pa.chunked_array(chunks, values.type)
+def patched(values: pa.ChunkedArray, *patches: Patch) -> pa.ChunkedArray:
+    for patch in patches:
+        new, chunks = patch.values.cast(values.type, safe=False), []
+        for chunk, own, places in _with_rows(values, patch.rows):
+            order = np.arange(len(chunk))
+            order[places] = len(chunk) + np.arange(len(places))
+            chunks.append(pa.concat_arrays([chunk, new[own]]).take(order))
+        values = pa.chunked_array(chunks, values.type)
+    return values
 
 
 def rows_of(stored_ids: pa.ChunkedArray, ids: Sequence[str]) -> Rows:

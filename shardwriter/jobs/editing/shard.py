@@ -25,17 +25,16 @@ from shardwriter.format.index import (
 )
 from shardwriter.format.manifest import Column, Shard
 from shardwriter.format.members import AUDIO, JSON, VECTOR, Codes, shard_of_key
-from shardwriter.format.stored import StoredSample, read_stored_ranges, stored_samples, with_members
+from shardwriter.format.stored import StoredSample, member_suffix, stored_samples, with_members
 from shardwriter.format.tar import TarWriter
 from shardwriter.jobs.editing.edit import Edit, SampleEdit, ShardEdit
 from shardwriter.jobs.editing.patches import Patch
 from shardwriter.jobs.editing.remaking import Member, Remaker, Revision
 from shardwriter.jobs.transaction.records import Receipt, Rewritten
 from shardwriter.jobs.transaction.workspace import LocalFiles
-from shardwriter.storage.store import Range, Store
+from shardwriter.storage.store import Store
 
 _SAMPLES_A_READ = 128
-_NAME_BYTES = 100
 
 Row = dict[str, Any]
 
@@ -247,9 +246,7 @@ class ShardEditor:
         if index_role in shard.files:
             index = read_parquet(self._store, shard.files[index_role])
             rows, kinds = index.to_pylist(), dict(zip(index.column_names, index.schema.types, strict=True)) | kinds
-            # From the tar itself, since this process may not know the column's kind.
-            (header,) = read_stored_ranges(self._store, [Range(shard.files[tar_role].path, 0, _NAME_BYTES)])
-            suffix = header.rstrip(b"\0").rpartition(b".")[2][:10].decode("ascii", "ignore")
+            suffix = member_suffix(self._store, shard.files[tar_role], name)
         samples, tar = list(stored_samples(self._store, shard, [name])), self._tar(tar_role, f"columns/{name}")
         self._note_column(name, samples, pa.schema(kinds))
         has_any = False

@@ -7,21 +7,23 @@ from contextlib import closing
 from functools import partial
 
 import msgspec
+import pyarrow.compute as pc
 
 from shardwriter.errors import CorpusError
 from shardwriter.format.catalog import read_catalog
-from shardwriter.format.index import METADATA_PREFIX, METADATA_TYPES, read_index
+from shardwriter.format.index import CORRECTED, METADATA_PREFIX, METADATA_TYPES, read_index
 from shardwriter.format.manifest import Manifest
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
+from shardwriter.format.removed import Removed
 from shardwriter.jobs.execution.chunks import Steps
 from shardwriter.jobs.execution.processes import run_chunks
 from shardwriter.jobs.packing.items import Placed
 from shardwriter.jobs.packing.prepare import NewSample, Preparer
 from shardwriter.jobs.packing.shard import BASE_FORMS
 from shardwriter.jobs.packing.spool import Spool
-from shardwriter.jobs.transaction.rejects import DUPLICATE, Rejects
+from shardwriter.jobs.transaction.rejects import DUPLICATE, REMOVED, Rejects
 from shardwriter.storage.store import Store
-from shardwriter.utterance import Rejected
+from shardwriter.utterance import Rejected, Utterance
 
 _MEMBERS = {
     JSON: "text, speaker, length or metadata",
@@ -32,13 +34,20 @@ _MEMBERS = {
 }
 _NEIGHBORS = "neighbors"
 _COMPARED = _MEMBERS | {_NEIGHBORS: _NEIGHBORS}
+# In place of a checksum, where `update` has corrected what the corpus still has wrong.
+_ANY = -1
 
 
 def stored_checksums(store: Store, manifest: Manifest) -> Iterator[tuple[str, str | None, str]]:
     for shard in manifest.shards:
-        table = read_index(store, shard, _MEMBERS, ["id", "speaker", _NEIGHBORS])
+        table = read_index(store, shard, _MEMBERS)
+        corrected = set(table["id"].filter(table[CORRECTED]).to_pylist()) if CORRECTED in table.column_names else ()
         fields = table.select(["id", "speaker", _NEIGHBORS, *(f"{column}.crc32" for column in _MEMBERS)]).to_pydict()
         for id, speaker, neighbors, *checksums in zip(*fields.values(), strict=True):
+            if id in corrected:
+                checksums = [
+                    own if column in (AUDIO, CODES) else _ANY for column, own in zip(_MEMBERS, checksums, strict=True)
+                ]
             listed = neighbors and {neighbor["id"]: neighbor["distance"] for neighbor in neighbors}
             yield id, speaker, msgspec.json.encode([*checksums, _neighbors_checksum(listed)]).decode()
 
@@ -63,7 +72,7 @@ def drop_already_stored(
             item, now = result
             utterance, stored = item.utterance, msgspec.json.decode(spool.stored_checksums(item))
             for (column, what), checksum in zip(_COMPARED.items(), stored, strict=True):
-                if checksum not in now.get(column, [checksum]):
+                if checksum not in (_ANY, *now.get(column, [checksum])):
                     raise CorpusError(
                         f"Two utterances have the id {utterance.id!r} but differ in their {what}: "
                         f"one in {store}, one at {utterance.source}. Give the new one its own id."
@@ -97,8 +106,15 @@ def stored_metadata_types(store: Store, manifest: Manifest) -> dict[str, str]:
     }
 
 
-def first_places(manifest: Manifest) -> tuple[int, int]:
-    """The next shard's number and the next sample's order. Both have gaps, where inputs were rejected."""
-    numbers = (re.search(r"/([0-9]{1,12})\.(tar|parquet)$", file.path) for file in manifest.own_files())
+def first_places(store: Store, manifest: Manifest) -> tuple[int, int]:
+    """The next shard's number and the next sample's order. Both have gaps, where samples were rejected or removed."""
+    numbers = (re.match(r"index/([0-9]{1,12})[-.]", file.path) for file in manifest.own_files())
     last_shard = max((int(found[1]) for found in numbers if found), default=-1)
-    return last_shard + 1, manifest.samples + sum(manifest.rejected.values())
+    last_order = max(pc.max(piece).as_py() for piece in read_catalog(store, manifest, "order"))
+    return last_shard + 1, max(manifest.samples + sum(manifest.rejected.values()), last_order + 1)
+
+
+def unless_removed(item: Utterance | Rejected, removed: Removed) -> Utterance | Rejected:
+    if removed.has("id", item.id) or (isinstance(item, Utterance) and removed.has("speaker", item.speaker)):
+        return Rejected(item.id, item.source or "", REMOVED, "it or its speaker was removed; --readmit takes it in")
+    return item

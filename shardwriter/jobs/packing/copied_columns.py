@@ -14,14 +14,13 @@ from shardwriter.format.forms import FORMS, ColumnForm
 from shardwriter.format.index import BASE_COLUMNS, WORD_ENDS, added_roles, extent_fields, open_parquet, write_index
 from shardwriter.format.manifest import Column, Shard
 from shardwriter.format.members import PHONEMES
-from shardwriter.format.stored import read_stored_ranges
+from shardwriter.format.stored import member_suffix
 from shardwriter.format.tar import TarWriter
 from shardwriter.jobs.columns.kind import ColumnKind
 from shardwriter.jobs.columns.phonemizing.conventions import Convention, difference
 from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
 from shardwriter.jobs.columns.registry import known_kind
 from shardwriter.jobs.transaction.workspace import LocalFiles
-from shardwriter.storage.store import Range
 from shardwriter.text.styles import recorded_style
 
 
@@ -107,14 +106,8 @@ def _joined_schema(name: str, datasets: Sequence[PackedDataset]) -> pa.Schema:
 
 
 def _form(dataset: PackedDataset, name: str) -> ColumnForm:
-    """The ending of an unknown kind's members is that of the first in its tar."""
     kind, tar = dataset.columns[name].kind, _first_shard(dataset, name).files[added_roles(name)[0]]
-    if kind in FORMS:
-        return FORMS[kind]
-    (member,) = read_stored_ranges(dataset.store, [Range(tar.path, 0, 100)])
-    if not (suffix := re.search(rb"\.([a-z0-9]{1,10})\0", member)):
-        raise DatasetError(f"{dataset.store.describe(tar.path)} doesn't begin with a member of {name}. Restore it.")
-    return ColumnForm(kind, suffix[1].decode())
+    return FORMS.get(kind) or ColumnForm(kind, member_suffix(dataset.store, tar, name))
 
 
 class CopiedColumnWriter:

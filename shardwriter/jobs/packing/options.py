@@ -47,6 +47,7 @@ class PackOptions:
     device: str = "auto"
     overwrite: bool = False
     append: bool = False
+    readmit: bool = False
     part: PartChoice | None = None
     dask: Any = None
     storage_options: StorageOptions | None = None
@@ -71,6 +72,8 @@ class PackOptions:
             require_number("--loudness, in LUFS,", self.loudness, -70, 0)
         if self.language is not None and (self.phonemizer == ESPEAK or (self.phonemizer == AUTO and not self.append)):
             require_voice(self.language)
+        if self.readmit and not self.append:
+            raise UsageError("--readmit goes with --append.")
         if self.overwrite and self.append:
             raise UsageError("Choose --overwrite or --append, not both.")
 

@@ -103,7 +103,8 @@ class Receipt(msgspec.Struct, kw_only=True):
 
 
 class PackPlan(msgspec.Struct, frozen=True, kw_only=True, tag=True):
-    """`listing_rejects` are those that were found before any shard was begun. Only part 0 has them.
+    """`listing_rejects` are those that were found before any shard was begun. Only part 0 has them,
+    and the digests of what was `removed` from the datasets that are copied.
 
     `columns` are still without the new samples. There are `allowed_symbols` if the user gave a table of them.
     `copied_fields` are the catalog's fields of each added column that is copied. A copy of one dataset `keeps_splits`.
@@ -118,6 +119,7 @@ class PackPlan(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     max_rejected: float
     listing_rejects: Annotated[str, msgspec.Meta(pattern=r"^\.unfinished/[0-9a-f]+/rejected\.jsonl$")] | None
     copied_fields: dict[str, list[str]] = {}
+    removed: list[bytes] = []
     keeps_splits: bool = False
 
 

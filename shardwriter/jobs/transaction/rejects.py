@@ -14,8 +14,9 @@ from shardwriter.format.manifest import REJECTED, File, Manifest
 from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.utterance import Rejected
 
-# Dropping a repeated row loses nothing, so it is counted but not held against the budget.
-DUPLICATE = "duplicate"
+DUPLICATE, REMOVED = "duplicate", "removed"
+# Dropping a repeated row, or one that the user removed, loses nothing. It is counted, but not held against the budget.
+_HARMLESS = (DUPLICATE, REMOVED)
 
 
 def as_line(rejected: Rejected) -> str:
@@ -41,7 +42,7 @@ class Rejects:
 
     def add(self, rejected: Rejected) -> None:
         self.counts[rejected.reason] += 1
-        if rejected.reason != DUPLICATE:
+        if rejected.reason not in _HARMLESS:
             self._first = self._first or rejected
         self._file.write(as_line(rejected) + "\n")
 
@@ -56,8 +57,8 @@ class Rejects:
 
     def check(self, workspace: Workspace) -> None:
         """Stop as soon as the job can no longer end within its budget."""
-        inputs, lost = self.inputs, self.counts.total() - self.counts[DUPLICATE]
-        if lost and lost / (inputs - self.counts[DUPLICATE]) > self.max_share:
+        inputs, harmless = self.inputs, sum(self.counts[reason] for reason in _HARMLESS)
+        if (lost := self.counts.total() - harmless) and lost / (inputs - harmless) > self.max_share:
             raise self.failure(
                 workspace,
                 f"Stopped, as more than --max-rejected {self.max_share * 100:g}% of {inputs:,} inputs are rejected",

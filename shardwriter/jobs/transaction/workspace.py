@@ -28,6 +28,7 @@ from shardwriter.format.manifest import (
     manifest_bytes,
     read_manifest,
 )
+from shardwriter.format.removed import Remnant, write_removed
 from shardwriter.jobs.transaction import records
 from shardwriter.jobs.transaction.part import WHOLE, Part
 from shardwriter.jobs.transaction.records import Decision, FinishedPart, JobRecord, Outcome, Receipt, for_each
@@ -191,6 +192,18 @@ class Workspace:
             tables = (pa.table({name: chunk}) for chunk in values.chunks)
             catalog[name] = write_catalog(self.target, tables, scratch, generation, first=number).get(name, [])
         return catalog
+
+    def publish_removed(
+        self,
+        earlier: Manifest | None,
+        samples: Iterable[tuple[str, Remnant | None]],
+        digests: Iterable[bytes],
+        scratch: Path,
+    ) -> list[File]:
+        """Gives the next generation's `removed_files`."""
+        write_removed(samples, digests, scratch / "removed")
+        local = scratch / "removed", f"removed/{earlier.generation + 1 if earlier else 0:06d}.parquet"
+        return [*(earlier.removed_files if earlier else ()), *self.publish("removed", {"removed": local}).values()]
 
     def publish_shard(self, number: int, receipt: Receipt, local: LocalFiles) -> None:
         """If an equal job has finished the shard meanwhile, its files stand."""
