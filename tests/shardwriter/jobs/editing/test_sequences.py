@@ -161,10 +161,10 @@ def assert_holds(url, samples):
     assert len(opened) == len(samples)
     for id, one in samples.items():
         found = opened[id]
-        vector = found["x"].tolist() if "x" in found.columns else None
+        vector = found["x"].tolist() if "x" in found.members else None
         assert one == {
             **{name: getattr(found, name) for name in ("text", "speaker", "language", "split")},
-            "mos": found.metadata.get("mos"), "x": vector, "has_head": "head" in found.columns,
+            "mos": found.metadata.get("mos"), "x": vector, "has_head": "head" in found.members,
             "audio": found.members["audio"], "codes": found.codes.tolist(),
         }
 
