@@ -35,7 +35,7 @@ OWNERS = {
     "stretch_speed": ("stretch:",) if shutil.which("ffmpeg") else ("stretch: imageio",),
 }
 # Figures that may be 0, or even less where they are a difference of two readings of memory.
-UNSIGNED = re.compile(r"%( of|$)|errors|audio bytes$|step$|further bytes|peak MB (on|above)")
+UNSIGNED = re.compile(r"%( of|$)|errors|shards written$|audio bytes$|step$|further bytes|peak MB (on|above)")
 
 
 @pytest.fixture(autouse=True)
@@ -259,4 +259,6 @@ def test_server_load(encodec_path):
 
 
 def test_look_up():
-    assert measured("look_up", 60)["samples"] == 60
+    figures = measured("look_up", 60)
+    written = [figures[f"{edit}: shards written"] for edit in ("a score for all", "one corrected text")]
+    assert (figures["samples"], written) == (60, [0, 1])

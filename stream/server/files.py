@@ -29,8 +29,10 @@ class DatasetFiles:
     """Adopted tars lie elsewhere. They are served under adopted/, and the manifest that is served says so."""
 
     def __init__(self, service: Service, table: Table) -> None:
-        self._service, self._store, self._manifest = service, table.store, table.manifest
-        self._files = {file.path: file for file in table.manifest.own_files()}
+        self._service, self._store = service, table.store
+        # Earlier generations aren't served, since they may hold samples that were removed.
+        self._manifest = msgspec.structs.replace(table.manifest, superseded=[], generations=[])
+        self._files = {file.path: file for file in self._manifest.own_files()}
         self._tags = {path: str(file.sha256) for path, file in self._files.items()}
         for number, shard in enumerate(table.manifest.shards):
             if (tar := shard.files["main"]).sha256 is None:

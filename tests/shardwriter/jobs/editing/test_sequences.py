@@ -164,8 +164,11 @@ def assert_holds(url, samples):
         vector = found["x"].tolist() if "x" in found.members else None
         assert one == {
             **{name: getattr(found, name) for name in ("text", "speaker", "language", "split")},
-            "mos": found.metadata.get("mos"), "x": vector, "has_head": "head" in found.members,
-            "audio": found.members["audio"], "codes": found.codes.tolist(),
+            "mos": found.metadata.get("mos"),
+            "x": vector,
+            "has_head": "head" in found.members,
+            "audio": found.members["audio"],
+            "codes": found.codes.tolist(),
         }
 
 
