@@ -142,6 +142,8 @@ class Recipe(ABC):
 
     # What a loader's state calls the recipe.
     name: ClassVar[Any] = _ClassName()
+    # The arguments that may name a file or a folder. In a run file, such a path starts from that file's folder.
+    path_arguments: ClassVar[Sequence[str]] = ("tokenizer",)
 
     def __new__(cls, *_: Any, **arguments: Any) -> Self:
         """Notes which arguments were passed. That is no field, so equality and a loader's state don't see it."""

@@ -46,6 +46,7 @@ class F5(SpectrogramRecipe):
     """`mel`, and `text` as lists of symbols. See docs/recipes/f5.md."""
 
     name: ClassVar[str] = "f5"
+    path_arguments: ClassVar[Sequence[str]] = ("vocab_file",)
 
     vocoder: Literal["vocos", "bigvgan"] = "vocos"
     seconds: tuple[float, float] = (0.3, 30.0)

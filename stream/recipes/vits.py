@@ -44,6 +44,7 @@ class Vits(SpectrogramRecipe):
     """`phoneme_ids`, `spectrograms` and `audios`. See docs/recipes/vits.md."""
 
     name: ClassVar[str] = "vits"
+    path_arguments: ClassVar[Sequence[str]] = ("vocab_file",)
 
     form: Literal["vits", "piper"] = "vits"
     phonemes_column: str = PHONEMES

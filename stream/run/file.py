@@ -38,8 +38,6 @@ RECIPES: dict[str, tuple[str, str | None]] = {
     "delayed_codes": ("DelayedCodes", None),
     "preference_pairs": ("PreferencePairs", None),
 }
-# Arguments of recipes that may name a file or a folder.
-_RECIPE_PATHS = ("tokenizer", "model", "vocab_file")
 
 
 def read_run_file(path: Url) -> dict[str, Any]:
@@ -101,7 +99,7 @@ def _recipe(table: Any, folder: Path) -> Recipe:
     if misplaced := (arguments.keys() - _names(kind)) & {"data", *LOADER_ARGUMENTS, *_names(Options)}:
         raise UsageError(f"{min(misplaced)} is an argument of the loader. Move it above [recipe].")
     refuse_unknown(f"argument of {table['name']}", arguments, _names(kind))
-    for name in _RECIPE_PATHS:
+    for name in kind.path_arguments:
         if isinstance(path := arguments.get(name), str) and _is_path(path, folder):
             arguments[name] = _anchored(path, folder)
     try:

@@ -45,6 +45,7 @@ class Whisper(SpectrogramRecipe):
     """`input_features` and `labels` for a Whisper of transformers. See docs/recipes/whisper.md."""
 
     name: ClassVar[str] = "whisper"
+    path_arguments: ClassVar[Sequence[str]] = ("model",)
 
     model: str
     task: Literal["transcribe", "translate"] = "transcribe"
