@@ -18,6 +18,7 @@ from tests.stream.pipeline.test_faults import spoil
 from tests.stream.trainers.models import arguments
 from tests.support.batches import assert_refused, assert_same_batches, ids, loader
 from tests.support.datasets import coded, energy, pack_coded
+from tests.support.proxy import file_server
 from tests.support.servers import remote, serving
 from tests.support.speech import audio_bytes, tone
 
@@ -260,6 +261,13 @@ def test_a_run_file_a_dataset_and_a_server_give_the_same(scored, tmp_path):
         assert_same_batches(remote(server.url), batches)
         with pytest.raises(UsageError, match="extra"):
             list(remote([server.url, plain.url]))
+
+
+@pytest.mark.soak
+def test_spawned_workers_read_them_from_a_remote_store(scored, tmp_path):
+    with file_server(scored.parent) as url:
+        options = {"num_workers": 1, "multiprocessing_context": "spawn", "cache_dir": tmp_path}
+        assert len(ids(assert_right(loader(f"{url}/scored", SHORT, extra=ALL, **options, **BUDGET)))) == COUNT
 
 
 @pytest.mark.gpu
