@@ -1,6 +1,7 @@
 """A dataset's samples, by row or by id. Only the indexes of the shards in use are read."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
 from itertools import chain, pairwise
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwriter.errors import NotFoundError, UsageError, refuse_unknown
+from shardwriter.errors import DatasetError, NotFoundError, UsageError, refuse_unknown
 from shardwriter.format.catalog import catalog_values
 from shardwriter.format.index import extent_fields, fact_fields, read_index, tar_role
 from shardwriter.format.labels import Labels, by_shard, label_fields
@@ -112,6 +113,10 @@ class Samples:
     @cached_property
     def _id_hashes(self) -> NDArray[np.uint32]:
         """A million of these are searched in a fraction of a millisecond, and take less room than the ids."""
+        # Where it is cheap, all indexes are read now, since reading one takes many times as long as a look-up.
+        for shard in range(len(self._manifest.shards)) if len(self) <= _KEPT_ROWS and not self._store.remote else ():
+            with suppress(DatasetError):  # It fails the look-ups that need it.
+                self._index(shard)
         ids = catalog_values(self._store, self._manifest, "id")
         return np.fromiter(map(hash, ids), np.int64, len(self)).astype(np.uint32)
 
