@@ -27,7 +27,7 @@ Jobs = Annotated[int | None, _option("Worker processes. One for each core if not
 Device = Annotated[str, Option(help="Where to encode: auto, cpu, all, or GPUs such as cuda:0,cuda:1.")]
 Overwrite = Annotated[bool, _option("Replace the dataset at --out.", None, None, "--overwrite")]
 Append = Annotated[bool, _option("Add samples to the dataset at --out, with its settings.", None, None, "--append")]
-Readmit = Annotated[bool, _option("Let an append take in what `remove` took out.", None, None, "--readmit")]
+Readmit = Annotated[bool, _option("Take in what `remove` took out of a dataset.", None, None, "--readmit")]
 Part = Annotated[
     str | None, _option("Do share I, from 0, of N; or auto, under Kubernetes or SLURM. Then commit.", _CLUSTER, "I/N")
 ]

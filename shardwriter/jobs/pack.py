@@ -153,6 +153,8 @@ class _Job:
         options, earlier, choice = self._options, self._earlier, self._options.phonemizer
         datasets = [dataset for corpus in corpora for dataset in corpus.datasets]
         is_all = are_all and all(corpus.datasets for corpus in corpora)
+        if options.readmit and not (earlier or datasets):
+            raise UsageError("--readmit goes with --append, or with a merge of datasets.")
         self._copying = copying = Copying(datasets, is_all, self._audio, self._adopts)
         stored = PackedDataset(self._store, earlier, earlier.columns) if earlier else None
         self._copied = copied_columns(copying.datasets, stored)
@@ -216,7 +218,8 @@ class _Job:
         )
 
     def _take_in(self, inputs: Inputs, spool: Spool, rejects: Rejects) -> None:
-        removed = Removed(self._store, None if self._options.readmit else self._earlier)
+        lists = {str(one.store): Removed(one.store, one.manifest) for one in self._copying.datasets}
+        removed = {} if self._options.readmit else {"": Removed(self._store, self._earlier), **lists}
         for given in inputs:
             raise_if_stopped()
             rejects.inputs += 1

@@ -4,7 +4,6 @@ The card is written first, and holds the folder for this export. Until all files
 exist, so that `load_dataset` fails and doesn't give a part for the whole.
 """
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Generator, Iterator
@@ -44,7 +43,7 @@ class _Planned(NamedTuple):
 def export_parquet(fields: Fields, chosen: Mask, out: Store, workers: Workers, part: Part) -> dict[str, int]:
     manifest, rows = fields.manifest, ParquetRows(fields)
     files, sizes = _plan(fields, chosen)
-    content = manifest.catalog, manifest.shards, manifest.columns, hashlib.sha256(np.packbits(chosen)).digest()
+    content = manifest.catalog, manifest.shards, manifest.columns, np.packbits(chosen).tobytes()
     identity = digest([RELEASE, content, FILE_BYTES])
     _claim(out, unfinished := unfinished_card(identity), identity)
     own, present = {path: files[path] for path in list(files)[part.number :: part.total]}, out.files("data")

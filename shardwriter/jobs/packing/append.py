@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import partial
 
@@ -114,7 +114,10 @@ def first_places(store: Store, manifest: Manifest) -> tuple[int, int]:
     return last_shard + 1, max(manifest.samples + sum(manifest.rejected.values()), last_order + 1)
 
 
-def unless_removed(item: Utterance | Rejected, removed: Removed) -> Utterance | Rejected:
-    if removed.has("id", item.id) or (isinstance(item, Utterance) and removed.has("speaker", item.speaker)):
+def unless_removed(item: Utterance | Rejected, lists: Mapping[str, Removed]) -> Utterance | Rejected:
+    """`lists` are by dataset. A sample's own doesn't count, since it may have been readmitted there."""
+    speaker, stored = (item.speaker, item.stored) if isinstance(item, Utterance) else (None, None)
+    others = (removed for dataset, removed in lists.items() if not stored or dataset != stored.dataset)
+    if any(removed.has("id", item.id) or removed.has("speaker", speaker) for removed in others):
         return Rejected(item.id, item.source or "", REMOVED, "it or its speaker was removed; --readmit takes it in")
     return item

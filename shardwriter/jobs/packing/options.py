@@ -72,8 +72,6 @@ class PackOptions:
             require_number("--loudness, in LUFS,", self.loudness, -70, 0)
         if self.language is not None and (self.phonemizer == ESPEAK or (self.phonemizer == AUTO and not self.append)):
             require_voice(self.language)
-        if self.readmit and not self.append:
-            raise UsageError("--readmit goes with --append.")
         if self.overwrite and self.append:
             raise UsageError("Choose --overwrite or --append, not both.")
 

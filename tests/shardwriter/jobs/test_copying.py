@@ -217,6 +217,30 @@ def test_attached_values_of_another_type_in_a_merge_are_not_lost(first, second, 
     assert [shardwriter.open(tmp_path / "both")[id].metadata["grade"] for id in ("anna/0", "dora/0")] == [2, "good"]
 
 
+def test_a_speaker_whom_one_dataset_removed_does_not_come_back_through_another(first, second, tmp_path):
+    cleaned = shutil.copytree(first, tmp_path / "cleaned")
+    shardwriter.remove(cleaned, speakers=["anna"])
+    shardwriter.pack(first, tmp_path / "old", where="speaker == 'anna'", **SMALL)
+    sources, options = [tmp_path / "old", cleaned, second], {"frame_rate": 75, "jobs": 1}
+    assert shardwriter.pack(sources, tmp_path / "both", **options).rejected == {"removed": 4}
+    assert {one.speaker for one in shardwriter.open(tmp_path / "both")} == {"ben", "cleo", *SECOND}
+    assert shardwriter.pack(sources, tmp_path / "all", readmit=True, **options).samples == 21
+    assert shardwriter.pack(tmp_path / "all", tmp_path / "copy", jobs=1).samples == 21
+
+
+def test_a_copy_of_adopted_tars_needs_them_no_more(tmp_path):
+    stereo = audio_bytes(np.stack([tone(0.3, 200), tone(0.3, 300)], axis=1))
+    with webdataset.TarWriter(str(tmp_path / "theirs.tar")) as tar:
+        tar.write({"__key__": "a", "wav": stereo, "txt": "One"})
+    shardwriter.index(tmp_path / "theirs.tar", tmp_path / "adopted", codec=None, phonemizer=None, jobs=1)
+    shardwriter.pack(tmp_path / "adopted", tmp_path / "copy", jobs=1)
+    (tmp_path / "theirs.tar").unlink()
+    assert held(tmp_path / "copy")["a"]["wav"] == stereo
+    np.testing.assert_allclose(
+        shardwriter.open(tmp_path / "copy")["a"].wave, (tone(0.3, 200) + tone(0.3, 300)) / 2, atol=1e-4
+    )
+
+
 def other_energy(out):
     shardwriter.add(pack_coded(list(clips(SECOND)), out), feature=energy, frame_rate=50, jobs=1)
 
