@@ -1,7 +1,8 @@
 """Batches of phoneme ids, linear spectrograms and waves, for VITS and Piper."""
 
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
@@ -17,7 +18,8 @@ from shardwriter.text.ipa import has_ipa_letter
 from shardwriter.text.styles import recorded_style
 from shardwriter.text.symbols import WORD_BREAK, is_punctuation
 from stream.catalog.selection import Selection
-from stream.catalog.table import Table
+from stream.catalog.summaries import summaries
+from stream.catalog.table import Arrays, Table, narrow
 from stream.plan.arrays import Ints, Mask
 from stream.recipes.arguments import path_or_name, require_flags, require_integers_or_none, require_one_of
 from stream.recipes.base import Context, Work
@@ -32,6 +34,8 @@ from stream.recipes.vocabulary import Vocabulary
 _BLANK, _START, _STOP = 0, 1, 2
 _DROPPED = -1
 _STRESS = "ˈ"
+# Piper's phonemizer keeps no other marks than those that close a clause, and these close a sentence.
+_SENTENCE_END = re.compile(rb"(?<=[.?!]) ")
 _UNSTRESSED_STYLES = ("espeak", "voicestar")
 
 
@@ -110,14 +114,14 @@ class Vits(SpectrogramRecipe):
 
     def frames_needed(self, table: Table, rows: Ints) -> Ints:
         """The trainer aligns each id with a frame or more, and then takes a slice of `segment_size`."""
-        return np.maximum(self._id_counts(table.phoneme_counts(rows)), self._segment_frames)
+        return np.maximum(self._id_counts(table, rows), self._segment_frames)
 
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
         frames, phonemes = self.frames(table, rows), table.phoneme_counts(rows)
         return super().exclusions(table, rows) | {
             "shorter than a segment": frames < self._segment_frames,
             "too many phonemes": phonemes > (self.max_phonemes or np.inf),
-            "fewer frames than ids": frames < self._id_counts(phonemes),
+            "fewer frames than ids": frames < self._id_counts(table, rows),
         }
 
     def unasked(self) -> dict[str, Unasked]:
@@ -130,7 +134,11 @@ class Vits(SpectrogramRecipe):
     def build(self, work: Work, context: Context) -> dict[str, Any]:
         items, lengths = self.items(work, context), work.draws["frames"]
         to_ids = context.learnt["stored ids"].encoder(_DROPPED, work.tally)
-        ids = [self._laid_out(np.array(to_ids(item.member(self.phonemes_column)), np.int64)) for item in items]
+        ids = []
+        for item, source in zip(items, work.sources, strict=True):
+            member = item.member(self.phonemes_column)
+            sentences = _SENTENCE_END.split(member) if self._has_sentences(context.stored[source]) else [member]
+            ids.append(np.concatenate([self._laid_out(np.array(to_ids(one), np.int64)) for one in sentences]))
         batch = self.build_waves(items, context.padded(int(lengths.max())))
         wav = batch.pop("wav")
         batch |= {
@@ -169,8 +177,19 @@ class Vits(SpectrogramRecipe):
     def _segment_frames(self) -> int:
         return -(-self.segment_size // self.hop_length)
 
-    def _id_counts(self, symbols: Ints) -> Ints:
-        return 2 * symbols + (3 if self.form == "piper" else 1) if self.add_blank else symbols
+    def _has_sentences(self, columns: Mapping[str, Column]) -> bool:
+        """Piper's trainer gives each sentence of a clip its own first and last id."""
+        style = recorded_style(columns[self.phonemes_column].phonemizer)
+        return self.form == "piper" and style is not None and style.name == "piper"
+
+    def _id_counts(self, table: Table, rows: Ints) -> Ints:
+        def count_sentences(members: Iterator[bytes | None]) -> Arrays:
+            return {"counts": narrow(np.array([len(_SENTENCE_END.split(member or b"")) for member in members]))}
+
+        ends: Ints | int = 3 if self.form == "piper" else 1
+        if self._has_sentences(table.manifest.columns):
+            ends = 3 * summaries(table, self.phonemes_column, "sentences", count_sentences)["counts"][rows].astype(int)
+        return 2 * table.phoneme_counts(rows) + ends if self.add_blank else table.phoneme_counts(rows)
 
     def _laid_out(self, ids: Ints) -> Ints:
         ids = np.delete(ids, ids == _DROPPED)

@@ -104,6 +104,8 @@ class DelayedCodes(SongTextRules, Recipe):
             groups = self._groups(table.manifest.columns)
             for group, same in zip(groups, first, strict=True):
                 self._check_group(table, group, same, self.frame_rate(context))
+            for last in {group.column: group for group in groups}.values():
+                last.codec.with_codebooks(last.rows.stop)  # It refuses a part of codes that mean nothing alone.
             if self._room(table) < 1:
                 raise UsageError(
                     f"The delays reach {self.t_audio - self._room(table)} frames, and block_size - t_text is only "

@@ -208,8 +208,9 @@ def test_a_part_of_the_codebooks_is_refused_where_it_means_nothing(name, saved, 
     with pytest.raises(UsageError, match="mean nothing without the others"):
         shardwriter.pack(corpus, tmp_path, codec=saved(name), codebooks=4, jobs=1)
     shardwriter.pack(corpus, tmp_path, codec=saved(name), jobs=1)
-    with pytest.raises(UsageError, match="mean nothing without the others"):
-        stream.Loader(tmp_path, stream.CodecLM(codebooks=4))
+    for recipe in (stream.CodecLM(codebooks=4), stream.DelayedCodes(coarse_codebooks=3)):
+        with pytest.raises(UsageError, match="mean nothing without the others"):
+            stream.Loader(tmp_path, recipe)
     with pytest.raises(UsageError, match="mean nothing without the others"):
         load_codec(saved(name)).decode(torch.zeros(4, 2))
 

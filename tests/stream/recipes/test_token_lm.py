@@ -19,8 +19,10 @@ from stream import TokenLM, UsageError
 from tests.stream.cases.tokens import llama_tokenizer, small_tokenizer
 from tests.support.batches import loader
 from tests.support.datasets import coded, pack_coded
-from tests.support.speech import library_encodec
+from tests.support.seeded_codecs import save_seeded_snac
+from tests.support.speech import audio_bytes, library_encodec
 from tests.support.tokenizers import save_llama_tokenizer
+from tests.support.voices import pack_audio
 
 BOS, EOT, OFFSET = 1000, 1009, 1256
 START, END = OFFSET + 2048, OFFSET + 2049
@@ -155,6 +157,20 @@ def test_orpheus(request, tmp_path):
     assert batch["attention_mask"].sum() == batch["global_frames"] == len(sequence)
     (whole,) = loader(data, TokenLM.orpheus(tokenizer, drop_repeats=False))
     assert whole["input_ids"].shape[1] == len(encoder(tokenizer)("Hello there")) + 7 * 5 + 8
+
+
+@pytest.mark.soak
+def test_orpheus_gets_snacs_own_levels(request, speech, tmp_path):
+    from snac import SNAC
+
+    folder, wave = save_seeded_snac(tmp_path / "snac"), (speech[0][:24_000] * 32768).round() / 32768
+    utterance = shardwriter.Utterance("u", audio_bytes(wave.numpy(), 24_000, subtype="FLOAT"), "Hello")
+    recipe = TokenLM.orpheus(llama_tokenizer(request.getfixturevalue), drop_repeats=False)
+    (batch,) = loader(pack_audio([utterance], tmp_path / "data", codec=folder), recipe)
+    coarse, middle, fine = (level[0] for level in SNAC.from_pretrained(str(folder)).encode(wave[None, None]))
+    slots = [coarse, middle[::2], fine[::4], fine[1::4], middle[1::2], fine[2::4], fine[3::4]]
+    assert len(fine.unique()) > 20
+    assert batch["input_ids"][0, batch["audio_starts"][0] : -2].tolist() == audio(torch.stack(slots), 128266, 4096)
 
 
 @pytest.mark.soak

@@ -2,7 +2,7 @@ import json
 import re
 import shlex
 import string
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import librosa
 import numpy as np
@@ -88,16 +88,19 @@ def test_real_speech_gives_the_batch_of_pipers_own_code(corpora, voice, tmp_path
     from piper.phonemize_espeak import EspeakPhonemizer
 
     found = {one.id: one for one in shardwriter.read_corpus(corpora / "ljspeech") if isinstance(one, Utterance)}
+    longest = max(found.values(), key=lambda one: soundfile.info(one.audio).frames)
+    for n, text in enumerate(["Yes. No, Dr. Who? 3.5 of them!", '"Go!" she said... Well; then. ', "One. Two"]):
+        found[f"sentences{n}"] = replace(longest, id=f"sentences{n}", text=text)
     (batch,) = loader(packed(tmp_path, *found.values(), phonemizer="piper"), Vits.piper(voice), batch_size=len(found))
     table, phonemizer = json.loads(voice.read_text())["phoneme_id_map"], EspeakPhonemizer()
     assert sorted(batch["ids"]) == sorted(found)
     assert batch["spectrogram_lengths"].tolist() == sorted(batch["spectrogram_lengths"].tolist(), reverse=True)
     for item, id in enumerate(batch["ids"]):
-        symbols = [symbol for sentence in phonemizer.phonemize("en-us", found[id].text) for symbol in sentence]
+        sentences = phonemizer.phonemize("en-us", found[id].text)
         wave = soundfile.read(found[id].audio, dtype="float32")[0]
         spectrum = librosa.stft(np.pad(wave, 384, "reflect"), n_fft=1024, hop_length=256, center=False)
         for key, lengths, expected in (
-            ("phoneme_ids", "phoneme_lengths", np.array(phonemes_to_ids(symbols, table))),
+            ("phoneme_ids", "phoneme_lengths", np.concatenate([phonemes_to_ids(one, table) for one in sentences])),
             ("audios", "audio_lengths", wave[None]),
             ("spectrograms", "spectrogram_lengths", np.sqrt(np.abs(spectrum) ** 2 + 1e-6)),
         ):
