@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardwriter.errors import UsageError
 from shardwriter.format.members import JSON, decode_text
 from shardwriter.format.samples import Samples
 from shardwriter.storage.disk import replacing
@@ -36,15 +37,20 @@ class Transcripts:
         self._thread: threading.Thread | None = None
         self._lock, self._closed = threading.Lock(), threading.Event()
         self.error: str | None = None
-        self._folder = table.cache_root / "search" / digest(redact(table.store.url))
         shards = enumerate(table.manifest.shards)
-        self._paths = [
-            self._folder / f"{digest(_VERSION, n, shard.files['index'].sha256)}.arrow" for n, shard in shards
-        ]
-        # Earlier releases kept every dataset's files in the folder above.
-        for path in {*self._folder.glob("*"), *self._folder.parent.glob("*.arrow")}.difference(self._paths):
-            with suppress(OSError):
-                path.unlink()
+        self._names = [f"{digest(_VERSION, number, shard.files['index'].sha256)}.arrow" for number, shard in shards]
+        with suppress(OSError, UsageError):  # Batches of local data need no cache, and a search would tell the fault.
+            self._delete_others()
+
+    @property
+    def _folder(self) -> Path:
+        return self._table.cache_root / "search" / digest(redact(self._table.store.url))
+
+    def _delete_others(self) -> None:
+        """Earlier releases kept every dataset's files in the folder above."""
+        folder = self._folder
+        for path in {*folder.glob("*"), *folder.parent.glob("*.arrow")} - {folder / name for name in self._names}:
+            path.unlink(missing_ok=True)
 
     @property
     def indexed(self) -> int:
@@ -70,14 +76,14 @@ class Transcripts:
 
     def _build(self) -> None:
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            for path, shard in list(zip(self._paths, self._table.manifest.shards, strict=True))[len(self._parts) :]:
-                kept = _load(path, shard.samples)
+            (folder := self._folder).mkdir(parents=True, exist_ok=True)
+            for name, shard in list(zip(self._names, self._table.manifest.shards, strict=True))[len(self._parts) :]:
+                kept = _load(folder / name, shard.samples)
                 part = self._read(self.indexed + np.arange(shard.samples)) if kept is None else kept
                 if self._closed.is_set():
                     return
                 if kept is None:
-                    part = _keep(part, path)
+                    part = _keep(part, folder / name)
                 self._parts.append(part)
                 self.error = None
         except Exception as error:  # noqa: BLE001 - shown on the page

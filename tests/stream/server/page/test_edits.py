@@ -98,3 +98,9 @@ def test_no_list_of_ids_is_given_that_is_partial_or_would_be_misread(tmp_path, m
         assert search(server.url, "word") == 3
         assert "holds a line break" in get(server.url, path).json()["detail"]
         assert sorted(get(server.url, path + "&where=id+in+['a','b']").body.splitlines()) == [b"a", b"b"]
+
+
+def test_a_cache_folder_that_cannot_be_made_stops_only_the_search(data):
+    with serving(data, cache_dir=data / "dataset.json" / "cache") as server:
+        assert get(server.url, "/batches/1/0/0.tar").status == 200
+        wait_until(lambda: "cache_dir" in (get(server.url, "/api/datasets/0/samples?q=a").json()["index_error"] or ""))
