@@ -33,23 +33,26 @@ class JobCodes:
         only_copies = copying.is_all and not options.append
         self._may_encode = options.codec == AUTO and (copying.changes_audio or not only_copies)
         self._choice: CodecChoice | None = None
-        self._codebooks = None
+        self._info: CodecInfo | None = None
         if options.codec not in (AUTO, "none", None):
             self._choice = choose(options, stored)
-            self._info = self._choice.settle()[1] if held else None
-            held = {place: codec for place, codec in held.items() if self._info and _alike(self._info, codec)}
-            self._codebooks = options.codebooks or (stored.codebooks if stored else None)
-            self._codebooks = self._codebooks or min((codec.codebooks for codec in held.values()), default=None)
-            held = {place: codec for place, codec in held.items() if codec.codebooks >= (self._codebooks or 0)}
+            held = self._of_named_codec(self._choice, held)
         elif held or (read and options.codec == AUTO and not options.append):
             self._info = _common(({"the dataset": stored} if stored else {}) | (held or read), options)
         else:
             self._choice = choose(replace(options, codec=None) if only_copies else options, stored)
         self.copied = set(held)
 
+    def _of_named_codec(self, choice: CodecChoice, held: dict[str, CodecInfo]) -> dict[str, CodecInfo]:
+        """Like ready codes, they keep all of their codebooks unless the job has a number of its own."""
+        named = choice.settle()[1] if held else None
+        alike = {place: codec for place, codec in held.items() if named and _alike(named, codec)}
+        self._info = info = choice.settle(min(one.codebooks for one in alike.values()))[1] if alike else None
+        return {place: codec for place, codec in alike.items() if info and codec.codebooks >= info.codebooks}
+
     def settle(self, spool: Spool) -> tuple[Encoder | None, CodecInfo | None]:
         if self._choice:
-            return self._choice.settle(spool.given_codebooks or self._codebooks)
+            return self._choice.settle(self._info.codebooks if self._info else spool.given_codebooks)
         assert self._info is not None
         if spool.given_codebooks and self._options.frame_rate is None:
             raise _unproven(f"a corpus's ready codes and those of {min(self.copied, default='a dataset')}", self._info)

@@ -330,6 +330,12 @@ def test_a_codec_runs_only_where_it_must(spoken, spoken_dataset, encodec_path, a
     copy, whole = held(tmp_path / "copy"), held(spoken_dataset)
     assert copy == held(tmp_path / "named") == {id: whole[id] for id in copy}
 
+    shardwriter.pack(tmp_path / "copy", tmp_path / "fewer", codebooks=2, **short)
+    shardwriter.pack(
+        tmp_path / "fewer", tmp_path / "more", codec=shardwriter.load_codec(encodec_path, 4, "cpu"), **short
+    )
+    assert {one.codes.shape[0] for one in shardwriter.open(tmp_path / "more")} == {4}
+
     shardwriter.add(tmp_path / "copy", feature=lambda wave, rate: wave[:9], name="head", frame_rate=1, jobs=1)
     summary = shardwriter.pack(tmp_path / "copy", tmp_path / "opus", audio_format="opus", **short)
     assert "Left behind, since the audio has changed: head" in summary.notes[0]
