@@ -106,25 +106,21 @@ class Comparison:
                 self.edit.facts[row][field] = label
 
     def _compare_metadata(self, name: str, values: Mapping[str, Any]) -> None:
-        field, words = METADATA_PREFIX + name, {id: _word_for(value) for id, value in values.items()}
+        field, kinds = METADATA_PREFIX + name, {id: _kind_of(value) for id, value in values.items()}
         if field in self._manifest.catalog:
             stored = whole_field(self._store, self._manifest, field).type
             wanted = next(_WORDS[kind] for kind, arrow in METADATA_TYPES.items() if arrow == stored)
         else:
-            wanted = Counter(words.values()).most_common(1)[0][0]
+            wanted = _WORDS[Counter(kinds.values()).most_common(1)[0][0]]
         if name in self._table.vectors or name in self._manifest.of_kind(VECTOR):
             wanted = "a vector"
-        if odd := next((id for id, word in words.items() if word != wanted), None):
+        if odd := next((id for id, kind in kinds.items() if _WORDS[kind] != wanted), None):
             raise CorpusError(
                 f"{self._table.place(odd)}: its {name} is {values[odd]!r}, where other samples have {wanted}. "
                 "Mend it, or give the column another name."
             )
-        kind = (
-            "float"
-            if any(isinstance(value, float) for value in values.values())
-            else type(next(iter(values.values()))).__name__
-        )
-        patch = self._patch(field, values, METADATA_TYPES[kind])
+        # Kinds can be mixed only as "float" and "int", of which the first wins.
+        patch = self._patch(field, values, METADATA_TYPES[min(kinds.values())])
         for place in self._packed(field, patch.rows):
             self.edit.facts[int(patch.rows[place])].setdefault("metadata", {})[name] = patch.values[place].as_py()
 
@@ -151,9 +147,8 @@ class Comparison:
         (rows, ids), stored = self._in_order(vectors), self._manifest.columns.get(name)
         if (stored and stored.kind != VECTOR) or METADATA_PREFIX + name in self._manifest.catalog:
             raise CorpusError(f"{self._store} has a {name} that is no vector. Rename the table's column.")
-        size = (
-            (stored.settings or {})["size"] if stored else Counter(map(len, vectors.values())).most_common(1)[0][0] // 4
-        )
+        usual = Counter(map(len, vectors.values())).most_common(1)[0][0] // 4
+        size = stored.settings["size"] if stored and stored.settings else usual
         olds = self._members(rows, name) if stored else [None] * len(rows)
         for row, id, old in zip(rows.tolist(), ids, olds, strict=True):
             if len(vector := np.frombuffer(vectors[id], "<f4")) != size:
@@ -168,9 +163,5 @@ class Comparison:
             self.columns[name] = Column(kind=VECTOR, samples=0, settings={"size": size})
 
 
-def _word_for(value: Any) -> str:
-    if isinstance(value, int) and abs(value) > 2**53:
-        return "too large a number"
-    return next(
-        word for kind, word in zip((bool, int, float, str), _WORDS.values(), strict=True) if isinstance(value, kind)
-    )
+def _kind_of(value: Any) -> str:
+    return next(kind.__name__ for kind in (bool, int, float, str) if isinstance(value, kind))

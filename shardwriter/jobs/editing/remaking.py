@@ -115,10 +115,9 @@ class Remaker:
         if column.kind == ALIGNMENT:
             return "text" in facts and follower.name in one.sample.places and not self._still_fits(follower.name, one)
         if column.kind == PHONEMES:
-            is_from_text = bool(column.phonemizer or one.old_text)
-            return ("text" in facts and is_from_text) or bool(
-                "language" in facts and column.phonemizer and not column.language
-            )
+            follows_text = bool(column.phonemizer or one.old_text)
+            follows_language = bool(column.phonemizer) and not column.language
+            return ("text" in facts and follows_text) or ("language" in facts and follows_language)
         return follower.reads is None or any(name in one.revision.members for name in follower.reads)
 
     def _still_fits(self, name: str, one: "_Corrected") -> bool:

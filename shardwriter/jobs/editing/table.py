@@ -91,6 +91,8 @@ class Table:
                 self._note(self.vectors, name, id, _vector(name, value))
             elif not isinstance(value, str | int | float | None):
                 raise ValueError(f"its {name} is a {type(value).__name__}, and not a number, a text or a vector")
+            elif isinstance(value, int) and abs(value) > 2**53:
+                raise ValueError(f"its {name} is too large a number; give it as text")
             elif value not in (None, "") and not (isinstance(value, float) and math.isnan(value)):
                 self._note(self.metadata, name, id, compose(value) if isinstance(value, str) else value)
 

@@ -61,6 +61,7 @@ def test_a_stopped_edit_keeps_its_shards_and_its_claim(packed, tmp_path):
     assert "kept from an earlier run: 2" in str(JOBS["update"](out))
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("job", ["update", "score", "remove"])
 def test_parts_on_s3(packed, job, bucket, tmp_path):
     for path in Store(packed).files():

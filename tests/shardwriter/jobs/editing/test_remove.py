@@ -119,7 +119,7 @@ def readable_bytes(url):
         yield path, data + (repr(pq.read_table(io.BytesIO(data)).to_pydict()).encode() if "parquet" in path else b"")
 
 
-@pytest.mark.parametrize("place", ["disk", "s3"])
+@pytest.mark.parametrize("place", ["disk", pytest.param("s3", marks=pytest.mark.soak)])
 def test_nothing_of_a_speaker_remains_after_purge(place, request, tmp_path):
     out = request.getfixturevalue("bucket") + "/out" if place == "s3" else tmp_path / "out"
     quoting = Rejected("the heron shouts", "list.csv:7", "malformed row", "it has 1 cell: the heron shouts")
@@ -195,13 +195,13 @@ def test_any_generation_can_be_read_and_restored_until_purge(dataset, tmp_path):
     assert shardwriter.verify(dataset).files == len(contents(dataset))
 
 
-@pytest.mark.parametrize("place", ["disk", "s3"])
+@pytest.mark.parametrize("place", ["disk", pytest.param("s3", marks=pytest.mark.soak)])
 def test_a_running_loader_finishes_its_epoch_and_its_state_goes_on(place, request, tmp_path):
     out = request.getfixturevalue("bucket") + "/out" if place == "s3" else tmp_path / "out"
     pack(out, list(map(utterance, range(32))), shard_size="60KB")
 
     def opened():
-        return loader(out, RECIPE, max_frames=100, cache_dir=tmp_path / "cache")
+        return loader(out, RECIPE, max_frames=100, num_workers=int(place == "s3"), cache_dir=tmp_path / "cache")
 
     expected, running = list(opened()), opened()
     batches = iter(running)

@@ -197,6 +197,11 @@ def test_a_corrected_speaker_is_no_prompt_for_the_old_one(tmp_path):
     assert sorted(id for id, starts in catalog(out, "run_start").items() if not starts) == ["u3", "u5"]
     assert manifest(out)["speakers"] == 3
     assert json.loads(members(out)["u1"]["json"])["speaker"] == "s1"
+    before = catalog(out, "neighbors")
+    shardwriter.update(out, {"id": ["u0", "u2", "u3"], "speaker": ["renamed"] * 3})
+    assert catalog(out, "neighbors") == before
+    shardwriter.remove(out, ids="u2")
+    assert catalog(out, "neighbors")["u0"] == []
 
 
 def test_a_sample_takes_its_place_in_its_new_speakers_recording(tmp_path):
@@ -205,6 +210,8 @@ def test_a_sample_takes_its_place_in_its_new_speakers_recording(tmp_path):
     order = catalog(out, "order")
     assert sorted(["u4", "u2", "u1", "u0"], key=order.get) == ["u0", "u1", "u2", "u4"]
     assert len(set(order.values())) == 6
+    shardwriter.update(out, {"id": ["u3", "u5"], "speaker": ["renamed"] * 2})
+    assert catalog(out, "order") == order
 
 
 class TestSplits:
@@ -290,6 +297,7 @@ def test_a_table_as_people_save_it(dataset, tmp_path, text):
         ('{"id": "u1", "x": [1, NaN]}', "table:1: .* not finite"),
         ('{"id": "u1", "x": ["a"]}', "table:1: .* not a flat one of numbers"),
         ('{"id": "u1", "x": 1}\n{"id": "u2", "x": [1]}', "table:1: .* have a vector"),
+        ('{"id": "u1", "x": 12345678901234567890}', "table:1: its x is too large"),
         ('{"id": "u1", "x": {"a": 1}}', "table:1: its x is a dict"),
     ],
 )
