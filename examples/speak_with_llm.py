@@ -27,7 +27,7 @@ def main() -> None:
     given = parser.parse_args()
     dataset = given.out / "dataset"
     if not (dataset / "dataset.json").exists():
-        shardwriter.pack(given.speech, dataset, codec="mimi", phonemizer=None)
+        shardwriter.pack(given.speech, dataset, codec="mimi", codebooks=given.codebooks, phonemizer=None)
 
     recipe = stream.TokenLM(tokenizer=given.model, codebooks=given.codebooks, pack_to=given.tokens)
     loader = stream.Loader(dataset, recipe, max_frames=given.tokens)

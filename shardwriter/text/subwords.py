@@ -63,7 +63,8 @@ class Subwords:
         self._tokenizer.encode_special_tokens = as_text
         self._arguments, self.fingerprint = (description, as_text), hashlib.sha256(description.encode()).hexdigest()
         self.size: int = max(self._tokenizer.get_vocab().values(), default=-1) + 1
-        self.unknown_id = self.id_of(settings["model"].get("unk_token") or "[UNK]")
+        model = settings["model"]
+        self.unknown_id: int | None = model.get("unk_id", self.id_of(model.get("unk_token") or "[UNK]"))
         added = settings.get("added_tokens", ())
         self.added: dict[str, int] = {token["content"]: token["id"] for token in added}
         self._avoided = {token["id"] for token in added if as_text and token["special"]} - {self.unknown_id}

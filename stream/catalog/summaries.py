@@ -17,8 +17,9 @@ from shardwriter.errors import DatasetError, StorageError
 from shardwriter.format.index import added_roles, read_index
 from shardwriter.format.manifest import Shard
 from shardwriter.format.members import ALIGNMENT, AUDIO, JSON
+from shardwriter.format.samples import Samples
 from shardwriter.format.stored import StoredSample, read_members, stored_samples
-from stream.catalog.table import Arrays, Table, digest
+from stream.catalog.table import UNREAD, Arrays, Table, digest
 from stream.plan.arrays import Ints, Mask
 
 # From a shard's members in stored order, with None for one that is absent or damaged.
@@ -27,6 +28,7 @@ Summarise = Callable[[Iterator[bytes | None]], Arrays]
 Measure = Callable[[dict[str, Any] | None], Sequence[int]]
 
 _SAMPLES_A_READ = 1024
+_NAMED_SAMPLES = 10
 
 
 def has_member(table: Table, rows: Ints, column: str) -> Mask:
@@ -67,9 +69,22 @@ def summaries(table: Table, column: str, key: str, summarise: Summarise) -> Arra
                         found[number] = _kept(path) or _summarised(table, shards[number], column, summarise, path)
         except OSError as error:
             raise StorageError(f"Can't write to {folder}: {error}. Free its disk, or set cache_dir=.") from error
-        return {name: np.concatenate([found[number][name] for number in range(len(shards))]) for name in found[0]}
+        firsts = np.cumsum([0, *(shard.samples for shard in shards)])
+        unread = [own.pop(UNREAD) + firsts[number] for number, own in found.items() if UNREAD in own]
+        arrays = {name: np.concatenate([found[number][name] for number in range(len(shards))]) for name in found[0]}
+        return arrays | {UNREAD: np.concatenate(unread)} if unread else arrays
 
     return table.derive(f"summaries of {column} {key}", build)
+
+
+def require_read(table: Table, summary: Arrays, rows: Ints) -> None:
+    """For lengths. With a stand-in, a node that has read the sound sample, or a later run, would plan otherwise."""
+    if UNREAD in summary and (unread := np.intersect1d(summary[UNREAD], rows)).size:
+        ids = Samples(table.store, table.manifest, []).ids(unread[:_NAMED_SAMPLES])
+        raise DatasetError(
+            f"The plan needs the length of each sample of {table.store}, but {len(unread):,} are damaged. Restore the "
+            f"files that `shardwriter verify` names, or leave the samples out, as with exclude_ids={ids!r}."
+        )
 
 
 def _kept(path: Path) -> Arrays | None:
@@ -79,24 +94,24 @@ def _kept(path: Path) -> Arrays | None:
 
 
 def _summarised(table: Table, shard: Shard, column: str, summarise: Summarise, path: Path) -> Arrays:
-    faults: list[DatasetError] = []
+    faults: dict[int, DatasetError] = {}
 
-    def read(some: list[StoredSample]) -> list[bytes | None]:
+    def read(first: int, some: list[StoredSample]) -> list[bytes | None]:
         try:
             return read_members(table.store, some, column)
         except DatasetError as error:
-            if len(some) > 1:
-                return read(some[: len(some) // 2]) + read(some[len(some) // 2 :])
-            faults.append(error)
+            if half := len(some) // 2:
+                return read(first, some[:half]) + read(first + half, some[half:])
+            faults[first] = error
             return [None]
 
     samples = stored_samples(table.store, shard, [column])
     pieces = iter(lambda: list(islice(samples, _SAMPLES_A_READ)), [])
-    arrays = summarise(member for some in pieces for member in read(some))
+    arrays = summarise(member for n, some in enumerate(pieces) for member in read(n * _SAMPLES_A_READ, some))
     if faults:
-        warnings.warn(f"{faults[0]} Members of that shard with such a fault: {len(faults):,}.", stacklevel=1)
-    else:
-        # A file that is cut short isn't a zip, so it is made again. Before numpy 2.2, savez has no allow_pickle.
-        named: dict[str, Any] = arrays
-        np.savez(path, **named)
+        warnings.warn(f"{faults[min(faults)]} Members of that shard with such a fault: {len(faults):,}.", stacklevel=1)
+        return arrays | {UNREAD: np.array(list(faults))}
+    # A file that is cut short isn't a zip, so it is made again. Before numpy 2.2, savez has no allow_pickle.
+    named: dict[str, Any] = arrays
+    np.savez(path, **named)
     return arrays

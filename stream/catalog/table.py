@@ -28,6 +28,8 @@ Arrays = dict[str, NDArray[Any]]
 SHARED_FROM_SAMPLES = 500_000
 # Part of each stored array's name. Raise it when the meaning of one changes.
 _VERSION = 2
+# Lists the rows whose members were damaged. Arrays that have it aren't stored, so that a restored file counts.
+UNREAD = "unread rows"
 
 
 def digest(*parts: Any) -> str:
@@ -142,7 +144,8 @@ class Table:
                 if not (folder / "names").exists():
                     shutil.rmtree(folder, ignore_errors=True)
                     folder.mkdir()
-                    arrays = build()
+                    if UNREAD in (arrays := build()):
+                        return arrays
                     for number, values in enumerate(arrays.values()):
                         np.save(folder / f"{number}.npy", values)
                     # Last, and in one move, so that a killed builder leaves nothing that looks whole.

@@ -9,9 +9,9 @@ from shardwriter.errors import UsageError
 from stream.recipes.packing.boundaries import MODEL_KEYS, boundaries
 
 _FIRST, _SECOND = 12, 4
-# How much of the change in the first item's logits may show in the second's. A mixture of experts rounds differently
-# when an expert gets other tokens.
-_NOISE, _HALF_PRECISION_NOISE = 1e-3, 0.05
+# How much of the change in the first item's logits may show in the second's. Only experts and quantised layers round
+# differently beside other tokens.
+_NOISE, _NOISE_BETWEEN_TOKENS = 1e-6, 0.05
 
 
 def check_packing(model: Any) -> None:
@@ -35,9 +35,11 @@ def check_packing(model: Any) -> None:
     finally:
         for module, mode in modes.items():
             module.training = mode
-    is_exact = all(weight.dtype == torch.float32 for weight in model.parameters()) and device.type == "cpu"
+    is_noisy = any(
+        "expert" in name.lower() or getattr(own, "is_quantized", False) for name, own in model.named_modules()
+    )
     change = (one.float() - other.float()).abs().mean(-1)
-    if change[_FIRST:].max() > change[:_FIRST].mean() * (_NOISE if is_exact else _HALF_PRECISION_NOISE):
+    if change[_FIRST:].max() > change[:_FIRST].mean() * (_NOISE_BETWEEN_TOKENS if is_noisy else _NOISE):
         raise _refusal(model)
 
 

@@ -13,11 +13,15 @@ MODEL_KEYS = ("position_ids", "use_cache", *FLASH_KEYS)
 
 
 def boundaries(starts: Ints, lengths: Ints, shape: tuple[int, int]) -> dict[str, Any]:
-    """A row's padding is a sequence of its own, since FlashAttention leaves a token outside of any undefined."""
+    """Padding makes sequences of its own, since FlashAttention leaves a token outside of any undefined.
+
+    None is longer than an item, since a model may lack such positions, or change all of them when it meets one.
+    """
     from stream.recipes.packing.kernels import count_positions  # Only now, since numba is slow to import.
 
-    positions, room = shared.empty(shape, np.int64), np.empty(len(starts) + shape[0] + 1, np.int32)
-    count, longest = count_positions(starts, lengths, shape[1], positions.ravel(), room)
+    positions, longest = shared.empty(shape, np.int64), int(lengths.max())
+    room = np.empty(len(starts) + shape[0] + positions.size // longest + 1, np.int32)
+    count = count_positions(starts, lengths, shape[1], longest, positions.ravel(), room)
     flash = room[:count], room[:count].copy(), longest, longest
     return {
         "position_ids": positions,

@@ -40,20 +40,20 @@ def fill_rows(sizes: Ints, width: int, pool: Ints, places: Ints, below: Ints, ro
 
 @compiled
 def count_positions(
-    starts: Ints, lengths: Ints, width: int, positions: Ints, edges: NDArray[np.int32]
-) -> tuple[int, int]:
-    """Counts from 0 in each item and each row's padding. Gives how many `edges` they have, and the longest of them."""
-    item = count = place = longest = 0
+    starts: Ints, lengths: Ints, width: int, longest: int, positions: Ints, edges: NDArray[np.int32]
+) -> int:
+    """Counts from 0 in each item, and in pieces of padding no longer than `longest`. Gives the number of `edges`."""
+    item = count = place = 0
     while place < len(positions):
-        size = width - place % width
+        size = min(width - place % width, longest)
         if item < len(starts) and starts[item] == place:
             size, item = lengths[item], item + 1
         own = positions[place : place + size]
         for n in range(len(own)):
             own[n] = n
-        edges[count], count, place, longest = place, count + 1, place + size, max(longest, size)
+        edges[count], count, place = place, count + 1, place + size
     edges[count] = place
-    return count + 1, longest
+    return count + 1
 
 
 @compiled

@@ -11,6 +11,7 @@ from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.manifest import CodecInfo
 from shardwriter.text.subwords import tokenizer_name
 from stream.catalog.selection import Selection
+from stream.catalog.summaries import require_read
 from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.budget import Budget
@@ -84,7 +85,9 @@ class TokenLM(TokenRecipe):
         if not isinstance(codec, CodecInfo):
             raise UsageError(f"vocabulary takes a loader's codec_info or a codec's info, not {codec!r}.")
         least = max(self.subwords.size, self.pad_id + 1)
-        return TokenVocabulary(self.form(codec), self.audio_ids(codec), self.frame_width(codec), least)
+        return TokenVocabulary(
+            self.form(codec), self.audio_ids(codec), self.frame_width(codec), least, self.drop_repeats
+        )
 
     @property
     def full_template(self) -> str:
@@ -99,9 +102,13 @@ class TokenLM(TokenRecipe):
         return self.codebooks or codec.codebooks
 
     def given_frames(self, table: Table, rows: Ints) -> Ints:
-        return frames_without_repeats(table, rows) if self.drop_repeats else table.frames(rows)
+        if self.drop_repeats:
+            return frames_without_repeats(table)["frames"][rows].astype(np.int64)
+        return table.frames(rows)
 
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
+        if self.drop_repeats:
+            require_read(table, frames_without_repeats(table), rows)
         return super().exclusions(table, rows) | {_NO_ROOM: self.frames(table, rows) > (self.pack_to or UNLIMITED)}
 
     def unasked(self) -> dict[str, Unasked]:

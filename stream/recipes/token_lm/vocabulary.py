@@ -1,22 +1,21 @@
 """What a program needs beside the batches: the model's size, an input for `generate`, and the way back to codes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from shardwriter.errors import UsageError
 from stream.recipes.prompting.recipe import PROMPT
 from stream.recipes.tokens.recipe import Form
-from stream.recipes.tokens.template import Audio, Fixed, Piece
+from stream.recipes.tokens.template import Audio, Fixed, Piece, Text
 
 
 class TokenVocabulary:
     """`size` is the least number of embeddings that the model must have."""
 
-    def __init__(self, form: Form, audio_ids: range, codebooks: int, least_size: int) -> None:
-        self._form, self.audio_ids, self._codebooks = form, audio_ids, codebooks
+    def __init__(self, form: Form, audio_ids: range, codebooks: int, least_size: int, drops_repeats: bool) -> None:
+        self._form, self.audio_ids, self._codebooks, self._drops_repeats = form, audio_ids, codebooks, drops_repeats
         self._codebook_size = len(audio_ids) // codebooks
         self._offsets = audio_ids.start + self._codebook_size * torch.arange(codebooks)
         fixed = [id for piece in (*form.plain, *form.prompted) if isinstance(piece, Fixed) for id in piece.ids]
@@ -44,6 +43,9 @@ class TokenVocabulary:
         ids: list[int] = []
         for piece in pieces:
             if missing[0] in _names(piece):
+                if isinstance(piece, Text):  # The space before a word is part of its token.
+                    spelt = piece.form.format_map(self._facts(piece, given | {"text": "\0"}))
+                    ids += piece.subwords.encode(spelt.partition("\0")[0].removesuffix(" "))
                 break
             ids += self._ids(piece, given)
         return torch.tensor([ids])
@@ -71,15 +73,22 @@ class TokenVocabulary:
     def _ids(self, piece: Piece, given: dict[str, Any]) -> list[int]:
         if isinstance(piece, Fixed):
             return piece.ids
-        if isinstance(piece, Audio):
-            codes = torch.as_tensor(np.asarray(torch.as_tensor(given[f"{piece.prefix}audio"]).cpu(), np.int64))
-            if codes.ndim != 2 or len(codes) < self._codebooks:
-                raise UsageError(f"Audio is given as codes of [{self._codebooks}, frames], not {list(codes.shape)}.")
-            return list((codes[: self._codebooks].T + self._offsets).flatten().tolist())
+        if isinstance(piece, Text):
+            return list(piece.encode(self._facts(piece, given)))
+        codes = torch.asarray(given[f"{piece.prefix}audio"], dtype=torch.int64, device="cpu", copy=True)[
+            : self._codebooks
+        ]
+        if codes.ndim != 2 or len(codes) < self._codebooks or ((codes < 0) | (codes >= self._codebook_size)).any():
+            raise UsageError(f"Audio is given as [{self._codebooks}, frames] codes below {self._codebook_size}.")
+        if self._drops_repeats:
+            codes = codes[:, codes[0].diff(prepend=torch.tensor([-1])) != 0]
+        return list((codes.T + self._offsets).flatten().tolist())
+
+    def _facts(self, piece: Text, given: dict[str, Any]) -> Mapping[str, Any]:
         facts = self._form.texts.named({name: given[piece.prefix + name] for name in piece.fields})
         if "speaker" in piece.fields and facts["speaker"] is None:
             raise UsageError(f"The speaker {given[piece.prefix + 'speaker']!r} is not in the recipe's speakers=.")
-        return list(piece.encode(facts))
+        return facts
 
 
 def _names(piece: Piece) -> list[str]:

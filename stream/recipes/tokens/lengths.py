@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from shardwriter.format.members import JSON, codes_dtype, decode_codes, decode_wording
-from stream.catalog.summaries import summaries
+from shardwriter.text.language import foreign_language
+from stream.catalog.summaries import require_read, summaries
 from stream.catalog.table import Arrays, Table, digest, narrow
 from stream.plan.arrays import Ints
 from stream.recipes.prompting.recipe import PROMPT
 from stream.recipes.tokens.template import TEXT_FIELDS, Fixed, Piece, Text
 
 # Why a sample can't be used, by its number from 1 on.
-FAULTS = (*(f"no {name}" for name in TEXT_FIELDS), "unknown tokens")
+FAULTS = (*(f"no {name}" for name in TEXT_FIELDS), "not English", "unknown tokens")
 # Part of the key under which the counts are cached. Raise it when any text's tokens change.
 _VERSION = 1
 
@@ -49,33 +50,40 @@ class Texts:
     def faults(self, table: Table, rows: Ints, role: str) -> Ints:
         return self._known(table)[f"{role} faults"][rows]
 
+    def require_read(self, table: Table, rows: Ints) -> None:
+        require_read(table, self._known(table), rows)
+
     def _known(self, table: Table) -> Arrays:
+        settings = table.manifest.settings
+        assumed = settings.language if settings.assumes_english else None
+
         def summarise(members: Iterator[bytes | None]) -> Arrays:
-            # A damaged sample is kept, so that it is reported at its step.
             facts = [member and self.facts(member) for member in members]
             arrays: Arrays = {}
             for role, pieces in self._roles.items():
-                tokens, faults = np.array([_measure(pieces, own) if own else (1, 0) for own in facts]).T
+                tokens, faults = np.array([_measure(pieces, own, assumed) if own else (1, 0) for own in facts]).T
                 arrays |= {role: narrow(tokens), f"{role} faults": narrow(faults)}
             return arrays
 
-        return summaries(table, JSON, f"tokens {self.key}", summarise)
+        return summaries(table, JSON, f"tokens {self.key} {assumed}", summarise)
 
 
-def _measure(pieces: Sequence[Text], facts: Mapping[str, Any]) -> tuple[int, int]:
-    """The tokens, and the number of a fault or 0."""
+def _measure(pieces: Sequence[Text], facts: Mapping[str, Any], assumed: str | None) -> tuple[int, int]:
+    """The tokens, and the number of a fault or 0. `assumed` is the language of samples that were given none."""
     tokens = 0
     for piece in pieces:
         if lacking := [name for name in piece.fields if not (facts.get(name) or "").strip()]:
             return 0, min(map(TEXT_FIELDS.index, lacking)) + 1
+        if "language" in piece.fields and facts["language"] == assumed and foreign_language(facts.get("text") or ""):
+            return 0, FAULTS.index("not English") + 1
         if piece.subwords.unknown_id in (ids := piece.encode(facts)):
             return 0, len(FAULTS)
         tokens += len(ids)
     return tokens, 0
 
 
-def frames_without_repeats(table: Table, rows: Ints) -> Ints:
-    """Less each frame whose first code is that of the frame before."""
+def frames_without_repeats(table: Table) -> Arrays:
+    """Each sample's "frames", less each whose first code is that of the frame before."""
     codec = table.codec
     assert codec is not None
 
@@ -84,4 +92,4 @@ def frames_without_repeats(table: Table, rows: Ints) -> Ints:
         frames = [1 + np.count_nonzero(np.diff(decode_codes(one, *shape)[0])) if one else 1 for one in members]
         return {"frames": narrow(np.array(frames))}
 
-    return summaries(table, table.codes_column, "without repeats", summarise)["frames"][rows].astype(np.int64)
+    return summaries(table, table.codes_column, "without repeats", summarise)

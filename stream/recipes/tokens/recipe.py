@@ -31,6 +31,7 @@ _WAYS_OUT = (
     "They have no text. Pack them with it to keep them.",
     "They have no speaker, or one that speakers= doesn't list.",
     "They have no language. Pack them with it to keep them.",
+    "They were packed with no language, and don't look English. Give them theirs with `shardwriter update`.",
     "Their text gives the tokenizer's unknown token. Choose one that knows its letters.",
 )
 
@@ -114,7 +115,9 @@ class TokenRecipe(PromptedCodes):
         return context.codec.frame_rate * self.frame_width(context.codec)
 
     def exclusions(self, table: Table, rows: Ints) -> dict[str, Mask]:
-        faults = self.form(_codec(table)).texts.faults(table, rows, "plain")
+        texts = self.form(_codec(table)).texts
+        texts.require_read(table, rows)
+        faults = texts.faults(table, rows, "plain")
         return {
             "no codes": table.frames(rows) == 0,
             **{reason: faults == number for number, reason in enumerate(FAULTS, 1)},

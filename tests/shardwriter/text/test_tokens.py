@@ -130,7 +130,9 @@ def test_a_special_tokens_spelling_stays_text(tmp_path):
 def test_a_special_token_that_the_model_itself_knows_stays_text():
     library = Tokenizer(models.Unigram([("<unk>", 0), ("</s>", 0), *((letter, -1) for letter in "a</s>")], 0))
     library.add_special_tokens(["<unk>", "</s>"])
-    assert Subwords(library.to_str()).encode_text("a</s>") == [2, 3, 4, 5, 6]
+    ours = Subwords(library.to_str())
+    assert ours.encode_text("a</s>") == [2, 3, 4, 5, 6]
+    assert ours.encode_text("中文") == library.encode("中文").ids == [ours.unknown_id]
 
 
 def test_a_files_own_padding_truncation_and_special_tokens_are_not_applied(tmp_path):

@@ -22,7 +22,7 @@ from tests.stream.recipes.test_token_lm import END, SAID, items
 from tests.stream.trainers.models import arguments
 from tests.support.batches import ids, loader, ranks
 from tests.support.datasets import pack_coded
-from tests.support.token_models import seeded_llama
+from tests.support.token_models import SMALL, seeded_llama
 
 WIDTH = 100
 LAYOUTS = st.builds(
@@ -101,7 +101,7 @@ def test_the_boundaries_are_those_of_the_items(data, recipe):
         edges, positions = batch["cu_seq_lens_q"].tolist(), batch["position_ids"].ravel().tolist()
         assert (batch["cu_seq_lens_k"].dtype, batch["cu_seq_lens_k"].tolist()) == (torch.int32, edges)
         assert positions == [place for start, stop in pairwise(edges) for place in range(stop - start)]
-        assert batch["max_length_q"] == batch["max_length_k"] == max(positions) + 1
+        assert batch["max_length_q"] == batch["max_length_k"] == max(positions) + 1 == batch["lengths"].max()
         spans = list(zip(batch["offsets"].tolist(), (batch["offsets"] + batch["lengths"]).tolist(), strict=True))
         assert spans == sorted(spans)
         assert {0, 512, 1024, 1536} <= set(edges)
@@ -161,7 +161,7 @@ def test_the_trainer_has_the_same_losses_packed(data, recipe, tmp_path):
 @pytest.mark.parametrize(
     "config",
     [
-        transformers.BloomConfig(vocab_size=END + 1, hidden_size=16, n_layer=1, n_head=2),
+        transformers.BloomConfig(vocab_size=END + 1, hidden_size=64, n_layer=1, n_head=2),
         transformers.MambaConfig(vocab_size=END + 1, hidden_size=16, num_hidden_layers=1, initializer_range=0.3),
     ],
     ids=lambda config: config.model_type,
@@ -172,4 +172,16 @@ def test_the_trainer_refuses_a_model_whose_items_see_each_other(data, recipe, co
     batches = loader(data, recipe(pack_to=512), max_frames=512)
     with pytest.raises(UsageError, match="doesn't keep the items of a packed row apart"):
         stream.hf.Trainer(model, arguments(tmp_path, max_steps=1), train_dataset=batches).train()
-    stream.hf.check_packing(seeded_llama(99).to(torch.bfloat16))
+    with pytest.raises(UsageError, match="doesn't keep"):
+        stream.hf.check_packing(model.to(torch.bfloat16))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "mixtral"])
+def test_a_model_that_keeps_items_apart_passes(kind, dtype):
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(kind, vocab_size=99, **SMALL)
+    )
+    stream.hf.check_packing(model.to(dtype))
+    assert all(module.training for module in model.modules())

@@ -262,6 +262,42 @@ def test_the_vocabulary_begins_a_sequence_and_reads_its_codes(data, tokenizer):
     assert hearing.begin(audio=SAID["u0"].codes).tolist() == [[BOS, *audio(SAID["u0"].codes), START]]
 
 
+def test_a_sequence_is_begun_as_training_has_it(data, tokenizer):
+    template = "{audio}{start}{loss}{language}: {text}{end}{/loss}"
+    recipe = TokenLM(tokenizer=tokenizer, template=template, drop_repeats=True)
+    vocabulary, codes = recipe.vocabulary(loader(data, recipe).codec_info), np.array([[5, 5, 9, 5], [0, 1, 2, 3]])
+    expected = [*audio(codes[:, [0, 2, 3]]), START, *encoder(tokenizer)("de:")]
+    assert vocabulary.begin(audio=codes, language="de").tolist() == [expected]
+    with pytest.raises(UsageError, match="codes below 1024"):
+        vocabulary.begin(audio=codes + 1020, language="de")
+
+
+def test_no_language_is_made_up(tmp_path, tokenizer):
+    german = coded("de", 1, text="Das ist ein ganz gewöhnlicher Satz, und er wird hier auf Deutsch gesprochen.")
+    data = pack_coded([german, coded("en", 9, text="This one is plain English.")], tmp_path)
+    recipe = TokenLM(tokenizer=tokenizer, template="{language}: {text}{loss}{audio}{/loss}")
+    assert loader(data, recipe).batch_source.description.excluded == {"not English": 1}
+
+
+@pytest.mark.filterwarnings("ignore:.*fails its checksum")
+@pytest.mark.parametrize("is_large", [False, True])
+def test_no_plan_is_made_on_a_guess_at_a_damaged_texts_length(tmp_path, tokenizer, monkeypatch, is_large):
+    monkeypatch.setattr("stream.catalog.table.SHARED_FROM_SAMPLES", 1 if is_large else 1000)
+    data, recipe = (
+        pack_coded(SAID.values(), tmp_path / "data"),
+        TokenLM(tokenizer=tokenizer, pack_to=512, prompt_prob=1),
+    )
+    tar, options = data / "tokens/000000.tar", {"on_error": "skip", "cache_dir": tmp_path / "cache"}
+    sound = tar.read_bytes()
+    tar.write_bytes(sound.replace(b'"u17"', b'"v17"'))
+    with pytest.raises(stream.DatasetError, match=r"exclude_ids=\['u17'\]"):
+        loader(data, recipe, **options)
+    without = list(items(loader(data, recipe, exclude_ids=["u17"], **options)))
+    tar.write_bytes(sound)
+    assert without == list(items(loader(data, recipe, exclude_ids=["u17"], cache_dir=tmp_path / "other")))
+    assert len(list(items(loader(data, recipe, **options)))) == len(SAID)
+
+
 def test_what_the_template_cant_spell_is_counted(tmp_path, tokenizer):
     odd = [coded("mute", 1, "s0"), coded("nobody", 1, text="a"), coded("long", 9, "s0", text="a")]
     data, recipe = (
