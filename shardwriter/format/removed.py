@@ -24,7 +24,7 @@ class Remnant(NamedTuple):
 
 
 def digest_of(field: str, name: str) -> bytes:
-    """`field` is "id" or "speaker"."""
+    """`field` is "id", "speaker", or "namesake" for the name that a speaker shared until it was told apart."""
     return hashlib.sha256(f"{field}:{name}".encode(errors="backslashreplace")).digest()[:_DIGEST_BYTES]
 
 

@@ -47,6 +47,7 @@ from shardwriter.jobs.packing.phoneme_survey import PhonemeSurvey, phonemizer_fo
 from shardwriter.jobs.packing.prepare import Preparer
 from shardwriter.jobs.packing.shard import PackWork
 from shardwriter.jobs.packing.sources import each_input
+from shardwriter.jobs.packing.speakers import SharedNames
 from shardwriter.jobs.packing.spool import Spool
 from shardwriter.jobs.packing.validate import normalise
 from shardwriter.jobs.transaction.part import parse_part
@@ -119,9 +120,14 @@ class _Job:
         ):
             if earlier:
                 spool.note_stored(append.stored_checksums(self._store, earlier))
-            self._take_in(counted(each_input(parts, options.speaker), options.progress), spool, rejects)
+            removed = self._removed()
+            choice: SharedNames | None = "same" if options.speaker else options.shared_names
+            self._take_in(counted(each_input(parts, options.speaker), options.progress), spool, rejects, removed)
+            for rejected in append.drop_namesakes(spool, removed, corpora, choice):
+                rejects.add(rejected)
+                spool.note_rejected(rejected.id, rejected.reason)
             datasets = [corpus.source for corpus in corpora if corpus.datasets]
-            spool.tell_speakers_apart("same" if options.speaker else options.shared_names, datasets)
+            spool.tell_speakers_apart(choice, datasets)
             if earlier or datasets:
                 require_held_out(self._store, earlier, spool.stated_splits(), datasets)
             # A dataset that is packed again keeps its ids.
@@ -217,9 +223,12 @@ class _Job:
             codec, options.codebooks, device, options.frame_rate, options.codebook_size, stored, options.precision
         )
 
-    def _take_in(self, inputs: Inputs, spool: Spool, rejects: Rejects) -> None:
+    def _removed(self) -> dict[str, Removed]:
+        """What is to stay out, by the dataset that it was removed from."""
         lists = {str(one.store): Removed(one.store, one.manifest) for one in self._copying.datasets}
-        removed = {} if self._options.readmit else {"": Removed(self._store, self._earlier), **lists}
+        return {} if self._options.readmit else {"": Removed(self._store, self._earlier), **lists}
+
+    def _take_in(self, inputs: Inputs, spool: Spool, rejects: Rejects, removed: dict[str, Removed]) -> None:
         for given in inputs:
             raise_if_stopped()
             rejects.inputs += 1

@@ -8,12 +8,15 @@ import numpy as np
 
 from shardwriter.corpora.tree.files import Files
 from shardwriter.errors import UsageError
+from shardwriter.format.manifest import read_generation
 from shardwriter.format.removed import Removed, digest_of
 from shardwriter.format.where import Fields
 from shardwriter.jobs.editing.edit import Edit
 from shardwriter.jobs.editing.patches import taken, whole_field
 from shardwriter.jobs.editing.running import open_for_edit, run_edit
 from shardwriter.jobs.execution.runner import Workers
+from shardwriter.jobs.packing.speakers import shared_name
+from shardwriter.jobs.splits.membership import Rows
 from shardwriter.jobs.transaction.part import PartChoice, parse_part
 from shardwriter.jobs.transaction.records import EditPlan
 from shardwriter.jobs.transaction.recovery import OpenDataset
@@ -60,8 +63,30 @@ def remove(
     if len(rows) and not dry_run:
         notes.append(f"Earlier generations keep them until `shardwriter purge {store}`")
     summary = EditSummary(str(store), dry_run, removed=len(rows), examples=examples, notes=notes)
-    plan = EditPlan(summary, speakers=sorted(digest_of("speaker", name) for name in found["speaker"]))
+    names = found["speaker"] | _former_names(dataset, found["speaker"], rows)
+    digests = {digest_of("speaker", name) for name in names}
+    digests |= {digest_of("namesake", shared) for shared in map(shared_name, names) if shared}
+    plan = EditPlan(summary, speakers=sorted(digests))
     return run_edit("remove", dataset, Edit(manifest, removed=rows), plan, workers, own_part)
+
+
+def _former_names(dataset: OpenDataset, speakers: set[str], removed: Rows) -> set[str]:
+    """What their samples were called before an `update`, as their corpus still calls them. Not a name that stays."""
+    store, manifest, _ = dataset
+    updated = [earlier.number for earlier in manifest.generations if earlier.before == "update"]
+    if not (speakers and updated):
+        return set()
+    fields = Fields(store, manifest)
+    ids = taken(whole_field(store, manifest, "id"), np.flatnonzero(fields.among("speaker", speakers))).to_pylist()
+    names, seen = set[str](), [None, manifest.catalog["speaker"]]
+    for number in updated:
+        before = read_generation(store, manifest, number)
+        if (files := before.catalog.get("speaker")) not in seen:
+            seen.append(files)
+            theirs = np.flatnonzero(Fields(store, before).among("id", ids))
+            names.update(taken(whole_field(store, before, "speaker"), theirs).drop_null().unique().to_pylist())
+    staying = np.delete(np.arange(manifest.samples), removed)
+    return names - set(taken(whole_field(store, manifest, "speaker"), staying).unique().to_pylist())
 
 
 def _named(names: Iterable[str] | str | None) -> Named:

@@ -2,13 +2,14 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 
 import msgspec
 import pyarrow.compute as pc
 
+from shardwriter.corpora.corpus import Corpus
 from shardwriter.errors import CorpusError
 from shardwriter.format.catalog import read_catalog
 from shardwriter.format.index import CORRECTED, METADATA_PREFIX, METADATA_TYPES, read_index
@@ -20,6 +21,7 @@ from shardwriter.jobs.execution.processes import run_chunks
 from shardwriter.jobs.packing.items import Placed
 from shardwriter.jobs.packing.prepare import NewSample, Preparer
 from shardwriter.jobs.packing.shard import BASE_FORMS
+from shardwriter.jobs.packing.speakers import SharedNames, may_be_withdrawn
 from shardwriter.jobs.packing.spool import Spool
 from shardwriter.jobs.transaction.rejects import DUPLICATE, REMOVED, Rejects
 from shardwriter.storage.store import Store
@@ -119,5 +121,22 @@ def unless_removed(item: Utterance | Rejected, lists: Mapping[str, Removed]) -> 
     speaker, stored = (item.speaker, item.stored) if isinstance(item, Utterance) else (None, None)
     others = (removed for dataset, removed in lists.items() if not stored or dataset != stored.dataset)
     if any(removed.has("id", item.id) or removed.has("speaker", speaker) for removed in others):
-        return Rejected(item.id, item.source or "", REMOVED, "it or its speaker was removed; --readmit takes it in")
+        return _as_removed(item)
     return item
+
+
+def drop_namesakes(
+    spool: Spool, lists: Mapping[str, Removed], corpora: Iterable[Corpus], choice: SharedNames | None
+) -> Iterator[Rejected]:
+    """A speaker who was removed as "ada#2" is still "ada" in their corpus, and would get the next free name."""
+    if not any(removed.digests for removed in lists.values()):
+        return
+    own = {(corpus.source, str(dataset.store)) for corpus in corpora for dataset in corpus.datasets}
+    for use in list(spool.uses()):
+        others = (removed for dataset, removed in lists.items() if (use.corpus, dataset) not in own)
+        if any(removed.has("namesake", use.name) for removed in others) and may_be_withdrawn(use, choice):
+            yield from map(_as_removed, spool.take_out(use))
+
+
+def _as_removed(item: Utterance | Rejected) -> Rejected:
+    return Rejected(item.id, item.source or "", REMOVED, "it or its speaker was removed; --readmit takes it in")

@@ -33,6 +33,29 @@ class Use(NamedTuple):
     stored_as: str | None = None
     is_packed: bool = False
 
+    @property
+    def is_known(self) -> bool:
+        """Whether the dataset has this very speaker."""
+        return bool(self.stored_as) and self.name in (self.stored_as, shared_name(self.stored_as or ""))
+
+
+def shared_name(name: str) -> str | None:
+    """The name that it was made from, if it is one that tells speakers apart."""
+    shared, _, number = name.rpartition(_MARK)
+    return shared if shared and number.isdecimal() else None
+
+
+def may_be_withdrawn(use: Use, choice: SharedNames | None) -> bool:
+    """For a name whose other bearer was removed. Only a repeated sample or the user can show that it isn't them."""
+    if use.corpus is None or use.is_known or choice == "same":
+        return False
+    if choice is None:
+        raise UsageError(
+            f"Several speakers had the name {use.name!r}, and one of them was removed. Give --shared-names same if "
+            f"the one in {_place(use)} is the one who still has it, or --shared-names apart to leave them out."
+        )
+    return True
+
 
 def new_names(uses: Iterable[Use], choice: SharedNames | None, taken: set[str]) -> Iterator[tuple[Use, str]]:
     """The uses that need another name than any `taken`. They come sorted by name, the dataset's first."""
@@ -50,7 +73,7 @@ def new_names(uses: Iterable[Use], choice: SharedNames | None, taken: set[str]) 
 
 def _settled_name(use: Use, earlier: list[tuple[Use, str]], choice: SharedNames | None) -> str | None:
     """None for another person than all before."""
-    if use.stored_as and use.name in (use.stored_as, use.stored_as.rpartition(_MARK)[0]):
+    if use.is_known:
         return use.stored_as
     if not earlier or choice == "same":
         return use.name

@@ -129,16 +129,24 @@ class Spool:
             self.given_codebooks = len(u.codes)
         return True
 
+    def uses(self) -> Iterator[Use]:
+        """Of the speakers' names, sorted by name."""
+        rows = self._database.execute(_USES)
+        return (Use(name, os.fsdecode(at) if at is not None else None, *rest) for name, at, *rest, _ in rows)
+
+    def take_out(self, use: Use) -> Iterator[Utterance]:
+        """Drops a speaker's inputs, and gives them."""
+        query, own = "SELECT rowid FROM inputs WHERE speaker = ? AND corpus = ?", os.fsencode(use.corpus or "")
+        for (row,) in self._database.execute(query, (use.name, own)).fetchall():
+            self._database.execute("DELETE FROM inputs WHERE rowid = ?", (row,))
+            yield self._spooled(row).item().utterance
+
     def tell_speakers_apart(self, choice: SharedNames | None, datasets: Collection[str]) -> None:
         """Gives a speaker another name where the same one means somebody else. `datasets` are among the corpora."""
         database = self._database
         query = "SELECT speaker FROM stored UNION SELECT speaker FROM inputs"
         taken = {name for (name,) in database.execute(query)} if choice == "apart" else set()
-        uses = (
-            Use(name, os.fsdecode(at) if at is not None else None, *rest)
-            for name, at, *rest, _ in database.execute(_USES)
-        )
-        uses = (use._replace(is_packed=use.corpus in datasets) for use in uses)
+        uses = (use._replace(is_packed=use.corpus in datasets) for use in self.uses())
         renamed = {(use.name, os.fsencode(use.corpus or "")): name for use, name in new_names(uses, choice, taken)}
         if not renamed:
             return

@@ -112,6 +112,32 @@ def test_an_append_brings_nothing_back_unless_it_is_told_to(dataset, tmp_path):
     assert len(set(catalog(dataset, "order").values())) == len({one["key"] for one in listing(dataset).values()}) == 13
 
 
+def test_a_speaker_who_was_told_apart_does_not_come_back_under_the_shared_name(dataset, tmp_path):
+    other, both = pack(tmp_path / "other", [utterance(16, "s0"), utterance(17, "eve")]), tmp_path / "both"
+    options = {"jobs": 1, "frame_rate": 75, "shared_names": "apart"}
+    shardwriter.pack([dataset, other], both, **options)
+    shardwriter.remove(both, speakers="s0#2")
+    pack(other, [utterance(18, "s0"), utterance(19, "eve")], append=True)
+    pack(dataset, [utterance(20, "s0")], append=True)
+
+    shardwriter.pack([other, both], merged := tmp_path / "merged", where='id != "u17" and id != "u19"', **options)
+    assert catalog(merged, "speaker") == {f"u{n}": f"s{n // 4}" for n in range(16)}
+    with pytest.raises(UsageError, match="one of them was removed"):
+        pack(both, [utterance(18, "s0")], append=True)
+    assert shardwriter.pack([other, dataset], both, append=True, **options).rejected["removed"] == 2
+    assert set(listing(both)) == all_but(16, 18, count=21)
+    assert catalog(both, "speaker")["u20"] == "s0"
+
+
+def test_a_renamed_speaker_does_not_come_back_under_the_corpus_s_name(dataset):
+    shardwriter.update(dataset, [{"id": f"u{n}", "speaker": "B"} for n in (0, 4, 5, 6, 7)])
+    shardwriter.update(dataset, [{"id": f"u{n}", "speaker": "Ben"} for n in (0, 4, 5, 6, 7)])
+    shardwriter.remove(dataset, speakers="Ben")
+    shardwriter.purge(dataset)
+    pack(dataset, [*map(utterance, range(16)), utterance(16, "s1"), utterance(17, "s0")], append=True)
+    assert set(listing(dataset)) == all_but(0, 4, 5, 6, 7, 16, count=18)
+
+
 def readable_bytes(url):
     """Of each file, with Parquet unpacked."""
     for path in Store(url).files():
