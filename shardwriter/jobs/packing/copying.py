@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shardwriter.corpora.tree.source import PackedDataset
+from shardwriter.errors import UsageError
 from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX
 from shardwriter.format.manifest import AudioSettings, Column, PackSettings
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
 from shardwriter.jobs.packing.copied_columns import column_schema
-from shardwriter.utterance import Rejected, Utterance
+from shardwriter.utterance import Utterance
 
 
 class Copying:
@@ -21,6 +22,8 @@ class Copying:
     """
 
     def __init__(self, datasets: Sequence[PackedDataset], is_all: bool, audio: AudioSettings, adopts: bool) -> None:
+        if adopts and datasets:
+            raise _not_adoptable(str(datasets[0].store))
         self.originals, self.is_all, self._audio, self._adopts = datasets, is_all and bool(datasets), audio, adopts
         self.datasets = [one._replace(columns=self._lasting(one)) for one in datasets]
         self._by_name = {str(one.store): one for one in self.datasets}
@@ -47,19 +50,19 @@ class Copying:
         own, plain = [one.manifest.settings for one in self.datasets], PackSettings()
         audio, languages = {one.audio for one in own}, {(one.language, one.names_language) for one in own}
         language, is_named = languages.pop() if len(languages) == 1 else (plain.language, False)
-        shared = audio.pop() if len(audio) == 1 and not self._adopts else plain.audio
+        shared = audio.pop() if len(audio) == 1 else plain.audio
         return PackSettings(language, shared, any(one.phonemizes for one in own), is_named)
 
-    def admit(self, utterance: Utterance, with_codes: set[str]) -> Utterance | Rejected:
+    def admit(self, utterance: Utterance, with_codes: set[str]) -> Utterance:
         """With only what is to be copied. `with_codes` are the datasets whose codes are."""
         if (stored := utterance.stored) is None:
             return utterance
+        if self._adopts:
+            raise _not_adoptable(stored.dataset)
         if (dataset := self._by_name.get(stored.dataset)) is None:
             # The caller may have changed it since, so that its codes and columns are no longer true of it.
             self._loose.update(stored.members.keys())
             return replace(utterance, stored=None)
-        if self._adopts and utterance.audio is None:
-            return Rejected(utterance.id, utterance.source or "", "missing", "it has no audio to point to")
         kept = dataset.columns.keys() - (() if stored.dataset in with_codes else {CODES})
         left = self._left_metadata[stored.dataset].intersection(stored.attached)
         stored = replace(
@@ -67,7 +70,7 @@ class Copying:
             shard_columns=stored.shard_columns & kept,
             members={column: member for column, member in stored.members.items() if column in kept},
             fields={column: fields for column, fields in stored.fields.items() if column in kept},
-            facts=stored.facts if self._keeps_audio(dataset) and not self._adopts else None,
+            facts=stored.facts if self._keeps_audio(dataset) else None,
         )
         metadata = {name: value for name, value in (utterance.metadata or {}).items() if name not in left}
         return replace(utterance, stored=stored, metadata=metadata)
@@ -81,6 +84,13 @@ class Copying:
         if self._loose:
             notes.append(f"Not copied, since pack got utterances and not their dataset: {', '.join(self._loose)}")
         return notes
+
+
+def _not_adoptable(dataset: str) -> UsageError:
+    return UsageError(
+        f"{dataset} is a dataset, whose own jobs may delete its tars, so `index` can't point to them. "
+        f"Copy it with `shardwriter pack {dataset} --out NEW`."
+    )
 
 
 def _metadata_of_lost_columns(dataset: PackedDataset) -> set[str]:

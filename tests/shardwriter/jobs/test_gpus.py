@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -127,8 +128,10 @@ def test_each_gpu_has_a_process_and_their_number_changes_no_byte(
 @pytest.mark.soak
 def test_add_and_index_use_every_gpu(noises, gpus, log, tmp_path):
     shardwriter.pack(noises, tmp_path / "out", codec=None, jobs=1, **OPTIONS)
+    tars = shutil.copytree(tmp_path / "out/shards", tmp_path / "tars")
+    corpus = shardwriter.open_corpus(tars, "webdataset", shardwriter.ReadOptions(columns={"split": ""}))
     with gpus(2):
-        shardwriter.index(tmp_path / "out/shards", tmp_path / "index", phonemizer=None, jobs=2)
+        shardwriter.index(corpus, tmp_path / "index", phonemizer=None, jobs=2)
         indexing = len(calls(log))
         shardwriter.add(tmp_path / "out", codec="mimi", jobs=2)
     for own in (calls(log)[:indexing], calls(log)[indexing:]):

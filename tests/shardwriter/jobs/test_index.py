@@ -144,7 +144,7 @@ def test_no_job_writes_over_its_input_or_a_users_tar(tars, tmp_path):
         pack_coded([coded("a", 1)], tmp_path / "mine")
     assert digests(mine) == before
     shardwriter.pack(mine, tmp_path / "packed", codec=None, phonemizer=None)
-    with pytest.raises(UsageError, match="keeps its own files"):
+    with pytest.raises(UsageError, match="is a dataset, whose own jobs may delete"):
         shardwriter.index(tmp_path / "packed/shards/000000.tar", tmp_path / "packed", codec=None, overwrite=True)
     (tmp_path / "packed/dataset.json").unlink()
     assert list(listing(pack_coded([coded("after a cut job", 1)], tmp_path / "packed"))) == ["after a cut job"]

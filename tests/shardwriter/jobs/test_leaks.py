@@ -202,7 +202,7 @@ PIECES = st.lists(st.tuples(st.integers(0, 17), st.booleans()), min_size=3, max_
 STEPS = st.one_of(
     st.tuples(st.just("append"), PIECES, st.sampled_from([None, "train", "corpus_test"])),
     st.tuples(st.just("split"), st.sampled_from(["fractions", "last", "speakers", "rest"]), st.integers(0, 9)),
-    st.tuples(st.just("repack"), st.sampled_from(["pack", "index"]), st.sampled_from(["", "shards"])),
+    st.tuples(st.just("repack"), st.sampled_from(["", "shards"]), st.none()),
 )
 
 
@@ -215,7 +215,7 @@ def chosen(pieces, split=None):
 @given(PIECES, st.lists(STEPS, min_size=3, max_size=7))
 def test_no_sequence_of_commands_leaks(tmp_path_factory, first, steps):
     folder = tmp_path_factory.mktemp("leaks")
-    url, held_out, packed, is_adopted = folder / "first", {}, set(first), False
+    url, held_out, packed = folder / "first", {}, set(first)
     shardwriter.pack(chosen(first), url, **PLAIN)
     for number, (step, what, how) in enumerate(steps):
         before = {id: record["split"] for id, record in listing(url).items()}
@@ -231,8 +231,8 @@ def test_no_sequence_of_commands_leaks(tmp_path_factory, first, steps):
                 if what == "speakers":
                     held_out |= {speaker: name for speaker, splits in by("speaker", url).items() if name in splits}
         elif step == "repack":
-            getattr(shardwriter, what)(url if is_adopted else url / how, folder / str(number), **PLAIN)
-            url, is_adopted = folder / str(number), what == "index"
+            shardwriter.pack(url / what, folder / str(number), **PLAIN)
+            url = folder / str(number)
         records = listing(url)
         assert len(records) == len(packed)
         kept = {id: split for id, split in before.items() if step == "repack" or (split and step == "append")}

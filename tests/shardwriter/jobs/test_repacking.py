@@ -1,4 +1,4 @@
-"""Packing or indexing a dataset again."""
+"""Packing a dataset again."""
 
 import io
 import json
@@ -50,10 +50,9 @@ def catalog(folder, *fields):
     return {id: rest for id, *rest in zip(*values, strict=True)}
 
 
-@pytest.mark.parametrize("job", [shardwriter.pack, shardwriter.index])
 @pytest.mark.parametrize("part", ["", "shards", "dataset.json"])
-def test_all_that_the_dataset_knows_is_kept(first, job, part, tmp_path):
-    job(first / part, tmp_path, **PLAIN)
+def test_all_that_the_dataset_knows_is_kept(first, part, tmp_path):
+    shardwriter.pack(first / part, tmp_path, **PLAIN)
     fields = ["split", "speaker", "language", "recording", "start", "neighbors", "phonemes.word_ends", "metadata.n"]
     assert catalog(tmp_path, *fields) == catalog(first, *fields)
     assert catalog(tmp_path, "split", "start", "neighbors")["span3"] == [
@@ -71,9 +70,8 @@ def test_all_that_the_dataset_knows_is_kept(first, job, part, tmp_path):
         "clip61",
         "clip62",
     }
-    if job is shardwriter.pack:
-        wave, _ = soundfile.read(io.BytesIO(members(tmp_path, "flac")["span3"]), dtype="int16")
-        assert wave.tolist() == RECORDING[24_000:32_000].tolist()
+    wave, _ = soundfile.read(io.BytesIO(members(tmp_path, "flac")["span3"]), dtype="int16")
+    assert wave.tolist() == RECORDING[24_000:32_000].tolist()
 
 
 def test_some_of_its_tars_keep_their_splits(first, tmp_path):

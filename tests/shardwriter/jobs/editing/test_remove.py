@@ -245,3 +245,10 @@ def test_a_running_loader_finishes_its_epoch_and_its_state_goes_on(place, reques
     batches = list(resumed)
     assert sorted(ids(batches)) == sorted(all_but(0, 1, 2, 3, 20, 21, 22, 23, count=32))
     assert {length for batch in batches for length in batch["x_lens"].tolist()} == {3}
+
+
+def test_a_datasets_own_tars_are_not_adopted_since_its_purge_deletes_them(packed, tmp_path):
+    for source in (packed, packed / "shards", packed / "shards/000000.tar", shardwriter.read_corpus(packed)):
+        with pytest.raises(UsageError, match=f"`shardwriter pack {packed} --out NEW`"):
+            shardwriter.index(source, tmp_path / "out", codec=None, jobs=1)
+    assert not (tmp_path / "out/dataset.json").exists()
