@@ -82,6 +82,7 @@ class Comparison:
         for row, id, old in zip(rows.tolist(), ids, map(decode_text, self._members(rows, JSON)), strict=True):
             # A table's cells are trimmed and composed, which alone is no correction.
             if compose((old or "").strip()) != texts[id]:
+                self._table.require_meant("text", id)
                 self.edit.facts[row]["text"] = texts[id]
                 self.changed["text"] += 1
                 if self.changed["text"] <= _EXAMPLES:
@@ -101,6 +102,9 @@ class Comparison:
 
     def _compare_labels(self, field: str, labels: Mapping[str, str]) -> None:
         patch = self._patch(field, labels, pa.string())
+        rows, ids = self._in_order(labels)
+        for place in np.searchsorted(rows, patch.rows).tolist():
+            self._table.require_meant(field, ids[place])
         if field != "split":  # That is the catalog's alone.
             for row, label in zip(patch.rows.tolist(), patch.values.to_pylist(), strict=True):
                 self.edit.facts[row][field] = label

@@ -32,7 +32,9 @@ _FIXED = re.compile(
     r"|key|shard|audio|codes|phonemes|alignment|frames|duration|num_samples|sample_rate|recording|position|start|order"
     r"|run_start|neighbors|__index_level_\d+__|unnamed:_\d+|(?!metadata\.).*\.(length|word_ends)"
 )
-_GAPS = {"na", "n/a", "#n/a", "nan", "null", "none"}
+# What R, pandas, databases and spreadsheets write for a missing value.
+_GAPS = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}
+_FAILED_FORMULA = re.compile(r"#(NAME\?|(VALUE|REF|DIV/0|NUM|NULL)!)")
 _LIST = re.compile(r"\[[-+.,;\seE\d]*\d[-+.,;\seE\d]*\]")
 
 
@@ -66,6 +68,15 @@ class Table:
 
     def place(self, id: str) -> str:
         return f"{self.name}:{self.lines[id]}"
+
+    def require_meant(self, field: str, id: str) -> None:
+        """For a label that differs from the stored one. Delimited text can't tell the word NA from no value."""
+        label = self.labels[field][id]
+        if self._sheet and (label.lower() in _GAPS or _FAILED_FORMULA.fullmatch(label)):
+            raise CorpusError(
+                f"{self.place(id)}: its {field} is {label!r}, which may stand for no value. To keep the stored "
+                f"{field}, leave the cell empty. To store that very word, save the table as JSON Lines or Parquet."
+            )
 
     def _take(self, record: dict[str, Any], line: int) -> None:
         if isinstance(nested := record.get("metadata", ""), Mapping | None):

@@ -291,6 +291,11 @@ def test_a_table_as_people_save_it(dataset, tmp_path, text):
         ("id,text\n,a\n", "table:2: it has no id"),
         ("id,mos,MOS\nu1,1,2\n", "table:1 has the column mos twice"),
         ("id,mos\nu1,1\nu2,2\nu3,good\n", "table:4: its mos is 'good'"),
+        ('"","id","text","speaker"\n"1","u0","Hi",NA\n', "table:2: its speaker is 'NA'.* leave the cell empty"),
+        ("id,text\nu1,a\nu0,NaN\n", "table:3: its text is 'NaN'"),
+        ("id,text\nu1,#NAME?\n", "table:2: its text is '#NAME"),
+        ("id,language\nu1,#N/A\n", "table:2: its language is '#N/A'"),
+        ("id,split\nu1,NULL\n", "table:2: its split is 'NULL'"),
         ("name,text\nu1,a\n", "no header with id"),
         ("id,text\n", "has no rows"),
         ('{"id": "u1", "x": [1, 2]}\n{"id": "u2", "x": [1, 2]}\n{"id": "u3", "x": [1]}', "table:3: its x has 1 numb"),
@@ -307,6 +312,13 @@ def test_a_faulty_table_names_its_line_and_changes_nothing(packed, tmp_path, tex
     with pytest.raises(CorpusError, match=words):
         shardwriter.update(packed, tmp_path / "table")
     assert contents(packed) == before
+
+
+def test_a_label_that_really_is_na_can_be_stored_and_handed_back(dataset, tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"id": "u0", "text": "null", "speaker": "NA"}')
+    (tmp_path / "a.csv").write_text("id,text,speaker\nu0,null,NA\nu1,,s2\n")
+    assert shardwriter.update(dataset, tmp_path / "a.jsonl").changed == {"text": 1, "speaker": 1}
+    assert shardwriter.update(dataset, tmp_path / "a.csv").changed == {"speaker": 1}
 
 
 def test_the_datasets_own_listing_and_table_can_be_handed_back(dataset):
