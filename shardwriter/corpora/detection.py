@@ -21,7 +21,8 @@ def detect(source: CorpusSource, given: str | None = None) -> tuple[str, list[st
     """The layout's name, and what its `find` gives. Tars are read through their manifests, whatever is given."""
     if given is not None and given != "webdataset":
         return given, LAYOUTS[given].find(source)
-    if paths := packed.find(source):
+    if (paths := packed.find(source)) and not packed.is_in_a_corpus(source):
+        packed.note_strays(source)
         return "dataset", paths
     if not given and source.options.pattern is not None:
         return "pattern", pattern.find(source)

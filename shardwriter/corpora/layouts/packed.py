@@ -43,7 +43,7 @@ def find(source: CorpusSource) -> list[str]:
     if source.named:
         manifests = [path if name_of(path) == MANIFEST else _manifest_above(parent_of(path)) for path in source.named]
     else:
-        manifests = [_manifest_above(source.root) or (None if _has_a_corpus(source) else join(source.root, MANIFEST))]
+        manifests = [_manifest_above(source.root) or join(source.root, MANIFEST)]
     distinct = list(dict.fromkeys(manifests))
     return list(filter(None, distinct)) if all(path and source.is_ours(path) for path in distinct) else []
 
@@ -52,13 +52,24 @@ def _manifest_above(folder: str) -> str | None:
     return join(parent_of(folder), MANIFEST) if name_of(folder) == "shards" else None
 
 
-def _has_a_corpus(source: CorpusSource) -> bool:
+def is_in_a_corpus(source: CorpusSource) -> bool:
     """A dataset may have been written into its corpus's own folder."""
-    if MANIFEST not in source.files.listing(source.root).files:
+    if source.named or source.generation is not None or _manifest_above(source.root):
         return False
     paths = (join(folder, name) for folder, names in source.tree for name in names if is_audio(name) or is_tar(name))
-    tops = (source.relative(path).partition("/")[0] for path in (*paths, *source.manifests))
-    return any(top not in (*_OWN_FOLDERS, MANIFEST) and not top.startswith("rejected") for top in tops)
+    return any(_is_foreign(source, path) for path in paths)
+
+
+def note_strays(source: CorpusSource) -> None:
+    """Such a file may be a corpus's table, whose audio lies elsewhere."""
+    if not (source.named or _manifest_above(source.root)):
+        strays = [path for path in source.manifests if _is_foreign(source, path)]
+        source.note_files("not read, being no part of the dataset", strays)
+
+
+def _is_foreign(source: CorpusSource, path: str) -> bool:
+    top = source.relative(path).partition("/")[0]
+    return top not in (*_OWN_FOLDERS, MANIFEST) and not top.startswith("rejected")
 
 
 def read(source: CorpusSource, paths: list[str]) -> Items:

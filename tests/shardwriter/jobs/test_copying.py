@@ -387,3 +387,16 @@ def test_parts_and_dask_and_s3_give_the_same_files(first, bucket, tmp_path):
         assert contents(url) == contents(tmp_path / "whole")
     run("shardwriter", "pack", f"{bucket}/a", "--out", tmp_path / "back", "--where", "split == 'test'", "--jobs", "2")
     assert held(tmp_path / "back") == {id: sample for id, sample in held(first).items() if id.startswith("ben")}
+
+
+def test_stray_files_in_a_datasets_folder_are_passed_over(tmp_path):
+    source = pack_coded(coded_corpus(4, 2), tmp_path / "source")
+    shardwriter.remove(source, ids="u0")
+    (source / "ids.txt").write_text("u0\n")
+    (source / "fixes.csv").write_text("id,text\nu1,hello there\n")
+    shardwriter.export(source, source / "published", layout="parquet")
+    assert "no part of the dataset: fixes.csv" in str(shardwriter.open_corpus(source).notes)
+    shardwriter.pack(source, tmp_path / "a", jobs=1)
+    (source / "listen.wav").write_bytes(audio_bytes(tone(0.2, 200)))
+    run("shardwriter", "pack", source, "--layout", "dataset", "--out", tmp_path / "b", "--jobs", 1)
+    assert set(listing(tmp_path / "a")) == set(listing(tmp_path / "b")) == {"u1", "u2", "u3"}
