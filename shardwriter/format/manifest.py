@@ -265,7 +265,9 @@ def read_generation(store: Store, newest: Manifest, number: int) -> Manifest:
     files = {earlier.number: earlier.file for earlier in newest.generations}
     if number not in files:
         known = ", ".join(map(str, [*files, newest.generation]))
-        raise UsageError(f"{redact(store.url)} has no generation {number}, or it was purged. Choose from {known}.")
+        raise UsageError(
+            f"{redact(store.url)} has no generation {number}, or it was purged or overwritten. Choose from {known}."
+        )
     data, place = manifest_bytes(store, files[number].path), store.describe(files[number].path)
     if data is None or hashlib.sha256(data).hexdigest() != files[number].sha256:
         raise DatasetError(f"{place} is missing or fails its checksum. Restore it, or choose another generation.")

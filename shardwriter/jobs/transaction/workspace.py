@@ -306,12 +306,16 @@ class Workspace:
 
     def _decide(self, manifest: Manifest, outcome: Outcome | None) -> None:
         """Of the jobs that get here, the one that creates the decision wins."""
-        store, data, replaced = self.store, encode_manifest(manifest), []
+        store, replaced = self.store, []
         if self.job.replaces:
             with suppress(DatasetError):  # A damaged manifest names nothing.
-                replaced = [file.path for file in read_manifest(store).own_files()]
+                old = read_manifest(store)
+                replaced = [file.path for file in old.own_files()]
+                # The numbers go on, so that a URL with an old one can't read other data.
+                manifest = msgspec.structs.replace(manifest, generation=old.generation + 1)
             for path in sorted({file.path for file in manifest.own_files()} - set(replaced)):
                 require_replaceable(store, path)
+        data = encode_manifest(manifest)
         decision = Decision(self.job, data.decode(), replaced, outcome)
         self.require_claim()
         if not store.create(records.DECISION, msgspec.json.encode(decision)):

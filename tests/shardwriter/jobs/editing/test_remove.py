@@ -216,7 +216,7 @@ def test_any_generation_can_be_read_and_restored_until_purge(dataset, tmp_path):
     assert "may fail on a missing file" in run("shardwriter", "purge", dataset, status=2).stdout
     assert contents(dataset) == before
     run("shardwriter", "purge", dataset, "--yes")
-    with pytest.raises(UsageError, match=r"no generation 2, or it was purged\. Choose from 5"):
+    with pytest.raises(UsageError, match=r"no generation 2, or it was purged or overwritten\. Choose from 5"):
         shardwriter.restore(dataset, 2)
     assert shardwriter.verify(dataset).files == len(contents(dataset))
 
@@ -252,3 +252,14 @@ def test_a_datasets_own_tars_are_not_adopted_since_its_purge_deletes_them(packed
         with pytest.raises(UsageError, match=f"`shardwriter pack {packed} --out NEW`"):
             shardwriter.index(source, tmp_path / "out", codec=None, jobs=1)
     assert not (tmp_path / "out/dataset.json").exists()
+
+
+def test_a_generations_number_never_names_other_data_after_an_overwrite(dataset):
+    shardwriter.remove(dataset, ids="u0")
+    pack(dataset, [utterance(20), utterance(21)], overwrite=True)
+    for number in (0, 1):
+        with pytest.raises(UsageError, match=r"or overwritten\. Choose from 2\."):
+            shardwriter.open(f"{dataset}#generation={number}")
+    shardwriter.remove(dataset, ids="u20")
+    assert [len(shardwriter.open(f"{dataset}#generation={number}")) for number in (2, 3)] == [2, 1]
+    assert shardwriter.verify(dataset).files == len(contents(dataset))
