@@ -58,6 +58,11 @@ def commit_edit(workspace: Workspace, plan: EditPlan, numbers: Sequence[int], ed
         "columns": dict(_columns(store, earlier.columns | plan.columns, shards, list(records.values()), notes)),
         "shards": shards,
     }
+    if any(receipt.files.get("tokens") != earlier.shards[n].files["tokens"] for n, receipt in receipts.items()):
+        notes.append(
+            "The old tars stay beside the new ones until a purge. Other readers must take the tars from dataset.json, "
+            "and not from shards/*.tar"
+        )
     patches = _patches(store, edit, records)
     if len(leaking := leaking_rows(store, earlier, shards, patches)):
         patches["split"].append(Patch(leaking, pa.nulls(len(leaking), pa.string())))

@@ -263,3 +263,9 @@ def test_a_generations_number_never_names_other_data_after_an_overwrite(dataset)
     shardwriter.remove(dataset, ids="u20")
     assert [len(shardwriter.open(f"{dataset}#generation={number}")) for number in (2, 3)] == [2, 1]
     assert shardwriter.verify(dataset).files == len(contents(dataset))
+
+
+def test_an_edit_that_leaves_old_tars_warns_their_other_readers(dataset):
+    assert "shards/*.tar" not in str(shardwriter.update(dataset, [{"id": "u1", "mos": 3, "x": [1.0]}]))
+    assert "shards/*.tar" in str(shardwriter.update(dataset, [{"id": "u1", "text": "hush"}]))
+    assert "shards/*.tar" in str(shardwriter.remove(dataset, ids="u0"))
