@@ -10,14 +10,14 @@ import msgspec
 
 from shardwriter.common.limits import MAX_JSON_DEPTH, MAX_MANIFEST_BYTES, nests_too_deep
 from shardwriter.errors import DatasetError, UsageError, require_integer
-from shardwriter.format.members import CODES
+from shardwriter.format.members import CODES, VECTOR
 from shardwriter.storage.store import Store
 from shardwriter.storage.urls import redact
 
 MANIFEST = "dataset.json"
 REJECTED = "rejected.jsonl"
 FORMAT = "speechshards"
-VERSION = 1
+VERSION = 2
 DEFAULT_LANGUAGE = "en-us"
 
 _ENDING = b',\n "checksum": "%s"\n}\n'
@@ -25,6 +25,7 @@ _ENDING_SIZE = len(_ENDING % bytes(64))
 _INSIDE = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9_.-]*(/[A-Za-z0-9_-][A-Za-z0-9_.-]*)*")
 # fsspec reads "::" as a chain of protocols, some of which write to local disk.
 _ADOPTABLE = re.compile(r"(?!.*::.*://)(/|[a-z][a-z0-9+]*://)[^\0]*\.(tar(\.(gz|bz2|xz))?|tgz)", re.I | re.S)
+_REWRITTEN_INDEX = re.compile(r"index/[0-9]+-")
 _MOST_SAMPLES = 1 << 48
 
 
@@ -181,7 +182,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """
 
     format: str = FORMAT
-    version: int = VERSION
+    version: int = 1
     generation: int = 0
     samples: int
     seconds: float
@@ -216,6 +217,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         if not all(self.catalog.values()):
             raise ValueError("a field of the catalog has no files")
 
+    def versioned(self) -> "Manifest":
+        """As version 2, once it has something that a writer of version 1 would damage."""
+        is_rewritten = any(_REWRITTEN_INDEX.match(file.path) for file in self.own_files())
+        is_edited = is_rewritten or self.removed_files or self.of_kind(VECTOR)
+        return msgspec.structs.replace(self, version=2) if is_edited else self
+
     def of_kind(self, kind: str) -> dict[str, Column]:
         return {name: column for name, column in self.columns.items() if column.kind == kind}
 
@@ -240,7 +247,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def followed_by(self, content: "Manifest") -> "Manifest":
         """`content` as the next generation. Files that it no longer needs stay, for running jobs and for going back."""
         new = msgspec.structs.replace(
-            content, generation=self.generation + 1, generations=self.generations, superseded=[]
+            content, version=self.version, generation=self.generation + 1, generations=self.generations, superseded=[]
         )
         needed = set(new.own_files())
         return msgspec.structs.replace(new, superseded=[file for file in self.own_files() if file not in needed])

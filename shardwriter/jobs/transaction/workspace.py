@@ -315,7 +315,7 @@ class Workspace:
                 manifest = msgspec.structs.replace(manifest, generation=old.generation + 1)
             for path in sorted({file.path for file in manifest.own_files()} - set(replaced)):
                 require_replaceable(store, path)
-        data = encode_manifest(manifest)
+        data = encode_manifest(manifest.versioned())
         decision = Decision(self.job, data.decode(), replaced, outcome)
         self.require_claim()
         if not store.create(records.DECISION, msgspec.json.encode(decision)):

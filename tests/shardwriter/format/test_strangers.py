@@ -93,8 +93,8 @@ def test_a_manifest_without_its_checksum_is_refused(dataset):
 
 
 def test_a_newer_version_is_refused_by_name(dataset):
-    edit_manifest(dataset, lambda manifest: manifest.update(version=2, shards="of a new kind"))
-    assert_refused(dataset, "format version 2, and this release reads up to 1")
+    edit_manifest(dataset, lambda manifest: manifest.update(version=3, shards="of a new kind"))
+    assert_refused(dataset, "format version 3, and this release reads up to 2")
 
 
 def test_a_key_cant_name_a_file(dataset, tmp_path):

@@ -269,3 +269,17 @@ def test_an_edit_that_leaves_old_tars_warns_their_other_readers(dataset):
     assert "shards/*.tar" not in str(shardwriter.update(dataset, [{"id": "u1", "mos": 3, "x": [1.0]}]))
     assert "shards/*.tar" in str(shardwriter.update(dataset, [{"id": "u1", "text": "hush"}]))
     assert "shards/*.tar" in str(shardwriter.remove(dataset, ids="u0"))
+
+
+@pytest.mark.parametrize(
+    ("row", "version"), [({"mos": 3, "split": "train"}, 1), ({"text": "hush"}, 2), ({"x": [1.0]}, 2), (None, 2)]
+)
+def test_only_what_the_first_writer_would_damage_raises_the_version(dataset, row, version):
+    pack(dataset, [utterance(16)], append=True)
+    assert manifest(dataset)["version"] == 1
+    shardwriter.update(dataset, [{"id": "u16", **row}]) if row else shardwriter.remove(dataset, ids="u16")
+    shardwriter.purge(dataset)
+    assert (manifest(dataset)["version"], shardwriter.verify(dataset).ok) == (version, True)
+    if row is None:
+        shardwriter.pack(dataset, copy := dataset.with_name("copy"), jobs=1)
+        assert manifest(copy)["version"] == 2
