@@ -120,6 +120,9 @@ class _Job:
         ):
             if earlier:
                 spool.note_stored(append.stored_checksums(self._store, earlier))
+            spool.metadata.expect(
+                [append.stored_metadata_types(one.store, one.manifest) for one in self._copying.datasets]
+            )
             removed = self._removed()
             choice: SharedNames | None = "same" if options.speaker else options.shared_names
             self._take_in(counted(each_input(parts, options.speaker), options.progress), spool, rejects, removed)
@@ -137,7 +140,7 @@ class _Job:
             summary = self._pack(spool, phonemes, rejects, scratch)
         if self._part is None:
             summary = end_packing(self._store, summary, self._workers)
-        notes = self._copying.notes() + summary.notes
+        notes = self._copying.notes(spool.left_by_repeats) + summary.notes
         return replace(summary, notes=notes, elapsed_seconds=time.perf_counter() - self._began)
 
     def _open(self, given: Any, layout: str | None) -> Any:

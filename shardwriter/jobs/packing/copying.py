@@ -75,7 +75,7 @@ class Copying:
         metadata = {name: value for name, value in (utterance.metadata or {}).items() if name not in left}
         return replace(utterance, stored=stored, metadata=metadata)
 
-    def notes(self) -> list[str]:
+    def notes(self, left_by_repeats: set[str]) -> list[str]:
         notes = [
             f"Left behind, since the audio has changed: {', '.join(lost)} of {now.store}"
             for before, now in zip(self.originals, self.datasets, strict=True)
@@ -83,6 +83,11 @@ class Copying:
         ]
         if self._loose:
             notes.append(f"Not copied, since pack got utterances and not their dataset: {', '.join(self._loose)}")
+        if left_by_repeats:
+            notes.append(
+                f"Not copied for the duplicates, which stay as they were: {', '.join(sorted(left_by_repeats))}. "
+                "`shardwriter update` attaches scores and vectors, and `shardwriter add` makes columns."
+            )
         return notes
 
 

@@ -62,7 +62,7 @@ class PackWork:
         for name in stored.attached if stored else ():
             # What the index can't hold would otherwise be lost.
             value = (utterance.metadata or {}).get(name)
-            if value is not None and indexed_value(value, self.metadata_types.get(name, "")) is None:
+            if value is not None and indexed_value(value, self.metadata_types.get(name, ""), True) is None:
                 sample.values[JSON]["metadata"][name] = value
         source, contents = utterance.source or "", sample.encode(BASE_FORMS)
         row, tar, sizes = self._row(sample), None, {column: len(data) for column, data in contents.items()}
@@ -103,7 +103,7 @@ class PackWork:
         del row["metadata"], row["text"]
         metadata = item.utterance.metadata or {}
         for name, kind in self.metadata_types.items():
-            row[METADATA_PREFIX + name] = indexed_value(metadata.get(name), kind)
+            row[METADATA_PREFIX + name] = indexed_value(metadata.get(name), kind, item.utterance.stored is not None)
         if item.utterance.stored and item.utterance.stored.is_corrected:
             row[CORRECTED] = True
         row.update(order=item.order, neighbors=list(neighbors.items()) if isinstance(neighbors, Mapping) else None)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardwriter.format.index import BASE_COLUMNS
 from shardwriter.jobs.packing.items import Parcel, Placed, Spooled
 from shardwriter.jobs.packing.metadata import MetadataTypes
 from shardwriter.jobs.packing.placement import estimate_size, runs_as_they_lie, shuffled_runs
@@ -59,12 +60,14 @@ class Spool:
 
     With `adopts`, a tar's path goes into the dataset, and so counts towards the `fingerprint`.
     `named` are the URLs that the user gave the options for.
+    `left_by_repeats` are the attached metadata and added columns of the copied samples that were there already.
     """
 
     def __init__(self, scratch: Path, adopts: bool, options: StorageOptions | None, named: Iterable[str]) -> None:
         self.needs_encoder = False
         self.given_codebooks: int | None = None
         self.metadata = MetadataTypes()
+        self.left_by_repeats: set[str] = set()
         self._scratch, self._adopts, self._options = scratch, adopts, options
         self._named = {str(scratch), *named}
         self._hash = hashlib.sha256()
@@ -113,7 +116,8 @@ class Spool:
             self._database.execute(f"INSERT INTO inputs VALUES ({', '.join('?' * len(values))})", values)
         except sqlite3.IntegrityError:
             (row,) = self._database.execute("SELECT rowid FROM inputs WHERE id = ?", (u.id,)).fetchone()
-            require_same(self._spooled(row).item().utterance, u)
+            require_same(first := self._spooled(row).item().utterance, u)
+            self.left_by_repeats |= _additions(u) - _additions(first)
             return False
         # Bytes lie in the spool under their own hash.
         is_held = isinstance(utterance.audio, bytes)
@@ -122,9 +126,11 @@ class Spool:
         kept = pickle.dumps((u, key)), size, stamp, url, 0 if is_held else on_disk[0]
         self._database.execute("INSERT INTO utterances VALUES (?, ?, ?, ?, ?)", kept)
         if stored is None:
-            self.metadata.note(u.metadata or {})
+            self.metadata.note(u.metadata or {}, u.stored is not None)
             on_new(u)
             self.needs_encoder |= u.codes is None and not u.has_stored_codes
+        else:
+            self.left_by_repeats |= _additions(u)
         if u.codes is not None and self.given_codebooks is None:
             self.given_codebooks = len(u.codes)
         return True
@@ -234,3 +240,8 @@ class Spool:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(utterance.audio)
         return replace(utterance, audio=str(path))
+
+
+def _additions(utterance: Utterance) -> set[str]:
+    stored = utterance.stored
+    return {*stored.attached, *(stored.members.keys() - BASE_COLUMNS)} if stored else set()

@@ -400,3 +400,22 @@ def test_stray_files_in_a_datasets_folder_are_passed_over(tmp_path):
     (source / "listen.wav").write_bytes(audio_bytes(tone(0.2, 200)))
     run("shardwriter", "pack", source, "--layout", "dataset", "--out", tmp_path / "b", "--jobs", 1)
     assert set(listing(tmp_path / "a")) == set(listing(tmp_path / "b")) == {"u1", "u2", "u3"}
+
+
+def test_a_copy_can_be_filtered_on_all_that_was_attached(tmp_path):
+    source = pack_coded(coded_corpus(4, 2), tmp_path / "source")
+    many = {f"f{n}": [n] * 4 for n in range(130)}
+    shardwriter.update(source, {"id": ["u0", "u1", "u2", "u3"], **many, "guess": ["x" * 300, "y", "y", "z"]})
+    shardwriter.pack(source, copy := tmp_path / "copy", jobs=1)
+    assert manifest(copy)["catalog"].keys() == manifest(source)["catalog"].keys()
+    assert shardwriter.remove(copy, where='guess == "y" and f129 == 129', dry_run=True).removed == 2
+    assert shardwriter.remove(copy, where=f'guess == "{"x" * 300}"', dry_run=True).examples == ["u0"]
+
+
+def test_the_summary_names_what_duplicates_do_not_bring(tmp_path):
+    source, options = pack_coded(coded_corpus(4, 2), tmp_path / "source"), {"frame_rate": 75, "shared_names": "same"}
+    shardwriter.pack(source, scored := tmp_path / "scored", jobs=1)
+    shardwriter.update(scored, [{"id": "u1", "x": [1.0]}])
+    assert "as they were: x." in str(shardwriter.pack([source, scored], tmp_path / "merged", jobs=1, **options))
+    shardwriter.update(scored, [{"id": "u1", "mos": 2.5}])
+    assert "as they were: mos, x." in str(shardwriter.pack(scored, source, append=True, jobs=1, **options))
