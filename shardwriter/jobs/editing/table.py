@@ -35,6 +35,8 @@ _FIXED = re.compile(
 # What R, pandas, databases and spreadsheets write for a missing value.
 _GAPS = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}
 _FAILED_FORMULA = re.compile(r"#(NAME\?|(VALUE|REF|DIV/0|NUM|NULL)!)")
+# Such as 1e-3 and .5, but not 007.
+_FLOAT = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*|(?=[eE]))|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 _LIST = re.compile(r"\[[-+.,;\seE\d]*\d[-+.,;\seE\d]*\]")
 
 
@@ -116,7 +118,7 @@ class Table:
     def _typed(self, name: str, cells: dict[str, str]) -> dict[str, Any]:
         """Numbers or booleans if most cells are. Any other cell among those is a gap, or else a mistake."""
         mark = self._sheet.mark if self._sheet else None
-        values = {id: typed(cell, mark) for id, cell in cells.items() if cell.lower() not in _GAPS}
+        values = {id: _number(cell, mark) for id, cell in cells.items() if cell.lower() not in _GAPS}
         texts = [id for id, value in values.items() if isinstance(value, str)]
         if 2 * len(texts) > len(values):
             return cells
@@ -147,6 +149,13 @@ class _Header:
         fixed = [column for column, name in others.items() if _FIXED.fullmatch(name)]
         kept = {column: name.removeprefix(METADATA_PREFIX) for column, name in others.items() if column not in fixed}
         return cls(Columns(chosen), kept, fixed)
+
+
+def _number(cell: str, mark: str | None) -> Any:
+    """Scores come in more forms than a corpus's metadata, where 1e3 may be a name."""
+    if _FLOAT.fullmatch(cell) and math.isfinite(number := float(cell.replace(",", "."))):
+        return number
+    return typed(cell.removeprefix("+"), mark)
 
 
 def _vector(name: str, numbers: Any) -> bytes:

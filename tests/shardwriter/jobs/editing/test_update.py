@@ -321,6 +321,16 @@ def test_a_label_that_really_is_na_can_be_stored_and_handed_back(dataset, tmp_pa
     assert shardwriter.update(dataset, tmp_path / "a.csv").changed == {"speaker": 1}
 
 
+def test_numbers_in_any_usual_form_are_numbers(dataset, tmp_path):
+    (tmp_path / "a.csv").write_text("id,a,b,c,code\nu0,1e-3,.5,+3,007\nu1,2E5,-.75,4.,010\nu2,1e-100,,+1.5,\n")
+    shardwriter.update(dataset, tmp_path / "a.csv")
+    assert [shardwriter.open(dataset)[f"u{n}"].metadata for n in range(3)] == [
+        {"a": 0.001, "b": 0.5, "c": 3, "code": "007"},
+        {"a": 200_000, "b": -0.75, "c": 4, "code": "010"},
+        {"a": 1e-100, "c": 1.5},
+    ]
+
+
 def test_the_datasets_own_listing_and_table_can_be_handed_back(dataset):
     listed = listing(dataset)
     listed["u1"]["text"] = "hush"
