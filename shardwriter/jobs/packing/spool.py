@@ -60,7 +60,7 @@ class Spool:
 
     With `adopts`, a tar's path goes into the dataset, and so counts towards the `fingerprint`.
     `named` are the URLs that the user gave the options for.
-    `left_by_repeats` are the attached metadata and added columns of the copied samples that were there already.
+    `left_by_repeats` are the attached metadata and added columns of the copied samples that the dataset has.
     """
 
     def __init__(self, scratch: Path, adopts: bool, options: StorageOptions | None, named: Iterable[str]) -> None:
@@ -116,8 +116,7 @@ class Spool:
             self._database.execute(f"INSERT INTO inputs VALUES ({', '.join('?' * len(values))})", values)
         except sqlite3.IntegrityError:
             (row,) = self._database.execute("SELECT rowid FROM inputs WHERE id = ?", (u.id,)).fetchone()
-            require_same(first := self._spooled(row).item().utterance, u)
-            self.left_by_repeats |= _additions(u) - _additions(first)
+            require_same(self._spooled(row).item().utterance, u)
             return False
         # Bytes lie in the spool under their own hash.
         is_held = isinstance(utterance.audio, bytes)
@@ -129,8 +128,8 @@ class Spool:
             self.metadata.note(u.metadata or {}, u.stored is not None)
             on_new(u)
             self.needs_encoder |= u.codes is None and not u.has_stored_codes
-        else:
-            self.left_by_repeats |= _additions(u)
+        elif u.stored:
+            self.left_by_repeats.update(u.stored.attached, u.stored.members.keys() - BASE_COLUMNS)
         if u.codes is not None and self.given_codebooks is None:
             self.given_codebooks = len(u.codes)
         return True
@@ -240,8 +239,3 @@ class Spool:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(utterance.audio)
         return replace(utterance, audio=str(path))
-
-
-def _additions(utterance: Utterance) -> set[str]:
-    stored = utterance.stored
-    return {*stored.attached, *(stored.members.keys() - BASE_COLUMNS)} if stored else set()

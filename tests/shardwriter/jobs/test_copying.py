@@ -415,7 +415,5 @@ def test_a_copy_can_be_filtered_on_all_that_was_attached(tmp_path):
 def test_the_summary_names_what_duplicates_do_not_bring(tmp_path):
     source, options = pack_coded(coded_corpus(4, 2), tmp_path / "source"), {"frame_rate": 75, "shared_names": "same"}
     shardwriter.pack(source, scored := tmp_path / "scored", jobs=1)
-    shardwriter.update(scored, [{"id": "u1", "x": [1.0]}])
-    assert "as they were: x." in str(shardwriter.pack([source, scored], tmp_path / "merged", jobs=1, **options))
-    shardwriter.update(scored, [{"id": "u1", "mos": 2.5}])
+    shardwriter.update(scored, [{"id": "u1", "mos": 2.5, "x": [1.0]}])
     assert "as they were: mos, x." in str(shardwriter.pack(scored, source, append=True, jobs=1, **options))

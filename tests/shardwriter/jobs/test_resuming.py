@@ -318,7 +318,7 @@ def test_a_writer_that_starts_at_any_moment_of_anothers_commit_harms_nothing(ove
     first.mkdir()
     if overwrite:
         pack(corpus[4:6], first)
-    pack(few, tmp_path / "alone")
+    pack(few, shutil.copytree(first, tmp_path / "alone"), overwrite=overwrite)
 
     for steps in count():
         shutil.rmtree(out, ignore_errors=True)
