@@ -10,6 +10,7 @@ from shardwriter.corpora.transcripts import count_untranscribed
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.corpora.unread import refuse_long_lines, refuse_unknown_manifests, refuse_unreadable
 from shardwriter.errors import UsageError
+from shardwriter.format.manifest import MANIFEST
 
 # The paths that each layout has found.
 Found = dict[str, list[str]]
@@ -93,6 +94,7 @@ def _choose(source: CorpusSource, found: Found) -> tuple[str, list[str]]:
     if rivals:
         shown = {one: source.relative(paths[0]) if paths[0] != source.root else "." for one, paths in found.items()}
         choices = " or ".join(f"{one} ({shown[one]})" for one in (name, *rivals))
+        choices = f"dataset ({MANIFEST}) or {choices}" if packed.find(source) else choices
         raise UsageError(f"{source.name} could be {choices}. Choose one with --layout, or give a manifest's path.")
     homes = tuple(parent_of(path) + "/" for path in found[name])
     for inner, names in source.tree if traits_of(name).HOLDS_ITS_AUDIO and not source.named else ():

@@ -398,6 +398,8 @@ def test_stray_files_in_a_datasets_folder_are_passed_over(tmp_path):
     assert "no part of the dataset: fixes.csv" in str(shardwriter.open_corpus(source).notes)
     shardwriter.pack(source, tmp_path / "a", jobs=1)
     (source / "listen.wav").write_bytes(audio_bytes(tone(0.2, 200)))
+    with pytest.raises(UsageError, match="could be dataset"):
+        shardwriter.open_corpus(source)
     run("shardwriter", "pack", source, "--layout", "dataset", "--out", tmp_path / "b", "--jobs", 1)
     assert set(listing(tmp_path / "a")) == set(listing(tmp_path / "b")) == {"u1", "u2", "u3"}
 
