@@ -21,12 +21,12 @@ LOADER_ARGUMENTS = ("num_workers", "device", "prefetch_factor", "persistent_work
 RECIPES: dict[str, tuple[str, str | None]] = {
     "codec_lm": ("CodecLM", None),
     "voicestar": ("CodecLM", "voicestar"),
+    "waveform": ("Waveform", None),
     "token_lm": ("TokenLM", None),
     "token_recognition": ("TokenLM", "recognition"),
     "orpheus": ("TokenLM", "orpheus"),
     "llasa": ("TokenLM", "llasa"),
     "csm": ("Csm", None),
-    "waveform": ("Waveform", None),
     "tacotron": ("Tacotron", None),
     "fast_pitch": ("FastPitch", None),
     "durations": ("Durations", None),
