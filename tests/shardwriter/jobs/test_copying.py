@@ -400,7 +400,7 @@ def test_stray_files_in_a_datasets_folder_are_passed_over(tmp_path):
     (source / "listen.wav").write_bytes(audio_bytes(tone(0.2, 200)))
     with pytest.raises(UsageError, match="could be dataset"):
         shardwriter.open_corpus(source)
-    run("shardwriter", "pack", source, "--layout", "dataset", "--out", tmp_path / "b", "--jobs", 1)
+    shardwriter.pack(shardwriter.open_corpus(source, "dataset"), tmp_path / "b", jobs=1)
     assert set(listing(tmp_path / "a")) == set(listing(tmp_path / "b")) == {"u1", "u2", "u3"}
 
 

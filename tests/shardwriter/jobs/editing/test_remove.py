@@ -124,6 +124,7 @@ def test_a_speaker_who_was_told_apart_does_not_come_back_under_the_shared_name(d
     assert catalog(merged, "speaker") == {f"u{n}": f"s{n // 4}" for n in range(16)}
     with pytest.raises(UsageError, match="one of them was removed"):
         pack(both, [utterance(18, "s0")], append=True)
+    pack(both, [utterance(18, "s0")], append=True, shared_names="apart")
     assert shardwriter.pack([other, dataset], both, append=True, **options).rejected["removed"] == 2
     assert set(listing(both)) == all_but(16, 18, count=21)
     assert catalog(both, "speaker")["u20"] == "s0"
