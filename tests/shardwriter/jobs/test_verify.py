@@ -82,7 +82,7 @@ def test_a_flipped_byte_in_any_file_is_named_with_its_sample(dataset):
             assert set(only_fault(dataset, path).samples) == {id for id, extent in members if offset in extent}
             kinds.add(Path(path).parts[0])
         (dataset / path).write_bytes(data)
-    assert kinds == {"catalog", "columns", "dataset.json", "index", "rejected.jsonl", "shards", "tokens"}
+    assert kinds == {"catalog", "columns", "dataset.json", "generations", "index", "rejected.jsonl", "shards", "tokens"}
 
 
 @pytest.mark.soak
