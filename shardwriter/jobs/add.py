@@ -102,7 +102,7 @@ def end_packing(store: Store, summary: Summary, workers: Workers) -> Summary:
             if column.kind == VECTOR:
                 notes.append(f"Samples without {name}: {lacking:,}; see `shardwriter update`")
             # Only an append completes them. A new dataset has the gaps of those that it was copied from.
-            elif dataset.manifest.generation and (plan := kind_of(column).again(dataset, name, workers.device_here)):
+            elif dataset.manifest.generations and (plan := kind_of(column).again(dataset, name, workers.device_here)):
                 notes.append(str(_write(dataset, plan, workers, None, is_last=False)))
                 dataset = open_dataset(store)
             else:

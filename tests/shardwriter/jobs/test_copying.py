@@ -155,6 +155,8 @@ def test_a_column_that_only_one_has_can_be_added_to_the_others(first, second, tm
     plain = pack_coded(list(clips(SECOND)), tmp_path / "plain")
     summary = shardwriter.pack([first, plain], tmp_path / "both", frame_rate=75, jobs=1)
     assert "Samples without letters: 8; see `shardwriter add`" in summary.notes
+    again = shardwriter.pack([first, plain], tmp_path / "both", frame_rate=75, jobs=1, overwrite=True)
+    assert again.notes == summary.notes
     shardwriter.add(tmp_path / "both", feature=energy, frame_rate=100, jobs=1)
     shardwriter.add(tmp_path / "both", phonemizer=letters, name="letters", jobs=1)
     shardwriter.add(tmp_path / "both", column=Pauses(), jobs=1)
