@@ -1,5 +1,6 @@
 """What the two commands share: exit statuses, and errors as one line."""
 
+import io
 import os
 import sys
 import warnings
@@ -37,6 +38,8 @@ def _print_release(context: typer.Context, wanted: bool) -> None:
 
 def run(app: typer.Typer, name: str) -> NoReturn:
     warnings.formatwarning = lambda message, *_, **__: f"{name}: warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # As stderr does, for users' text that the terminal lacks.
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name=name, standalone_mode=False)
         sys.stdout.flush()

@@ -1,6 +1,7 @@
 """Corrections, scores and vectors, and all that follows from them."""
 
 import json
+import os
 import shutil
 from dataclasses import dataclass, replace
 
@@ -361,3 +362,10 @@ def test_a_released_dataset_can_be_edited(tmp_path):
     assert json.loads(after.pop(first)["json"])["text"] == "Quite another text."
     assert after == {id: own for id, own in before.items() if id not in (first, second)}
     assert shardwriter.verify(out).ok
+
+
+def test_a_terminal_without_unicode_gets_the_summary(tmp_path):
+    out = pack_coded([coded("u", 1, text="old")], tmp_path / "out")
+    (tmp_path / "fixes.csv").write_text("id,text\nu,Café\n", encoding="utf-8")
+    plain = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert r"'Caf\xe9'" in run("shardwriter", "update", out, tmp_path / "fixes.csv", "--dry-run", env=plain).stdout
