@@ -160,6 +160,11 @@ class PackSettings(msgspec.Struct, frozen=True):
         """Whether `language` is English only because nobody named one."""
         return self.language == DEFAULT_LANGUAGE and not self.names_language
 
+    @property
+    def assumed_language(self) -> str | None:
+        """What the samples that were given no language are stored with, if that is only a guess."""
+        return self.language if self.assumes_english else None
+
 
 class Shard(msgspec.Struct, frozen=True):
     samples: int

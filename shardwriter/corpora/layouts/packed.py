@@ -144,7 +144,7 @@ class _Reader:
         """`known` is its row of the catalog, which overrules the indexes and the JSON."""
         settings, facts, labels = self._manifest.settings, sample.facts, Labels.of(known)
         record, phonemes, alignment = decode_record(members[JSON]), members.get(PHONEMES), members.get(ALIGNMENT)
-        is_assumed = settings.assumes_english and facts["language"] == settings.language
+        is_assumed = facts["language"] == settings.assumed_language
         is_assumed &= not (phonemes and self._were_spoken)
         fields: dict[str, Any] = {
             "text": record.text,

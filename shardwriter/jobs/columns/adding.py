@@ -117,7 +117,7 @@ class ColumnWork:
         # Where some generation has files of the column already, the new ones need other names.
         self.taken = {file.path for file in manifest.own_files() if file.path.startswith(f"columns/{name}/")}
         self.generation = manifest.generation + 1
-        self._store, self._assumed_language = store, settings.language if settings.assumes_english else None
+        self._store, self._assumed_language = store, settings.assumed_language
 
     def with_earlier_rows(self, shard: int, rows: list[dict[str, Any]], schema: pa.Schema) -> list[dict[str, Any]]:
         """A sample that keeps its member keeps its fields too."""

@@ -88,7 +88,7 @@ class Remaker:
         columns, settings = dataset.manifest.columns, dataset.manifest.settings
         self.columns = list(columns)
         self._forms = {name: FORMS[column.kind] for name, column in columns.items() if column.kind in FORMS}
-        self._store, self._assumed_language = dataset.store, settings.language if settings.assumes_english else None
+        self._store, self._assumed_language = dataset.store, settings.assumed_language
 
     def identity(self) -> dict[str, str]:
         return {key: value for one in self.followers if one.kind for key, value in one.kind.identity().items()}

@@ -60,8 +60,7 @@ class CodecLM(CodecLMArguments):
         return type(self).build is CodecLM.build and type(self).finish is CodecLM.finish
 
     def listed_draws(self, draws: Draws) -> Draws:
-        prompts = np.where(draws["prompt"] == NO_ROW, np.array(None), draws["prompt"])
-        return super().listed_draws(draws) | {"prompt_row": prompts, "prompt_frames": draws["target_start"]}
+        return super().listed_draws(draws) | {"prompt_frames": draws["target_start"]}
 
     @property
     def fixed_frames(self) -> int | None:

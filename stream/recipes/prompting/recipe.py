@@ -122,6 +122,10 @@ class PromptedCodes(TransformingRecipe):
             reads[prefix + AUDIO] = Read(AUDIO, np.where(changed, own_rows, NO_ROW))
         return reads | self.audio_chain.reads(draws)
 
+    def listed_draws(self, draws: Draws) -> Draws:
+        prompts = np.where(draws["prompt"] == NO_ROW, np.array(None), draws["prompt"])
+        return super().listed_draws(draws) | {"prompt_row": prompts}
+
     def changed_waves(self, work: Work, codec: CodecInfo) -> Iterator[tuple[str, int, Wave]]:
         """Each wave whose codes must be made again: the prefix of its reads, its item, and itself."""
         rate, hop = codec.sample_rate or 0, codec.hop_length or 0

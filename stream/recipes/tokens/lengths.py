@@ -54,8 +54,7 @@ class Texts:
         require_read(table, self._known(table), rows)
 
     def _known(self, table: Table) -> Arrays:
-        settings = table.manifest.settings
-        assumed = settings.language if settings.assumes_english else None
+        assumed = table.manifest.settings.assumed_language
 
         def summarise(members: Iterator[bytes | None]) -> Arrays:
             facts = [member and self.facts(member) for member in members]

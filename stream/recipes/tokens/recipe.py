@@ -24,11 +24,11 @@ from stream.recipes.prompting.shortage import explain_shortage
 from stream.recipes.seconds import outside_seconds
 from stream.recipes.tokens.lengths import FAULTS, Texts
 from stream.recipes.tokens.template import Compiler, Piece, parse
-from stream.recipes.unasked import Unasked, default_limit, missing_column
+from stream.recipes.unasked import NO_TEXT, Unasked, default_limit, missing_column
 
 _TOO_MANY = "too many tokens"
 _WAYS_OUT = (
-    "They have no text. Pack them with it to keep them.",
+    NO_TEXT.cause,
     "They have no speaker, or one that speakers= doesn't list.",
     "They have no language. Pack them with it to keep them.",
     "They were packed with no language, and don't look English. Give them theirs with `shardwriter update`.",
@@ -183,11 +183,7 @@ class TokenRecipe(PromptedCodes):
         return self.reads_with_text(rows, draws, JSON, JSON)
 
     def listed_draws(self, draws: Draws) -> Draws:
-        prompts = np.where(draws["prompt"] == NO_ROW, np.array(None), draws["prompt"])
-        return super().listed_draws(draws) | {
-            "prompt_row": prompts,
-            "prompt_frames": draws["frames"] - draws["frames_alone"],
-        }
+        return super().listed_draws(draws) | {"prompt_frames": draws["frames"] - draws["frames_alone"]}
 
 
 @lru_cache(8)

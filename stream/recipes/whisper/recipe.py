@@ -162,8 +162,7 @@ class Whisper(SpectrogramRecipe):
 
     def _known(self, table: Table) -> NDArray[np.uint32]:
         """For each sample: how many labels it has, or why it has none."""
-        settings = table.manifest.settings
-        assumed = settings.language if settings.assumes_english and self.language is None else None
+        assumed = table.manifest.settings.assumed_language if self.language is None else None
 
         def measure(facts: dict[str, Any] | None) -> tuple[int, int]:
             if facts is None:  # Reading it will report the damage.
