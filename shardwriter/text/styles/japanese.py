@@ -4,8 +4,9 @@ import re
 import unicodedata
 
 from shardwriter.common.extras import require_extra
+from shardwriter.common.telemetry import stop_telemetry
 from shardwriter.text.inventory import PAUSE, TAGS, UnreadableError
-from shardwriter.text.styles.style import Style, release_of, stop_telemetry
+from shardwriter.text.styles.style import Style, release_of
 from shardwriter.text.tags import split_tags
 from shardwriter.text.voices import find_voice
 

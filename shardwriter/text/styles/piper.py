@@ -5,9 +5,10 @@ from functools import cache
 from typing import Any
 
 from shardwriter.common.extras import require_extra
+from shardwriter.common.telemetry import stop_telemetry
 from shardwriter.text.espeak import spoken_text
 from shardwriter.text.styles.phones import raw_table
-from shardwriter.text.styles.style import Style, release_of, stop_telemetry, with_breaks
+from shardwriter.text.styles.style import Style, release_of, with_breaks
 
 # It finds a voice by the name of its file.
 _FILES = {"en-gb": "en", "fr-fr": "fr"}

@@ -1,6 +1,5 @@
 """What a built-in phonemizer consists of."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -47,8 +46,3 @@ def with_breaks(symbols: Iterable[str]) -> list[str]:
 
 def release_of(package: str) -> str:
     return f"{package} {'.'.join(version(package).split('.')[:2])}"
-
-
-def stop_telemetry() -> None:
-    """Before importing a package that imports onnxruntime, which otherwise reports to its maker."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
