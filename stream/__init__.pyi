@@ -32,6 +32,11 @@ from .recipes.preference_pairs import PreferencePairs as PreferencePairs
 from .recipes.simple import SimpleRecipe as SimpleRecipe
 from .recipes.tacotron import Tacotron as Tacotron
 from .recipes.token_lm import TokenLM as TokenLM
+from .recipes.transforms.bandlimit import Bandlimit as Bandlimit
+from .recipes.transforms.gain import Gain as Gain
+from .recipes.transforms.noise import Noise as Noise
+from .recipes.transforms.reverb import Reverb as Reverb
+from .recipes.transforms.speed import Speed as Speed
 from .recipes.transforms.transform import DatasetTransform as DatasetTransform
 from .recipes.transforms.transform import Timing as Timing
 from .recipes.transforms.transform import Transform as Transform

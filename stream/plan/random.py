@@ -62,7 +62,7 @@ class Random:
     def chance(self, name: str, probability: float) -> Mask:
         return self.uniform(name) < probability if probability else np.zeros(len(self.keys), bool)
 
-    def below(self, name: str, bounds: Ints) -> Ints:
+    def below(self, name: str, bounds: Ints | int) -> Ints:
         """Integers from 0 up to, but not including, `bounds`."""
         return (self.uniform(name) * bounds).astype(np.int64)
 

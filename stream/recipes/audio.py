@@ -122,6 +122,11 @@ class AudioItem(Item):
         return float(self.drawn("speed"))
 
     @property
+    def pitch_factor(self) -> float:
+        """By how much the transforms have moved its frequencies."""
+        return self.recipe.audio_chain.pitch_factor(self.work, self.place)
+
+    @property
     def timeline(self) -> Timeline:
         return self.recipe.audio_chain.timeline(self.work, self.place)
 
@@ -141,6 +146,10 @@ class AudioItem(Item):
     def stored_rate(self, column: str) -> float:
         return self.context.stored[self.work.sources[self.place]][column].frame_rate or 0
 
+    def is_pitch(self, column: str) -> bool:
+        """Whether it is the built-in pitch, whose values `feature` moves with the sound."""
+        return self.context.stored[self.work.sources[self.place]][column].feature == "pitch"
+
     def feature(self, column: str) -> NDArray[np.float32]:
         """[frames] or [C, frames], at the recipe's frame rate, and 0 past the last stored frame."""
         return self.feature_at(column, np.arange(self.frames), self.recipe.frame_rate(self.context), hold_last=False)
@@ -153,7 +162,8 @@ class AudioItem(Item):
         if timeline != Timeline():
             samples = timeline.start + self.speed * self.recipe.sample_rate / frame_rate * frames
             stored &= (samples >= timeline.first_kept) & (samples < timeline.stop_kept)
-        return np.where(stored, values.take(places, -1, mode="clip"), 0)
+        values = np.where(stored, values.take(places, -1, mode="clip"), 0)
+        return values * np.float32(self.pitch_factor) if self.is_pitch(column) else values
 
     def alignment(self, column: str = ALIGNMENT) -> Alignment:
         """In the seconds of `wave`. What a transform has cut off lasts no time."""

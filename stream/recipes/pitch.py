@@ -17,7 +17,7 @@ def pitch_hertz(item: AudioItem, column: str) -> Wave:
     values = item.feature(column)
     if values.size != item.frames:
         raise UsageError(f"Pitch is one value a frame, but {column} has {len(values)}. Choose another pitch_column.")
-    return np.fmax(values.ravel(), 0)
+    return np.fmax(values.ravel(), 0) * np.float32(1 if item.is_pitch(column) else item.pitch_factor)
 
 
 def voiced_statistics(table: Table, column: str) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from stream.recipes.base import NO_ROW, Draws, OtherDataset, Read, Work, timed
 from stream.recipes.transforms.stretch import Stretch
 from stream.recipes.transforms.transform import Transform, TransformItem
 
-_AUGMENT, _TIMELINE = "augment/", "timeline"
+_AUGMENT, _TIMELINE, _PITCH = "augment/", "timeline", "pitch_factor"
 
 
 class Limits(NamedTuple):
@@ -93,6 +93,7 @@ class Chain:
                 draws |= {prefix + name: values for name, values in own.items()}
                 draws |= {f"{prefix}applied": applied, f"{prefix}samples": samples}
                 draws[_TIMELINE] = np.stack([starts, firsts, stops], axis=1)
+                draws[_PITCH] = draws.get(_PITCH, 1.0) * np.where(applied, timing.pitch, 1)
         return samples, {"speed": speeds} | draws
 
     def changed(self, draws: Draws) -> Mask:
@@ -124,10 +125,15 @@ class Chain:
                         f"The plan counts on {item.drawn('samples')} samples, but {type(transform).__name__}.apply "
                         f"gave the shape {wave.shape}. Give a mono wave, and say in `timing` how long it will be."
                     )
+                if prefix in self._augment and (peak := max(wave.max(), -wave.min())) > 1:
+                    wave = wave / peak  # As a whole, so that nothing clips and a drawn ratio stays true.
         return wave
 
     def timeline(self, work: Work, place: int) -> Timeline:
         return Timeline(*work.draws[_TIMELINE][place].tolist()) if self._augment else Timeline()
+
+    def pitch_factor(self, work: Work, place: int) -> float:
+        return float(work.draws[_PITCH][place]) if self._augment else 1.0
 
     def report(self, work: Work, places: Sequence[int] | slice = slice(None)) -> Draws:
         """The batch's keys that say what was drawn for these items. It counts the stretched ones too."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from shardwriter.audio.decode import Wave, decode_audio
 from shardwriter.audio.resample import resample
@@ -14,11 +14,15 @@ from stream.recipes.base import Draws, OtherDataset, Read, Work
 
 
 class Timing(NamedTuple):
-    """A changed wave has `samples`, and its sample n is what the given wave had at `start` + n * `speed`."""
+    """A changed wave has `samples`, and its sample n is what the given wave had at `start` + n * `speed`.
+
+    `pitch` is the factor by which its frequencies move.
+    """
 
     samples: Ints
     speed: Floats | float = 1.0
     start: Ints | int = 0
+    pitch: Floats | float = 1.0
 
 
 @dataclass
@@ -50,6 +54,9 @@ class Transform(ABC):
     All but `apply` is vectorised and sees only the index.
     """
 
+    # Whether an item's clean wave goes without it. Such a transform keeps the timing and the speech's level.
+    degrades: ClassVar[bool] = False
+
     prob: float = 1.0
 
     def chosen(self, random: Random) -> Mask:
@@ -69,7 +76,7 @@ class Transform(ABC):
 
     @abstractmethod
     def apply(self, wave: Wave, item: TransformItem) -> Wave:
-        """In a worker: mono float32 at `item.sample_rate`, as long as `timing` said."""
+        """In a worker: mono float32 at `item.sample_rate`, as long as `timing` said. It may pass ±1."""
 
 
 @dataclass(frozen=True)

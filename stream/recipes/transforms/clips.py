@@ -1,0 +1,39 @@
+"""What noise and reverberation share: each item gets one clip of another dataset."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardwriter.audio.decode import Wave
+from shardwriter.errors import UsageError
+from shardwriter.format.members import AUDIO
+from stream.catalog.selection import Selection
+from stream.plan.arrays import Ints
+from stream.plan.random import Random
+from stream.recipes.base import Draws, Read
+from stream.recipes.transforms.transform import DatasetTransform
+
+
+@dataclass(frozen=True)
+class ClipTransform(DatasetTransform):
+    """Every clip is as likely as any other, whatever its length."""
+
+    degrades = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.url, str | os.PathLike) or not os.fspath(self.url):
+            raise UsageError(
+                f"{type(self).__name__} takes the path or URL of one packed dataset, not {self.url!r}. "
+                "`shardwriter pack FOLDER DATASET` makes one from a folder of audio files."
+            )
+
+    def draw(self, selection: Selection, rows: Ints, random: Random) -> Draws:
+        return {"row": selection.rows[random.below("row", len(selection.rows))].astype(np.int64)}
+
+    def reads(self, draws: Draws) -> dict[str, Read]:
+        return {"clip": Read(AUDIO, draws["row"])}
+
+
+def energy(wave: Wave) -> float:
+    return float(np.einsum("i,i", wave, wave))
