@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, NamedTuple
 
 from shardwriter.storage.urls import redact_text
@@ -68,6 +68,10 @@ class Stored:
         return {name: (one.size, one.crc32) for name, one in self.members.items()}, self.fields, self.facts
 
 
+class FolderName(str):
+    """A speaker who is only guessed from a file's folder. A whole recording there may well hold several."""
+
+
 @dataclass(frozen=True)
 class Utterance:
     """One piece of speech to pack.
@@ -125,6 +129,18 @@ class Utterance:
     @property
     def has_stored_codes(self) -> bool:
         return self.stored is not None and "codes" in self.stored.members
+
+    def piece(self, position: int, start: float, end: float, **changes: Any) -> "Utterance":
+        """A span of this recording, numbered from 0 in the order of time. It keeps no speaker that was guessed."""
+        own = {
+            "id": f"{self.id}/{position:04d}",
+            "speaker": None if isinstance(self.speaker, FolderName) else self.speaker,
+            # Without an offset, its times count from this file's start and not from that of a longer recording.
+            "recording": self.recording if self.recording and self.offset is not None else self.id,
+            "duration": None,
+            "neighbors": None,
+        }
+        return replace(self, position=position, start=start, end=end, **own | changes)
 
     def describe(self) -> str:
         """One line, for a dry run."""

@@ -9,7 +9,7 @@ from shardwriter.corpora.transcripts import BESIDE_FIELDS, audio_among, count_un
 from shardwriter.corpora.tree.source import CorpusSource, Items
 from shardwriter.errors import CorpusError, UsageError
 from shardwriter.text.files import compose
-from shardwriter.utterance import Rejected, Utterance
+from shardwriter.utterance import FolderName, Rejected, Utterance
 
 EXPECTS = "audio files"
 OPTIONS = ("columns",)
@@ -47,7 +47,7 @@ def read(source: CorpusSource, folders: list[str]) -> Items:
             except CorpusError as error:
                 yield Rejected(id, place, "unreadable transcript", str(error))
                 continue
-            own = compose(speaker) if len(folders) > 1 else None
+            own = FolderName(compose(speaker)) if len(folders) > 1 else None
             yield Utterance(id, path, text, own, duration=seconds, source=place)
 
 

@@ -105,16 +105,14 @@ class Aligner:
 
     def _cut(self, item: Utterance, grid: TextGrid) -> list[Utterance | Rejected]:
         turns: list[Utterance | Rejected] = [
-            replace(
-                item,
+            item.piece(
+                position,
+                turn.span.start,
+                turn.span.end,
                 id=f"{item.id}/{turn.speaker}-{turn.number}" if turn.speaker else f"{item.id}/{turn.number}",
                 text=turn.span.label,
                 speaker=turn.speaker or item.speaker,
-                start=turn.span.start,
-                end=turn.span.end,
                 alignment=turn.alignment,
-                recording=item.id,
-                position=position,
             )
             for position, turn in enumerate(sorted(grid.turns(), key=lambda turn: turn.span))
         ]

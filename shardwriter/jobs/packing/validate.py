@@ -127,7 +127,9 @@ def _codes(codes: Any) -> np.ndarray:
 
 
 def _plain(metadata: dict[str, Any]) -> Any:
-    def from_numpy(value: Any) -> Any:
+    def convert(value: Any) -> Any:
+        if isinstance(value, str):  # Of a subclass, as a speaker may be.
+            return str(value)
         if not hasattr(value, "tolist"):
             raise TypeError(f"its metadata must be JSON values, not {type(value).__name__}")
         return value.tolist()
@@ -135,7 +137,7 @@ def _plain(metadata: dict[str, Any]) -> Any:
     if not metadata:
         return metadata
     # As deep as it will lie in the sample's JSON.
-    encoded = msgspec.json.encode([metadata], enc_hook=from_numpy)
+    encoded = msgspec.json.encode([metadata], enc_hook=convert)
     if nests_too_deep(encoded):
         raise RecursionError
     return msgspec.json.decode(encoded)[0]
