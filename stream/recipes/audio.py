@@ -1,6 +1,7 @@
 """What the recipes that give waves share: their items, and planning in frames of audio."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from stream.recipes.items import Item
 from stream.recipes.seconds import checked_range, default_seconds
 from stream.recipes.transforms.chain import Limits, Timeline, load_wave, resampled_lengths
 from stream.recipes.transforms.recipe import TransformingRecipe
+from stream.recipes.transforms.transform import item_generator
 from stream.recipes.unasked import Unasked
 
 
@@ -117,6 +119,11 @@ class AudioItem(Item):
 
     recipe: WaveRecipe
 
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """Seeded by the loader's seed, the epoch and the sample."""
+        return item_generator(self.work, self.place, "item")
+
     @property
     def speed(self) -> float:
         return float(self.drawn("speed"))
@@ -142,6 +149,11 @@ class AudioItem(Item):
     def wave(self) -> Wave:
         """Mono float32, at the recipe's rate."""
         return self.recipe.audio_chain.apply(self.plain_wave(), self.recipe.sample_rate, self.work, self.place)
+
+    def wave_and_clean(self) -> tuple[Wave, Wave]:
+        """`wave`, and the same without the transforms that degrade it: in step with it, and at its level."""
+        chain = self.recipe.audio_chain
+        return chain.apply_with_clean(self.plain_wave(), self.recipe.sample_rate, self.work, self.place)
 
     def stored_rate(self, column: str) -> float:
         return self.context.stored[self.work.sources[self.place]][column].frame_rate or 0

@@ -14,7 +14,8 @@ from stream.plan.arrays import Ints
 from stream.plan.random import Random
 from stream.recipes.base import Context, Draws, Work
 from stream.recipes.tokens.recipe import TokenRecipe
-from stream.recipes.tokens.sequences import IGNORED, Sequences, add_new_codes
+from stream.recipes.tokens.sequences import IGNORED, Sequences
+from stream.recipes.transforms.coded import add_new_codes
 from stream.recipes.view import Role, Tokens, View
 
 _AUDIO, _AUDIO_END = 128_002, 128_003

@@ -33,6 +33,11 @@ class PreferencePairs(DelayedCodes):
         super().__post_init__()
         if not self.inference:
             raise UsageError("Both rows of a pair have one text, in inference form. Leave inference out.")
+        if not self.crop and not all(one.keeps_timing for one in self.audio_chain.transforms.values()):
+            raise UsageError(
+                "A change of length that fits only one row of a pair would set the two apart. "
+                "Pass crop=True, or do without the stretch and such transforms."
+            )
 
     def sample_groups(self, selections: Sequence[Selection], weights: Sequence[float | None], budget: Budget) -> Pairs:
         return Pairs(selections, weights, budget, self._text_digests)

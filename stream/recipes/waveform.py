@@ -7,18 +7,20 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwriter.errors import require_positive
+from shardwriter.errors import UsageError, require_positive
 from shardwriter.format.members import AUDIO, FEATURE, decode_array
 from stream.catalog.selection import Selection
 from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
+from stream.recipes.arguments import require_flags
 from stream.recipes.audio import AudioItem, WaveRecipe
 from stream.recipes.base import Context, Draws, Work
 from stream.recipes.items import pad_stack
 from stream.recipes.seconds import checked_range, default_seconds, outside_seconds
 from stream.recipes.transforms.chain import Limits, Timeline, resampled_lengths
 from stream.recipes.unasked import Unasked
+from stream.recipes.view import View
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,7 @@ class Waveform(WaveRecipe):
     seconds: tuple[float, float] = (0.0, float("inf"))
     crop_seconds: float | None = None
     features: tuple[str, ...] = ()
+    clean_wav: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,6 +42,18 @@ class Waveform(WaveRecipe):
         object.__setattr__(
             self, "features", (self.features,) if isinstance(self.features, str) else tuple(self.features)
         )
+        require_flags(self, "clean_wav")
+        for transform in self.augment if self.clean_wav else ():
+            if transform.degrades is None:
+                raise UsageError(
+                    f"clean_wav must know whether {type(transform).__name__} belongs in the clean wave. Give its class "
+                    "`degrades = True` to leave it out, as noise is, or `degrades = False` to apply it to both waves."
+                )
+            if transform.degrades and not transform.keeps_timing:
+                raise UsageError(
+                    f"{type(transform).__name__} degrades and has a `timing`, so the clean wave would fall out of "
+                    "step. Split it into two transforms."
+                )
 
     @property
     def columns(self) -> Sequence[tuple[str, str]]:
@@ -72,10 +87,12 @@ class Waveform(WaveRecipe):
     def build(self, work: Work, context: Context) -> dict[str, Any]:
         items, lengths, starts = self.items(work, context), work.draws["frames"], work.draws["crop_start"]
         wav = np.empty((len(lengths), self.fixed_frames or context.padded(int(lengths.max()))), np.float32)
-        for row, item, start, length in zip(wav, items, starts.tolist(), lengths.tolist(), strict=True):
-            row[:length], row[length:] = item.wave()[start : start + length], 0
+        waves = {"wav": wav, "clean_wav": np.empty_like(wav)} if self.clean_wav else {"wav": wav}
+        for item, start, length in zip(items, starts.tolist(), lengths.tolist(), strict=True):
+            for rows, wave in zip(waves.values(), item.wave_and_clean() if self.clean_wav else [item.wave()], strict=True):
+                rows[item.place, :length], rows[item.place, length:] = wave[start : start + length], 0
         batch = {
-            "wav": wav,
+            **waves,
             "wav_lengths": lengths,
             "text": [item.facts["text"] for item in items],
             "speaker": [item.facts["speaker"] for item in items],
@@ -87,6 +104,10 @@ class Waveform(WaveRecipe):
             counts = np.array([own.shape[-1] for own in values])
             batch |= {f"features/{name}": pad_stack(values, counts.max()), f"features/{name}_lengths": counts}
         return batch
+
+    def fill_view(self, view: View) -> None:
+        if self.clean_wav:
+            view.waves["clean"] = view.row["clean_wav"][: view.frames]
 
     def _feature(self, item: AudioItem, name: str) -> NDArray[Any]:
         """At its own frame rate: as stored, or in step with the changed and cropped wave."""

@@ -22,6 +22,8 @@ from stream.run.run import Run
 
 VERSION = 2
 _MOST_PACKED_BYTES = 1 << 20
+# Among a recipe's arguments, this ends the key of another dataset's content. No field can be named so.
+_CONTENT = " content"
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -65,7 +67,7 @@ def identify(run: Run) -> Identity:
     return Identity(
         seed=run.options.seed,
         shuffle=run.options.shuffle,
-        recipe=_recipe_arguments(run.recipe) | {f"{name}dataset": _content(one) for name, one in run.others.items()},
+        recipe=_recipe_arguments(run.recipe) | {name + _CONTENT: _content(one) for name, one in run.others.items()},
         samples=sum(run.limits),
         shards=shards,
         data=_data_digest(run, shards),
@@ -102,10 +104,13 @@ def resume(run: Run, saved: Identity, position: Position, allow_new_data: bool) 
         faults.append(
             f"the vocabulary ({saved.vocab_size} symbols then, {now.vocab_size} now; pin the old one with vocab=)"
         )
-    changes = _data_differences(saved, now)
-    if faults or (changes and not allow_new_data):
-        way_out = "Build the loader as it was" + (", or pass allow_new_data=True." if changes else ".")
-        raise UsageError(f"This state is from another run. What differs: {'; '.join(changes + faults)}. {way_out}")
+    changes, others = _data_differences(saved, now), _changed_others(saved, now)
+    if faults or ((changes or others) and not allow_new_data):
+        way_out = "Build the loader as it was" + (", or pass allow_new_data=True." if changes or others else ".")
+        listed = "; ".join([*changes, *others.values(), *faults])
+        raise UsageError(f"This state is from another run. What differs: {listed}. {way_out}")
+    if not all(getattr(run.recipe.other_datasets[name], "keeps_timing", False) for name in others):
+        return run, Position(position.epoch)  # The items' lengths may follow that dataset, and so the batches.
     if not changes and position.round_start > sum(run.quotas):
         raise UsageError("This state is damaged: its place lies past the epoch's end. Resume from an earlier one.")
     if not changes or not position.step:
@@ -126,7 +131,8 @@ def warn_of_restart(saved: Position, resumed: Position) -> None:
 def differences(one: Identity, other: Identity) -> list[str]:
     """In words, where "then" is `one` and "now" is `other`."""
     vocabulary = ["the vocabulary"] if one.vocab != other.vocab else []
-    return _data_differences(one, other) + _setting_differences(one, other) + vocabulary
+    others = _changed_others(one, other).values()
+    return [*_data_differences(one, other), *others, *_setting_differences(one, other), *vocabulary]
 
 
 def parse_state(given: Mapping[str, Any]) -> tuple[Identity, Position]:
@@ -158,11 +164,9 @@ def _unpack(state: _State) -> tuple[tuple[Attempt, ...], dict[str, str]]:
 def _setting_differences(saved: Identity, now: Identity) -> list[str]:
     pairs = {"seed": (saved.seed, now.seed), "shuffle": (saved.shuffle, now.shuffle)}
     faults = [f"{name} ({then} then, {value} now)" for name, (then, value) in pairs.items() if then != value]
-    names = (
-        sorted(saved.recipe.keys() | now.recipe.keys()) if saved.recipe.get("name") == now.recipe["name"] else ["name"]
-    )
-    for name in names:
-        then, value = (arguments.get(name, "the default") for arguments in (saved.recipe, now.recipe))
+    before, after = _arguments_alone(saved), _arguments_alone(now)
+    for name in sorted(before.keys() | after.keys()) if before.get("name") == after["name"] else ["name"]:
+        then, value = (arguments.get(name, "the default") for arguments in (before, after))
         if then != value:
             faults.append(f"the recipe's {name} ({then} then, {value} now)")
     return faults
@@ -173,7 +177,19 @@ def _data_differences(saved: Identity, now: Identity) -> list[str]:
         return [f"the dataset ({saved.samples:,} samples then, {now.samples:,} now)"]
     if saved.filters != now.filters:
         return ["the filters (split, where, exclude_ids or exclude_speakers)"]
-    return ["the mix (weights or epoch size)"] if saved.mix != now.mix and saved.recipe == now.recipe else []
+    same_recipe = _arguments_alone(saved) == _arguments_alone(now)
+    return ["the mix (weights or epoch size)"] if saved.mix != now.mix and same_recipe else []
+
+
+def _arguments_alone(identity: Identity) -> dict[str, str]:
+    return {name: value for name, value in identity.recipe.items() if not name.endswith(_CONTENT)}
+
+
+def _changed_others(saved: Identity, now: Identity) -> dict[str, str]:
+    """The recipe's other datasets whose content differs, each by its name and in words."""
+    changed = (key for key, value in now.recipe.items() if saved.recipe.get(key, value) != value)
+    names = [key.removesuffix(_CONTENT) for key in changed if key.endswith(_CONTENT)]
+    return {name: f"the dataset that {name.rstrip('/')} reads" for name in names}
 
 
 def _data_digest(run: Run, shards: Sequence[int]) -> str:
@@ -196,8 +212,8 @@ def _recipe_arguments(recipe: Any) -> dict[str, str]:
     changed = (field.name for field in fields(recipe) if getattr(recipe, field.name) != field.default)
     arguments = {"name": recipe.name} | {name: _spell(getattr(recipe, name)) for name in changed}
     # Even as a subclass's default, since a subclass keeps its base's name.
-    has_transforms = isinstance(recipe, TransformingRecipe) and recipe.augment
-    return arguments | ({"augment": _spell_fully(recipe.augment)} if has_transforms else {})
+    lists = recipe.transform_arguments if isinstance(recipe, TransformingRecipe) else ()
+    return arguments | {name: _spell_fully(getattr(recipe, name)) for name in lists if getattr(recipe, name)}
 
 
 def _spell_fully(value: Any) -> str:

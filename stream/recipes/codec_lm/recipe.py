@@ -20,6 +20,7 @@ from stream.recipes.items import padding_mask
 from stream.recipes.prompting.recipe import UNLIMITED
 from stream.recipes.prompting.shortage import explain_shortage
 from stream.recipes.seconds import default_seconds, outside_seconds
+from stream.recipes.transforms.coded import draw_frames
 from stream.recipes.unasked import Unasked, missing_column
 from stream.recipes.view import Role, Tokens, View
 
@@ -110,22 +111,20 @@ class CodecLM(CodecLMArguments):
         table = selection.table
         assert table.codec is not None
         longest = min(longest, self.pad_audio_to or UNLIMITED)
-        frames, draws = self.draw_changes(selection, rows, random, longest)
+        frames, draws = draw_frames(self.audio_chain, selection, rows, random, self.seconds, longest)
         most = int(min(self.seconds[1] * table.codec.frame_rate + 1e-9, longest)) - (self.audio_sep is not None)
 
         def room(asking: Ints, _: Floats) -> tuple[Ints, Ints]:
             phonemes = self.text_room - (self.text_sep is not None) - table.phoneme_counts(rows[asking])
             return most - frames[asking], phonemes
 
-        prompts = self.draw_prompts(selection, rows, random, room)
+        prompts, prompt_draws = self.draw_prompts(selection, rows, random, room)
         starts = prompts.frames + (prompts.rows != NO_ROW) * (self.audio_sep is not None)
         return {
             "frames": starts + frames,
             "target_start": starts,
             **draws,
-            "prompt": prompts.rows,
-            "prompt_speed": prompts.speeds,
-            "prompt_stored_frames": prompts.stored_frames,
+            **prompt_draws,
             "prompt_phonemes": prompts.phonemes,
         }
 
@@ -145,7 +144,7 @@ class CodecLM(CodecLMArguments):
             "y_sep_token_position": draws["target_start"],
             "prompt_ids": list(work.ids[f"prompt_{PHONEMES}"]),
             **self.audio_chain.report(work),
-            "prompt_speed": draws["prompt_speed"].astype(np.float32),
+            **self.prompt_chain.report(work),
         }
         return batch | _masks(batch, mask_on_host) if finishes else batch
 

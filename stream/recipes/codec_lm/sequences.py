@@ -12,7 +12,7 @@ from shardwriter.format.members import CODES, PHONEMES, Codes, codes_dtype, deco
 from stream.plan.arrays import Ints, Mask
 from stream.recipes.base import Context, ToEncode, Work
 from stream.recipes.codec_lm.arguments import CodecLMArguments
-from stream.recipes.prompting.recipe import PROMPT
+from stream.recipes.transforms.chain import PROMPT
 
 
 class Sequences:

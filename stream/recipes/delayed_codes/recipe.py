@@ -10,15 +10,18 @@ import numpy as np
 
 from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.manifest import CodecInfo
-from shardwriter.format.members import CODES, JSON, Codes, codes_dtype, decode_codes
+from shardwriter.format.members import AUDIO, CODES, JSON, Codes, codes_dtype, decode_codes
 from shardwriter.text.subwords import Subwords, load_subwords, tokenizer_name
 from stream.catalog.selection import Selection
 from stream.catalog.table import Table
 from stream.plan.arrays import Ints, Mask
 from stream.plan.random import Random
 from stream.recipes.arguments import require_flags, require_integers_or_none
-from stream.recipes.base import NO_ROW, Context, Draws, Read, Recipe, Work
+from stream.recipes.base import NO_ROW, Context, Draws, Read, ToEncode, Work
 from stream.recipes.delayed_codes.song_text import Crop, SongText, SongTextRules
+from stream.recipes.transforms.chain import load_wave
+from stream.recipes.transforms.coded import NEW_CODES, NEW_PLACES, add_new_codes, draw_frames, require_audio
+from stream.recipes.transforms.recipe import TransformingRecipe
 from stream.recipes.unasked import Unasked, default_limit, missing_column
 from stream.recipes.view import Role, Tokens, View
 
@@ -40,7 +43,7 @@ class _Group(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DelayedCodes(SongTextRules, Recipe):
+class DelayedCodes(SongTextRules, TransformingRecipe):
     """Inputs `x` and targets `y` of one shape in every batch. docs/recipes/delayed_codes.md explains the arguments."""
 
     name: ClassVar[str] = "delayed_codes"
@@ -66,7 +69,8 @@ class DelayedCodes(SongTextRules, Recipe):
     dummy: bool = False
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        SongTextRules.__post_init__(self)
+        TransformingRecipe.__post_init__(self)
         object.__setattr__(self, "tokenizer", tokenizer_name(self.tokenizer))
         require_flags(self, "crop", "dummy")
         for name in ("t_text", "min_text_offset", "semantic_codebooks", "semantic_shift", "coarse_shift"):
@@ -80,6 +84,13 @@ class DelayedCodes(SongTextRules, Recipe):
             self.semantic_column == self.codes_column or not self.semantic_codebooks
         ):
             raise UsageError("semantic_column is for semantic codebooks in a column of their own. Leave it out.")
+        if self.encodes and (self.semantic_column or self.dummy):
+            why = "dummy=True reads no audio" if self.dummy else "A run has no codec to make semantic_column's codes again"
+            raise UsageError(f"{why}, so the audio can't be changed. Set stretch_prob to 0, and leave augment out.")
+
+    @property
+    def encodes(self) -> bool:
+        return bool(self.audio_chain.transforms)
 
     @property
     def t_audio(self) -> int:
@@ -113,6 +124,8 @@ class DelayedCodes(SongTextRules, Recipe):
                 )
             if not (self.dummy or self.inference or self.suppress_text) and self.control_prob:
                 self._require_room(*_longest_control_tags(table, self.gaps))
+        for selection in selections if self.encodes else ():
+            require_audio(selection)
         if not self.dummy:
             self._encode("")  # Loaded here, the tokenizer fails early, and the workers inherit it.
 
@@ -139,14 +152,22 @@ class DelayedCodes(SongTextRules, Recipe):
         return frames
 
     def draw(self, selection: Selection, rows: Ints, random: Random, longest: int) -> Draws:
-        frames = self.frames(selection.table, rows)
-        spare = self._stored_lengths(selection.table, rows).min(axis=0) - frames
-        starts = np.zeros_like(frames) if self.inference else random.below("crop", spare + 1)
-        return {"frames": frames, "crop_start": starts, "crop_rest": spare - starts, "key": random.keys}
+        room, stored = self._room(selection.table), self._stored_lengths(selection.table, rows).min(axis=0)
+        lasting, draws = stored, Draws()
+        if self.encodes:
+            most = np.inf if self.crop else room
+            lasting, draws = draw_frames(self.audio_chain, selection, rows, random, (0, np.inf), most)
+        frames = np.minimum(lasting, room)
+        starts = np.zeros_like(frames) if self.inference else random.below("crop", lasting - frames + 1)
+        return {"frames": frames, **draws, "crop_start": starts, "stored_frames": stored, "key": random.keys}
 
     def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
         nothing = np.full_like(rows, NO_ROW)
         reads = {name: Read(name, nothing if self.dummy else rows) for _, name in self.columns}
+        if self.encodes:
+            changed = self.audio_chain.changed(draws)
+            reads[self.codes_column] = Read(self.codes_column, np.where(changed, NO_ROW, rows))
+            reads |= {AUDIO: Read(AUDIO, np.where(changed, rows, NO_ROW))} | self.audio_chain.reads(draws)
         return reads | {JSON: Read(JSON, nothing if self.dummy or self.suppress_text else rows)}
 
     def build(self, work: Work, context: Context) -> dict[str, Any]:
@@ -171,10 +192,15 @@ class DelayedCodes(SongTextRules, Recipe):
             "text_lengths": np.array([len(own) for own in tokens]),
             "text_offset": offset,
             "crop_start": work.draws["crop_start"],
+            **(self.audio_chain.report(work) | self._leave_for_codec(work, context, groups) if self.encodes else {}),
         }
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return batch | {"x": batch["x"].long(), "y": batch["y"].long()}
+        batch = batch | {"x": batch["x"].long(), "y": batch["y"].long()}
+        if NEW_CODES in batch:
+            batch = add_new_codes(batch, "y")
+            self._shift_into(batch["x"], batch["y"], batch["text_offset"])
+        return batch
 
     def fill_view(self, view: View) -> None:
         if self.semantic_column:  # Its codes aren't those of the run's codec.
@@ -250,9 +276,16 @@ class DelayedCodes(SongTextRules, Recipe):
     def _texts(self, work: Work, context: Context) -> list[SongText]:
         if self.dummy or self.suppress_text:
             return [SongText("")] * len(work.sources)
-        seconds = (work.draws[name] / self.frame_rate(context) for name in ("crop_start", "crop_rest"))
+        draws, rate = work.draws, self.frame_rate(context)
+        speeds = draws.get("speed", 1)
+        before = draws["crop_start"] * speeds
+        if self.audio_chain.augment and context.codec:
+            starts = [self.audio_chain.timeline(work, place).start for place in range(len(before))]
+            before = before + np.divide(starts, context.codec.hop_length or 1)
+        after = draws["stored_frames"] - before - draws["frames"] * speeds
+        crops = map(Crop, *((frames.clip(0) / rate).tolist() for frames in (before, after)))
         samples = [msgspec.json.decode(data or b"") for data in work.members[JSON]]
-        return self.texts(samples, list(map(Crop, *(own.tolist() for own in seconds))), Random(work.draws["key"]))
+        return self.texts(samples, list(crops), Random(draws["key"]))
 
     def _cut_tokens(self, text: SongText) -> list[int]:
         tokens = self._encode(text.text)
@@ -276,7 +309,7 @@ class DelayedCodes(SongTextRules, Recipe):
         y = np.empty((len(work.sources), len(pads), self.t_audio), codes_dtype(max(pads) + 1))
         y[:] = np.array(pads, y.dtype)[:, None]
         starts, lengths = work.draws["crop_start"].tolist(), work.draws["frames"].tolist()
-        first = 0
+        changed, first = self.audio_chain.changed(work.draws) if self.encodes else None, 0
         for group in groups:
             # Each row of this view begins at its own delay, so one assignment places all of an item's rows.
             shift = group.delays[1] - group.delays[0] if len(group.rows) > 1 else 0
@@ -286,10 +319,33 @@ class DelayedCodes(SongTextRules, Recipe):
             stored = [(columns[group.column].codec or group.codec).codebooks for columns in context.stored]
             rows, stored_type = slice(group.rows.start, group.rows.stop), codes_dtype(group.codec.codebook_size)
             for item, data in enumerate(work.members[group.column]):
+                if changed is not None and changed[item]:
+                    view[item, :, : lengths[item]] = 0  # `finish` adds the new codes.
+                    continue
                 codes = decode_codes(data or b"", stored[work.sources[item]], stored_type)
                 view[item, :, : lengths[item]] = codes[rows, starts[item] : starts[item] + lengths[item]]
             first += len(group.rows)
         return y
+
+    def _leave_for_codec(self, work: Work, context: Context, groups: list[_Group]) -> dict[str, Any]:
+        """Only the crop of a changed wave is encoded. Gives the keys that `add_new_codes` takes."""
+        assert context.codec is not None
+        rate, hop = context.codec.sample_rate or 0, context.codec.hop_length or 0
+        delays = np.array([delay for group in groups for delay in group.delays])
+        places: list[int] = []
+        for item, audio in enumerate(work.members[AUDIO]):
+            if audio and rate and hop:
+                wave = self.audio_chain.apply(load_wave(audio, rate, work), rate, work, item)
+                start, frames = (int(work.draws[name][item]) for name in ("crop_start", "frames"))
+                work.to_encode.append(ToEncode(NEW_CODES, 0, len(places), wave[start * hop : (start + frames) * hop]))
+                places += range(first := item * len(delays) * self.t_audio, first + frames)
+        if not places:
+            return {}
+        firsts = np.arange(len(delays)) * self.t_audio + delays
+        return {NEW_CODES: np.zeros((1, len(delays), len(places)), np.int64), NEW_PLACES: firsts[:, None] + places}
+
+    def _shift_into(self, x: Any, y: Any, offset: int) -> None:
+        x[:, 1:, offset + 1 : offset + self.t_audio] = y[:, :, :-1]
 
     def _inputs(self, tokens: list[list[int]], offset: int, y: Codes, groups: list[_Group]) -> Codes:
         size = self._subwords.size if self._subwords else _BYTES
@@ -300,7 +356,7 @@ class DelayedCodes(SongTextRules, Recipe):
         for row, own in zip(x[:, 0], tokens, strict=True):
             row[: len(own)] = own
         x[:, 1:, offset] = infers
-        x[:, 1:, offset + 1 : offset + self.t_audio] = y[:, :, :-1]
+        self._shift_into(x, y, offset)
         return x
 
 

@@ -21,10 +21,12 @@ from stream.plan.random import Random
 from stream.recipes.arguments import refuse_without, require_flags, require_integers_or_none
 from stream.recipes.audio import AudioItem, WaveRecipe
 from stream.recipes.base import NO_ROW, Context, Draws, Probe, Read, Work, timed
+from stream.recipes.paired_voice.changed_clips import ChangedClips
 from stream.recipes.paired_voice.conditioning import choose_clips, resampled_part
 from stream.recipes.paired_voice.ctc import ctc_runs, move_ctc, stretch_ctc
 from stream.recipes.paired_voice.voice_text import VoiceText
-from stream.recipes.transforms.chain import Limits, resampled_lengths
+from stream.recipes.transforms.chain import Limits, load_wave, resampled_lengths
+from stream.recipes.transforms.recipe import PromptTransformingRecipe
 from stream.recipes.unasked import Unasked, way_to_more_clips
 from stream.recipes.view import View
 
@@ -33,7 +35,7 @@ _CTC_CODES, _CTC_RATE = "ctc_codes", "ctc_frame_rate"
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairedVoice(WaveRecipe):
+class PairedVoice(WaveRecipe, PromptTransformingRecipe):
     """`padded_text` and `wav`, with conditioning clips and CTC codes if asked for. A frame is one sample.
 
     docs/recipes/paired_voice.md explains the arguments.
@@ -68,7 +70,8 @@ class PairedVoice(WaveRecipe):
         require_integers_or_none(self, 1, "max_wav_length", "max_text_length")
         if self.conditioning_scope not in ("nearby", "speaker"):
             raise UsageError(f"conditioning_scope must be 'nearby' or 'speaker', not {self.conditioning_scope!r}.")
-        refuse_without(self, "conditioning", "num_conditioning", "conditioning_length", "conditioning_scope")
+        refuse_without(
+ self, "conditioning", "num_conditioning", "conditioning_length", "conditioning_scope", "prompt_augment")
         refuse_without(self, "ctc_metadata", "max_ctc_repeats", "max_ctc_separators")
         require_positive("ctc_frame_rate", self.ctc_frame_rate)
 
@@ -144,14 +147,16 @@ class PairedVoice(WaveRecipe):
         if not self.conditioning:
             return {"frames": samples, **draws}
         clips = choose_clips(selection, rows, random, self.num_conditioning, self.conditioning_scope == "nearby")
-        lengths = self.frames(table, np.where(clips == NO_ROW, rows[:, None], clips).ravel()).reshape(clips.shape)
+        heard = np.where(clips == NO_ROW, rows[:, None], clips)
+        lengths = self.frames(table, heard.ravel()).reshape(clips.shape)
+        lengths, changes = self._changed_clips.draw(selection, heard, random, lengths)
         places = np.maximum(lengths - self.conditioning_length, 0) + 1
         starts = (random.uniforms("clip start", self.num_conditioning) * places).astype(np.int64)
-        return {"frames": samples, **draws, "clips": clips, "clip_starts": starts}
+        return {"frames": samples, **draws, **changes, "clips": clips, "clip_starts": starts}
 
     def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
         clips = {f"clip {n}": Read(AUDIO, own) for n, own in enumerate(draws["clips"].T if self.conditioning else ())}
-        return super().reads(rows, draws) | clips
+        return super().reads(rows, draws) | clips | self._changed_clips.reads(draws)
 
     def build(self, work: Work, context: Context) -> dict[str, Any]:
         items = self.items(work, context)
@@ -164,6 +169,7 @@ class PairedVoice(WaveRecipe):
             "text_lengths": text_lengths,
             "filenames": list(work.ids[AUDIO]),
             **self.audio_chain.report(work),
+            **self._changed_clips.report(work),
             **self._build_audio(items, work, context),
         }
         if self._reads_ctc:
@@ -179,6 +185,10 @@ class PairedVoice(WaveRecipe):
     @cached_property
     def _tokens(self) -> VoiceText:
         return VoiceText(self.tokenizer, self.clean)
+
+    @cached_property
+    def _changed_clips(self) -> ChangedClips:
+        return ChangedClips(self.prompt_chain, self.num_conditioning, self.sample_rate)
 
     @property
     def _reads_ctc(self) -> bool:
@@ -202,11 +212,19 @@ class PairedVoice(WaveRecipe):
         wav = np.zeros((len(lengths), 1, self.fixed_frames or context.padded(int(lengths.max()))), np.float32)
         count = self.num_conditioning * self.conditioning
         clips = np.zeros((len(lengths), count, 1, self.conditioning_length), np.float32)
+        works = self._changed_clips.works(work)
+        changed = [self.prompt_chain.changed(own.draws) for own in works]
         for place, item in enumerate(items):
             wave = item.plain_wave()
             for n in range(count):
-                with timed(work.tally, "decode"):
-                    clip = self._clip(work.members[f"clip {n}"][place], wave, item.drawn("clip_starts")[n])
+                data, start = work.members[f"clip {n}"][place], item.drawn("clip_starts")[n]
+                if works and changed[n][place]:
+                    clip = wave.copy() if data is None else load_wave(data, self.sample_rate, work)
+                    clip = self.prompt_chain.apply(clip, self.sample_rate, works[n], place)
+                    clip = clip[start : start + self.conditioning_length]
+                else:
+                    with timed(work.tally, "decode"):
+                        clip = self._clip(data, wave, start)
                 clip.clip(-1, 1, out=clips[place, n, 0, : len(clip)])
             wave = self.audio_chain.apply(wave, self.sample_rate, work, place)
             wave.clip(-1, 1, out=wav[place, 0, : lengths[place]])

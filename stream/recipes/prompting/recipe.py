@@ -1,8 +1,7 @@
 """The base of the recipes that give a sample's codes after those of a prompt."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -13,6 +12,7 @@ from shardwriter.errors import UsageError, require_number
 from shardwriter.format.manifest import CodecInfo
 from shardwriter.format.members import AUDIO, CODES
 from stream.catalog.selection import Selection
+from stream.catalog.table import Table
 from stream.plan.arrays import Floats, Ints
 from stream.plan.random import Random
 from stream.recipes.arguments import require_integers_or_none
@@ -20,11 +20,11 @@ from stream.recipes.base import NO_ROW, CodecSettings, Context, Draws, Read, Wor
 from stream.recipes.prompting.choice import PromptChooser, Prompts
 from stream.recipes.prompting.rules import PromptRules, Targets
 from stream.recipes.seconds import checked_range
-from stream.recipes.transforms.chain import Chain, Limits, load_wave, resampled_lengths
-from stream.recipes.transforms.recipe import TransformingRecipe
+from stream.recipes.transforms.chain import PROMPT, Limits, load_wave, resampled_lengths
+from stream.recipes.transforms.coded import require_audio
+from stream.recipes.transforms.recipe import PromptTransformingRecipe
 from stream.recipes.transforms.stretch import Stretch, check_stretch
 
-PROMPT = "prompt_"
 UNLIMITED = 2**40
 
 # For the samples at some places and their prompts' speeds: the frames and the text that a prompt may have.
@@ -32,7 +32,7 @@ Room = Callable[[Ints, Floats], tuple[Ints, Ints]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class PromptedCodes(TransformingRecipe):
+class PromptedCodes(PromptTransformingRecipe):
     """docs/recipes.md explains the arguments. Codes are made again for audio that a transform has changed."""
 
     # The arguments that limit a prompt's own length, and the room beside its target, each at its widest.
@@ -63,11 +63,12 @@ class PromptedCodes(TransformingRecipe):
         if self.prompt_distance is not None:
             require_number("prompt_distance", self.prompt_distance, 0, float("inf"))
         require_integers_or_none(self, 1, "codebooks")
+        if self.prompt_augment and not self.prompt_prob:
+            raise UsageError("prompt_augment has no effect without prompts. Set prompt_prob, or leave it out.")
 
-    @cached_property
-    def prompt_chain(self) -> Chain:
-        prob, spread, method = self.prompt_stretch_prob, self.prompt_stretch, self.stretch_method
-        return Chain(Stretch(prob=prob, spread=spread, method=method, draw_name="prompt speed"), prefix=PROMPT)
+    def prompt_stretcher(self) -> Stretch:
+        prob, spread = self.prompt_stretch_prob, self.prompt_stretch
+        return Stretch(prob=prob, spread=spread, method=self.stretch_method, draw_name="prompt speed")
 
     def prompt_rules(self, codec: CodecInfo) -> PromptRules:
         nearby = self.prompt_scope == "nearby"
@@ -86,23 +87,10 @@ class PromptedCodes(TransformingRecipe):
         if (self.codebooks or 0) > context.codec.codebooks:
             raise UsageError(f"codebooks={self.codebooks}, but the data has {context.codec.codebooks}. Ask for fewer.")
         for selection in selections if self.encodes else ():
-            _require_audio(selection)
+            require_audio(selection)
 
-    def draw_changes(self, selection: Selection, rows: Ints, random: Random, most: Ints | int) -> tuple[Ints, Draws]:
-        """Each target's frames after its transforms, which never take it past `most`, and their draws."""
-        table, frames = selection.table, selection.table.frames(rows)
-        if not self.audio_chain.transforms:
-            return frames, {"speed": np.ones(len(rows))}
-        assert table.codec is not None
-        rate, hop = table.codec.sample_rate or 1, table.codec.hop_length or 1
-        plain, limits = (
-            resampled_lengths(table, rows, rate),
-            Limits(rate, self.seconds, 1, np.multiply(most, hop, dtype=float)),
-        )
-        samples, draws = self.audio_chain.draw(selection, rows, random, plain, limits, frames > most)
-        return np.where(self.audio_chain.changed(draws), -(-samples // hop), frames), draws
-
-    def draw_prompts(self, selection: Selection, rows: Ints, random: Random, room: Room) -> Prompts:
+    def draw_prompts(self, selection: Selection, rows: Ints, random: Random, room: Room) -> tuple[Prompts, Draws]:
+        """They are chosen for their stretch alone, so `prompt_augment` never changes which clip is heard."""
         prompts = Prompts.none(len(rows))
         if (asking := np.flatnonzero(random.chance("prompt?", self.prompt_prob))).size:
             assert selection.table.codec is not None
@@ -110,7 +98,29 @@ class PromptedCodes(TransformingRecipe):
             speeds = np.where(stretch.chosen(own_random), stretch.draw(selection, own_rows, own_random)["speed"], 1)
             choose = PromptChooser(selection, self.prompt_rules(selection.table.codec))
             prompts.fill(asking, choose(Targets(own_rows, own_random, speeds, *room(asking, speeds))))
-        return prompts
+        draws: Draws = {"prompt_speed": prompts.speeds}
+        if self.prompt_chain.augment:
+            prompts, draws = self._draw_prompt_changes(selection, rows, random, prompts, room)
+        return prompts, draws | {"prompt": prompts.rows, "prompt_stored_frames": prompts.stored_frames}
+
+    def most_prompt_frames(self, table: Table, clips: Ints, room: tuple[Ints, Ints]) -> Ints:
+        """How long the prompts from these rows may become, in such room."""
+        return room[0]
+
+    def _draw_prompt_changes(
+        self, selection: Selection, rows: Ints, random: Random, prompts: Prompts, room: Room
+    ) -> tuple[Prompts, Draws]:
+        table, codec, chain = selection.table, selection.table.codec, self.prompt_chain
+        assert codec is not None
+        rate, hop, rules = codec.sample_rate or 1, codec.hop_length or 1, self.prompt_rules(codec)
+        lacking = prompts.rows == NO_ROW
+        clips = np.where(lacking, rows, prompts.rows)
+        plain = np.minimum(resampled_lengths(table, clips, rate), prompts.stored_frames * hop)
+        most = self.most_prompt_frames(table, clips, room(np.arange(len(rows)), np.ones(len(rows))))
+        prefix_seconds = np.where(rules.has_word_ends(table, clips), rules.prefix_seconds or np.inf, np.inf)
+        limits = Limits(rate, (rules.seconds[0], np.minimum(rules.seconds[1], prefix_seconds)), 1, most * float(hop))
+        samples, draws = chain.draw(selection, clips, random, plain, limits, lacking, prompts.speeds)
+        return replace(prompts, frames=np.where(chain.changed(draws), -(-samples // hop), prompts.frames)), draws
 
     def reads_with_text(self, rows: Ints, draws: Draws, name: str, column: str) -> dict[str, Read]:
         """For target and prompt: the text's `column` as `name`, and the codes, or the audio if that is changed."""
@@ -120,7 +130,8 @@ class PromptedCodes(TransformingRecipe):
             reads[prefix + name] = Read(column, own_rows)
             reads[prefix + CODES] = Read(self.codes_column, np.where(changed, NO_ROW, own_rows))
             reads[prefix + AUDIO] = Read(AUDIO, np.where(changed, own_rows, NO_ROW))
-        return reads | self.audio_chain.reads(draws)
+            reads |= chain.reads(draws)
+        return reads
 
     def listed_draws(self, draws: Draws) -> Draws:
         prompts = np.where(draws["prompt"] == NO_ROW, np.array(None), draws["prompt"])
@@ -135,16 +146,3 @@ class PromptedCodes(TransformingRecipe):
                 if audio and rate and hop:
                     frames = int(work.draws["prompt_stored_frames"][item]) if prefix else UNLIMITED
                     yield prefix, item, chain.apply(load_wave(audio, rate, work)[: frames * hop], rate, work, item)
-
-
-def _require_audio(selection: Selection) -> None:
-    table = selection.table
-    column = table.manifest.columns.get(AUDIO)
-    if column is None or (
-        column.samples < len(table)
-        and not all(table.counts("num_samples", rows).all() for rows in selection.allowed_pieces())
-    ):
-        raise UsageError(
-            f"A stretch or another transform needs audio, and {table.store} has samples without any. "
-            "Set stretch_prob and prompt_stretch_prob to 0 and leave augment out, or keep to where='sample_rate > 0'."
-        )

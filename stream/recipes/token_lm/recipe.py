@@ -25,7 +25,8 @@ from stream.recipes.token_lm import presets
 from stream.recipes.token_lm.vocabulary import TokenVocabulary
 from stream.recipes.tokens.lengths import frames_without_repeats
 from stream.recipes.tokens.recipe import TokenRecipe
-from stream.recipes.tokens.sequences import IGNORED, NEW_CODES, Sequences, add_new_codes
+from stream.recipes.tokens.sequences import IGNORED, Sequences
+from stream.recipes.transforms.coded import NEW_CODES, add_new_codes
 from stream.recipes.tokens.template import parse
 from stream.recipes.unasked import Unasked
 from stream.recipes.view import Role, Tokens, View
@@ -72,7 +73,7 @@ class TokenLM(TokenRecipe):
         if self.drop_repeats and self.encodes:
             raise UsageError(
                 "The plan can't know which frames of changed audio will repeat. Set drop_repeats=False, or leave out "
-                "the stretch and augment."
+                "the stretches and the transforms."
             )
 
     @staticmethod

@@ -10,7 +10,7 @@ from shardwriter.text.language import foreign_language
 from stream.catalog.summaries import require_read, summaries
 from stream.catalog.table import Arrays, Table, digest, narrow
 from stream.plan.arrays import Ints
-from stream.recipes.prompting.recipe import PROMPT
+from stream.recipes.transforms.chain import PROMPT
 from stream.recipes.tokens.template import TEXT_FIELDS, Fixed, Piece, Text
 
 # Why a sample can't be used, by its number from 1 on.

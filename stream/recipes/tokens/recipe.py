@@ -24,6 +24,7 @@ from stream.recipes.prompting.shortage import explain_shortage
 from stream.recipes.seconds import outside_seconds
 from stream.recipes.tokens.lengths import FAULTS, Texts
 from stream.recipes.tokens.template import Compiler, Piece, parse
+from stream.recipes.transforms.coded import draw_frames
 from stream.recipes.unasked import NO_TEXT, Unasked, default_limit, missing_column
 
 _TOO_MANY = "too many tokens"
@@ -142,6 +143,12 @@ class TokenRecipe(PromptedCodes):
 
         return replace(super().prompt_rules(codec), whole=WholeClips(f"{self!r} {self.fingerprint}", sizes))
 
+    def most_prompt_frames(self, table: Table, clips: Ints, room: tuple[Ints, Ints]) -> Ints:
+        codec, (frames, tokens) = _codec(table), room
+        left = tokens - self.form(codec).texts.tokens(table, clips, "prompt")
+        most: Ints = np.minimum(frames, left // self.frame_width(codec))
+        return most
+
     def frames(self, table: Table, rows: Ints) -> Ints:
         codec = _codec(table)
         audio = self.frame_width(codec) * self.given_frames(table, rows)
@@ -151,7 +158,8 @@ class TokenRecipe(PromptedCodes):
         table, codec = selection.table, _codec(selection.table)
         texts, width = self.form(codec).texts, self.frame_width(codec)
         tokens, longest = texts.tokens(table, rows, "plain"), min(longest, self.max_tokens or UNLIMITED)
-        lasting, draws = self.draw_changes(selection, rows, random, (longest - tokens) // width)
+        most = (longest - tokens) // width
+        lasting, draws = draw_frames(self.audio_chain, selection, rows, random, self.seconds, most)
         frames = np.where(self.audio_chain.changed(draws), lasting, self.given_frames(table, rows))
         most_frames = int(min(self.seconds[1] * codec.frame_rate + 1e-9, UNLIMITED))
 
@@ -162,20 +170,18 @@ class TokenRecipe(PromptedCodes):
             left = np.where(speeds < 1, (left - 2 * width) * speeds, left).astype(np.int64)
             return np.minimum(most_frames - lasting[asking], left), left
 
-        prompts = self.draw_prompts(selection, rows, random, room)
+        prompts, prompt_draws = self.draw_prompts(selection, rows, random, room)
         prompt_frames, alone = np.zeros_like(frames), tokens + width * frames
         if (given := np.flatnonzero(prompts.rows != NO_ROW)).size:
-            clips, stretched = prompts.rows[given], prompts.speeds[given] != 1
-            prompt_frames[given] = np.where(stretched, prompts.frames[given], self.given_frames(table, clips))
+            clips, changed = prompts.rows[given], self.prompt_chain.changed(prompt_draws)[given]
+            prompt_frames[given] = np.where(changed, prompts.frames[given], self.given_frames(table, clips))
             tokens[given] = texts.tokens(table, rows[given], "prompted") + texts.tokens(table, clips, "prompt")
         return {
             "frames": tokens + width * (frames + prompt_frames),
             "frames_alone": alone,
             "audio_frames": frames,
             **draws,
-            "prompt": prompts.rows,
-            "prompt_speed": prompts.speeds,
-            "prompt_stored_frames": prompts.stored_frames,
+            **prompt_draws,
             "prompt_audio_frames": prompt_frames,
         }
 

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from shardwriter.common import shared
@@ -11,12 +10,12 @@ from shardwriter.errors import DatasetError
 from shardwriter.format.members import CODES, JSON, codes_dtype, decode_codes
 from stream.plan.arrays import Ints
 from stream.recipes.base import Context, ToEncode, Work
-from stream.recipes.prompting.recipe import PROMPT
+from stream.recipes.transforms.chain import PROMPT
+from stream.recipes.transforms.coded import NEW_CODES, NEW_PLACES
 from stream.recipes.tokens.recipe import TokenRecipe
 from stream.recipes.tokens.template import Fixed, Text
 
 IGNORED = -100
-NEW_CODES, _NEW_PLACES = "new_codes", "new_code_places"
 _PREFIXES = "", PROMPT
 
 
@@ -94,7 +93,7 @@ class Sequences:
             "audio_frames": draws["audio_frames"],
             "prompt_ids": prompt_ids,
             **self._recipe.audio_chain.report(work),
-            "prompt_speed": draws["prompt_speed"].astype(np.float32),
+            **self._recipe.prompt_chain.report(work),
         }
         return Written(ids, labels, places, batch)
 
@@ -120,7 +119,7 @@ class Sequences:
         if not new:
             return {}
         codes = np.zeros((1, count, len(new)), self._stored_type)
-        return {NEW_CODES: codes, _NEW_PLACES: np.array(new) + np.arange(count)[:, None]}
+        return {NEW_CODES: codes, NEW_PLACES: np.array(new) + np.arange(count)[:, None]}
 
     def copy_into_labels(self, ids: Ints, labels: Ints) -> None:
         """Where there is loss."""
@@ -135,11 +134,3 @@ def _unplanned(work: Work, what: str, item: int) -> DatasetError:
         f"Sample {work.ids[JSON][item]!r}, or its prompt, has {what} of another length than the plan counted. "
         "Run `shardwriter verify`."
     )
-
-
-def add_new_codes(batch: dict[str, Any], key: str) -> dict[str, Any]:
-    """Puts what the codec has made of changed audio into batch[key], which `write_codes` filled."""
-    if NEW_CODES in batch:
-        values: torch.Tensor = batch[key].view(-1)
-        values[batch[_NEW_PLACES]] += batch[NEW_CODES][0]
-    return {name: value for name, value in batch.items() if name not in (NEW_CODES, _NEW_PLACES)}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shardwriter.errors import UsageError, refuse_unknown
 from shardwriter.text.subwords import Subwords
-from stream.recipes.prompting.recipe import PROMPT
+from stream.recipes.transforms.chain import PROMPT
 
 TEXT_FIELDS = ("text", "speaker", "language")
 _CONTENT = [prefix + name for prefix in ("", PROMPT) for name in (*TEXT_FIELDS, "audio")]
