@@ -9,6 +9,7 @@ from .errors import AudioError as AudioError
 from .errors import CodecError as CodecError
 from .errors import CorpusError as CorpusError
 from .errors import DatasetError as DatasetError
+from .errors import ModelError as ModelError
 from .errors import SpeechShardsError as SpeechShardsError
 from .errors import StorageError as StorageError
 from .errors import UsageError as UsageError

@@ -35,6 +35,10 @@ class CodecError(SpeechShardsError):
     """A codec's weights can't be fetched or used."""
 
 
+class ModelError(SpeechShardsError):
+    """A model that transcribes, aligns or scores can't be fetched or used."""
+
+
 class WorkerError(SpeechShardsError, RuntimeError):
     """One of a loader's worker processes died, or couldn't start."""
 

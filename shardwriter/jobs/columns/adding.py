@@ -24,11 +24,12 @@ from shardwriter.format.index import (
     write_index,
 )
 from shardwriter.format.manifest import Column, Manifest, Shard
-from shardwriter.format.members import Codes, shard_of_key
+from shardwriter.format.members import AUDIO, shard_of_key
 from shardwriter.format.stored import StoredSample, stored_samples, with_members
 from shardwriter.format.tar import TarWriter
 from shardwriter.jobs.columns.kind import Draft, Plan, field_name
 from shardwriter.jobs.columns.registry import kind_of
+from shardwriter.jobs.execution.encoding import Unencoded
 from shardwriter.jobs.transaction.records import Receipt, for_each
 from shardwriter.jobs.transaction.workspace import LocalFiles
 from shardwriter.storage.store import Store
@@ -45,10 +46,11 @@ class _Task(NamedTuple):
 
 @dataclass(kw_only=True)
 class _Added(Draft):
-    """`member` is the one that it has already, unless it `is_new`."""
+    """`member` is the one that it has already, unless it `is_new`. `read` is kept until a model has answered."""
 
     member: bytes | None
     is_new: bool
+    read: dict[str, Any] | None = None
 
 
 def lacking_shards(store: Store, manifest: Manifest, plan: Plan) -> list[int]:
@@ -133,6 +135,9 @@ class ColumnWork:
         results = list(self.kind.make_batch(waiting)) if waiting else []
         if len(results) != len(waiting):
             raise UsageError(f"{self.name} gave {len(results)} results for {len(waiting)} samples. Give one for each.")
+        for sample, made in zip(waiting, results, strict=True):
+            if isinstance(made.value, Unencoded):
+                sample.read = {column: value for column, value in sample.values.items() if column != AUDIO}
         for sample in samples:
             sample.values = {}
         for sample, made in zip(waiting, results, strict=True):
@@ -162,8 +167,9 @@ class ColumnWork:
             sample.member, sample.why_not = None, f"larger than the limit of {MAX_MEMBER_BYTES:,} bytes"
         return sample
 
-    def with_codes(self, sample: _Added, codes: Codes) -> _Added:
-        sample.values = {self.name: codes}
+    def with_result(self, sample: _Added, result: Any) -> _Added:
+        sample.values, sample.read = sample.read or {}, None
+        sample.take(self.name, self.kind.heard(sample, result))
         return self.complete(sample)
 
     def builder(self, number: int, scratch: Path) -> "ColumnWriter":

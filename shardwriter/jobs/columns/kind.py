@@ -15,7 +15,7 @@ from shardwriter.format.forms import ColumnForm
 from shardwriter.format.index import added_roles, read_parquet
 from shardwriter.format.manifest import Column, Manifest, Shard
 from shardwriter.format.members import AUDIO
-from shardwriter.jobs.execution.encoding import Encodable, Encoder
+from shardwriter.jobs.execution.encoding import Encodable, Encoder, ModelRunner
 from shardwriter.jobs.transaction.input_versions import function_version
 from shardwriter.jobs.transaction.recovery import OpenDataset
 from shardwriter.storage.store import Store
@@ -102,7 +102,7 @@ class Plan(NamedTuple):
 
     name: str
     kind: "ColumnKind"
-    encoder: Encoder | None = None
+    encoder: Encoder | ModelRunner | None = None
 
 
 class ColumnKind:
@@ -128,6 +128,13 @@ class ColumnKind:
     def make_batch(self, samples: Sequence[Draft]) -> Iterable[Made]:
         """One for each sample, in their order. The batches are the same for any number of jobs."""
         return map(self.make, samples)
+
+    def heard(self, sample: Draft, result: Any) -> Made:
+        """Where `make` gave an `Unencoded` wave: what becomes of the result of the plan's codec or model.
+
+        The sample no longer has its audio.
+        """
+        return Made(result)
 
     def given(self, utterance: Utterance, sample: Draft) -> Made | None:
         """For `pack`: what the corpus has ready, in place of `make`. An AudioError rejects the utterance."""

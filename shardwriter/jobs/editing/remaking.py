@@ -76,6 +76,8 @@ def _follower(dataset: OpenDataset, name: str, column: Column) -> Follower:
         return Follower(name, column, column.needs, why_not=str(error).rstrip("."))
     if plan is None:
         return Follower(name, column, column.needs, why_not=f"it came from {column.phonemizer or 'the corpus'}")
+    if plan.encoder:
+        return Follower(name, column, (*plan.kind.needs, *plan.kind.uses), why_not="its model has to run again")
     fields = column_fields(dataset.manifest, name, column)
     return Follower(name, column, (*plan.kind.needs, *plan.kind.uses), plan.kind, fields)
 

@@ -82,7 +82,7 @@ class EditWork:
     def complete(self, result: Result) -> Result:
         return result
 
-    def with_codes(self, completed: Result, codes: Codes) -> Result:
+    def with_result(self, completed: Result, codes: Codes) -> Result:
         return completed  # No codec runs.
 
     def builder(self, number: int, scratch: Path) -> "ShardEditor":

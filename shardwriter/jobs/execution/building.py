@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from shardwriter.common.signals import raise_if_stopped
-from shardwriter.format.members import Codes
 from shardwriter.jobs.execution.chunks import Steps
-from shardwriter.jobs.execution.encoding import Encoder
+from shardwriter.jobs.execution.encoding import Encoder, ModelRunner
 from shardwriter.jobs.execution.processes import Crew
 from shardwriter.jobs.transaction.records import Receipt
 from shardwriter.jobs.transaction.rejects import as_line
@@ -32,13 +31,13 @@ class ShardWork(Protocol):
     """How a job makes a shard. It is sent to other processes."""
 
     def prepare(self, tasks: list[Any]) -> list[Any]:
-        """A result for each task. One that is `Encodable` may be left with a wave for the codec."""
+        """A result for each task. One that is `Encodable` may be left with a wave for the codec or model."""
 
     def complete(self, result: Any) -> Any:
         """Once its wave is taken away: all else that needn't be done in order."""
 
-    def with_codes(self, completed: Any, codes: Codes) -> Any:
-        """Beside a GPU this runs in the process that writes, so it should do little."""
+    def with_result(self, completed: Any, result: Any, /) -> Any:
+        """Given its codes, or the model's result. Beside a GPU this runs in the process that writes, so do little."""
 
     def builder(self, number: int, scratch: Path) -> ShardBuilder: ...
 
@@ -64,7 +63,7 @@ class Assignment(NamedTuple):
     numbers: Sequence[int]
     inputs: ShardInputs
     work: ShardWork
-    encoder: Encoder | None
+    encoder: Encoder | ModelRunner | None
 
 
 def build_shards(
@@ -94,7 +93,7 @@ def build_shards(
     upload: Future[None] | None = None
     with (
         ThreadPoolExecutor(1) as uploader,
-        closing(crew.run(Steps(work.prepare, work.complete, work.with_codes), stamped())) as chunks,
+        closing(crew.run(Steps(work.prepare, work.complete, work.with_result), stamped())) as chunks,
     ):
         for number, own in groupby(chunks, key=lambda chunk: chunk[0]):
             builder, rejected = work.builder(number, scratch), []

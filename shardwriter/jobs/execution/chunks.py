@@ -8,8 +8,7 @@ import numpy as np
 
 from shardwriter.common import shared
 from shardwriter.common.messages import pickled, unpickled
-from shardwriter.format.members import Codes
-from shardwriter.jobs.execution.encoding import DeviceEncoder, Encodable, Joined, join_waves
+from shardwriter.jobs.execution.encoding import Encodable, Heard, Joined, OnDevice, join_waves
 
 # A chunk is what a worker is sent, and on a CPU one call of the encoder. Its cuts, and those of a GPU's calls, depend
 # only on the shard, never on the number of jobs or devices, since other batch mates can flip a rare code.
@@ -30,7 +29,7 @@ class Steps(NamedTuple):
 
     prepare: Callable[[list[Any]], list[Any]]
     complete: Callable[[Any], Any]
-    with_codes: Callable[[Any, Codes], Any] = lambda result, _: result
+    with_result: Callable[[Any, Any], Any] = lambda result, _: result
 
 
 class WaitingChunk(NamedTuple):
@@ -48,20 +47,20 @@ class WaitingChunk(NamedTuple):
         """So that their memory is free again as soon as the GPU has answered."""
         return self._replace(waves=Joined((), []))
 
-    def finished(self, steps: Steps, codes: Joined) -> tuple[int, list[Any]]:
-        return self.shard, _with_codes(steps, unpickled([part.data for part in self.results]), self.places, codes)
+    def finished(self, steps: Steps, heard: Joined | Heard) -> tuple[int, list[Any]]:
+        return self.shard, _with_result(steps, unpickled([part.data for part in self.results]), self.places, heard)
 
 
-def _with_codes(steps: Steps, results: list[Any], places: list[int], codes: Joined) -> list[Any]:
-    for place, own in zip(places, codes.split(), strict=True):
-        results[place] = steps.with_codes(results[place], own)
+def _with_result(steps: Steps, results: list[Any], places: list[int], heard: Joined | Heard) -> list[Any]:
+    for place, own in zip(places, heard.split(), strict=True):
+        results[place] = steps.with_result(results[place], own)
     return results
 
 
 class ChunkWorker:
     """Its first request is the pickled `Steps`, and so is any at which they change."""
 
-    def __init__(self, encoder: DeviceEncoder | None, leaves_waves: bool) -> None:
+    def __init__(self, encoder: OnDevice | None, leaves_waves: bool) -> None:
         self._encoder, self._leaves_waves = encoder, leaves_waves
 
     def __call__(self, request: bytes | list[Task]) -> Any:
@@ -78,7 +77,7 @@ class ChunkWorker:
         waves = {place: wave for place, wave in enumerate(taken) if wave is not None}
         results, joined = list(map(steps.complete, drafts)), join_waves(list(waves.values()))
         if self._encoder:
-            return tasks[0].shard, _with_codes(steps, results, list(waves), *self._encoder([joined]))
+            return tasks[0].shard, _with_result(steps, results, list(waves), *self._encoder([joined]))
         return WaitingChunk(
             tasks[0].shard, [np.frombuffer(part, np.uint8) for part in pickled(results)], list(waves), joined
         )

@@ -18,7 +18,7 @@ from shardwriter.common.version import release
 from shardwriter.errors import SpeechShardsError, UsageError, first_line
 from shardwriter.jobs.execution.building import Assignment, Observer, build_shards
 from shardwriter.jobs.execution.devices import named_devices
-from shardwriter.jobs.execution.encoding import DeviceEncoder
+from shardwriter.jobs.execution.encoding import OnDevice
 from shardwriter.jobs.execution.processes import Crew, choose_jobs
 from shardwriter.jobs.execution.scratch import scratch_folder
 from shardwriter.jobs.transaction.workspace import Workspace
@@ -194,7 +194,7 @@ class _KeptCrew:
 
     def _forget(self) -> None:
         self._run, self._crew, self._made_for = "", Crew(0, None), ("", 0)
-        self._encoder: DeviceEncoder | None = None
+        self._encoder: OnDevice | None = None
 
     @contextmanager
     def crew(self, order: _CrewOrder, place: Place) -> Iterator[Crew]:
@@ -206,7 +206,7 @@ class _KeptCrew:
         encoder, jobs = self._encoder, order.jobs or min(choose_jobs(None), max(cpu_count() // place.world_size, 1))
         if encoder and encoder.by_name:
             devices = named_devices(order.device)
-            encoder = DeviceEncoder(encoder.info, devices[place.rank % len(devices)], by_name=True)
+            encoder = encoder.on(devices[place.rank % len(devices)])
         if (wanted := (encoder.device if encoder else "", jobs)) != self._made_for:
             self._crew.close()
             self._crew, self._made_for = Crew.of(jobs, encoder), wanted

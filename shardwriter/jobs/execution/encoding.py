@@ -1,8 +1,8 @@
-"""Running the codec for a job, in whichever process has the device."""
+"""Running a job's codec or other model, in whichever process has the device."""
 
 import socket
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +13,7 @@ from shardwriter.common import shared
 from shardwriter.errors import CodecError
 from shardwriter.format.manifest import CodecInfo
 from shardwriter.format.members import Codes, codes_dtype
+from shardwriter.listening.model import Listener, Model
 
 if TYPE_CHECKING:
     from shardwriter.codecs.protocol import Codec
@@ -33,9 +34,10 @@ class Encoder(NamedTuple):
 
 
 class Unencoded(NamedTuple):
-    """A wave at the codec's rate, which stands in for its codes until the codec has run."""
+    """A wave at the model's rate, which stands in for the result until the model has run. A codec takes no `hint`."""
 
     wave: Wave
+    hint: Any = None
 
 
 @dataclass(kw_only=True)
@@ -44,9 +46,9 @@ class Encodable:
 
     values: dict[str, Any]
 
-    def take_wave(self) -> Wave | None:
+    def take_wave(self) -> Unencoded | None:
         column = next((column for column, value in self.values.items() if isinstance(value, Unencoded)), None)
-        return None if column is None else self.values.pop(column).wave
+        return None if column is None else self.values.pop(column)
 
 
 class Joined(NamedTuple):
@@ -54,17 +56,66 @@ class Joined(NamedTuple):
 
     values: Any
     lengths: list[int]
+    hints: Sequence[Any] = ()
 
     def split(self) -> list[Any]:
         ends = np.cumsum(self.lengths).tolist()
         return [self.values[..., end - length : end] for end, length in zip(ends, self.lengths, strict=True)]
 
 
-def join_waves(waves: Sequence[Wave]) -> Joined:
+class Heard(NamedTuple):
+    """What a model gave for a group of waves."""
+
+    results: list[Any]
+
+    def split(self) -> list[Any]:
+        return self.results
+
+
+def join_waves(waiting: Sequence[Unencoded]) -> Joined:
     """In a worker's shared memory, where a GPU's process will read them."""
+    waves = [one.wave for one in waiting]
     lengths = [len(wave) for wave in waves]
     joined = shared.empty((sum(lengths),), np.float32)
-    return Joined(np.concatenate(waves, out=joined) if waves else joined, lengths)
+    return Joined(np.concatenate(waves, out=joined) if waves else joined, lengths, [one.hint for one in waiting])
+
+
+@contextmanager
+def _computing_on(device: str | None) -> Iterator[None]:
+    """The GPU is made the current one, or pinning memory would open a context on GPU 0 too."""
+    import torch
+
+    from shardwriter.codecs.device import one_thread
+
+    with nullcontext() if device in (None, "cpu") else torch.cuda.device(device), one_thread():
+        yield
+
+
+class ModelRunner:
+    """Runs a `Model` wherever a codec would run. Each process loads it at its first call."""
+
+    by_name = True
+
+    def __init__(self, model: Model, device: str = "cpu") -> None:
+        self.model, self.device = model, device
+        self._listener: Listener | None = None
+
+    @property
+    def sample_rate(self) -> int:
+        return self.model.sample_rate
+
+    def on(self, device: str) -> "ModelRunner":
+        return ModelRunner(self.model, device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ModelRunner, (self.model, self.device)
+
+    def __call__(self, call: Sequence[Joined]) -> list[Heard]:
+        with _computing_on(self.device):
+            self._listener = self._listener or self.model.load(self.device)
+            waves = [wave for group in call for wave in group.split()]
+            results = iter(self._listener(waves, [hint for group in call for hint in group.hints]) if waves else ())
+        return [Heard([next(results) for _ in group.lengths]) for group in call]
 
 
 class DeviceEncoder:
@@ -74,6 +125,9 @@ class DeviceEncoder:
         self.info, self.device, self.by_name, self._codec = info, device, by_name, codec
         self.sample_rate = info.sample_rate or 0
 
+    def on(self, device: str) -> "DeviceEncoder":
+        return DeviceEncoder(self.info, device, self.by_name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return DeviceEncoder, (self.info, self.device, self.by_name, None if self.by_name else self._codec)
 
@@ -82,9 +136,8 @@ class DeviceEncoder:
         import torch
 
         from shardwriter.codecs.checks import checked_encode
-        from shardwriter.codecs.device import one_thread
 
-        with self._on_device(), one_thread():
+        with _computing_on(self.device if self.by_name else None):
             codec = self._codec = self._load() if self._codec is None else self._codec
             if not (waves := [torch.from_numpy(wave) for group in call for wave in group.split()]):
                 return list(call)
@@ -97,12 +150,6 @@ class DeviceEncoder:
         dtype = codes_dtype(self.info.codebook_size)
         return [Joined(codes.astype(dtype, order="C"), own) for codes, own in zip(groups, lengths, strict=True)]
 
-    def _on_device(self) -> AbstractContextManager[Any]:
-        """Or pinning memory would open a context on GPU 0 too."""
-        import torch
-
-        return torch.cuda.device(self.device) if self.by_name and self.device != "cpu" else nullcontext()
-
     def _load(self) -> "Codec":
         from shardwriter.codecs.load import load_codec
 
@@ -114,3 +161,8 @@ class DeviceEncoder:
                 "Give all workers the same weights."
             )
         return codec
+
+
+OnDevice = DeviceEncoder | ModelRunner
+# For each group of waves in a call.
+Results = Sequence[Joined | Heard]

@@ -17,7 +17,7 @@ from shardwriter.common.pool import WorkerDied
 from shardwriter.common.signals import Stopped
 from shardwriter.errors import SpeechShardsError
 from shardwriter.jobs.execution.building import Assignment, Observer, ShardWork, build_shards
-from shardwriter.jobs.execution.encoding import DeviceEncoder
+from shardwriter.jobs.execution.encoding import OnDevice
 from shardwriter.jobs.execution.processes import Crew, device_failure, start_pool
 from shardwriter.jobs.transaction.workspace import RaceError, Workspace
 
@@ -36,9 +36,7 @@ class OutOfReach(SpeechShardsError):
     """Other processes don't find the job, as in a store that a script has registered. No shard was begun."""
 
 
-def build_in_lanes(
-    job: Assignment, encoders: Sequence[DeviceEncoder], jobs: int, scratch: Path, observe: Observer
-) -> None:
+def build_in_lanes(job: Assignment, encoders: Sequence[OnDevice], jobs: int, scratch: Path, observe: Observer) -> None:
     """A lane gets another shard when it asks, so a slow GPU takes fewer."""
     workspace, numbers, inputs, work, _ = job
     orders = (_Order(number, inputs.stamp(number), list(inputs.tasks(number))) for number in numbers)
@@ -79,9 +77,7 @@ def _answer(future: Future[_Progress], device: str) -> _Progress:
 class _Lane:
     """Takes None, then shards' orders, and None again. It answers when it wants more, so its crew never runs dry."""
 
-    def __init__(
-        self, workspace: Workspace, work: ShardWork, workers: int, encoder: DeviceEncoder, scratch: Path
-    ) -> None:
+    def __init__(self, workspace: Workspace, work: ShardWork, workers: int, encoder: OnDevice, scratch: Path) -> None:
         self._workspace, self._work, self._scratch = workspace, work, scratch
         self._crew, self._has_started = Crew(workers, encoder), False
 

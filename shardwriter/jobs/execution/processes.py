@@ -15,7 +15,7 @@ from loky.backend import get_context
 from shardwriter.common.pool import ProcessPool, WorkerDied
 from shardwriter.errors import SpeechShardsError, first_line, require_integer
 from shardwriter.jobs.execution.chunks import ChunkWorker, Steps, Task, WaitingChunk, cut_chunks, gather_calls
-from shardwriter.jobs.execution.encoding import DeviceEncoder, Joined
+from shardwriter.jobs.execution.encoding import Joined, OnDevice, Results
 
 # Beyond this, the one process that writes their tars is the limit.
 _MOST_DEFAULT_JOBS = 32
@@ -53,14 +53,14 @@ class Crew:
     launches would each wait for the GIL beside any other work. Without workers, all is done in this process.
     """
 
-    def __init__(self, workers: int, encoder: DeviceEncoder | None) -> None:
+    def __init__(self, workers: int, encoder: OnDevice | None) -> None:
         self._most_workers, self._encoder = workers, encoder
         self._gpu = encoder if encoder and encoder.device != "cpu" else None
         self._workers: ProcessPool[Any, Any] | None = None
         self._feeder: ProcessPool[Any, Any] | None = None
 
     @classmethod
-    def of(cls, jobs: int, encoder: DeviceEncoder | None) -> "Crew":
+    def of(cls, jobs: int, encoder: OnDevice | None) -> "Crew":
         return cls(jobs if jobs > 1 else 0, encoder)
 
     def run(self, steps: Steps, tasks: Iterable[Task]) -> Generator[tuple[int, list[Any]]]:
@@ -103,18 +103,16 @@ class Crew:
             self._workers.close()
         self._workers = start_pool(worker, count, _HELD)
 
-    def _encoded(
-        self, steps: Steps, chunks: Iterable[WaitingChunk], gpu: DeviceEncoder
-    ) -> Iterator[tuple[int, list[Any]]]:
+    def _encoded(self, steps: Steps, chunks: Iterable[WaitingChunk], gpu: OnDevice) -> Iterator[tuple[int, list[Any]]]:
         """While the GPU works on one call, the next waits in its process, and a third is gathered."""
-        sent: deque[tuple[list[WaitingChunk], Future[list[Joined]]]] = deque()
+        sent: deque[tuple[list[WaitingChunk], Future[Results]]] = deque()
         submit = self._feeder.submit if self._feeder else partial(_encode_here, gpu)
 
         def finished(at_most_left: int) -> Iterator[tuple[int, list[Any]]]:
             while sent and (len(sent) > at_most_left or sent[0][1].done()):
                 call, future = sent.popleft()
-                codes = _codes_of(future, gpu.device)
-                yield from (chunk.finished(steps, own) for chunk, own in zip(call, codes, strict=True))
+                results = _results_of(future, gpu.device)
+                yield from (chunk.finished(steps, own) for chunk, own in zip(call, results, strict=True))
 
         for call in gather_calls(chunks, gpu.sample_rate):
             if call:
@@ -124,13 +122,13 @@ class Crew:
         yield from finished(0)
 
 
-def _encode_here(gpu: DeviceEncoder, call: list[Joined]) -> Future[list[Joined]]:
-    future: Future[list[Joined]] = Future()
+def _encode_here(gpu: OnDevice, call: list[Joined]) -> Future[Results]:
+    future: Future[Results] = Future()
     future.set_result(gpu(call))
     return future
 
 
-def _codes_of(future: Future[list[Joined]], device: str) -> list[Joined]:
+def _results_of(future: Future[Results], device: str) -> Results:
     try:
         return future.result()
     except WorkerDied as error:

@@ -11,6 +11,7 @@ from shardwriter.jobs.execution.building import Assignment, Observer, build_shar
 from shardwriter.jobs.execution.chunks import Steps
 from shardwriter.jobs.execution.dask import build_on_cluster, require_dask
 from shardwriter.jobs.execution.devices import choose_devices
+from shardwriter.jobs.execution.encoding import OnDevice
 from shardwriter.jobs.execution.lanes import OutOfReach, build_in_lanes
 from shardwriter.jobs.execution.processes import Crew, choose_jobs, run_chunks
 from shardwriter.jobs.execution.progress import show_progress
@@ -76,7 +77,8 @@ def make_shards(
 
 def _build_here(job: Assignment, workers: Workers, scratch: Path, observe: Observer) -> list[str]:
     """Gives a note of the GPUs that it used."""
-    (workspace, numbers, inputs, work, encoder), encoders = job, []
+    workspace, numbers, inputs, work, encoder = job
+    encoders: list[OnDevice] = []
     if encoder:
         devices = choose_devices(workers.device, workspace.part) if encoder.by_name else [encoder.device]
         encoders = [encoder.on(device) for device in devices[: len(numbers)]]

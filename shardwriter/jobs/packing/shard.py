@@ -79,7 +79,7 @@ class PackWork:
         copied = {column: (data, stored.fields[column]) for column, data in sample.copied.items() if stored}
         return ReadySample(members, row, source, sample.item.run, sample.seconds, tar, *gaps, copied)
 
-    def with_codes(self, sample: ReadySample | Rejected, codes: Codes) -> ReadySample | Rejected:
+    def with_result(self, sample: ReadySample | Rejected, codes: Codes) -> ReadySample | Rejected:
         if isinstance(sample, Rejected):
             return sample
         if len(data := BASE_FORMS[CODES].encode(codes)) > MAX_MEMBER_BYTES:

@@ -1,0 +1,1 @@
+"""Models and measures that listen to waves. They know nothing of datasets."""
