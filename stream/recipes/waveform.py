@@ -89,7 +89,9 @@ class Waveform(WaveRecipe):
         wav = np.empty((len(lengths), self.fixed_frames or context.padded(int(lengths.max()))), np.float32)
         waves = {"wav": wav, "clean_wav": np.empty_like(wav)} if self.clean_wav else {"wav": wav}
         for item, start, length in zip(items, starts.tolist(), lengths.tolist(), strict=True):
-            for rows, wave in zip(waves.values(), item.wave_and_clean() if self.clean_wav else [item.wave()], strict=True):
+            for rows, wave in zip(
+                waves.values(), item.wave_and_clean() if self.clean_wav else [item.wave()], strict=True
+            ):
                 rows[item.place, :length], rows[item.place, length:] = wave[start : start + length], 0
         batch = {
             **waves,

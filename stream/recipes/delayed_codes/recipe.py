@@ -85,7 +85,11 @@ class DelayedCodes(SongTextRules, TransformingRecipe):
         ):
             raise UsageError("semantic_column is for semantic codebooks in a column of their own. Leave it out.")
         if self.encodes and (self.semantic_column or self.dummy):
-            why = "dummy=True reads no audio" if self.dummy else "A run has no codec to make semantic_column's codes again"
+            why = (
+                "dummy=True reads no audio"
+                if self.dummy
+                else "A run has no codec to make semantic_column's codes again"
+            )
             raise UsageError(f"{why}, so the audio can't be changed. Set stretch_prob to 0, and leave augment out.")
 
     @property

@@ -27,7 +27,9 @@ class ChangedClips:
         lengths, draws, fixed = lengths.copy(), Draws(), np.zeros(len(clips), bool)
         for n, prefix in enumerate(self._prefixes):
             own_random = Random(mix(random.keys ^ key_of(prefix)))
-            samples, own = self._chain.draw(selection, clips[:, n], own_random, lengths[:, n].copy(), self._limits, fixed)
+            samples, own = self._chain.draw(
+                selection, clips[:, n], own_random, lengths[:, n].copy(), self._limits, fixed
+            )
             lengths[:, n] = samples
             draws |= {prefix + name: values for name, values in own.items()}
         return lengths, draws

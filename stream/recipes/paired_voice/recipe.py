@@ -71,7 +71,8 @@ class PairedVoice(WaveRecipe, PromptTransformingRecipe):
         if self.conditioning_scope not in ("nearby", "speaker"):
             raise UsageError(f"conditioning_scope must be 'nearby' or 'speaker', not {self.conditioning_scope!r}.")
         refuse_without(
- self, "conditioning", "num_conditioning", "conditioning_length", "conditioning_scope", "prompt_augment")
+            self, "conditioning", "num_conditioning", "conditioning_length", "conditioning_scope", "prompt_augment"
+        )
         refuse_without(self, "ctc_metadata", "max_ctc_repeats", "max_ctc_separators")
         require_positive("ctc_frame_rate", self.ctc_frame_rate)
 

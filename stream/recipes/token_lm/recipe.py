@@ -26,8 +26,8 @@ from stream.recipes.token_lm.vocabulary import TokenVocabulary
 from stream.recipes.tokens.lengths import frames_without_repeats
 from stream.recipes.tokens.recipe import TokenRecipe
 from stream.recipes.tokens.sequences import IGNORED, Sequences
-from stream.recipes.transforms.coded import NEW_CODES, add_new_codes
 from stream.recipes.tokens.template import parse
+from stream.recipes.transforms.coded import NEW_CODES, add_new_codes
 from stream.recipes.unasked import Unasked
 from stream.recipes.view import Role, Tokens, View
 

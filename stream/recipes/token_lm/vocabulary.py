@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from shardwriter.errors import UsageError
-from stream.recipes.transforms.chain import PROMPT
 from stream.recipes.tokens.recipe import Form
 from stream.recipes.tokens.template import Audio, Fixed, Piece, Text
+from stream.recipes.transforms.chain import PROMPT
 
 
 class TokenVocabulary:

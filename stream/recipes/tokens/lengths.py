@@ -10,8 +10,8 @@ from shardwriter.text.language import foreign_language
 from stream.catalog.summaries import require_read, summaries
 from stream.catalog.table import Arrays, Table, digest, narrow
 from stream.plan.arrays import Ints
-from stream.recipes.transforms.chain import PROMPT
 from stream.recipes.tokens.template import TEXT_FIELDS, Fixed, Piece, Text
+from stream.recipes.transforms.chain import PROMPT
 
 # Why a sample can't be used, by its number from 1 on.
 FAULTS = (*(f"no {name}" for name in TEXT_FIELDS), "not English", "unknown tokens")

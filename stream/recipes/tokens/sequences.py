@@ -10,10 +10,10 @@ from shardwriter.errors import DatasetError
 from shardwriter.format.members import CODES, JSON, codes_dtype, decode_codes
 from stream.plan.arrays import Ints
 from stream.recipes.base import Context, ToEncode, Work
-from stream.recipes.transforms.chain import PROMPT
-from stream.recipes.transforms.coded import NEW_CODES, NEW_PLACES
 from stream.recipes.tokens.recipe import TokenRecipe
 from stream.recipes.tokens.template import Fixed, Text
+from stream.recipes.transforms.chain import PROMPT
+from stream.recipes.transforms.coded import NEW_CODES, NEW_PLACES
 
 IGNORED = -100
 _PREFIXES = "", PROMPT

@@ -17,6 +17,8 @@ from stream.recipes.transforms.transform import Transform, TransformItem
 class Gain(Transform):
     """Makes a wave louder or quieter by a number of dB drawn from `db`. See docs/augmentation.md."""
 
+    degrades = False
+
     db: tuple[float, float] = (-6.0, 6.0)
 
     def __post_init__(self) -> None:

@@ -20,6 +20,8 @@ from stream.recipes.transforms.transform import Timing, Transform, TransformItem
 class Speed(Transform):
     """Plays a wave faster or slower by one of `factors`, as a tape would. See docs/augmentation.md."""
 
+    degrades = False
+
     factors: tuple[float, ...] = (0.9, 1.0, 1.1)
 
     def __post_init__(self) -> None:

@@ -25,6 +25,8 @@ def check_stretch(name: str, probability: float, spread: float) -> None:
 class Stretch(Transform):
     """Speeds lie within 1 ± `spread`. They fit float32, so a batch reports exactly the one that was used."""
 
+    degrades = False
+
     spread: float
     method: str
     draw_name: str = "speed"

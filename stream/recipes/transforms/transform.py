@@ -2,15 +2,21 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from shardwriter.audio.decode import Wave, decode_audio
 from shardwriter.audio.resample import resample
 from shardwriter.errors import UsageError
 from stream.catalog.selection import Selection
 from stream.plan.arrays import Floats, Ints, Mask
-from stream.plan.random import Random
+from stream.plan.random import Random, key_of
 from stream.recipes.base import Draws, OtherDataset, Read, Work
+
+# The draw that seeds an item's generators.
+RANDOM_KEY = "random_key"
 
 
 class Timing(NamedTuple):
@@ -25,6 +31,11 @@ class Timing(NamedTuple):
     pitch: Floats | float = 1.0
 
 
+def item_generator(work: Work, place: int, name: str) -> np.random.Generator:
+    """A function of the seed, the epoch, the sample and the name, so any worker makes the same."""
+    return np.random.default_rng([int(work.draws[RANDOM_KEY][place]), int(key_of(name))])
+
+
 @dataclass
 class TransformItem:
     """What one transform drew and read for the item at one `place` of a batch."""
@@ -33,6 +44,11 @@ class TransformItem:
     place: int
     prefix: str
     sample_rate: int
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """Seeded by the loader's seed, the epoch, the sample and the transform."""
+        return item_generator(self.work, self.place, self.prefix)
 
     def drawn(self, name: str) -> Any:
         return self.work.draws[self.prefix + name][self.place].tolist()
@@ -55,9 +71,14 @@ class Transform(ABC):
     """
 
     # Whether an item's clean wave goes without it. Such a transform keeps the timing and the speech's level.
-    degrades: ClassVar[bool] = False
+    # There is no default, since a wrong one would spoil the clean wave unnoticed.
+    degrades: ClassVar[bool | None] = None
 
     prob: float = 1.0
+
+    @property
+    def keeps_timing(self) -> bool:
+        return type(self).timing is Transform.timing
 
     def chosen(self, random: Random) -> Mask:
         return random.chance("chosen?", self.prob)
