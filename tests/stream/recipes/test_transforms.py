@@ -78,9 +78,9 @@ def items(batches):
     ]
 
 
-def silence(item, rate=RATE, place=0):
+def silence(item, rate=RATE):
     """How many samples were put on each side."""
-    return int(item[f"augment/{place}/seconds"].item() * rate) if item[f"augment/{place}/applied"] else 0
+    return int(item["augment/silence/seconds"].item() * rate) if item["augment/silence/applied"] else 0
 
 
 @pytest.mark.parametrize("kind", [Waveform, PairedVoice])
@@ -90,10 +90,10 @@ def test_the_waves_are_stretched_then_changed_and_keep_to_the_budget(data, kind)
     seen = items(batches)
     assert sorted(ids(batches)) == sorted(CORPUS)
     assert max(batch["wav"].numel() for batch in batches) <= 45_000
-    assert len({(bool(item["augment/0/applied"]), bool(item["augment/1/applied"])) for item in seen}) == 4
+    assert len({(bool(item["augment/silence/applied"]), bool(item["augment/inverted/applied"])) for item in seen}) == 4
     for item in seen:
         wave = np.pad(shardwriter.time_stretch(WAVES[item["ids"]], RATE, item["speed"].item()), silence(item))
-        wave *= -1 if item["augment/1/applied"] else 1
+        wave *= -1 if item["augment/inverted/applied"] else 1
         assert item["wav_lengths"] == len(wave)
         assert np.array_equal(np.trim_zeros(item["wav"].numpy().ravel(), "b"), np.trim_zeros(wave, "b"))
 
@@ -102,15 +102,15 @@ def test_transforms_leave_the_speeds_alone_and_draw_apart_from_each_other(data):
     recipe = Waveform(stretch_prob=0.5)
     plain, changed = (items(loader(data, one)) for one in (recipe, replace(recipe, augment=[SILENCE, SILENCE])))
     assert {item["ids"]: item["speed"] for item in plain} == {item["ids"]: item["speed"] for item in changed}
-    assert all(item["augment/0/seconds"] != item["augment/1/seconds"] for item in changed)
+    assert all(item["augment/silence/seconds"] != item["augment/silence_2/seconds"] for item in changed)
 
 
 def test_a_transform_that_would_leave_the_limits_is_not_applied(data):
     seen = items(loader(data, Waveform(seconds=(0, 2.5), augment=[Silence(1)])))
     assert len(seen) == len(CORPUS)
-    assert {bool(item["augment/0/applied"]) for item in seen} == {True, False}
+    assert {bool(item["augment/silence/applied"]) for item in seen} == {True, False}
     for item in seen:
-        padded = len(WAVES[item["ids"]]) + 2 * int(item["augment/0/seconds"].item() * RATE)
+        padded = len(WAVES[item["ids"]]) + 2 * int(item["augment/silence/seconds"].item() * RATE)
         assert item["wav_lengths"] == (padded if padded <= 2.5 * RATE else len(WAVES[item["ids"]]))
 
 
@@ -132,7 +132,7 @@ def test_workers_and_a_resume_give_the_same_batches(data, hums):
 def test_features_and_alignments_stay_in_step(data, augment):
     for item in items(loader(data, Everything(stretch_prob=0.5, augment=augment))):
         assert item["pitch"][item["middles"]].tolist() == [NOTES[label][1] for label in item["labels"]]
-        added = silence(item, place=augment.index(SILENCE)) * (2 if augment[-1] == Doubled() else 1)
+        added = silence(item) * (2 if augment[-1] == Doubled() else 1)
         phone = CORPUS[item["ids"]].alignment.phones[0]
         middle = (phone.start + phone.end) / 2 / item["speed"].item() + added / RATE
         assert item["middles"][0] == pytest.approx(middle * 160, abs=0.51)
@@ -141,7 +141,7 @@ def test_features_and_alignments_stay_in_step(data, augment):
 def test_a_feature_is_zero_in_silence_that_stands_where_audio_was_cut_off(data):
     (stored,) = items(loader(data, Waveform(features="pitch"), where="id == 'u3'"))
     (item,) = items(loader(data, Waveform(features="pitch", augment=[Middle(), Silence(0.5)]), where="id == 'u3'"))
-    pitch, added = item["features/pitch"].numpy(), silence(item, place=1)
+    pitch, added = item["features/pitch"].numpy(), silence(item)
     times = np.arange(len(pitch)) * 160 - added
     heard = (times >= 0) & (times < item["wav_lengths"].item() - 2 * added)
     assert stored["features/pitch"][19] > 0
@@ -182,7 +182,7 @@ def test_ctc_ids_follow_the_changed_wave(tmp_path):
     recipe = PairedVoice(sample_rate=RATE, aligned_codes=True, augment=[Middle(), Silence(0.5)])
     (item,) = items(loader(pack_audio([utterance], tmp_path), recipe))
     blanks = item["aligned_codes"].nonzero()[0].item()
-    assert blanks == pytest.approx(silence(item, place=1) / 320, abs=0.5)
+    assert blanks == pytest.approx(silence(item) / 320, abs=0.5)
     assert np.trim_zeros(item["aligned_codes"].tolist()) == stored[10:40]
 
 
@@ -192,10 +192,10 @@ def test_codec_lm_encodes_the_changed_audio_and_keeps_the_other_codes(spoken, sp
     recipe = CodecLM(codebooks=2, augment=[Silence(0.5, prob=0.5)])
     batches = list(loader(spoken_dataset, recipe, max_frames=800, where=where))
     assert max(batch["y"][:, 0].numel() for batch in batches) <= 800
-    assert {bool(item["augment/0/applied"]) for item in items(batches)} == {True, False}
+    assert {bool(item["augment/silence/applied"]) for item in items(batches)} == {True, False}
     for item in items(batches):
         codes = item["y"][:, : item["y_lens"]]
-        if item["augment/0/applied"]:
+        if item["augment/silence/applied"]:
             wave = soxr.resample(*soundfile.read(spoken / f"{item['ids']}.wav", dtype="float32"), 24_000)
             wave = np.pad(wave, silence(item, 24_000))
             assert codes.shape[1] == math.ceil(len(wave) / 320)
@@ -212,8 +212,9 @@ def test_a_transform_reads_just_the_clips_that_it_drew_from_another_dataset(data
     assert [item["ids"] for item in seen] == ids(plain)
     for item in seen:
         wave = WAVES[item["ids"]]
-        if item["augment/0/applied"]:
-            used.append(names[item["augment/0/row"]])
+        assert (item["augment/background/id"] is not None) == item["augment/background/applied"]
+        if item["augment/background/applied"]:
+            used.append(item["augment/background/id"])
             wave = wave + 0.5 * np.resize(soundfile.read(io.BytesIO(HUMS[used[-1]]), dtype="float32")[0], len(wave))
         assert np.array_equal(item["wav"][: item["wav_lengths"]], wave)
     assert set(used) == {"hum60", "hum70", "hum80"}
@@ -225,7 +226,7 @@ def test_a_transform_reads_just_the_clips_that_it_drew_from_another_dataset(data
 def test_a_server_gives_the_same_batches_with_another_dataset_on_s3(data, bucket):
     recipe = Waveform(augment=[SILENCE, Background(pack_hums(f"{bucket}/hums"), prob=0.2)])
     expected = list(loader(data, recipe, batch_size=2))
-    assert {bool(batch["augment/1/applied"].any()) for batch in expected} == {True, False}
+    assert {bool(batch["augment/background/applied"].any()) for batch in expected} == {True, False}
     with serving(data, recipe, batch_size=2, workers=1) as server:
         assert_same_batches(remote([server.url]), expected)
 
@@ -240,7 +241,7 @@ def test_a_state_follows_the_other_datasets_content_and_not_its_place(data, hums
     moved = opened(shutil.copytree(hums, tmp_path / "moved"))
     moved.load_state_dict(state)
     assert_same_batches(moved, rest)
-    with pytest.raises(UsageError, match="What differs: the recipe's augment/0/dataset"):
+    with pytest.raises(UsageError, match="What differs: the dataset that augment/background reads"):
         opened(pack_hums(tmp_path / "fewer", ["hum50"])).load_state_dict(state)
     with pytest.raises(UsageError, match=r"No sample of .*hums.* is usable"):
         opened(hums, where="duration > 9")
@@ -315,7 +316,7 @@ def test_a_large_sources_rows_dont_wrap_around_beside_a_small_ones(data, tmp_pat
     large = pack_audio(clips, tmp_path)
     first_rows = list(listing(large))[:256]
     drawn = items(loader([data, large], Waveform(augment=[AnyRow()]), max_seconds=10, exclude_ids=first_rows))
-    rows = {int(item["augment/0/row"]) for item in drawn if item["source"] == 1}
+    rows = {int(item["augment/any_row/row"]) for item in drawn if item["source"] == 1}
     assert min(rows) >= 256
 
 
@@ -351,7 +352,7 @@ def test_no_phone_lies_in_silence_that_stands_where_audio_was_cut_off(data):
 
 def test_an_item_that_a_transform_passes_over_is_whole(data):
     drawn = items(loader(data, Waveform(sample_rate=RATE, augment=[Padded(prob=0.5)]), max_seconds=10))
-    untouched = [item for item in drawn if not item["augment/0/applied"]]
+    untouched = [item for item in drawn if not item["augment/padded/applied"]]
     assert untouched
     for item in untouched:
         np.testing.assert_allclose(item["wav"][: item["wav_lengths"]], WAVES[item["ids"]], atol=1e-4)
