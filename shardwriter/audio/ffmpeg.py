@@ -3,7 +3,11 @@
 import os
 import re
 import shutil
+import struct
 import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +16,9 @@ import ffmpeg
 import numpy as np
 import soundfile
 
+from shardwriter.audio.claims import TRUSTED_VALUES
 from shardwriter.audio.decode import Wave
+from shardwriter.audio.recording import BLOCK_SECONDS, Recording
 from shardwriter.errors import AudioError
 
 # Containers that hold their own audio. Playlists and scripts, which make ffmpeg open other files, are absent.
@@ -21,6 +27,8 @@ _CONTAINERS = (
     "mpeg,mpegts,nistsphere,ogg,rm,shn,sox,tak,tta,voc,w64,wav,wv"
 )
 _ATEMPO_TAIL_SECONDS = 0.25
+# Where the sound begins, its rate and its channels.
+_AU_HEADER = struct.Struct(">4xI8xII")
 _FAULT = re.compile(r"^(?:\[[^\]]* @ \w+\] )*\[(?:error|fatal|panic)\] (.*)", re.MULTILINE)
 _OPENED = re.compile(r"^\[info\] Input #0, (\w+)", re.MULTILINE)
 _DURATION = re.compile(r"^\[info\]   Duration: (\d+):(\d+):([\d.]+)(?:, start: ([\d.]+))?", re.MULTILINE)
@@ -51,24 +59,73 @@ def transcode(source: Path, target: Path, max_seconds: float | None = None, leas
 
     It is an error if any of it is missing, or if it is shorter than `least_seconds`.
     """
-    options = {"protocol_whitelist": "file", "format_whitelist": _CONTAINERS, "err_detect": "crccheck"}
-    # The prefix keeps a name from being read as an option or a protocol.
-    opened = ffmpeg.input(f"file:{os.path.abspath(source)}", **options)
-    limit = {"af": _RETIME} | ({} if max_seconds is None else {"t": str(max_seconds)})
     # RF64 and not W64, whose extensible header makes libsndfile read the floats as integers.
     floats = {"format": "wav", "rf64": "always", "acodec": "pcm_f32le"}
-    _, log = _run(opened["a:0"].output(f"file:{target}", **floats, **limit).overwrite_output())
+    limit = {} if max_seconds is None else {"t": str(max_seconds)}
+    _, log = _run(_decoding(source, f"file:{target}", **floats, **limit).overwrite_output())
+    _require_no_faults(log)
+    decoded = soundfile.info(bytes(target))
+    _require_all(log, decoded.frames, decoded.samplerate, max_seconds, least_seconds)
+
+
+@contextmanager
+def piped_recording(source: Path, least_seconds: float) -> Iterator[Recording]:
+    """What `transcode` would write, as it is decoded, since ten hours of it can take 13 GB."""
+    # AU, since its header is the simplest that gives the rate and the channels.
+    command = _command(_decoding(source, "pipe:", format="au", acodec="pcm_f32be", flush_packets=0))
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors, env=_plain()) as run,
+    ):
+        pipe = run.stdout
+        assert pipe is not None
+
+        def log_at_end() -> str:
+            run.wait()
+            errors.seek(0)
+            log = errors.read().decode(errors="replace")
+            _require_success(run.returncode, log)
+            _require_no_faults(log)
+            return log
+
+        def blocks(rate: int, channels: int) -> Iterator[Wave]:
+            frames, size = 0, min(BLOCK_SECONDS * rate, TRUSTED_VALUES // channels) * channels
+            while values := len(data := pipe.read(4 * size)) // (4 * channels) * channels:
+                frames += values // channels
+                yield np.frombuffer(data, ">f4", values).astype(np.float32).reshape(-1, channels)
+            _require_all(log_at_end(), frames, rate, None, least_seconds)
+
+        try:
+            if len(header := pipe.read(_AU_HEADER.size)) < _AU_HEADER.size:
+                log_at_end()
+                raise AudioError("the audio has no samples", "empty")
+            first_byte, rate, channels = _AU_HEADER.unpack(header)
+            pipe.read(first_byte - len(header))
+            yield Recording(rate, channels, blocks(rate, channels))
+        finally:
+            run.kill()
+
+
+def _decoding(source: Path, target: str, **output: Any) -> Any:
+    options = {"protocol_whitelist": "file", "format_whitelist": _CONTAINERS, "err_detect": "crccheck"}
+    # The prefix keeps a name from being read as an option or a protocol.
+    return ffmpeg.input(f"file:{os.path.abspath(source)}", **options)["a:0"].output(target, af=_RETIME, **output)
+
+
+def _require_no_faults(log: str) -> None:
     if faults := _faults(log):
         raise _error(faults[0])
-    decoded = soundfile.info(bytes(target))
-    container, stated = _describe(log)
+
+
+def _require_all(log: str, frames: int, rate: int, max_seconds: float | None, least_seconds: float) -> None:
+    (container, stated), seconds = _describe(log), frames / rate
     # ffmpeg 5 logs a leap at the very end of some sound files.
-    if container in _STAMPED and (leap := _LEAP.search(log)) and float(leap[1]) < decoded.duration - 0.001:
+    if container in _STAMPED and (leap := _LEAP.search(log)) and float(leap[1]) < seconds - 0.001:
         way_out = "If that is a pause, fill it with ffmpeg's -af aresample=async=1"
         raise AudioError(f"sound is missing at {float(leap[1]):.2f} s. {way_out}")
-    least = max(least_seconds, stated - max(_PADDING_SECONDS, _PADDING_SAMPLES / decoded.samplerate))
-    if decoded.frames + 2 < min(least, max_seconds or least) * decoded.samplerate:
-        raise AudioError(f"only {decoded.duration:.2f} s of its {max(least, stated):.2f} s can be decoded")
+    least = max(least_seconds, stated - max(_PADDING_SECONDS, _PADDING_SAMPLES / rate))
+    if frames + 2 < min(least, max_seconds or least) * rate:
+        raise AudioError(f"only {seconds:.2f} s of its {max(least, stated):.2f} s can be decoded")
 
 
 def _describe(log: str) -> tuple[str, float]:
@@ -96,16 +153,26 @@ def atempo(wave: Wave, sample_rate: int, speed: float) -> Wave:
 
 def _run(graph: Any, data: bytes = b"") -> tuple[bytes, str]:
     """Its output and its log."""
-    flags = ["-nostdin", "-hide_banner", "-nostats", "-loglevel", "repeat+level+info", "-xerror"]
-    plain = os.environ | {"AV_LOG_FORCE_NOCOLOR": "1"}
-    command = graph.compile([ffmpeg_program(), *flags])
-    result = subprocess.run(command, input=data, capture_output=True, check=False, env=plain)
+    result = subprocess.run(_command(graph), input=data, capture_output=True, check=False, env=_plain())
     log = result.stderr.decode(errors="replace")
-    if result.returncode < 0:
-        raise _error(f"status {result.returncode}")
-    if result.returncode:
-        raise _error((_faults(log) or _FAULT.findall(log)[-1:] or ["the file is damaged"])[0])
+    _require_success(result.returncode, log)
     return result.stdout, log
+
+
+def _command(graph: Any) -> list[str]:
+    flags = ["-nostdin", "-hide_banner", "-nostats", "-loglevel", "repeat+level+info", "-xerror"]
+    return list(graph.compile([ffmpeg_program(), *flags]))
+
+
+def _plain() -> dict[str, str]:
+    return os.environ | {"AV_LOG_FORCE_NOCOLOR": "1"}
+
+
+def _require_success(status: int, log: str) -> None:
+    if status < 0:
+        raise _error(f"status {status}")
+    if status:
+        raise _error((_faults(log) or _FAULT.findall(log)[-1:] or ["the file is damaged"])[0])
 
 
 def _faults(log: str) -> list[str]:

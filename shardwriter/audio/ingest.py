@@ -2,10 +2,13 @@
 
 import io
 import mmap
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
@@ -14,7 +17,8 @@ from shardwriter.audio.channels import mend_mix
 from shardwriter.audio.containers import survey
 from shardwriter.audio.containers.findings import Findings
 from shardwriter.audio.decode import Wave, join, mean_of, read_pieces
-from shardwriter.audio.ffmpeg import transcode
+from shardwriter.audio.ffmpeg import piped_recording, transcode
+from shardwriter.audio.recording import Recording
 from shardwriter.errors import AudioError, first_line
 
 # Subtypes in which a seek lands on the exact sample, and the bits that FLAC needs for each.
@@ -25,6 +29,13 @@ _LOSSY_SUBTYPES = {"MPEG_LAYER_III": "mp3", "VORBIS": "ogg", "OPUS": "opus"}
 _LOSSY_ENDINGS = (".mp3", ".ogg", ".opus", ".aac", ".amr", ".webm")
 _UNKNOWN_LENGTH = 2**62
 _OVERHANG_SECONDS = 0.1
+_COPIED_BYTES = 1 << 20
+
+
+class Cut(NamedTuple):
+    start: float | None
+    end: float | None
+    channel: int | None
 
 
 @dataclass(frozen=True)
@@ -47,38 +58,67 @@ def is_seekable(path: Path) -> bool:
 
 
 class AudioReader:
-    """What soundfile can't read in full, ffmpeg decodes into the file `decoded`, at times from the file `copy`."""
+    """What soundfile can't read in full, ffmpeg decodes into a pipe or the file `decoded`, at times from a `copy`."""
 
     def __init__(self, decoded: Path, max_seconds: float, copy: Path | None = None) -> None:
         self._decoded, self._max_seconds, self._copy = decoded, max_seconds, copy or decoded.with_suffix(".copy")
-        self._recording: Path | None = None
-
-    def open_recording(self, path: Path) -> None:
-        """Decode once for all the spans that will be read from this file."""
-        with _file_errors(path):
-            if not is_seekable(path):
-                self._transcode(path, _survey(path, needs_end=False), None)
-                self._recording = path
 
     def read(self, path: Path, start: float | None, end: float | None, channel: int | None) -> Clip:
         with _file_errors(path):
-            clip = self._read(path, start, end, channel)
-        if not len(clip.wave):
+            return _not_empty(self._read(path, start, end, channel))
+
+    def read_spans(self, path: Path, spans: Mapping[int, Cut]) -> Iterator[tuple[int, Clip | AudioError]]:
+        """It decodes once for them all. If it raises AudioError, those that it has given are void."""
+        if is_seekable(path):
+            yield from ((number, _or_error(partial(self.read, path, *span))) for number, span in spans.items())
+            return
+        with _file_errors(path), self._piped(path, _survey(path, needs_end=False)) as recording:
+            too_long = []
+            for number, span in sorted(spans.items(), key=lambda pair: pair[1].start or 0):
+                if span.end is not None and span.end - (span.start or 0) > self._max_seconds + 1:
+                    too_long.append((number, span))  # Or past the end, which is still unknown.
+                else:
+                    yield number, self._cut(path, recording, span)
+            deque(recording, maxlen=0)
+            yield from ((number, self._cut(path, recording, span)) for number, span in too_long)
+
+    def read_blocks(self, path: Path, channel: int | None) -> Iterator[Clip]:
+        """All of a file of any length, as its spans are read, some seconds at a time."""
+        with _file_errors(path), ExitStack() as stack:
+            findings = _survey(path, needs_end=True)
+            if not findings.needs_ffmpeg and is_seekable(path):
+                recording = Recording.of(stack.enter_context(soundfile.SoundFile(bytes(path))))
+            else:
+                recording = stack.enter_context(self._piped(path, findings))
+            _require_channel(channel, recording.channels)
+            for block in recording:
+                yield _mono_clip(_of_channel(block, channel), recording.sample_rate, _decoded_bits(path))
+        if not recording.frames:
             raise AudioError("the audio has no samples", "empty")
-        return clip
+
+    def _cut(self, path: Path, recording: Recording, span: Cut) -> Clip | AudioError:
+        rate = recording.sample_rate
+        first = round((span.start or 0) * rate)
+        most = first + round((self._max_seconds + 2) * rate)
+        samples = recording.take(first, most if span.end is None else min(round(span.end * rate), most))
+
+        def clip() -> Clip:
+            if span.end is None:
+                _survey(path, needs_end=True)
+            self._check_span(span, rate, recording.frames, recording.channels)
+            return _not_empty(_mono_clip(_of_channel(samples, span.channel), rate, _decoded_bits(path)))
+
+        return _or_error(clip)
 
     def _read(self, path: Path, start: float | None, end: float | None, channel: int | None) -> Clip:
-        if path != self._recording:
-            findings = _survey(path, needs_end=end is None)
-            if not findings.needs_ffmpeg and (clip := self._read_directly(path, findings, start, end, channel)):
-                return clip
-            self._transcode(path, findings, (start or 0) + self._max_seconds + 1)
-        elif end is None:
-            _survey(path, needs_end=True)
+        findings = _survey(path, needs_end=end is None)
+        if not findings.needs_ffmpeg and (clip := self._read_directly(path, findings, start, end, channel)):
+            return clip
+        self._decoded.touch()  # From here on, a full disk may be at fault.
+        limit = (start or 0) + self._max_seconds + 1
+        transcode(self._only_sound(path, findings), self._decoded, limit, findings.seconds)
         with soundfile.SoundFile(self._decoded) as audio:
-            # The source's depth is lost by now. 24 bits keep a lossless one whole.
-            bits = 16 if path.suffix.lower() in _LOSSY_ENDINGS else 24
-            return _mono_clip(self._read_span(audio, start, end, channel), audio.samplerate, bits)
+            return _mono_clip(self._read_span(audio, start, end, channel), audio.samplerate, _decoded_bits(path))
 
     def _read_directly(
         self, path: Path, findings: Findings, start: float | None, end: float | None, channel: int | None
@@ -107,38 +147,72 @@ class AudioReader:
                 return None
         return _mono_clip(samples, rate, 16, (format, data))
 
-    def _transcode(self, path: Path, findings: Findings, max_seconds: float | None) -> None:
-        self._decoded.touch()  # From here on, a full disk may be at fault.
-        if findings.parts:
-            with path.open("rb") as source, self._copy.open("wb") as target:
-                for part in findings.parts:
-                    source.seek(part.start)
-                    target.write(source.read(part.stop - part.start))
-        transcode(self._copy if findings.parts else path, self._decoded, max_seconds, findings.seconds)
+    def _piped(self, path: Path, findings: Findings) -> AbstractContextManager[Recording]:
+        return piped_recording(self._only_sound(path, findings), findings.seconds)
+
+    def _only_sound(self, path: Path, findings: Findings) -> Path:
+        if not findings.parts:
+            return path
+        with path.open("rb") as source, self._copy.open("wb") as target:
+            for part in findings.parts:
+                source.seek(part.start)
+                for start in range(part.start, part.stop, _COPIED_BYTES):
+                    target.write(source.read(min(part.stop - start, _COPIED_BYTES)))
+        return self._copy
 
     def _read_span(
         self, audio: soundfile.SoundFile, start: float | None, end: float | None, channel: int | None
     ) -> Wave:
         """[T, C], where C is 1 if a `channel` is chosen."""
-        rate = audio.samplerate
-        first = round((start or 0) * rate)
-        last = audio.frames if end is None else round(end * rate)
-        if last > audio.frames + _OVERHANG_SECONDS * rate or (first and first >= audio.frames):
-            raise AudioError(f"the span lies past the audio's end at {audio.frames / rate:.2f} s", "bad span")
-        if (channel or 0) >= audio.channels:
-            raise AudioError(f"it has no channel {channel}: its {audio.channels} count from 0", "no such channel")
-        frames = min(last, audio.frames) - first
-        self._check_length(frames, rate)
+        first, frames = self._check_span(Cut(start, end, channel), audio.samplerate, audio.frames, audio.channels)
         if first:
             audio.seek(first)
-        samples = join([piece if channel is None else piece[:, [channel]] for piece in read_pieces(audio, frames)])
+        samples = join([_of_channel(piece, channel) for piece in read_pieces(audio, frames)])
         if len(samples) < frames:
             raise AudioError(f"only {len(samples)} of its {frames} samples can be decoded")
         return samples
 
+    def _check_span(self, span: Cut, rate: int, frames: int, channels: int) -> tuple[int, int]:
+        """Its first frame and its length, in audio that has so many `frames`."""
+        first = round((span.start or 0) * rate)
+        last = frames if span.end is None else round(span.end * rate)
+        if last > frames + _OVERHANG_SECONDS * rate or (first and first >= frames):
+            raise AudioError(f"the span lies past the audio's end at {frames / rate:.2f} s", "bad span")
+        _require_channel(span.channel, channels)
+        self._check_length(min(last, frames) - first, rate)
+        return first, min(last, frames) - first
+
     def _check_length(self, frames: int, rate: int) -> None:
         if frames > self._max_seconds * rate:
-            raise AudioError(f"longer than --max-seconds, which is {self._max_seconds:g}", "too long")
+            way_out = "--segment cuts a recording that has no text at its pauses"
+            raise AudioError(f"longer than --max-seconds, which is {self._max_seconds:g}. {way_out}", "too long")
+
+
+def _or_error(read: Callable[[], Clip]) -> Clip | AudioError:
+    try:
+        return read()
+    except AudioError as error:
+        return error
+
+
+def _not_empty(clip: Clip) -> Clip:
+    if not len(clip.wave):
+        raise AudioError("the audio has no samples", "empty")
+    return clip
+
+
+def _require_channel(channel: int | None, channels: int) -> None:
+    if (channel or 0) >= channels:
+        raise AudioError(f"it has no channel {channel}: its {channels} count from 0", "no such channel")
+
+
+def _of_channel(samples: Wave, channel: int | None) -> Wave:
+    return samples if channel is None else samples[:, [channel]]
+
+
+def _decoded_bits(path: Path) -> int:
+    """ffmpeg's floats don't show the source's depth. 24 bits keep a lossless one whole."""
+    return 16 if path.suffix.lower() in _LOSSY_ENDINGS else 24
 
 
 def _mono_clip(samples: Wave, rate: int, bits: int, original: tuple[str, bytes] | None = None) -> Clip:

@@ -53,6 +53,8 @@ def pack(
     channel: o.Channel = None,
     loudness: o.Loudness = None,
     trim_silence: o.TrimSilence = False,
+    segment: o.Segment = None,
+    segment_seconds: o.SegmentSeconds = None,
     shard_size: o.ShardSize = "500MB",
     max_seconds: o.MaxSeconds = None,
     max_rejected: o.MaxRejected = "5%",
@@ -100,6 +102,7 @@ def index(
 
 
 def _write(job: str, sources: list[str], out: str | None, layout: str | None, dry_run: bool, **options: Any) -> None:
+    from shardwriter.format.manifest import PackSettings
     from shardwriter.jobs.packing.options import PackOptions
     from shardwriter.jobs.packing.sources import each_input
     from shardwriter.storage.store import Store
@@ -108,6 +111,8 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
         raise UsageError("Say where to write with --out URL, or look first with --dry-run.")
     storage_options = parse_storage_options(options.pop("storage_options"))
     given = {name: value for name, value in options.items() if value is not None and value is not False}
+    if options.get("segment") is False:  # An append would otherwise cut as the dataset was cut.
+        given["segment"] = False
     if "columns" in given:
         given["columns"] = dict(o.pairs("--column", given["columns"]))
     if "array_shape" in given:
@@ -117,12 +122,12 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
     for_reading = {one.name: given.pop(one.name) for one in fields(shardwriter.ReadOptions) if one.name in given}
     reading = shardwriter.ReadOptions(storage_options=storage_options, **for_reading)
     # Now, so that a dry run checks them too, and no large corpus is listed in vain.
-    PackOptions(**given)
+    cuts = PackOptions(**given).settings(PackSettings()).segment_seconds is not None
     if out is not None:
         Store(out, storage_options).require_writable()
     corpora = [shardwriter.open_corpus(source, layout, reading) for source in sources]
     for corpus in corpora:
-        rows = list(islice(each_input([corpus], given.get("speaker")), _DRY_RUN_ROWS)) if dry_run else []
+        rows = list(islice(each_input([corpus], given.get("speaker"), cuts), _DRY_RUN_ROWS)) if dry_run else []
         lines = [f"Reading {corpus.source} as {corpus.layout}", *corpus.notes, *(row.describe() for row in rows)]
         print("\n  ".join(lines), flush=True)
     if out is not None and not dry_run:

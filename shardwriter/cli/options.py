@@ -57,6 +57,10 @@ AudioFormat = Annotated[str | None, _option("Force flac, mp3, ogg or opus.", _AU
 Channel = Annotated[int | None, _option("Take this channel, from 0, and not the mean of all.", _AUDIO)]
 Loudness = Annotated[float | None, _option("Set each sample to this loudness, such as -23.", _AUDIO, "LUFS")]
 TrimSilence = Annotated[bool, _option("Cut silence from both ends.", _AUDIO, None, "--trim-silence")]
+Segment = Annotated[
+    bool | None, _option("Cut recordings that have no text at their pauses.", _AUDIO, None, "--segment/--no-segment")
+]
+SegmentSeconds = Annotated[str | None, _option("How long the pieces may be: 1,30 if not given.", _AUDIO, "LEAST,MOST")]
 
 Codec = Annotated[str | None, _option("mimi (the default), a name on the hub, a path, module:Class, or none.", _CODES)]
 Codebooks = Annotated[int | None, _option("How many to store: 8, or all if there are fewer.", _CODES)]

@@ -154,6 +154,7 @@ class PackSettings(msgspec.Struct, frozen=True):
     phonemizes: bool = True
     names_language: bool = False
     style: str | None = None  # The built-in phonemizer, while no column tells it.
+    segment_seconds: tuple[float, float] | None = None
 
     @property
     def assumes_english(self) -> bool:

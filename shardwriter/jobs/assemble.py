@@ -98,6 +98,7 @@ def commit_samples(workspace: Workspace, plan: PackPlan, numbers: Sequence[int],
         totals.of_samples(rejects),
         seconds=manifest.seconds - (earlier.seconds if earlier else 0),
         notes=[*members.notes(), *_notes(manifest, plan, totals.copied, members.moved[None])],
+        cut=plan.cut,
     )
     workspace.commit(manifest, Outcome(workspace.job, pack=summary))
     return summary

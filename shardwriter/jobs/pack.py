@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,15 @@ from shardwriter.corpora.options import ReadOptions
 from shardwriter.corpora.tree.source import PackedDataset
 from shardwriter.errors import CorpusError, UsageError, refuse_unknown
 from shardwriter.format.index import BASE_COLUMNS
-from shardwriter.format.manifest import AudioSettings, CodecInfo, Column, PackSettings, is_adoptable, manifest_bytes
+from shardwriter.format.manifest import (
+    DEFAULT_LANGUAGE,
+    AudioSettings,
+    CodecInfo,
+    Column,
+    PackSettings,
+    is_adoptable,
+    manifest_bytes,
+)
 from shardwriter.format.members import ALIGNMENT, CODES, PHONEMES
 from shardwriter.format.removed import Removed
 from shardwriter.jobs.add import end_packing
@@ -41,6 +49,7 @@ from shardwriter.jobs.packing.audio_source import AudioSource
 from shardwriter.jobs.packing.copied_codes import JobCodes
 from shardwriter.jobs.packing.copied_columns import copied_columns
 from shardwriter.jobs.packing.copying import Copying
+from shardwriter.jobs.packing.cutting import Segmenter
 from shardwriter.jobs.packing.held_out import require_held_out
 from shardwriter.jobs.packing.options import PackOptions
 from shardwriter.jobs.packing.phoneme_survey import PhonemeSurvey, phonemizer_for
@@ -50,12 +59,12 @@ from shardwriter.jobs.packing.sources import each_input
 from shardwriter.jobs.packing.speakers import SharedNames
 from shardwriter.jobs.packing.spool import Spool
 from shardwriter.jobs.packing.validate import normalise
-from shardwriter.jobs.transaction.part import parse_part
+from shardwriter.jobs.transaction.part import WHOLE, parse_part
 from shardwriter.jobs.transaction.records import FinishedPart, JobRecord, PackPlan, digest
 from shardwriter.jobs.transaction.recovery import base_of, open_dataset, recover
 from shardwriter.jobs.transaction.rejects import DUPLICATE, Rejects
 from shardwriter.jobs.transaction.safe_paths import require_dataset, require_outside
-from shardwriter.jobs.transaction.summary import Summary
+from shardwriter.jobs.transaction.summary import CutSummary, Summary
 from shardwriter.jobs.transaction.workspace import RELEASE, Workspace
 from shardwriter.storage.store import Store
 from shardwriter.storage.urls import Url, redact
@@ -100,6 +109,10 @@ class _Job:
         self._audio = self._settings.audio
         if adopts and self._audio != AudioSettings():
             raise UsageError("`index` leaves audio as it lies, so it can't convert, trim or level it. Use `pack`.")
+        if adopts and (options.segment or options.segment_seconds):
+            raise UsageError("`index` leaves audio as it lies, so it can't cut it. Use `pack`.")
+        self._cut: CutSummary | None = None
+        self._uncut_input: str | None = None
         self._vocab = [] if options.vocab is None else read_vocab(options.vocab, options.storage_options)
 
     def run(self, given: Inputs | Iterable[Corpus | Url] | Url, layout: str | None) -> Summary:
@@ -117,6 +130,7 @@ class _Job:
             scratch_folder() as scratch,
             closing(Rejects(scratch, earlier, share)) as rejects,
             closing(Spool(scratch, self._adopts, options.storage_options, named)) as spool,
+            self._segmenter(scratch, named) as segmenter,
         ):
             if earlier:
                 spool.note_stored(append.stored_checksums(self._store, earlier))
@@ -125,7 +139,11 @@ class _Job:
             )
             removed = self._removed()
             choice: SharedNames | None = "same" if options.speaker else options.shared_names
-            self._take_in(counted(each_input(parts, options.speaker), options.progress), spool, rejects, removed)
+            inputs = counted(each_input(parts, options.speaker, bool(segmenter)), options.progress)
+            self._take_in(inputs, spool, rejects, removed, segmenter)
+            if segmenter:
+                self._take_pieces(segmenter, spool, rejects, removed, scratch)
+            self._require_packable(spool, rejects)
             for rejected in append.drop_namesakes(spool, removed, corpora, choice):
                 rejects.add(rejected)
                 spool.note_rejected(rejected.id, rejected.reason)
@@ -170,7 +188,7 @@ class _Job:
         if copying.is_all and not earlier:
             theirs = copying.settings()
             if any(corpus.options.waives("language") for corpus in corpora):
-                theirs = PackSettings(audio=theirs.audio, phonemizes=theirs.phonemizes)
+                theirs = msgspec.structs.replace(theirs, language=DEFAULT_LANGUAGE, names_language=False)
             self._settings = options.settings(theirs)
             if choice == AUTO and not any(corpus.options.waives(PHONEMES) for corpus in corpora):
                 choice, self._settings = None, msgspec.structs.replace(self._settings, phonemizes=theirs.phonemizes)
@@ -231,12 +249,36 @@ class _Job:
         lists = {str(one.store): Removed(one.store, one.manifest) for one in self._copying.datasets}
         return {} if self._options.readmit else {"": Removed(self._store, self._earlier), **lists}
 
-    def _take_in(self, inputs: Inputs, spool: Spool, rejects: Rejects, removed: dict[str, Removed]) -> None:
-        for given in inputs:
+    def _segmenter(self, scratch: Path, named: list[str]) -> AbstractContextManager[Segmenter | None]:
+        options, seconds = self._options, self._settings.segment_seconds
+        if (
+            seconds is None
+            or self._adopts
+            or (self._copying.is_all and not (options.segment or options.segment_seconds))
+        ):
+            return nullcontext()
+        recordings = Spool(scratch, False, options.storage_options, named, "recordings.sqlite")
+        return closing(Segmenter(recordings, self._store, seconds))
+
+    def _take_pieces(
+        self, segmenter: Segmenter, spool: Spool, rejects: Rejects, removed: dict[str, Removed], scratch: Path
+    ) -> None:
+        self._uncut_input = spool.fingerprint + segmenter.recordings.fingerprint
+        audio = AudioSource(
+            self._audio, self._options.longest(False), False, segmenter.recordings.storage_options, scratch
+        )
+        with closing(segmenter.pieces(audio, self._earlier, removed, self._part or WHOLE, self._workers)) as pieces:
+            self._take_in(pieces, spool, rejects, removed, None)
+        self._cut = segmenter.summary()
+
+    def _take_in(
+        self, inputs: Inputs, spool: Spool, rejects: Rejects, removed: dict[str, Removed], segmenter: Segmenter | None
+    ) -> None:
+        for number, given in enumerate(inputs, 1):
             raise_if_stopped()
             rejects.inputs += 1
             item = self._copying.admit(given, self._codes.copied) if isinstance(given, Utterance) else given
-            item = item if isinstance(item, Rejected) else normalise(item, rejects.inputs)
+            item = item if isinstance(item, Rejected) else normalise(item, number)
             if isinstance(item := append.unless_removed(item, removed), Rejected):
                 rejects.add(item)
                 spool.note_rejected(item.id, item.reason)
@@ -251,8 +293,15 @@ class _Job:
             # A replacement is finished before anything is deleted, so it may be packed from the old shards.
             if isinstance(path, str) and (self._adopts or not self._replaces):
                 require_outside(self._store, path)
-            if not spool.add(item, self._survey.note):
+            if segmenter and segmenter.takes(item):
+                is_new = segmenter.recordings.add(item, lambda _: None)
+                rejects.inputs -= is_new  # Its pieces will count in its place.
+            else:
+                is_new = spool.add(item, self._survey.note)
+            if not is_new:
                 rejects.add(Rejected(item.id, item.source or "", DUPLICATE, "it repeats an earlier row"))
+
+    def _require_packable(self, spool: Spool, rejects: Rejects) -> None:
         if not rejects.inputs:
             raise CorpusError("There are no utterances to pack. Check that the iterable isn't empty or used up.")
         if spool.given_codebooks and (self._audio.trim_silence or self._audio.loudness is not None):
@@ -262,6 +311,8 @@ class _Job:
         options = self._options
         settings = self._settings, parse_size("", options.shard_size), options.longest(False), self._vocab
         identity = RELEASE | {"input": spool.fingerprint, "settings": digest(settings)}
+        if self._uncut_input:
+            identity |= {"input": self._uncut_input, "cuts": spool.fingerprint}
         identity |= (pair for kind in kinds for pair in kind.identity().items())
         if self._copied:
             identity["copied columns"] = digest({name: one.column for name, one in self._copied.items()})
@@ -279,6 +330,8 @@ class _Job:
             rejects.add_lines(lines)
             rejects.check(workspace)
 
+        if self._cut:
+            rejects.check_recordings(workspace, self._cut)
         rejects.check(workspace)
         types = spool.metadata.indexable(append.stored_metadata_types(store, earlier) if earlier else {})
         shards = spool.arrange(
@@ -304,10 +357,11 @@ class _Job:
             removed=sorted(inherited) if workspace.part.number == 0 else [],
             copied_fields={name: one.catalogued(name) for name, one in self._copied.items()},
             keeps_splits=self._copying.is_all and len(self._copying.datasets) == 1 and not earlier,
+            cut=self._cut,
         )
         workspace.finish_part(FinishedPart(list(numbers), plan))
         if self._part:
-            return replace(Totals(workspace, numbers).of_samples(rejects), notes=notes)
+            return replace(Totals(workspace, numbers).of_samples(rejects), notes=notes, cut=self._cut)
         summary = commit_samples(workspace, plan, numbers, earlier)
         return replace(summary, notes=summary.notes + notes)
 

@@ -3,6 +3,7 @@
 import re
 
 from shardwriter.audio.containers.findings import JOINED, Data, Findings
+from shardwriter.audio.containers.scanning import places_of
 from shardwriter.audio.containers.tags import end_before_tags
 from shardwriter.errors import AudioError
 
@@ -13,7 +14,7 @@ _LONGEST_HEADER_BYTES = 16
 
 
 def survey_flac(data: Data, start: int, needs_end: bool) -> Findings:
-    if needs_end and _STREAM.search(data, start + 4):
+    if needs_end and any(places_of(_STREAM, data, start + 4)):
         raise AudioError(JOINED)
     facts, block_size = int.from_bytes(data[start + 18 : start + 26]), int.from_bytes(data[start + 10 : start + 12])
     rate, total = facts >> 44, facts & (2**36 - 1)
@@ -37,7 +38,8 @@ def survey_flac(data: Data, start: int, needs_end: bool) -> Findings:
 def _count_full_frames(data: Data, first: int) -> int:
     """Their headers differ from the first's only in the way that channels are coded."""
     fourths = bytes(channels << 4 | data[first + 3] & 15 for channels in range(11))
-    return len(re.compile(re.escape(data[first : first + 3]) + b"[%b]" % re.escape(fourths)).findall(data, first))
+    header = re.compile(re.escape(data[first : first + 3]) + b"[%b]" % re.escape(fourths))
+    return sum(1 for _ in places_of(header, data, first))
 
 
 def _last_frames_end(data: Data, first: int, end: int, block_size: int) -> int | None:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from shardwriter.audio.containers.findings import CUT_SHORT, DAMAGED, Data, Findings
+from shardwriter.audio.containers.scanning import let_go
 from shardwriter.audio.containers.tags import end_before_tags, skip_tags
 from shardwriter.errors import AudioError
 
@@ -73,6 +74,7 @@ def _walk(data: Data, start: int, end: int, needs_end: bool) -> tuple[int, float
         else:
             owed -= 1
             seconds += frame.samples / frame.rate
+        let_go(data, start, start + frame.size)
         start += frame.size
     # Some encoders count the header's own frame.
     if owed > 1 or (owed == 1 and frame):

@@ -3,6 +3,7 @@
 import zlib
 
 from shardwriter.audio.containers.findings import CUT_SHORT, DAMAGED, Data, Findings
+from shardwriter.audio.containers.scanning import let_go
 from shardwriter.errors import AudioError
 
 _HEADER_BYTES = 27
@@ -33,6 +34,7 @@ def survey_ogg(data: Data, start: int, needs_end: bool) -> Findings:
         streams, has_sound, next_pages[serial] = streams + bool(flags & _FIRST), not flags & _FIRST, number + 1
         if flags & _LAST:
             del next_pages[serial]
+        let_go(data, start, end)
         start = end
     if data.find(b"OggS\0", start) >= 0:
         raise AudioError(DAMAGED)

@@ -16,7 +16,9 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def show_progress(label: str, total: int, enabled: bool, done: int = 0) -> Iterator[Callable[[int], None]]:
+def show_progress(
+    label: str, total: int, enabled: bool, done: int = 0, unit: str = "utterances"
+) -> Iterator[Callable[[int], None]]:
     """Gives a function that counts more utterances as done. An earlier run has `done` some."""
     console = Console(stderr=True)
     if not enabled or not total:
@@ -34,7 +36,7 @@ def show_progress(label: str, total: int, enabled: bool, done: int = 0) -> Itera
             done += count
             if is_last or (done < total and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES):
                 last_line = time.monotonic()
-                line = f"{label}: {done:,} of {total:,} utterances ({100 * done // total}%)"
+                line = f"{label}: {done:,} of {total:,} {unit} ({100 * done // total}%)"
                 if before < done < total:
                     line += f", {timedelta(seconds=round((last_line - began) * (total - done) / (done - before)))} left"
                 print(line, file=sys.stderr, flush=True)

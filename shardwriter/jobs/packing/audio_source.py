@@ -17,16 +17,16 @@ from filelock import FileLock
 
 from shardwriter.audio.decode import decode_audio
 from shardwriter.audio.encode import StoredAudio, encode_clip
-from shardwriter.audio.ingest import AudioReader, is_seekable
+from shardwriter.audio.ingest import AudioReader, Clip, Cut, is_seekable
 from shardwriter.audio.shaping import set_loudness, trim_silence
 from shardwriter.errors import AudioError, CorpusError
 from shardwriter.format.manifest import AudioSettings
 from shardwriter.jobs.execution.scratch import require_room
 from shardwriter.jobs.packing.items import Placed
-from shardwriter.jobs.packing.spans import Cut, Spans, spans_of
+from shardwriter.jobs.packing.spans import Spans, spans_of
 from shardwriter.storage.store import Range, Store
-from shardwriter.storage.urls import StorageOptions, is_remote, redact
-from shardwriter.utterance import Command, TarMember
+from shardwriter.storage.urls import StorageOptions, is_remote, is_web, redact
+from shardwriter.utterance import Command, TarMember, Utterance
 
 _ORIGIN_PIECES, _ORIGIN_PIECE_BYTES = 16, 4096
 
@@ -47,11 +47,11 @@ class AudioSource:
 
     def read(self, item: Placed) -> StoredAudio:
         utterance = item.utterance
-        audio, span = utterance.audio, Cut(utterance.start, utterance.end, utterance.channel)
+        audio, channel = utterance.audio, self.channel_of(utterance)
         on_this_disk = isinstance(audio, str) and not is_remote(audio)
         if item.recording_key is None or (on_this_disk and is_seekable(Path(str(audio)))):
-            with self._local_file(audio) as path, self._reader() as reader:
-                return self._store(reader, path, span)
+            with self.opened(audio) as (reader, path):
+                return self._store(reader.read(path, utterance.start, utterance.end, channel), path, channel)
         return self._take_span(item, item.recording_key)
 
     def _take_span(self, item: Placed, key: str) -> StoredAudio:
@@ -70,34 +70,38 @@ class AudioSource:
         return replace(stored, wave=decode_audio(stored.data)[0])
 
     def _cut(self, audio: Any, spans: Spans) -> Iterator[tuple[int, StoredAudio | AudioError]]:
+        """A fault of the whole file comes last, for each span again."""
+        spans = {number: span._replace(channel=self.channel_of(span)) for number, span in spans.items()}
         try:
-            with self._local_file(audio) as path, self._reader() as reader:
-                reader.open_recording(path)
-                for number, span in spans.items():
+            with self.opened(audio, is_long=True) as (reader, path):
+                for number, clip in reader.read_spans(path, spans):
                     try:
-                        stored = self._store(reader, path, span)
+                        if isinstance(clip, AudioError):
+                            raise clip
+                        stored = self._store(clip, path, spans[number].channel)
                         yield number, replace(stored, wave=stored.wave[:0])
                     except AudioError as error:
                         yield number, error
         except AudioError as error:
             yield from ((number, error) for number in spans)
 
-    def _store(self, reader: AudioReader, path: Path, span: Cut) -> StoredAudio:
+    def channel_of(self, own: Cut | Utterance) -> int | None:
+        return self.settings.channel if own.channel is None else own.channel
+
+    def _store(self, clip: Clip, path: Path, channel: int | None) -> StoredAudio:
         settings = self.settings
-        channel = settings.channel if span.channel is None else span.channel
-        clip = reader.read(path, span.start, span.end, channel)
         lead, seconds = 0.0, len(clip.wave) / clip.sample_rate
         if settings.trim_silence:
             clip, lead = trim_silence(clip)
         if settings.loudness is not None:
             clip = set_loudness(clip, settings.loudness)
         stored = encode_clip(clip, settings.format, self.adopts)
-        return replace(stored, trimmed_seconds=lead, untrimmed_seconds=seconds, origin=_origin(path, channel))
+        return replace(stored, trimmed_seconds=lead, untrimmed_seconds=seconds, origin=origin_of(path, channel))
 
     @contextmanager
-    def _reader(self) -> Iterator[AudioReader]:
-        with self._temporary() as copy, self._temporary() as decoded:
-            yield AudioReader(decoded, self.max_seconds, copy)
+    def opened(self, audio: Any, is_long: bool = False) -> Iterator[tuple[AudioReader, Path]]:
+        with self._local_file(audio, is_long) as path, self._temporary() as copy, self._temporary() as decoded:
+            yield AudioReader(decoded, self.max_seconds, copy), path
 
     @contextmanager
     def _temporary(self, ending: str = "") -> Iterator[Path]:
@@ -112,7 +116,7 @@ class AudioSource:
             path.unlink(missing_ok=True)
 
     @contextmanager
-    def _local_file(self, audio: Any) -> Iterator[Path]:
+    def _local_file(self, audio: Any, is_long: bool) -> Iterator[Path]:
         if isinstance(audio, str) and not is_remote(audio):
             yield Path(audio)
             return
@@ -121,27 +125,35 @@ class AudioSource:
             if isinstance(audio, Command):
                 _run(audio, path)
             else:
-                path.write_bytes(self._fetch(audio))
+                with path.open("wb") as file:
+                    file.writelines(self._fetch(audio, is_long))
             yield path
 
-    def _fetch(self, audio: str | TarMember) -> bytes:
+    def _fetch(self, audio: str | TarMember, is_long: bool) -> Iterator[bytes]:
         """A failing store stops the job, since it says nothing about the utterance."""
         url = audio.tar if isinstance(audio, TarMember) else audio
         store, name = Store(self.scratch, self.storage_options, named=()).resolve(url)
         try:
-            if isinstance(audio, str):
-                return store.read(name)
-            (data,) = store.read_ranges([Range(name, audio.offset, audio.size)]) if audio.size else (b"",)
+            if isinstance(audio, TarMember):
+                yield _read_member(store, name, audio)
+            elif is_long and not is_web(url):  # A web server may tell no size, and ignore ranges.
+                yield from store.chunks(name)
+            else:
+                yield store.read(name)
         except FileNotFoundError:
             raise AudioError(f"there is no {redact(url)}", "missing") from None
-        if len(data) < audio.size:
-            raise CorpusError(f"{redact(url)} ends within {audio.name}. Fetch that tar again.")
-        if audio.crc32 is not None and zlib.crc32(data) != audio.crc32:
-            raise CorpusError(f"{redact(url)}: {audio.name} fails its checksum. Restore that tar.")
-        return data
 
 
-def _origin(path: Path, channel: int | None) -> int:
+def _read_member(store: Store, name: str, audio: TarMember) -> bytes:
+    (data,) = store.read_ranges([Range(name, audio.offset, audio.size)]) if audio.size else (b"",)
+    if len(data) < audio.size:
+        raise CorpusError(f"{redact(audio.tar)} ends within {audio.name}. Fetch that tar again.")
+    if audio.crc32 is not None and zlib.crc32(data) != audio.crc32:
+        raise CorpusError(f"{redact(audio.tar)}: {audio.name} fails its checksum. Restore that tar.")
+    return data
+
+
+def origin_of(path: Path, channel: int | None) -> int:
     """The same for one channel of one file, wherever it lies. Of a large file, only some pieces are read."""
     size, checksum = path.stat().st_size, 0 if channel is None else channel + 1
     with path.open("rb", buffering=0) as file:

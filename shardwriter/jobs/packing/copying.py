@@ -51,7 +51,9 @@ class Copying:
         audio, languages = {one.audio for one in own}, {(one.language, one.names_language) for one in own}
         language, is_named = languages.pop() if len(languages) == 1 else (plain.language, False)
         shared = audio.pop() if len(audio) == 1 else plain.audio
-        return PackSettings(language, shared, any(one.phonemizes for one in own), is_named)
+        limits = {one.segment_seconds for one in own}
+        seconds = limits.pop() if len(limits) == 1 else None
+        return PackSettings(language, shared, any(one.phonemizes for one in own), is_named, segment_seconds=seconds)
 
     def admit(self, utterance: Utterance, with_codes: set[str]) -> Utterance:
         """With only what is to be copied. `with_codes` are the datasets whose codes are."""

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from shardwriter.audio.ingest import Cut
 from shardwriter.errors import StorageError
-from shardwriter.jobs.packing.spans import Cut, Spans
+from shardwriter.jobs.packing.spans import Spans
 from shardwriter.jobs.transaction.input_versions import local_version
 from shardwriter.utterance import TarMember, Utterance
 

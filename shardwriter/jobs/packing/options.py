@@ -1,5 +1,7 @@
 """The options of `pack` and `index`. docs/packing.md explains each."""
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
@@ -19,6 +21,8 @@ from shardwriter.jobs.transaction.part import PartChoice, parse_part
 from shardwriter.storage.urls import StorageOptions, Url
 from shardwriter.text.styles import ESPEAK, STYLES
 from shardwriter.text.voices import require_voice
+
+_SEGMENT_SECONDS = 1.0, 30.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +44,8 @@ class PackOptions:
     channel: int | None = None
     loudness: float | None = None
     trim_silence: bool | None = None
+    segment: bool | None = None
+    segment_seconds: tuple[float, float] | str | None = None
     shard_size: int | str = "500MB"
     max_seconds: float | None = None
     max_rejected: float | str = 0.05
@@ -59,6 +65,9 @@ class PackOptions:
         if self.max_seconds is not None:
             require_positive("--max-seconds", self.max_seconds)
             require_number("--max-seconds", self.max_seconds, 0, MAX_UTTERANCE_SECONDS)
+        if self.segment is False and self.segment_seconds is not None:
+            raise UsageError("Choose --no-segment or --segment-seconds, not both.")
+        self._segment_seconds(None)
         parse_part(self.part)
         if self.precision is not None:
             check_precision("--precision", self.precision)
@@ -90,4 +99,29 @@ class PackOptions:
         phonemizes = self.phonemizer not in (None, "none")
         names_language = bool(self.language) or earlier.names_language
         style = self.phonemizer if isinstance(self.phonemizer, str) and self.phonemizer in STYLES else earlier.style
-        return PackSettings(self.language or earlier.language, audio, phonemizes, names_language, style)
+        seconds = self._segment_seconds(earlier.segment_seconds)
+        return PackSettings(self.language or earlier.language, audio, phonemizes, names_language, style, seconds)
+
+    def _segment_seconds(self, earlier: tuple[float, float] | None) -> tuple[float, float] | None:
+        if self.segment_seconds is not None:
+            seconds = _parse_limits(self.segment_seconds)
+        elif self.segment:
+            seconds = earlier or _SEGMENT_SECONDS
+        else:
+            return earlier if self.segment is None else None
+        if seconds[1] > self.longest(False):
+            raise UsageError(
+                f"Pieces of up to {seconds[1]:g} s would be longer than --max-seconds, which is "
+                f"{self.longest(False):g}. Raise that, or lower --segment-seconds."
+            )
+        return seconds
+
+
+def _parse_limits(given: Any) -> tuple[float, float]:
+    try:
+        least, most = map(float, re.split("[,:-]", given) if isinstance(given, str) else given)
+    except (TypeError, ValueError):
+        least = most = math.nan
+    if not 0 <= least <= most - 1:
+        raise UsageError(f"--segment-seconds takes LEAST,MOST, such as 1,30, at least 1 s apart, not {given!r}.")
+    return least, most

@@ -85,7 +85,7 @@ class Preparer:
                 self._take_audio(sample)
             for name, kind in self.kinds.items():
                 sample.take(name, kind.given(utterance, sample) or kind.make(sample))
-            _check_duration(utterance.duration, sample.untrimmed_seconds or sample.seconds)
+            check_duration(utterance.duration, sample.untrimmed_seconds or sample.seconds)
         except AudioError as error:
             return Rejected(utterance.id, utterance.source or "", error.reason, str(error))
         sample.values[JSON], sample.decoded_audio = sample.as_json(utterance.split), None
@@ -134,7 +134,7 @@ def _stored_members(store: Store, utterances: Sequence[Utterance]) -> list[dict[
     return found
 
 
-def _check_duration(stated: float | None, seconds: float) -> None:
+def check_duration(stated: float | None, seconds: float) -> None:
     if stated is None or (stated.is_integer() and abs(stated - seconds) < 1):
         return
     if abs(stated - seconds) > _DURATION_SLACK_SECONDS + _DURATION_SLACK_SHARE * seconds:

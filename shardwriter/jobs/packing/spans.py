@@ -7,19 +7,12 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
+from shardwriter.audio.ingest import Cut
 from shardwriter.jobs.transaction.input_versions import audio_name
 from shardwriter.utterance import Utterance
 
 DATABASE = "inputs.sqlite"
-
-
-class Cut(NamedTuple):
-    start: float | None
-    end: float | None
-    channel: int | None
-
 
 # The spans of one file, by their rows in the spool.
 Spans = dict[int, Cut]

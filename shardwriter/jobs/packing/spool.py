@@ -63,17 +63,19 @@ class Spool:
     `left_by_repeats` are the attached metadata and added columns of the copied samples that the dataset has.
     """
 
-    def __init__(self, scratch: Path, adopts: bool, options: StorageOptions | None, named: Iterable[str]) -> None:
+    def __init__(
+        self, scratch: Path, adopts: bool, options: StorageOptions | None, named: Iterable[str], name: str = DATABASE
+    ) -> None:
         self.needs_encoder = False
         self.given_codebooks: int | None = None
         self.metadata = MetadataTypes()
         self.left_by_repeats: set[str] = set()
         self._scratch, self._adopts, self._options = scratch, adopts, options
-        self._named = {str(scratch), *named}
+        self._named, self._held = {str(scratch), *named}, scratch / "audio"
         self._hash = hashlib.sha256()
         self._counts: dict[int, int] = {}
         self._has_stored = False
-        self._database = sqlite3.connect(scratch / DATABASE)
+        self._database = sqlite3.connect(scratch / name)
         self._database.executescript(_SCHEMA)
         self._remote_versions = RemoteVersions(self._database)
 
@@ -119,7 +121,7 @@ class Spool:
             require_same(self._spooled(row).item().utterance, u)
             return False
         # Bytes lie in the spool under their own hash.
-        is_held = isinstance(utterance.audio, bytes)
+        is_held = self._holds(u.audio)
         version = os.path.basename(path or "") if is_held else (audio_name(u.audio), on_disk)
         stamp = hashlib.blake2b(ascii((version, u.source)).encode(), digest_size=8).digest()
         kept = pickle.dumps((u, key)), size, stamp, url, 0 if is_held else on_disk[0]
@@ -133,6 +135,9 @@ class Spool:
         if u.codes is not None and self.given_codebooks is None:
             self.given_codebooks = len(u.codes)
         return True
+
+    def has(self, id: str) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM inputs WHERE id = ?", (id,)).fetchone())
 
     def uses(self) -> Iterator[Use]:
         """Of the speakers' names, sorted by name."""
@@ -190,6 +195,12 @@ class Spool:
         self._counts = dict(self._database.execute(query))
         return list(self._counts)
 
+    def one_in_each_shard(self) -> list[int]:
+        """In place of `arrange`, for work on whole recordings. A shard's number is its input's."""
+        rows = [row for (row,) in self._database.execute("SELECT rowid FROM inputs ORDER BY rowid")]
+        self._database.executemany("INSERT INTO placed VALUES (?, 0, ?)", ((r, np.int64(r).tobytes()) for r in rows))
+        return rows
+
     def count(self, shard: int) -> int:
         return self._counts[shard]
 
@@ -207,9 +218,9 @@ class Spool:
         return hashlib.sha256(b"".join(version + remote.get(url, b"") for version, url in inputs)).hexdigest()
 
     def parcel(self, shard: int) -> Parcel:
-        tasks, held = list(self.tasks(shard)), self._scratch / "audio"
-        audio = (task.item().utterance.audio for task in tasks) if held.exists() else ()
-        paths = {path for path in audio if isinstance(path, str) and path.startswith(f"{held}/")}
+        tasks = list(self.tasks(shard))
+        audio = (task.item().utterance.audio for task in tasks) if self._held.exists() else ()
+        paths = {str(path) for path in audio if self._holds(path)}
         sizes = [self._of_row("file_size", task.number)[0] for task in tasks]
         return Parcel(tasks, {path: Path(path).read_bytes() for path in paths}, sizes)
 
@@ -230,11 +241,14 @@ class Spool:
         pickled, size = self._of_row("pickled, size", row)
         return Spooled(pickled, size, row, *place)
 
+    def _holds(self, audio: object) -> bool:
+        return isinstance(audio, str) and audio.startswith(f"{self._held}/")
+
     def _with_audio_on_disk(self, utterance: Utterance) -> Utterance:
         if not isinstance(utterance.audio, bytes):
             return utterance
         digest = hashlib.sha256(utterance.audio).hexdigest()
-        path = self._scratch / "audio" / digest[:2] / digest
+        path = self._held / digest[:2] / digest
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(utterance.audio)

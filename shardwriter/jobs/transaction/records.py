@@ -10,12 +10,13 @@ import msgspec
 
 from shardwriter.errors import DatasetError
 from shardwriter.format.manifest import Column, File, PackSettings
-from shardwriter.jobs.transaction.summary import ColumnSummary, EditSummary, Summary
+from shardwriter.jobs.transaction.summary import ColumnSummary, CutSummary, EditSummary, Summary
 from shardwriter.storage.store import Store
 
 FOLDER = ".unfinished"
 CLAIMS = f"{FOLDER}/claims"
 STARTED = f"{FOLDER}/started"
+CUTS = f"{FOLDER}/cuts"
 DECISION = f"{FOLDER}/decision.json"
 OUTCOME = f"{FOLDER}/outcome.json"
 
@@ -121,6 +122,7 @@ class PackPlan(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     copied_fields: dict[str, list[str]] = {}
     removed: list[bytes] = []
     keeps_splits: bool = False
+    cut: CutSummary | None = None
 
 
 class ColumnPlan(msgspec.Struct, frozen=True, tag=True):
@@ -149,7 +151,9 @@ class Outcome(msgspec.Struct, frozen=True):
     column: ColumnSummary | None = None
 
     def is_of(self, job: JobRecord) -> bool:
-        return (self.job.title, self.job.identity) == (job.title, job.identity)
+        """A recording isn't cut again once it is committed, so the cuts don't count."""
+        ours, theirs = (one.identity | {"cuts": ""} for one in (self.job, job))
+        return (self.job.title, ours) == (job.title, theirs)
 
 
 class Decision(msgspec.Struct, frozen=True):

@@ -11,12 +11,13 @@ from pathlib import Path
 from shardwriter.common.counts import describe_counts
 from shardwriter.errors import CorpusError
 from shardwriter.format.manifest import REJECTED, File, Manifest
+from shardwriter.jobs.transaction.summary import CutSummary
 from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.utterance import Rejected
 
-DUPLICATE, REMOVED = "duplicate", "removed"
-# Dropping a repeated row, or one that the user removed, loses nothing. It is counted, but not held against the budget.
-_HARMLESS = (DUPLICATE, REMOVED)
+DUPLICATE, REMOVED, NO_SPEECH, TOO_SHORT = "duplicate", "removed", "no speech", "too short"
+# These are repeated, or are what the user asked to drop. They are counted, but not held against the budget.
+HARMLESS = (DUPLICATE, REMOVED, NO_SPEECH, TOO_SHORT)
 
 
 def as_line(rejected: Rejected) -> str:
@@ -42,8 +43,8 @@ class Rejects:
 
     def add(self, rejected: Rejected) -> None:
         self.counts[rejected.reason] += 1
-        if rejected.reason not in _HARMLESS:
-            self._first = self._first or rejected
+        if self._first is None or (self._first.reason in HARMLESS and rejected.reason not in HARMLESS):
+            self._first = rejected
         self._file.write(as_line(rejected) + "\n")
 
     def add_lines(self, lines: Iterable[str | bytes]) -> None:
@@ -57,11 +58,20 @@ class Rejects:
 
     def check(self, workspace: Workspace) -> None:
         """Stop as soon as the job can no longer end within its budget."""
-        inputs, harmless = self.inputs, sum(self.counts[reason] for reason in _HARMLESS)
+        inputs, harmless = self.inputs, sum(self.counts[reason] for reason in HARMLESS)
         if (lost := self.counts.total() - harmless) and lost / (inputs - harmless) > self.max_share:
             raise self.failure(
                 workspace,
                 f"Stopped, as more than --max-rejected {self.max_share * 100:g}% of {inputs:,} inputs are rejected",
+                "Mend them, or raise --max-rejected.",
+            )
+
+    def check_recordings(self, workspace: Workspace, cut: CutSummary) -> None:
+        """They have a budget of their own, since one that is lost would hardly count among the others' pieces."""
+        if cut.failed and cut.failed / (total := cut.recordings + cut.failed) > self.max_share:
+            raise self.failure(
+                workspace,
+                f"Stopped, as more than --max-rejected {self.max_share * 100:g}% of {total:,} recordings are rejected",
                 "Mend them, or raise --max-rejected.",
             )
 

@@ -1,8 +1,44 @@
 """What a job did."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from shardwriter.common.counts import describe_counts
+
+
+@dataclass(frozen=True)
+class CutSummary:
+    """Of the `recordings` that `pack --segment` listened to, which last `seconds`.
+
+    Attributes:
+        without_speaker: Counts recordings, as `failed` does those that were rejected.
+        left_whole: The inputs that can't be cut.
+    """
+
+    recordings: int
+    seconds: float
+    silent_seconds: float
+    too_short_seconds: float
+    cuts_within_speech: int
+    without_speaker: int
+    left_whole: int
+    failed: int
+
+    def lines(self) -> Iterator[str]:
+        if self.seconds:
+            silence = f"{self.silent_seconds / 3600:,.3f} hours ({self.silent_seconds / self.seconds:.0%})"
+            short = f", and as too short: {self.too_short_seconds:,.1f} s" if self.too_short_seconds else ""
+            heard = f"{self.recordings:,} recordings, {self.seconds / 3600:,.3f} hours"
+            yield f"Cut {heard}. Dropped as silence: {silence}{short}"
+        if self.cuts_within_speech:
+            yield f"Cuts within speech, which had no pause: {self.cuts_within_speech:,}"
+        if self.without_speaker:
+            yield (
+                f"Recordings without a speaker: {self.without_speaker:,}. Prompts need one, "
+                "which --speaker or `shardwriter update` gives."
+            )
+        if self.left_whole:
+            yield f"Not cut, having a text, a span or codes, or being a dataset's samples: {self.left_whole:,}"
 
 
 @dataclass(frozen=True)
@@ -19,6 +55,7 @@ class Summary:
     without_word_ends: dict[str, int]
     notes: list[str]
     elapsed_seconds: float
+    cut: CutSummary | None = None
 
     @property
     def hours(self) -> float:
@@ -30,6 +67,7 @@ class Summary:
             f"Packed {self.samples:,} samples, {self.hours:,.3f} hours, into {self.url} (shards: {self.shards:,})",
             f"Took {self.elapsed_seconds:,.1f} s: {self.seconds / self.elapsed_seconds:,.1f}x real time, "
             f"{self.samples / self.elapsed_seconds:,.1f} samples a second",
+            *(self.cut.lines() if self.cut else ()),
             f"Rejected: {describe_counts(self.rejected)}" + (f"; see {self.rejected_path}" if self.rejected else ""),
             *(f"Stored without {what}: {describe_counts(counts)}" for what, counts in lacking.items() if counts),
         ]

@@ -15,7 +15,7 @@ from transformers import MimiModel
 
 import shardwriter
 from shardwriter import CorpusError, UsageError, Utterance
-from shardwriter.audio.ffmpeg import transcode
+from shardwriter.audio.ffmpeg import piped_recording
 from tests.support import s3
 from tests.support.codes import (
     Reference,
@@ -376,7 +376,7 @@ def test_each_recording_is_decoded_once(tmp_path, jobs, monkeypatch):
     if jobs == 1:
         calls = []
         monkeypatch.setattr(
-            "shardwriter.audio.ingest.transcode", lambda *given: calls.append(given) or transcode(*given)
+            "shardwriter.audio.ingest.piped_recording", lambda *given: calls.append(given) or piped_recording(*given)
         )
         pack(
             [replace(u, audio=tmp_path / f"{u.id[0]}.mp3") for u in utterances], tmp_path / "files", shard_size="400kB"
