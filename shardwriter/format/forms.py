@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from shardwriter.format import members
-from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, JSON, PHONEMES, PITCH, VECTOR
+from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, DNSMOS, FEATURE, JSON, LEVELS, PHONEMES, PITCH, VECTOR
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,8 @@ FORMS = {
         ),
         ColumnForm(FEATURE, *_ARRAY, _ADD("--feature pitch") + ", or from Python with a function of your own"),
         ColumnForm(VECTOR, *_ARRAY, "`shardwriter update {url} TABLE`, from a table with a column {name} of lists"),
+        ColumnForm(LEVELS, way_to_get=_ADD("--score levels")),
+        ColumnForm(DNSMOS, way_to_get=_ADD("--score dnsmos")),
     )
 }
 

@@ -28,6 +28,8 @@ ALIGNMENT = "alignment"
 FEATURE = "feature"
 PITCH = "pitch"
 VECTOR = "vector"
+LEVELS = "levels"
+DNSMOS = "dnsmos"
 
 # Only numbers in C order: an array of objects would be a pickle.
 _NPY_HEADER = re.compile(

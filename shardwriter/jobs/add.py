@@ -21,6 +21,7 @@ from shardwriter.jobs.columns.kind import ColumnKind, Plan
 from shardwriter.jobs.columns.phonemes import plan_phonemes
 from shardwriter.jobs.columns.phonemizing.phonemizer import PhonemizerFunction
 from shardwriter.jobs.columns.registry import KINDS, kind_of, require_column_name
+from shardwriter.jobs.columns.scores import plan_score
 from shardwriter.jobs.execution.building import Assignment
 from shardwriter.jobs.execution.runner import Workers, make_shards
 from shardwriter.jobs.execution.scratch import scratch_folder
@@ -44,6 +45,7 @@ def add(
     phonemizer: PhonemizerFunction | str | None = None,
     feature: FeatureFunction | str | None = None,
     alignments: Url | None = None,
+    score: str | None = None,
     column: ColumnKind | None = None,
     name: str | None = None,
     codebooks: int | None = None,
@@ -60,8 +62,10 @@ def add(
     """Add one column, or complete it where shards lack it. docs/growing.md explains the arguments."""
     if language is not None and phonemizer is None:
         phonemizer = ESPEAK
-    if sum(kind is not None for kind in (codec, phonemizer, feature, alignments, column)) != 1:
-        raise UsageError("Say what to add, with exactly one of --codec, --phonemizer, --feature and --alignments.")
+    if sum(kind is not None for kind in (codec, phonemizer, feature, alignments, score, column)) != 1:
+        raise UsageError(
+            "Say what to add, with exactly one of --codec, --phonemizer, --feature, --alignments and --score."
+        )
     if ((codebooks, precision) != (None, None) and codec is None) or (frame_rate is not None and not callable(feature)):
         raise UsageError("--codebooks and --precision go with --codec, and frame_rate= with your own feature function.")
     store, workers, own_part = Store(url, storage_options), Workers(jobs, device, dask, progress), parse_part(part)
@@ -73,6 +77,8 @@ def add(
         plan = plan_phonemes(dataset, name, phonemizer, language)
     elif alignments is not None:
         plan = plan_alignments(dataset, name, alignments, storage_options)
+    elif score is not None:
+        plan = plan_score(dataset, name, score, workers.device_here)
     elif callable(feature):
         plan = plan_feature(name, feature, frame_rate)
     elif feature == PITCH:

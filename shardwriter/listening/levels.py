@@ -1,5 +1,7 @@
 """Measures of a recording that need no model. Each is a finite number, also for silence and for a single sample."""
 
+import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from shardwriter.audio.shaping import loud_span, loudness
 # ITU-R BS.1770 counts nothing below this.
 SILENT_LUFS = -70.0
 _LOWEST_PEAK_DB = -100.0
+_SHORTEST_SOUND_SECONDS = 0.01
 
 _FRAME_SECONDS, _FRAMES_AT_ONCE = 0.04, 1024
 _HUM_HERTZ, _BAND_DECIBELS = 100, 60
@@ -24,7 +27,7 @@ _DEVIATIONS = 3
 
 
 class Levels(NamedTuple):
-    """In LUFS, dB of full scale, a share of the samples, hertz, and seconds."""
+    """In LUFS, dB of full scale, a share of the samples, hertz, and seconds. The last is None without phonemes."""
 
     loudness: float
     peak: float
@@ -32,35 +35,35 @@ class Levels(NamedTuple):
     bandwidth: float
     leading_silence: float
     trailing_silence: float
+    phonemes_per_second: float | None
 
-    @property
-    def is_silent(self) -> bool:
-        return self.loudness <= SILENT_LUFS
+    def known(self) -> dict[str, float]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
 
 
-def measure_levels(wave: Wave, rate: int) -> Levels:
+def measure_levels(wave: Wave, rate: int, phonemes: Sequence[str] | None = None) -> Levels:
     seconds = len(wave) / rate
     peak = max(20 * float(np.log10(np.abs(wave).max(initial=1e-9))), _LOWEST_PEAK_DB)
-    sound = _without_offset(wave)
+    sound = wave - wave.mean() if len(wave) else wave
     if (lufs := loudness(sound, rate)) <= SILENT_LUFS:
-        return Levels(SILENT_LUFS, peak, 0.0, 0.0, seconds, seconds)
+        return Levels(SILENT_LUFS, peak, 0.0, 0.0, seconds, seconds, _pace(phonemes, 0))
     first, stop = loud_span(sound, rate)
-    clipped = (_clipped(wave) + _clipped(-wave)) / len(wave)
-    return Levels(lufs, peak, clipped, _bandwidth(sound, rate), first / rate, (len(wave) - stop) / rate)
+    clipped, pace = (_clipped(wave) + _clipped(-wave)) / len(wave), _pace(phonemes, (stop - first) / rate)
+    return Levels(lufs, peak, clipped, _bandwidth(sound, rate), first / rate, (len(wave) - stop) / rate, pace)
 
 
-def is_silent(wave: Wave, rate: int) -> bool:
-    return loudness(_without_offset(wave), rate) <= SILENT_LUFS
-
-
-def _without_offset(wave: Wave) -> Wave:
-    return wave - wave.mean() if len(wave) else wave
+def _pace(phonemes: Sequence[str] | None, seconds: float) -> float | None:
+    """Word breaks, punctuation and marks of stress or length don't count."""
+    if not phonemes:
+        return None
+    sounds = sum(any(unicodedata.category(one) in ("Ll", "Lu", "Lo") for one in symbol) for symbol in phonemes)
+    return sounds / max(seconds, _SHORTEST_SOUND_SECONDS)
 
 
 def _bandwidth(wave: Wave, rate: int) -> float:
     """The highest frequency at which the mean spectrum comes within 60 dB of its maximum."""
     size = max(round(_FRAME_SECONDS * rate), 2)
-    frames = sliding_window_view(np.pad(wave, (size // 2, size)), size)[:: size // 2]
+    frames = sliding_window_view(np.pad(wave, (0, max(size - len(wave), 0))), size)[:: size // 2]
     window, hertz = np.hanning(size + 2)[1:-1].astype(np.float32), np.fft.rfftfreq(size, 1 / rate)
     power = np.zeros(len(hertz))
     for first in range(0, len(frames), _FRAMES_AT_ONCE):

@@ -73,7 +73,7 @@ def column_fields(manifest: Manifest, name: str, column: Column) -> dict[str, pa
     """Those of the column's index, apart from its extents."""
     forms = {other: FORMS.get(stored.kind) for other, stored in (manifest.columns | {name: column}).items()}
     word_ends = {f"{other}.word_ends": WORD_ENDS for other, form in forms.items() if form and form.has_symbols}
-    own = {field_name(name, field): type for field, type in kind_of(column).fields.items()}
+    own = {field_name(name, field): type for field, type in kind_of(column).fields_of(column).items()}
     return {f"{name}.length": pa.int64()} | word_ends | own
 
 

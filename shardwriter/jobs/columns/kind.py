@@ -157,6 +157,11 @@ class ColumnKind:
         return {"code": function_version(type(self))}
 
     @classmethod
+    def fields_of(cls, column: Column) -> Mapping[str, pa.DataType]:
+        """For a kind whose `fields` depend on its settings."""
+        return cls.fields
+
+    @classmethod
     def origin(cls, column: Column) -> Column:
         """Only what decides its content."""
         return column.replace(samples=0, vocabulary=None, used=None, mean=None, std=None, statistics=None, needs=None)

@@ -6,18 +6,21 @@ from shardwriter.errors import UsageError
 from shardwriter.format.forms import FORMS
 from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX
 from shardwriter.format.manifest import Column
-from shardwriter.format.members import ALIGNMENT, CODES, FEATURE, PHONEMES, PITCH
+from shardwriter.format.members import ALIGNMENT, CODES, DNSMOS, FEATURE, LEVELS, PHONEMES, PITCH
 from shardwriter.format.tar import Extent
 from shardwriter.jobs.columns.alignment import Alignments
 from shardwriter.jobs.columns.codes import CodecCodes
 from shardwriter.jobs.columns.feature import Feature, Pitch
 from shardwriter.jobs.columns.kind import ColumnKind
 from shardwriter.jobs.columns.phonemes import Phonemes
+from shardwriter.jobs.columns.scores import DnsmosScores, LevelScores
 
 KINDS: dict[str, type[ColumnKind]] = {
     ALIGNMENT: Alignments,
     CODES: CodecCodes,
+    DNSMOS: DnsmosScores,
     FEATURE: Feature,
+    LEVELS: LevelScores,
     PHONEMES: Phonemes,
     PITCH: Pitch,
 }

@@ -94,8 +94,6 @@ def _computing_on(device: str | None) -> Iterator[None]:
 class ModelRunner:
     """Runs a `Model` wherever a codec would run. Each process loads it at its first call."""
 
-    by_name = True
-
     def __init__(self, model: Model, device: str = "cpu") -> None:
         self.model, self.device = model, device
         self._listener: Listener | None = None
@@ -103,6 +101,11 @@ class ModelRunner:
     @property
     def sample_rate(self) -> int:
         return self.model.sample_rate
+
+    @property
+    def by_name(self) -> bool:
+        """A model whose `runs_on_gpu` is false stays on the CPU, where every worker runs it."""
+        return getattr(self.model, "runs_on_gpu", True)
 
     def on(self, device: str) -> "ModelRunner":
         return ModelRunner(self.model, device)
