@@ -49,11 +49,6 @@ class Waveform(WaveRecipe):
                     f"clean_wav must know whether {type(transform).__name__} belongs in the clean wave. Give its class "
                     "`degrades = True` to leave it out, as noise is, or `degrades = False` to apply it to both waves."
                 )
-            if transform.degrades and not transform.keeps_timing:
-                raise UsageError(
-                    f"{type(transform).__name__} degrades and has a `timing`, so the clean wave would fall out of "
-                    "step. Split it into two transforms."
-                )
 
     @property
     def columns(self) -> Sequence[tuple[str, str]]:

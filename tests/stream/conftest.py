@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.augmenting import pack_noises_and_rooms
 from tests.support.datasets import coded_corpus, pack_coded
 
 
@@ -13,3 +14,8 @@ def small(tmp_path_factory):
 def large(tmp_path_factory):
     """20,000 samples by 400 speakers, given in order of speaker."""
     return pack_coded(coded_corpus(20_000, 400), tmp_path_factory.mktemp("large"), shard_size="20MB")
+
+
+@pytest.fixture(scope="session")
+def noises_and_rooms(tmp_path_factory):
+    return pack_noises_and_rooms(tmp_path_factory)

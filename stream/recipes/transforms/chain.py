@@ -17,7 +17,7 @@ from stream.plan.arrays import Floats, Ints, Mask
 from stream.plan.random import Random, key_of, mix
 from stream.recipes.base import NO_ROW, Draws, OtherDataset, Read, Work, timed
 from stream.recipes.transforms.stretch import Stretch
-from stream.recipes.transforms.transform import RANDOM_KEY, Transform, TransformItem
+from stream.recipes.transforms.transform import RANDOM_KEY, Timing, Transform, TransformItem
 
 PROMPT = "prompt_"
 _TIMELINE, _PITCH = "timeline", "pitch_factor"
@@ -98,6 +98,7 @@ class Chain:
                 drawn_from = selection.others[prefix] if prefix in self.other_datasets else selection
                 own = _checked_draws(transform, transform.draw(drawn_from, rows, own_random), len(rows))
                 timing = transform.timing(samples.copy(), own, limits.sample_rate)
+                _check_timing(transform, samples, timing)
                 allowed = limits.allow(timing.samples)
                 if prefix in self.augment:  # Resampling may have rounded a sample that is kept past its `seconds`.
                     allowed |= (timing.samples == samples) & (samples <= limits.most_samples)
@@ -213,6 +214,14 @@ def _checked_draws(transform: Transform, draws: Draws, count: int) -> Draws:
                 f"{type(transform).__name__}.draw must give {name!r} as an array with a value for each row."
             )
     return draws
+
+
+def _check_timing(transform: Transform, samples: Ints, timing: Timing) -> None:
+    if transform.degrades and any(np.any(own != same) for own, same in zip(timing, Timing(samples), strict=True)):
+        raise UsageError(
+            f"{type(transform).__name__} degrades and changes the timing, so a clean wave would fall out of step. "
+            "Split it into two transforms."
+        )
 
 
 def _peak(transform: Transform, wave: Wave) -> float:

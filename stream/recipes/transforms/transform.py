@@ -78,7 +78,7 @@ class Transform(ABC):
 
     @property
     def keeps_timing(self) -> bool:
-        return type(self).timing is Transform.timing
+        return bool(self.degrades) or type(self).timing is Transform.timing
 
     def chosen(self, random: Random) -> Mask:
         return random.chance("chosen?", self.prob)

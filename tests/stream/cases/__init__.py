@@ -7,6 +7,7 @@ from functools import wraps
 from importlib import import_module
 from typing import Any
 
+from tests.support.augmenting import every_kind
 from tests.support.batches import loader
 
 
@@ -24,6 +25,7 @@ class Case:
         rows_per_sample: 2 where a sample is a pair.
         packed: Whether a row holds several samples.
         reencodes: Whether a stretch runs the codec, whose rounding depends on the batch.
+        augmented: Whether transforms come with the stretch, on prompts too if it has any.
         options: Further arguments of the loader.
     """
 
@@ -38,12 +40,18 @@ class Case:
     rows_per_sample: int = 1
     packed: bool = False
     reencodes: bool = False
+    augmented: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def arguments(self, fixture, stretched=False):
         """The arguments of `stream.Loader`, with the stretch if it is asked for and the case has one."""
         recipe = self.recipe(fixture) if callable(self.recipe) else self.recipe
         recipe = replace(recipe, **self.stretch) if stretched and self.stretch else recipe
+        if stretched and self.augmented:
+            # Rare where each change runs the codec.
+            transforms = every_kind(fixture, 0.05 if self.reencodes else 0.5)
+            has_prompts = getattr(recipe, "prompt_prob", 0) or getattr(recipe, "conditioning", False)
+            recipe = replace(recipe, augment=transforms, **({"prompt_augment": transforms} if has_prompts else {}))
         return {"data": self.data(fixture), "recipe": recipe, "max_frames": self.max_frames, **self.options}
 
     def loader(self, fixture, stretched=False, **options):

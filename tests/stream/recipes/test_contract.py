@@ -4,10 +4,13 @@ import json
 from functools import partial
 from itertools import islice
 
+import numpy as np
 import pytest
 import torch
 
+from tests.stream.augmented_cases import augmented_cases
 from tests.stream.cases import all_cases
+from tests.support.augmenting import NOISES
 from tests.support.batches import assert_same_batches, ids
 from tests.support.devices import default_of
 
@@ -18,7 +21,7 @@ pytestmark = [pytest.mark.usefixtures("short_rounds"), pytest.mark.filterwarning
 _epochs = {}
 
 
-@pytest.fixture(params=CASES, ids=lambda case: case.name)
+@pytest.fixture(params=[*CASES, *augmented_cases()], ids=lambda case: case.name)
 def case(request):
     return request.param
 
@@ -94,6 +97,19 @@ def test_the_trainers_default_device_never_changes_a_batch(case, open_rank, epoc
     with default_of("meta"):
         batches = list(open_rank(rank=0, num_workers=workers))
     assert_same_batches(batches, epoch[0], exact=not case.reencodes)
+
+
+@pytest.mark.parametrize("case", augmented_cases(), ids=lambda case: case.name)
+def test_a_batch_says_what_was_drawn_for_each_item(open_rank, epoch):
+    recipe = open_rank(rank=0).recipe
+    for argument in filter(lambda name: getattr(recipe, name, ()), ("augment", "prompt_augment")):
+        kinds = ("reverb", "noise", "speed", "gain", "bandlimit", "dropout")
+        applied = torch.stack([torch.cat([one[f"{argument}/{n}/applied"] for one in flat(epoch)]) for n in kinds])
+        assert applied.any()
+        for batch in flat(epoch):
+            assert {len(value) for key, value in batch.items() if key.startswith(argument)} == {len(batch["ids"])}
+            named = np.array(batch[f"{argument}/noise/id"], object)
+            assert np.array_equal(np.isin(named, list(NOISES)), batch[f"{argument}/noise/applied"])
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.stretch], ids=lambda case: case.name)

@@ -21,6 +21,7 @@ from stream.plan.planner import Planner
 from stream.remote import wire
 from stream.server.encoder import Encoders
 from stream.server.pool import Pool
+from tests.stream.augmented_cases import augmented_cases
 from tests.stream.cases import all_cases
 from tests.support.batches import assert_same_batches, ids, loader, ranks
 from tests.support.datasets import coded_corpus, listing, pack_coded
@@ -32,7 +33,7 @@ STRETCHED = CodecLM(prompt_prob=0.5, stretch_prob=0.2, prompt_stretch_prob=0.1)
 pytestmark = pytest.mark.usefixtures("short_rounds")
 
 
-@pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", [*all_cases(), *augmented_cases()], ids=lambda case: case.name)
 def test_stock_webdataset_and_the_remote_loader_get_the_local_batches(case, request):
     arguments = case.arguments(request.getfixturevalue, stretched=True)
     local = loader(**arguments, rank=1, world_size=3)
