@@ -13,7 +13,7 @@ from tests.support.voices import pack_audio
 RATE = 24_000
 
 
-def _stored(wave):
+def stored(wave):
     """Whole steps of 16 bits, which are stored without loss."""
     return (np.rint(wave * 2**15) / 2**15).astype(np.float32)
 
@@ -21,10 +21,10 @@ def _stored(wave):
 def _room(number):
     response = 0.1 * np.random.default_rng(number).normal(size=600) * np.exp(-np.arange(600) / 150)
     response[20 + number] = 0.9
-    return _stored(response)
+    return stored(response)
 
 
-NOISES = {f"hiss{n}": _stored(np.random.default_rng(n).uniform(-0.3, 0.3, 9000 * (n + 1))) for n in range(4)}
+NOISES = {f"hiss{n}": stored(np.random.default_rng(n).uniform(-0.3, 0.3, 9000 * (n + 1))) for n in range(4)}
 ROOMS = {f"room{n}": _room(n) for n in range(3)}
 
 
