@@ -8,7 +8,7 @@ from shardwriter.corpora.textgrids.tiers import AlignmentFolder
 from shardwriter.errors import CorpusError
 from shardwriter.format.catalog import catalog_values
 from shardwriter.format.forms import FORMS
-from shardwriter.format.manifest import Column
+from shardwriter.format.manifest import Column, Manifest
 from shardwriter.format.members import ALIGNMENT, PHONEMES, file_name
 from shardwriter.jobs.columns.kind import ColumnKind, Draft, Made, Plan
 from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
@@ -93,8 +93,14 @@ def plan_alignments(dataset: OpenDataset, name: str | None, url: Url, options: S
     folder.expect(catalog_values(dataset.store, manifest, "id"))
     if manifest.settings.audio.trim_silence:
         warnings.warn("The audio was trimmed, so only TextGrids made from `shardwriter export` fit it.", stacklevel=1)
-    # Phonemes of another origin get word ends only where they have as many words as the alignment.
-    phonemizers = {other: Phonemizer.of_column(column) for other, column in manifest.of_kind(PHONEMES).items()}
-    versions = {key: value for one in phonemizers.values() if one.style for key, value in one.identity().items()}
+    phonemizers, versions = phonemizers_of(manifest)
     versions["TextGrids"] = folder_version(url, options, ".textgrid")
     return Plan(name or ALIGNMENT, Alignments(phonemizers, list(phonemizers), folder, versions))
+
+
+def phonemizers_of(manifest: Manifest) -> tuple[dict[str, Phonemizer], dict[str, str]]:
+    """By their columns, and their versions."""
+    # Phonemes of another origin get word ends only where they have as many words as the alignment.
+    phonemizers = {name: Phonemizer.of_column(column) for name, column in manifest.of_kind(PHONEMES).items()}
+    versions = {key: value for one in phonemizers.values() if one.style for key, value in one.identity().items()}
+    return phonemizers, versions

@@ -11,6 +11,7 @@ from shardwriter.format.tar import Extent
 from shardwriter.jobs.columns.alignment import Alignments
 from shardwriter.jobs.columns.codes import CodecCodes
 from shardwriter.jobs.columns.feature import Feature, Pitch
+from shardwriter.jobs.columns.forced_alignment import ForcedAlignments
 from shardwriter.jobs.columns.kind import ColumnKind
 from shardwriter.jobs.columns.phonemes import Phonemes
 from shardwriter.jobs.columns.scores import DnsmosScores, LevelScores
@@ -40,6 +41,8 @@ def register_kind(kind: type[ColumnKind]) -> None:
 
 
 def known_kind(column: Column) -> type[ColumnKind] | None:
+    if column.kind == ALIGNMENT and column.settings:
+        return ForcedAlignments
     return KINDS.get(column.feature or "") or KINDS.get(column.kind)
 
 
