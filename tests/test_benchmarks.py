@@ -262,3 +262,11 @@ def test_look_up():
     figures = measured("look_up", 60)
     written = [figures[f"{edit}: shards written"] for edit in ("a score for all", "one corrected text")]
     assert (figures["samples"], written) == (60, [0, 1])
+
+
+@pytest.mark.soak
+def test_listening(corpora):
+    from benchmarks import listening
+
+    figures = listening.measure(corpora / "librispeech/LibriSpeech/test-other/367", clips=1)
+    assert all(figures[f"{step}: ratio"] > 0 for step in listening.STEPS)

@@ -144,6 +144,7 @@ def add(
     phonemizer: Annotated[str | None, Option(help=f"Phonemes by espeak, {o.STYLES}.")] = None,
     feature: Annotated[str | None, Option(help="A feature: pitch.")] = None,
     alignments: Annotated[str | None, Option(metavar="DIR", help="Alignments from a folder of TextGrids.")] = None,
+    align: Annotated[str | None, Option(metavar="MODEL", help="Word times and align_score, by a CTC model.")] = None,
     score: Annotated[str | None, Option(help="Measures of the sound, to filter on: levels or dnsmos.")] = None,
     name: Annotated[str | None, Option(help="The column's name, by which recipes choose it.")] = None,
     codebooks: Annotated[int | None, Option(help="How many to store: 8, or all if there are fewer.")] = None,

@@ -1,6 +1,7 @@
 """`shardwriter.add`: another codec's codes, other phonemes, a feature, alignments or a user's own kind, as a column."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ from shardwriter.jobs.columns.alignment import plan_alignments
 from shardwriter.jobs.columns.codec_choice import CodecChoice, CodecOption
 from shardwriter.jobs.columns.codes import plan_codes
 from shardwriter.jobs.columns.feature import FeatureFunction, plan_feature, plan_pitch
+from shardwriter.jobs.columns.forced_alignment import plan_forced_alignments
 from shardwriter.jobs.columns.kind import ColumnKind, Plan
 from shardwriter.jobs.columns.phonemes import plan_phonemes
 from shardwriter.jobs.columns.phonemizing.phonemizer import PhonemizerFunction
@@ -45,6 +47,7 @@ def add(
     phonemizer: PhonemizerFunction | str | None = None,
     feature: FeatureFunction | str | None = None,
     alignments: Url | None = None,
+    align: str | Path | None = None,
     score: str | None = None,
     column: ColumnKind | None = None,
     name: str | None = None,
@@ -62,9 +65,9 @@ def add(
     """Add one column, or complete it where shards lack it. docs/growing.md explains the arguments."""
     if language is not None and phonemizer is None:
         phonemizer = ESPEAK
-    if sum(kind is not None for kind in (codec, phonemizer, feature, alignments, score, column)) != 1:
+    if sum(kind is not None for kind in (codec, phonemizer, feature, alignments, align, score, column)) != 1:
         raise UsageError(
-            "Say what to add, with exactly one of --codec, --phonemizer, --feature, --alignments and --score."
+            "Say what to add, with exactly one of --codec, --phonemizer, --feature, --alignments, --align and --score."
         )
     if ((codebooks, precision) != (None, None) and codec is None) or (frame_rate is not None and not callable(feature)):
         raise UsageError("--codebooks and --precision go with --codec, and frame_rate= with your own feature function.")
@@ -77,6 +80,8 @@ def add(
         plan = plan_phonemes(dataset, name, phonemizer, language)
     elif alignments is not None:
         plan = plan_alignments(dataset, name, alignments, storage_options)
+    elif align is not None:
+        plan = plan_forced_alignments(dataset, name, align)
     elif score is not None:
         plan = plan_score(dataset, name, score, workers.device_here)
     elif callable(feature):

@@ -36,10 +36,12 @@ def stand_in_gpus(count, log, real=True, speed=None, faults=None):
     path = [str(here.with_name("gpus_site")), str(here.parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     import_module("shardwriter.codecs.base")  # It keeps the `load_codec` that it finds.
     torch, load = import_module("torch"), import_module("shardwriter.codecs.load")
+    checkpoint = import_module("shardwriter.listening.checkpoint")
     with (
         mock.patch.dict(os.environ, {_SETTINGS: json.dumps(settings), "PYTHONPATH": os.pathsep.join(path)}),
         mock.patch.multiple(torch.cuda, **_cuda()),
         mock.patch.multiple(load, **_load(load)),
+        mock.patch.multiple(checkpoint, **_pretrained(checkpoint)),
     ):
         yield
 
@@ -148,12 +150,25 @@ def _load(module):
     return {"load_codec": load_codec}
 
 
+def _pretrained(module):
+    class Pretrained(module.Pretrained):
+        def model(self, auto_class, device, dtype="float32"):
+            if device != "cpu":
+                assert _current[-1:] == [device], "another GPU is torch's current one"
+                with open(_settings()["log"], "a") as log:
+                    log.write(json.dumps({"device": device, "pid": os.getpid()}) + "\n")
+            return super().model(auto_class, "cpu")
+
+    return {"Pretrained": Pretrained}
+
+
 class AfterImport:
-    """A finder that changes the two modules as soon as they have been imported."""
+    """A finder that changes those modules as soon as they have been imported."""
 
     def __init__(self):
         self._left = {"torch": lambda torch: vars(torch.cuda).update(_cuda())}
         self._left["shardwriter.codecs.load"] = lambda module: vars(module).update(_load(module))
+        self._left["shardwriter.listening.checkpoint"] = lambda module: vars(module).update(_pretrained(module))
 
     def find_spec(self, name, path=None, target=None):
         if not (change := self._left.pop(name, None)):
