@@ -34,6 +34,7 @@ def pack(
     columns: o.Columns = None,
     pattern: o.Pattern = None,
     alignments: o.Alignments = None,
+    subtitles: o.Subtitles = None,
     split: o.Split = None,
     where: o.Where = None,
     speaker: o.Speaker = None,

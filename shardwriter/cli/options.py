@@ -43,6 +43,7 @@ AudioRoot = Annotated[str | None, _option("Where a manifest's relative audio pat
 Columns = Annotated[list[str] | None, _option("A table's column for a field.", _READING, "FIELD=NAME", "--column")]
 Pattern = Annotated[str | None, _option("A regular expression for a manifest's lines.", _READING)]
 Alignments = Annotated[str | None, _option("A folder of TextGrids.", _READING, "DIR")]
+Subtitles = Annotated[str | None, _option("Which subtitles to read, such as en.vtt, or none.", _READING, "ENDING")]
 Split = Annotated[str | None, _option("Which of the corpus's splits to read.", _READING)]
 Where = Annotated[str | None, _option("Take only the samples of a dataset that match, such as 'mos > 3'.", _READING)]
 Speaker = Annotated[str | None, _option("One speaker for all of the inputs.", _READING)]

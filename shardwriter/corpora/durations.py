@@ -32,7 +32,7 @@ class Length(NamedTuple):
     sample_rate: int
 
 
-def probe(files: Files, audio: Any) -> Length | None:
+def probe(files: Files, audio: Any, decodes: bool = True) -> Length | None:
     """By its header, if libsndfile reads that. None if it can't be told: what is wrong is for the writer to report."""
     try:
         if isinstance(audio, TarMember) and audio.size <= MAX_MEMBER_BYTES:
@@ -49,7 +49,7 @@ def probe(files: Files, audio: Any) -> Length | None:
     except CorpusError:
         return None
     except soundfile.SoundFileError:
-        return _decoded_length(audio) if isinstance(audio, str) and not is_remote(audio) else None
+        return _decoded_length(audio) if decodes and isinstance(audio, str) and not is_remote(audio) else None
     return Length(info.duration, info.samplerate) if info.frames > 0 else None
 
 

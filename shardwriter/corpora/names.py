@@ -19,6 +19,7 @@ AUDIO_ENDINGS = RARE_ENDINGS | frozenset(
 AUDIO_NAME = re.compile(rf"\.(?:{'|'.join(sorted(ending[1:] for ending in AUDIO_ENDINGS))})\b", re.IGNORECASE)
 # Of one utterance each, the earlier being preferred.
 TRANSCRIPTS = (".normalized.txt", ".txt", ".lab", ".original.txt", ".transcript", ".transcription", ".text", ".json")
+SUBTITLES = (".vtt", ".srt")
 OTHER_TRANSCRIPTS = tuple(".cha .ctm .docx .eaf .lrc .phn .srt .stm .textgrid .trans .trn .trs .vtt .wrd".split())
 _TEXT_ENDINGS = frozenset((*TRANSCRIPTS, *OTHER_TRANSCRIPTS))
 _MANIFESTS = frozenset(

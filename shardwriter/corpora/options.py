@@ -7,6 +7,8 @@ from shardwriter.storage.urls import StorageOptions, Url
 
 # Any layout can be told to do without these, as in --column duration=.
 WAIVABLE = ("duration", "split", "text")
+# The job has these too, so no layout refuses them.
+OF_THE_JOB = ("language", "segment_seconds", "storage_options")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,12 +19,19 @@ class ReadOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
     pattern: str | None = None
     alignments: Url | None = None
+    subtitles: str | None = None
     split: str | None = None
     where: str | None = None
     allow_commands: bool = False
     array_shape: tuple[int, int] | None = None
     array_dtype: str | None = None
     storage_options: StorageOptions | None = None
+    language: str | None = None
+    segment_seconds: tuple[float, float] | None = None
+
+    @property
+    def segment_limits(self) -> tuple[float, float]:
+        return self.segment_seconds or (1.0, 30.0)
 
     def waives(self, field: str) -> bool:
         return self.columns.get(field) == ""
@@ -31,4 +40,4 @@ class ReadOptions:
         """The options that were set and that only some layouts take."""
         values = {option.name: getattr(self, option.name) for option in fields(self)}
         values["columns"] = {field: name for field, name in self.columns.items() if name or field not in WAIVABLE}
-        return [name for name, value in values.items() if value not in (None, False, {}) and name != "storage_options"]
+        return [name for name, value in values.items() if value not in (None, False, {}) and name not in OF_THE_JOB]

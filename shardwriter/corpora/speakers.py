@@ -22,6 +22,10 @@ _MADE_UP = re.compile(
 )
 
 
+def is_placeholder(name: str) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(name))
+
+
 def is_made_up(name: str) -> bool:
     """Whether any corpus might have it, as with numbers and roles."""
     return bool(_MADE_UP.fullmatch(name))
@@ -41,7 +45,7 @@ def with_own_speakers(source: CorpusSource, folders: list[str], items: Items) ->
     are_several = len(set(map(sub_corpus, folders))) > 1
     for item in items:
         if isinstance(item, Utterance):
-            name = None if not item.stored and _PLACEHOLDER.fullmatch(item.speaker or "") else item.speaker
+            name = None if not item.stored and is_placeholder(item.speaker or "") else item.speaker
             is_local = are_several and name and is_made_up(name)
             corpus = sub_corpus(parent_of(source.file_of(item))) if is_local else source.name
             item = replace(item, speaker=name, corpus=corpus)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 
 from shardwriter.corpora.names import RARE_ENDINGS, TRANSCRIPTS, ending_of, is_audio, is_text_path, key_of, split_ending
+from shardwriter.corpora.subtitles.choice import subtitle_files
 from shardwriter.corpora.tabular.columns import RecordColumns, require_columns
 from shardwriter.corpora.tabular.json_rows import parse_record
 from shardwriter.corpora.tabular.nested import refuse_unread_text
@@ -38,7 +39,7 @@ def transcripts(source: CorpusSource, folder: str) -> dict[str, str]:
 
 def read_transcript(source: CorpusSource, path: str) -> str:
     given = {"text": ""} if source.options.waives("text") else {}
-    return read_beside(source, path, RecordColumns(given, BESIDE_FIELDS))[0] or ""
+    return read_beside(source, path, source.files.text(path), RecordColumns(given, BESIDE_FIELDS))[0] or ""
 
 
 def plain_transcript(text: str) -> str:
@@ -46,9 +47,9 @@ def plain_transcript(text: str) -> str:
     return compose(SAMPLE_NUMBERS.sub("", " ".join(text.split())))
 
 
-def read_beside(source: CorpusSource, path: str, known: RecordColumns) -> tuple[str | None, float | None]:
+def read_beside(source: CorpusSource, path: str, content: str, known: RecordColumns) -> tuple[str | None, float | None]:
     """The text, and the duration that a .json may state, as in an unpacked WebDataset or from Whisper."""
-    text, place = source.files.text(path).replace("\x1a", ""), source.relative(path)
+    text, place = content.replace("\x1a", ""), source.relative(path)
     if ending_of(path) != ".json":
         return plain_transcript(text), None
     record = parse_record(text)
@@ -65,11 +66,13 @@ def read_beside(source: CorpusSource, path: str, known: RecordColumns) -> tuple[
 
 
 def count_untranscribed(source: CorpusSource) -> tuple[int, int]:
-    """The audio files with neither a transcript nor a TextGrid, and all of them."""
+    """The audio files with no transcript, subtitles or TextGrid, and all of them."""
     bare = total = 0
     for folder, names in source.tree:
         if audio := [key_of(name) for name in audio_among(names)]:
-            known = transcripts(source, folder) | source.files.textgrids(folder)
+            known = {*transcripts(source, folder), *source.files.textgrids(folder)}
+            if source.options.subtitles != "none":
+                known.update(subtitle_files(source.files.listing(folder)))
             total += len(audio)
             bare += sum(name not in known and split_ending(name)[0] not in known for name in audio)
     return bare, total

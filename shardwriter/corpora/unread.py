@@ -8,6 +8,7 @@ from shardwriter.common.limits import MAX_LINE_BYTES
 from shardwriter.corpora.names import (
     AUDIO_NAME,
     OTHER_TRANSCRIPTS,
+    SUBTITLES,
     ending_of,
     is_audio,
     is_manifest,
@@ -20,6 +21,7 @@ from shardwriter.corpora.names import (
     split_ending,
     stem_of,
 )
+from shardwriter.corpora.subtitles.choice import subtitle_files
 from shardwriter.corpora.transcripts import count_untranscribed, transcripts
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError, UsageError
@@ -99,11 +101,14 @@ def refuse_unknown_manifests(source: CorpusSource) -> None:
     for inner, names in source.tree:
         for name in names:
             stem, ending = split_ending(key_of(name))
+            stem = split_ending(stem)[0] if ending.lower() in SUBTITLES and stem not in stems else stem
             if less_audio_ending(stem) not in stems:
                 continue
-            if ending.lower() in OTHER_TRANSCRIPTS and ending.lower() != ".textgrid":
+            if ending.lower() in SUBTITLES and source.options.subtitles == "none":
+                continue
+            if ending.lower() in OTHER_TRANSCRIPTS and ending.lower() not in (".textgrid", *SUBTITLES):
                 fault = "is of a kind that isn't read. Save each as plain text, in a .txt beside its audio"
-            elif ending.lower() in (".txt", ".lab") and not source.files.listing(inner).audio:
+            elif ending.lower() in (".txt", ".lab", *SUBTITLES) and not source.files.listing(inner).audio:
                 fault = "doesn't lie beside its audio. Move the transcripts there"
             else:
                 continue
@@ -137,6 +142,9 @@ def refuse_texts_beside(source: CorpusSource, paths: list[str], item: Utterance)
             f"{item.source} gives no text, but {text} lies beside its audio. "
             f"Give the audio's folder, with --layout folder. {way_out}"
         )
+    files = subtitle_files(source.files.listing(parent_of(item.audio))) if isinstance(item.audio, str) else {}
+    if any(not file.is_json for file in files.get(name or "", ())):
+        source.note("subtitles beside the audio are not read. For those, give its folder, with --layout folder")
     own = source.file_of(item)
     near = [parent_of(own), parent_of(parent_of(own))][: 2 if own in source.tars else 1]
     beside = [join(inner, one) for inner in near for one in source.files.listing(inner).files if one[0] != "."]

@@ -42,6 +42,12 @@ def foreign_language(text: str) -> str | None:
     return _likeliest(speech) if _is_in_other_script(speech) or _is_clear(speech) else None
 
 
+def is_plainly_english(text: str) -> bool:
+    """By its commonest words, of which a long enough text in another language has few."""
+    words = _WORD.findall(text.lower())
+    return len(words) >= 20 and sum(word in _ENGLISH for word in words) > 0.12 * len(words)
+
+
 def main_foreign_language(texts: Sequence[str]) -> str | None:
     """The language of a corpus that shouldn't be read as English, from a sample of its texts.
 

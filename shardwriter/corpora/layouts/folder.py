@@ -1,9 +1,11 @@
-"""Audio at any depth, each file with an optional transcript of the same stem."""
+"""Audio at any depth, each file with an optional transcript or subtitles of the same stem."""
 
 from collections import Counter
 from functools import lru_cache, partial
 
-from shardwriter.corpora.names import ending_of, is_audio, join, key_of, name_of, split_ending
+from shardwriter.corpora.names import SUBTITLES, ending_of, is_audio, join, key_of, name_of, split_ending
+from shardwriter.corpora.subtitles.attach import Subtitles
+from shardwriter.corpora.subtitles.choice import subtitle_files
 from shardwriter.corpora.tabular.columns import RecordColumns, check_fields
 from shardwriter.corpora.transcripts import BESIDE_FIELDS, audio_among, count_untranscribed, read_beside, transcripts
 from shardwriter.corpora.tree.source import CorpusSource, Items
@@ -12,7 +14,7 @@ from shardwriter.text.files import compose
 from shardwriter.utterance import FolderName, Rejected, Utterance
 
 EXPECTS = "audio files"
-OPTIONS = ("columns",)
+OPTIONS = ("columns", "subtitles")
 RARE_OPTIONS = ("columns",)
 CUTS_RECORDINGS = True
 _HEADERLESS = (".raw", ".pcm", ".ul", ".al", ".ulaw", ".alaw", ".vox")
@@ -29,6 +31,7 @@ def read(source: CorpusSource, folders: list[str]) -> Items:
     namesakes = Counter(map(name_of, folders))
     columns = RecordColumns(source.options.columns, BESIDE_FIELDS)
     texts_in = lru_cache(maxsize=1)(partial(transcripts, source))
+    subtitles = Subtitles(source)
     for folder, names in source.tree:
         audio = audio_among(names)
         if not audio:
@@ -42,13 +45,18 @@ def read(source: CorpusSource, folders: list[str]) -> Items:
             place = source.relative(path)
             id = place if stems[stem] > 1 else split_ending(place)[0]
             beside = texts.get(key_of(stem)) or texts.get(key_of(name))
+            if pieces := subtitles.cut(Utterance(id, path, source=place), beside):
+                yield from pieces
+                continue
             try:
-                text, seconds = read_beside(source, join(folder, beside), columns) if beside else (None, None)
+                file = beside and join(folder, beside)
+                text, seconds = read_beside(source, file, subtitles.text(file), columns) if file else (None, None)
             except CorpusError as error:
                 yield Rejected(id, place, "unreadable transcript", str(error))
                 continue
             own = FolderName(compose(speaker)) if len(folders) > 1 else None
             yield Utterance(id, path, text, own, duration=seconds, source=place)
+    subtitles.note_counts()
 
 
 def _check_columns(source: CorpusSource) -> None:
@@ -71,6 +79,8 @@ def _note_what_is_lacking(source: CorpusSource) -> None:
         originals += [join(folder, name) for name in names if is_audio(name) and name not in taken]
         raw += [join(folder, name) for name in names if ending_of(name) in _HEADERLESS]
         if stems := source.files.listing(folder).audio:
+            owned = {file.name for files in subtitle_files(source.files.listing(folder)).values() for file in files}
+            orphans += [join(folder, name) for name in names if ending_of(name) in SUBTITLES and name not in owned]
             orphans += [
                 join(folder, name)
                 for name in names

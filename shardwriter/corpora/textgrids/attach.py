@@ -85,7 +85,7 @@ class Aligner:
 
     def _align(self, item: Utterance, path: str, of_recording: bool) -> list[Utterance | Rejected]:
         grid, name = self._open(path), self._source.relative(path)
-        cuts = self._cuts and grid.has_turns and (item.text is None or len(grid.speakers) > 1)
+        cuts = self._cuts and item.start is None and grid.has_turns and (item.text is None or len(grid.speakers) > 1)
         for tier in grid.unread if cuts or item.text is None else ():
             self._source.note(
                 f"the tier {tier!r} is not read, as in {name}. "

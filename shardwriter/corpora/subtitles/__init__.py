@@ -1,0 +1,1 @@
+"""Subtitles and Whisper's JSON, which cut the recording that they lie beside."""

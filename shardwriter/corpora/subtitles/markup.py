@@ -1,0 +1,45 @@
+"""What a cue's text holds besides speech: tags, entities, and descriptions of sounds."""
+
+import html
+import re
+
+from shardwriter.corpora.subtitles.cue import SENTENCE_END, letters_of
+from shardwriter.text.files import compose
+from shardwriter.text.tags import without_tags
+
+_BREAK = re.compile(r"(?i)<br\s*/?>")
+_TAG = re.compile(r"(?i)<(rt|rp)\b[^<>]*>[^<>]*(?:</\1>)?|</?[a-z][^<>]*>|\{(?:\\|[a-z]:)[^{}]*\}")
+# Without its semicolon, "&not" may as well be the start of "&nothing".
+_ENTITY = re.compile(r"&#?\w{1,32};")
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
+_DESCRIPTION = re.compile(r"\[[^\[\]]*\]|【[^【】]*】|(?<![\w*])\*[^*]+\*(?![\w*])|[(（][^()（）]*[)）]")
+_SONG = re.compile(r"[♪♫♬♩🎵🎶]|^#\s|\s#$", re.MULTILINE)
+_UNWRITTEN = re.compile(r"(?i)[\[(]\s*(?:_+|\?+|bleep|inaudible|unintelligible|indistinct|crosstalk)[\s\d:]*[\])]")
+_MOST_WORDS_OF_A_SOUND = 3
+
+
+def plain(text: str) -> str:
+    """The lines as a viewer sees them."""
+    text = _TAG.sub("", _BREAK.sub("\n", text)).replace(r"\h", " ")
+    return compose(_INVISIBLE.sub("", _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)))
+
+
+def misses_words(text: str) -> bool:
+    """Whether it is sung, or its audio has words that it doesn't spell out."""
+    return bool(_SONG.search(text) or _UNWRITTEN.search(text))
+
+
+def without_sounds(text: str) -> str:
+    return _DESCRIPTION.sub(lambda found: found[0].strip("*") if _is_said(found) else "", text)
+
+
+def _is_said(found: re.Match[str]) -> bool:
+    """Parentheses and stars may also hold an aside or a stressed word, within a sentence."""
+    before, inside, after = found.string[: found.start()], found[0][1:-1], found.string[found.end() :]
+    if found[0][0] in "[【" or (inside.isupper() and len(inside.split()) > 1) or not without_tags(found[0]).strip():
+        return False
+    before, after = before.rpartition("\n")[2].strip(), after.partition("\n")[0]
+    if not letters_of(before + after):
+        return False
+    is_within = letters_of(before) and not SENTENCE_END.search(before) and not before.endswith(":")
+    return bool(is_within) or len(inside.split()) > _MOST_WORDS_OF_A_SOUND
