@@ -23,6 +23,8 @@ from shardwriter.errors import SpeechShardsError
 from shardwriter.storage.store import Range, Store
 from shardwriter.storage.urls import origin, redact
 from tests.shardwriter.corpora.corpus import jsonl, sound, tar_bytes, textgrid, write
+from tests.shardwriter.corpora.subtitles.forms import srt, whisperx, youtube
+from tests.shardwriter.corpora.subtitles.test_cues import CUES
 from tests.shardwriter.corpora.test_published import GIGA, mls
 from tests.shardwriter.corpora.test_ready_codes import CODES, METADATA, VOICESTAR
 from tests.shardwriter.corpora.test_saved_forms import AUDIO, MANIFESTS, saved
@@ -67,6 +69,7 @@ CORPORA = MANIFESTS | {
     "libritts": {"wavs/1_2.trans.tsv": "001\tHi\tHi\n", "wavs/001.normalized.txt": "Hi"},
     "vctk": {"txt/p1/p1_001.txt": "Hi", "wav48/p1/p1_001.wav": "", "speaker-info.txt": "ID AGE GENDER\n1 23 F\n"},
     "textgrid": {"wavs/001.TextGrid": textgrid(words=[(0, 1, "hi")], phones=[(0, 1, "HH")]), "wavs/001.lab": "hi"},
+    "subtitles": {"wavs/001.en.vtt": youtube(*CUES), "wavs/001.srt": srt(*CUES), "wavs/001.json": whisperx(*CUES)},
     "voicestar": VOICESTAR,
     "arrays": {"codes.npy": saved_by(lambda file: np.save(file, CODES)), "codes.jsonl": METADATA},
     "parquet": {"m.parquet": saved_by(lambda file: pq.write_table(pa.Table.from_pylist([RECORD]), file))},

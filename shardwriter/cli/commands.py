@@ -103,6 +103,7 @@ def index(
 
 
 def _write(job: str, sources: list[str], out: str | None, layout: str | None, dry_run: bool, **options: Any) -> None:
+    from shardwriter.corpora.options import OF_THE_JOB
     from shardwriter.format.manifest import PackSettings
     from shardwriter.jobs.packing.options import PackOptions
     from shardwriter.jobs.packing.sources import each_input
@@ -120,10 +121,12 @@ def _write(job: str, sources: list[str], out: str | None, layout: str | None, dr
         if not (shape := re.fullmatch(r"(\d+)[,x] ?(\d+)", given["array_shape"])):
             raise UsageError(f"--array-shape takes FRAMES,CODEBOOKS, not {given['array_shape']!r}.")
         given["array_shape"] = int(shape[1]), int(shape[2])
-    for_reading = {one.name: given.pop(one.name) for one in fields(shardwriter.ReadOptions) if one.name in given}
-    reading = shardwriter.ReadOptions(storage_options=storage_options, **for_reading)
+    names = [one.name for one in fields(shardwriter.ReadOptions) if one.name not in OF_THE_JOB]
+    for_reading = {name: given.pop(name) for name in names if name in given}
     # Now, so that a dry run checks them too, and no large corpus is listed in vain.
-    cuts = PackOptions(**given).settings(PackSettings()).segment_seconds is not None
+    seconds = PackOptions(**given).settings(PackSettings()).segment_seconds
+    for_reading |= {"language": given.get("language"), "segment_seconds": seconds}
+    reading, cuts = shardwriter.ReadOptions(storage_options=storage_options, **for_reading), seconds is not None
     if out is not None:
         Store(out, storage_options).require_writable()
     corpora = [shardwriter.open_corpus(source, layout, reading) for source in sources]

@@ -55,6 +55,16 @@ class Corpus:
         started, self._started = self._started, None
         return started or self._align(self._unaligned())
 
+    def follow(self, language: str | None, segment_seconds: tuple[float, float] | None) -> None:
+        """Read subtitles by these settings of a job, where it has them."""
+        own = self.options
+        options = replace(
+            own, language=language or own.language, segment_seconds=segment_seconds or own.segment_seconds
+        )
+        if options != own and "subtitles" in LAYOUTS[self.layout].OPTIONS:
+            self.options = self._source.options = options
+            self._started = None
+
     def _unaligned(self) -> Items:
         source, layout = self._source, LAYOUTS[self.layout]
         items = layout.read(source, self._paths) if self._paths else iter(())

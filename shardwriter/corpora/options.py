@@ -7,6 +7,7 @@ from shardwriter.storage.urls import StorageOptions, Url
 
 # Any layout can be told to do without these, as in --column duration=.
 WAIVABLE = ("duration", "split", "text")
+SEGMENT_SECONDS = 1.0, 30.0
 # The job has these too, so no layout refuses them.
 OF_THE_JOB = ("language", "segment_seconds", "storage_options")
 
@@ -31,7 +32,7 @@ class ReadOptions:
 
     @property
     def segment_limits(self) -> tuple[float, float]:
-        return self.segment_seconds or (1.0, 30.0)
+        return self.segment_seconds or SEGMENT_SECONDS
 
     def waives(self, field: str) -> bool:
         return self.columns.get(field) == ""

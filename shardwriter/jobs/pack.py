@@ -172,8 +172,17 @@ class _Job:
             raise UsageError("where= goes with the paths of datasets. For an opened one, give it to ReadOptions.")
         if not isinstance(parts, list | tuple):
             return parts
-        reading = ReadOptions(where=where, storage_options=self._options.storage_options)
-        return [open_corpus(part, layout, reading) if isinstance(part, str | os.PathLike) else part for part in parts]
+        language, seconds = (
+            self._settings.language if self._settings.names_language else None,
+            self._settings.segment_seconds,
+        )
+        storage = self._options.storage_options
+        reading = ReadOptions(where=where, storage_options=storage, language=language, segment_seconds=seconds)
+        opened = [open_corpus(part, layout, reading) if isinstance(part, str | os.PathLike) else part for part in parts]
+        for part in opened:
+            if isinstance(part, Corpus):
+                part.follow(language, seconds)
+        return opened
 
     def _plan_copies(self, corpora: list[Corpus], are_all: bool) -> None:
         """A job that has only datasets takes over their settings, and makes no phonemes unless it is asked to."""
@@ -283,6 +292,7 @@ class _Job:
                 rejects.add(item)
                 spool.note_rejected(item.id, item.reason)
                 continue
+            append.refuse_if_stored_whole(item, spool, self._store)
             tar = item.audio.tar if isinstance(item.audio, TarMember) else None
             if self._adopts and not (tar and redact(tar) == tar and is_adoptable(tar)):
                 raise UsageError(

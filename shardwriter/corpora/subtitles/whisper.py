@@ -13,8 +13,7 @@ from shardwriter.errors import CorpusError
 _LISTS = ("speakers", "segments", "chunks", "transcription")
 _LIST_START = re.compile(rf'(?:"(?:{"|".join(_LISTS)})"\s*:|^)\s*\[\s*\{{')
 _SECONDS = re.compile(r"-?[0-9]{1,9}(\.[0-9]*)?")
-# transformers gives "-known" and "'s" as words of their own.
-_REST_OF_A_WORD = re.compile(r"[-'’.,%]\S*")
+_WORD_GAP_SECONDS = 0.5
 
 
 def is_whispers(text: str) -> bool:
@@ -31,8 +30,8 @@ def _record(text: str) -> Record | str:
 
 def _list_name(record: Record) -> str | None:
     for key in _LISTS:
-        first = record[key][0] if isinstance(record.get(key), list) and record[key] else None
-        if isinstance(first, dict) and "text" in first and first.keys() & {"start", "timestamp", "offsets"}:
+        entries = (one for one in record[key] if isinstance(one, dict)) if isinstance(record.get(key), list) else ()
+        if any("text" in one and one.keys() & {"start", "timestamp", "offsets"} for one in entries):
             return key
     return None
 
@@ -41,11 +40,19 @@ def read_whisper(text: str, name: str) -> Track:
     record = _record(text)
     if isinstance(record, str) or not (key := _list_name(record)):
         raise CorpusError(f"{name} is damaged or cut short: {record}. Transcribe again, or choose with --subtitles.")
+    written = [_cue(segment, f"{name}:{key}.{number}") for number, segment in enumerate(record[key])]
+    # Where words start with a space, a piece with none is the rest of a word, as "-known" is.
+    is_spaced = sum(cue.text.startswith(" ") for cue in written) * 2 > len(written)
     cues: list[Cue] = []
     has_changed = False
-    for number, segment in enumerate(record[key]):
-        cue = _cue(segment, f"{name}:{key}.{number}")
-        if key == "chunks" and cues and _REST_OF_A_WORD.fullmatch(cue.text):
+    for cue, segment in zip(written, record[key], strict=True):
+        if (
+            is_spaced
+            and cues
+            and cue.text
+            and " " not in cue.text
+            and abs(cue.start - cues[-1].end) < _WORD_GAP_SECONDS
+        ):
             cues[-1] = replace(cues[-1], text=cues[-1].text + cue.text, end=cue.end)
         else:
             cues.append(replace(cue, follows_break=has_changed))

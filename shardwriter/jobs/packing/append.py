@@ -120,9 +120,23 @@ def unless_removed(item: Utterance | Rejected, lists: Mapping[str, Removed]) -> 
     """`lists` are by dataset. A sample's own doesn't count, since it may have been readmitted there."""
     speaker, stored = (item.speaker, item.stored) if isinstance(item, Utterance) else (None, None)
     others = (removed for dataset, removed in lists.items() if not stored or dataset != stored.dataset)
-    if any(removed.has("id", item.id) or removed.has("speaker", speaker) for removed in others):
-        return _as_removed(item)
-    return item
+    names = ("id", item.id), ("id", _cut_from(item)), ("speaker", speaker)
+    return _as_removed(item) if any(removed.has(*name) for removed in others for name in names) else item
+
+
+def refuse_if_stored_whole(item: Utterance, spool: Spool, store: Store) -> None:
+    """The dataset would have its speech twice."""
+    if (whole := _cut_from(item)) and spool.is_stored(whole) and not spool.is_stored(item.id):
+        raise CorpusError(
+            f"{item.source} cuts the recording {whole!r}, which {store} has in one piece. Append only new files, "
+            "give --subtitles none to read them as before, or remove that sample and append with --readmit."
+        )
+
+
+def _cut_from(item: Utterance | Rejected) -> str | None:
+    """The id that its recording has when it is packed whole."""
+    recording = item.recording if isinstance(item, Utterance) and item.start is not None else None
+    return recording if recording and item.id.startswith(f"{recording}/") else None
 
 
 def drop_namesakes(

@@ -12,6 +12,7 @@ from shardwriter.audio.encode import FORMATS
 from shardwriter.codecs import Precision, check_precision
 from shardwriter.common.limits import MAX_UTTERANCE_SECONDS
 from shardwriter.common.units import parse_share, parse_size
+from shardwriter.corpora.options import SEGMENT_SECONDS
 from shardwriter.errors import UsageError, require_integer, require_number, require_positive
 from shardwriter.format.manifest import PackSettings
 from shardwriter.jobs.columns.codec_choice import AUTO, CodecOption
@@ -21,8 +22,6 @@ from shardwriter.jobs.transaction.part import PartChoice, parse_part
 from shardwriter.storage.urls import StorageOptions, Url
 from shardwriter.text.styles import ESPEAK, STYLES
 from shardwriter.text.voices import require_voice
-
-_SEGMENT_SECONDS = 1.0, 30.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +105,7 @@ class PackOptions:
         if self.segment_seconds is not None:
             seconds = _parse_limits(self.segment_seconds)
         elif self.segment:
-            seconds = earlier or _SEGMENT_SECONDS
+            seconds = earlier or SEGMENT_SECONDS
         else:
             return earlier if self.segment is None else None
         if seconds[1] > self.longest(False):

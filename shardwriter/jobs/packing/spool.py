@@ -136,6 +136,9 @@ class Spool:
             self.given_codebooks = len(u.codes)
         return True
 
+    def is_stored(self, id: str) -> bool:
+        return bool(self._has_stored and self._database.execute("SELECT 1 FROM stored WHERE id = ?", (id,)).fetchone())
+
     def has(self, id: str) -> bool:
         return bool(self._database.execute("SELECT 1 FROM inputs WHERE id = ?", (id,)).fetchone())
 

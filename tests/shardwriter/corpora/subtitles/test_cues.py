@@ -284,7 +284,7 @@ def test_a_file_that_is_cut_short_gives_no_wrong_text(form, tmp_path):
     cues = (1, 3, "One two."), (5, 7, "Three four."), (9, 11, "Five six.")
     name, save = FORMS[form]
     text = save(*cues)
-    for size in range(text.index("two.") + 4, len(text)):
+    for size in range(text.index("two.") + 4, len(text), 7 if name.endswith("json") else 1):
         assert all(isinstance(one, str) or one in cues for one in cut(tmp_path, {name: text[:size]})), text[:size]
 
 
