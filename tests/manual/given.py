@@ -18,6 +18,7 @@ import stream
 from shardwriter.common.hub import hub_file
 from shardwriter.storage.store import Store
 from tests.shardwriter.corpora.corpus import textgrid, write
+from tests.shardwriter.corpora.subtitles.forms import TALK, srt
 from tests.support.datasets import CODEBOOK_SIZE, coded_corpus, pack_coded
 from tests.support.speech import load_waves
 from tests.support.token_models import seeded_csm, seeded_llama
@@ -81,6 +82,10 @@ def clusters(reader):
 
 def codecs(reader):
     reader.names["waves"] = load_waves(["corpus/ada/3.wav"])
+
+
+def subtitles(reader):
+    write(Path("talks"), {"first.wav": TALK, "first.srt": srt((1, 4, "The kettle is"), (4, 6, "on the stove."))})
 
 
 def layouts(reader):

@@ -64,7 +64,7 @@ def test_prompts_lie_nearby_and_are_the_speakers_own(joined, encodec_path, tmp_p
     text = whisperx(*(clip[:3] for clip in clips), speakers=[clip[3] for clip in clips])
     (write(tmp_path / "in", {"talk.json": text}) / "talk.wav").symlink_to(path)
     shardwriter.pack(tmp_path / "in", tmp_path / "out", codec=encodec_path, segment=True, jobs=1)
-    recipe = stream.CodecLM(prompt=1.0, prompt_distance=1, prompt_seconds=(0.5, 30))
+    recipe = stream.CodecLM(prompt_prob=1, prompt_distance=1, prompt_seconds=(0.5, 30))
     pairs = [
         pair
         for batch in loader(tmp_path / "out", recipe)
@@ -96,6 +96,13 @@ def test_the_jobs_options_reach_the_subtitles(tmp_path):
     # The dataset's own limits and language hold for an append.
     opened = shardwriter.open_corpus(corpus, options=shardwriter.ReadOptions(subtitles="en"))
     assert shardwriter.pack(opened, tmp_path / "b", append=True, **BARE).rejected == {"duplicate": 3}
+
+
+def test_samples_with_several_speakers_can_be_filtered_out(tmp_path):
+    corpus = write(tmp_path / "in", {"talk.wav": TALK, "talk.srt": srt(*CUES, (50, 53, "- Ready?\n- Yes."))})
+    shardwriter.pack(corpus, tmp_path / "out", **BARE)
+    shardwriter.pack(tmp_path / "out", tmp_path / "some", where="not several_speakers", jobs=1)
+    assert sorted(listing(tmp_path / "some")) == ["talk/0000", "talk/0001"]
 
 
 def test_cues_past_the_end_and_lone_words_are_listed(tmp_path):
