@@ -18,6 +18,8 @@ from .format.sample import Sample as Sample
 from .format.samples import Samples as Samples
 from .format.samples import open as open
 from .jobs.add import add as add
+from .jobs.check import check as check
+from .jobs.checking.verdict import Check as Check
 from .jobs.columns.kind import ColumnKind as ColumnKind
 from .jobs.columns.kind import Made as Made
 from .jobs.columns.registry import register_kind as register_kind

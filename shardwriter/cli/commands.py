@@ -253,6 +253,23 @@ def verify(
 
 
 @app.command()
+def check(
+    url: o.DatasetUrl,
+    samples: Annotated[int, Option(help="How many to listen to.")] = 100,
+    seed: Annotated[int, Option(help="Decides which.")] = 0,
+    where: Annotated[str | None, Option(help="Only among those that match, such as 'duration < 5'.")] = None,
+    model: Annotated[str | None, Option(help="A CTC model for the texts' language: wav2vec2 for English.")] = None,
+    codec: Annotated[str | None, Option(help="The codec that decodes the codes: the dataset's own.")] = None,
+    device: Annotated[str, Option(help="auto, cpu or cuda:N.")] = "auto",
+    storage_options: StorageOptionTexts = None,
+) -> None:
+    """Listen to some samples, and fail if they are noise or silence or don't say their texts."""
+    print(found := _call(shardwriter.check, **locals()))
+    if not found.ok:
+        raise Exit(FAILED)
+
+
+@app.command()
 def split(
     url: o.DatasetUrl,
     fraction: Annotated[list[str] | None, Option(metavar="NAME=SHARE", help="A share of the samples.")] = None,

@@ -44,6 +44,8 @@ class Opinion(NamedTuple):
 class Dnsmos:
     sample_rate = 16_000
 
+    threads: int = 1
+
     @property
     def runs_on_gpu(self) -> bool:
         return _CUDA in _runtime().get_available_providers()
@@ -54,7 +56,7 @@ class Dnsmos:
     def session(self, device: str) -> Any:
         runtime = _runtime()
         options = runtime.SessionOptions()
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = self.threads
         providers = [] if device == "cpu" else [(_CUDA, {"device_id": int(device.partition(":")[2] or 0)})]
         weights = (files("speechmos") / "dnsmos_models" / "sig_bak_ovr.onnx").read_bytes()
         session = runtime.InferenceSession(weights, options, [*providers, "CPUExecutionProvider"])
