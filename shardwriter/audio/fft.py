@@ -15,7 +15,7 @@ from shardwriter.simd.vectors import Code, Value, compiled, traced
 
 LANES = 8
 POINT = 2 * LANES
-_RADICES = (8, 4, 2, 3, 5, 7)
+_RADICES = (8, 4, 2, 3, 5, 7, 11)
 
 
 class Plan(NamedTuple):
@@ -25,7 +25,7 @@ class Plan(NamedTuple):
 
 
 def plan_transform(size: int) -> Plan | None:
-    """None if `size` has a prime factor above 7."""
+    """None if `size` has a prime factor above 11, which a speed of 1.1 needs."""
     radices, twiddles, span = [], [], size
     places, rest = np.zeros(size, np.int64), np.arange(size)
     for radix in _RADICES:

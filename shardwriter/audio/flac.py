@@ -33,10 +33,7 @@ def decode_flac(data: bytes | memoryview) -> tuple[NDArray[np.float32], int] | N
     rate, channels, bits, length = facts >> 44, (facts >> 41 & 7) + 1, (facts >> 36 & 31) + 1, facts & (2**36 - 1)
     if channels != 1 or bits not in (16, 24) or not rate or not is_trusted(length, len(data)):
         return None
-    start, last = 4, False
-    while not last and start < len(data):
-        last = data[start] >= 128
-        start += 4 + int.from_bytes(data[start + 1 : start + 4])
+    start = frames_start(data)
     wave = np.empty(length, np.float32)
     # An odd number of cache lines a frame keeps the eight from competing for one set of the cache.
     frames = np.empty((_LANES, 16 * (largest_frame // 16 + 1 | 1)), np.int32)
@@ -44,6 +41,15 @@ def decode_flac(data: bytes | memoryview) -> tuple[NDArray[np.float32], int] | N
     predictors = np.zeros((_WASTED + 1, _LANES), np.int32)
     padded = np.frombuffer(b"".join((data, bytes(8))), np.uint8)
     return (wave, rate) if _decode_frames(padded, 8 * start, bits, wave, frames, history, predictors) else None
+
+
+def frames_start(data: bytes | memoryview) -> int:
+    """Where the blocks of metadata end."""
+    start, last = 4, False
+    while not last and start < len(data):
+        last = data[start] >= 128
+        start += 4 + int.from_bytes(data[start + 1 : start + 4])
+    return start
 
 
 @as_intrinsic

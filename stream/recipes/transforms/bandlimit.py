@@ -28,6 +28,11 @@ class Bandlimit(Transform):
         rates = choices("Bandlimit's rates", self.rates, Integral, 1000, 384_000, "rates=(8000,)")
         object.__setattr__(self, "rates", rates)
 
+    @property
+    def keeps_timing(self) -> bool:
+        """`timing` is here only because it is the first to know the audio's rate."""
+        return True
+
     def draw(self, selection: Selection, rows: Ints, random: Random) -> Draws:
         return {"rate": np.take(self.rates, random.below("rate", len(self.rates)))}
 

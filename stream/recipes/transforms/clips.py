@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from math import gcd
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from stream.plan.arrays import Ints
 from stream.plan.random import Random
 from stream.recipes.base import Draws, Read
 from stream.recipes.transforms.transform import DatasetTransform
+
+# In samples at the lower rate.
+_FILTER_REACH = 256
 
 
 @dataclass(frozen=True)
@@ -37,3 +41,14 @@ class ClipTransform(DatasetTransform):
 
 def energy(wave: Wave) -> float:
     return float(np.einsum("i,i", wave, wave))
+
+
+def period(rate: int, new_rate: int) -> int:
+    """After so many samples at `rate`, a sample of each rate falls on the same instant again."""
+    return rate // gcd(rate, new_rate)
+
+
+def filter_margin(rate: int, new_rate: int) -> int:
+    """Samples at `rate` that cover the resampler's reach to one side, in whole periods."""
+    reach = 0 if rate == new_rate else _FILTER_REACH * rate // min(rate, new_rate)
+    return reach + -reach % period(rate, new_rate)
