@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 
 # Wide enough to bridge tar headers and small members, and too narrow to bridge another sample's audio.
-_MAX_GAP = 32 * 1024
+MAX_GAP = 32 * 1024
+# Only the headers and the JSON between two neighbours' audio, for clips that may be smaller than MAX_GAP themselves.
+NEIGHBOURS_GAP = 3 * 1024
 _MAX_SPAN = 8 * 1024 * 1024
 
 
@@ -26,12 +28,15 @@ class Span(NamedTuple):
     cached: tuple[str, int] | None = None
 
 
-def join_ranges(files: Ints, offsets: Ints, sizes: Ints) -> tuple[Ints, Ints]:
-    """For ranges that are equal or apart: each one's span, and the spans as rows of [file, offset, size]."""
+def join_ranges(files: Ints, offsets: Ints, sizes: Ints, gaps: Ints | None = None) -> tuple[Ints, Ints]:
+    """For ranges that are equal or apart: each one's span, and the spans as rows of [file, offset, size].
+
+    `gaps` has the widest gap to bridge before each range, if that isn't MAX_GAP.
+    """
     order = np.lexsort((offsets, files))
     files, offsets, ends = files[order], offsets[order], (offsets + sizes)[order]
     opens = np.ones(len(order), bool)
-    opens[1:] = (files[1:] != files[:-1]) | (offsets[1:] - ends[:-1] > _MAX_GAP)
+    opens[1:] = (files[1:] != files[:-1]) | (offsets[1:] - ends[:-1] > (MAX_GAP if gaps is None else gaps[order[1:]]))
     laps = (offsets - offsets[opens][np.cumsum(opens) - 1]) // _MAX_SPAN
     opens[1:] |= laps[1:] != laps[:-1]
     firsts = np.flatnonzero(opens)
@@ -40,7 +45,9 @@ def join_ranges(files: Ints, offsets: Ints, sizes: Ints) -> tuple[Ints, Ints]:
     return spans, np.stack([files[firsts], offsets[firsts], np.maximum.reduceat(ends, firsts) - offsets[firsts]], 1)
 
 
-def spans_in_tars(tars: Mapping[int, tuple[int, str]], extents: Ints) -> tuple[Ints, list[Span]]:
+def spans_in_tars(
+    tars: Mapping[int, tuple[int, str]], extents: Ints, gaps: Ints | None = None
+) -> tuple[Ints, list[Span]]:
     """`join_ranges` for rows that begin with [tar, offset, size]. `tars` has each tar's source and path."""
-    numbers, joined = join_ranges(extents[:, 0], extents[:, 1], extents[:, 2])
+    numbers, joined = join_ranges(extents[:, 0], extents[:, 1], extents[:, 2], gaps)
     return numbers, [Span(*tars[tar], offset, size) for tar, offset, size in joined.tolist()]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardwriter.format.reader import NO_SPAN, Wanted
-from shardwriter.format.spans import Span, spans_in_tars
+from shardwriter.format.spans import MAX_GAP, NEIGHBOURS_GAP, Span, spans_in_tars
 from stream.catalog.table import Arrays
 from stream.plan.arrays import Ints, Mask
 from stream.plan.cutter import Shapes
@@ -127,7 +127,8 @@ def _locate(run: Run, picks: Picks, reads: list[Read]) -> tuple[list[str], list[
             found[:, 0] = numbers[found[:, 0]]
             extents[own[chosen]] = found
     wanted = np.flatnonzero(homes >= 0)
-    extents[wanted, 0], spans = spans_in_tars(dict(enumerate(files)), extents.take(wanted, axis=0))
+    gaps = np.where(homes[wanted] < len(run.sources), MAX_GAP, NEIGHBOURS_GAP) if others else None
+    extents[wanted, 0], spans = spans_in_tars(dict(enumerate(files)), extents.take(wanted, axis=0), gaps)
     return ids.tolist(), member_ids.tolist(), extents, spans
 
 
