@@ -14,6 +14,7 @@ BENCHMARKS = (
     "audio_speed",
     "loader_speed",
     "stretch_speed",
+    "augment_speed",
     "codec_speed",
     "pack_speed",
     "pack_gpus",

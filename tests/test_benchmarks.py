@@ -24,6 +24,7 @@ from tests.support.commands import ROOT, run
 # The benchmark that reports each target, by the start of the figure's name.
 OWNERS = {
     "audio_speed": ("FLAC:", "mp3:", "Opus:"),
+    "augment_speed": ("speed, reverberation", "noise from", "long noise from", "short noise from"),
     "codes_speed": ("stored codes:", "workers:", "one client:"),
     "codec_speed": ("EnCodec:", "Mimi:"),
     "loader_memory": ("memory:",),
@@ -139,6 +140,12 @@ def test_audio_speed(flacs):
     assert sum(figure.endswith("samples a second") for figure in figures) == 6 + 7 + 7
     stored = {way: figures[f"Opus: speechshards{way}, bytes stored / the files'"] for way in ("", ", packed as FLAC")}
     assert 1 < stored[""] < 2 < stored[", packed as FLAC"]
+
+
+@pytest.mark.soak
+def test_augment_speed(flacs):
+    figures = sane("augment_speed", measure_apart("augment_speed", flacs, copies=1, turns=1, scale=0.05))
+    assert 1 <= figures["long noise from S3: bytes / the used clips'"] < 1.5
 
 
 @pytest.mark.soak

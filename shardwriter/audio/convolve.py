@@ -1,4 +1,4 @@
-"""Convolution by scipy's FFT, in a third of the time of its `fftconvolve` and `oaconvolve`."""
+"""Convolution by scipy's FFT, in under half the time of its `fftconvolve` and `oaconvolve`."""
 
 import numpy as np
 

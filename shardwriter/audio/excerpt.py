@@ -1,30 +1,28 @@
-"""Decoding a part of a stored audio member, at a cost that follows the part's length and not the member's."""
+"""Decoding a part of a stored audio member. Unless it is lossy, the rest is not decoded."""
 
 import io
 import sys
 
 import soundfile
 
-from shardwriter.audio.decode import Wave, join, mean_of, read_pieces
+from shardwriter.audio.decode import Wave, decode_audio, join, mean_of, read_pieces
 from shardwriter.audio.resample import fit_length
 from shardwriter.errors import AudioError
 
-# After a seek, a lossy decoder needs some frames to settle.
-_RUN_UP = 8192
-
 
 def decode_excerpt(data: bytes, first: int, stop: int) -> Wave:
-    """Samples `first` up to `stop` of what `decode_audio` gives. From a lossy format they are only close to those."""
+    """Samples `first` up to `stop` of what `decode_audio` gives."""
     wave, start = _flac_frames(data, first, stop) or _after_seek(data, first, stop)
     return fit_length(wave[first - start :], stop - first)
 
 
 def _after_seek(data: bytes, first: int, stop: int) -> tuple[Wave, int]:
-    start = max(first - _RUN_UP, 0)
     try:
         with soundfile.SoundFile(io.BytesIO(data)) as audio:
-            audio.seek(start)
-            return join([mean_of(piece) for piece in read_pieces(audio, stop - start)]), start
+            if audio.format in ("MP3", "OGG"):  # A seek misses its place in Vorbis, and prints errors for an mp3.
+                return decode_audio(data)[0], 0
+            audio.seek(first)
+            return join([mean_of(piece) for piece in read_pieces(audio, stop - first)]), first
     except soundfile.LibsndfileError as error:
         raise AudioError(f"the audio is damaged: {error.error_string}") from error
 

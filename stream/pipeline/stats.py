@@ -12,6 +12,7 @@ def summarise(tally: Counter[str], run: Description) -> dict[str, float]:
     samples = max(tally["samples"], 1)
     return {
         **{name: tally[name] for name in ("batches", "samples", "repeated", "unknown_symbols", "bytes")},
+        **({"silent_clips": tally["silent_clips"]} if tally["silent_clips"] else {}),
         "hours": tally["frames"] / run.frame_rate / 3600,
         "padding": 1 - tally["frames"] / tally["padded_frames"] if tally["frames"] else 0.0,
         "prompt_share": tally["prompted"] / samples,

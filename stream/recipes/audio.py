@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shardwriter.audio.decode import Wave
 from shardwriter.errors import require_integer
-from shardwriter.format.members import ALIGNMENT, AUDIO, decode_array
+from shardwriter.format.members import ALIGNMENT, AUDIO, PITCH, decode_array
 from shardwriter.utterance import Alignment, Interval
 from stream.catalog.selection import Selection
 from stream.catalog.summaries import has_member
@@ -160,7 +160,7 @@ class AudioItem(Item):
 
     def is_pitch(self, column: str) -> bool:
         """Whether it is the built-in pitch, whose values `feature` moves with the sound."""
-        return self.context.stored[self.work.sources[self.place]][column].feature == "pitch"
+        return self.context.stored[self.work.sources[self.place]][column].feature == PITCH
 
     def feature(self, column: str) -> NDArray[np.float32]:
         """[frames] or [C, frames], at the recipe's frame rate, and 0 past the last stored frame."""

@@ -20,7 +20,7 @@ from shardwriter.storage.store import Store
 from tests.shardwriter.corpora.corpus import textgrid, write
 from tests.shardwriter.corpora.subtitles.forms import TALK, srt
 from tests.support.datasets import CODEBOOK_SIZE, coded_corpus, pack_coded
-from tests.support.speech import load_waves
+from tests.support.speech import audio_bytes, load_waves
 from tests.support.token_models import seeded_csm, seeded_llama
 from tests.support.tokenizers import save_llama_tokenizer
 
@@ -100,6 +100,16 @@ def training(reader):
     pack_coded(coded_corpus(40, 4, split="train"), "s3://speech/libri")
     pack_coded(coded_corpus(20, 2, prefix="s", metadata={"mos": 4.5, "dnsmos": 3.5}, language="en"), "studio")
     reader.names |= {"data": "dataset", "recipe": stream.CodecLM()}
+
+
+def augmentation(reader):
+    hiss = np.random.default_rng(0).normal(0, 0.1, 50 * 8000)
+    array = np.outer(hiss[:800] * np.geomspace(1, 1e-3, 800), [1, -0.5])
+    lists = {"musan/noise/free-sound/ANNOTATIONS": "noise-0\n", "musan/music/fma/ANNOTATIONS": "music-0 blues N\n"}
+    lists["RIRS_NOISES/simulated_rirs/smallroom/rir_list"] = "--rir-id small-1 --room-id small Room001/1.wav\n"
+    waves = {"musan/noise/free-sound/noise-0": hiss[:9000], "musan/noise/sound-bible/noise-1": hiss[:900]}
+    waves |= {"musan/music/fma/music-0": hiss, "RIRS_NOISES/simulated_rirs/smallroom/Room001/1": array}
+    write(Path(), lists | {f"{name}.wav": audio_bytes(wave, 8000) for name, wave in waves.items()})
 
 
 def trainers(reader):

@@ -13,7 +13,7 @@ from stream.catalog.selection import Selection
 from stream.plan.arrays import Ints
 from stream.plan.random import Random
 from stream.recipes.base import Draws, Read
-from stream.recipes.transforms.transform import DatasetTransform
+from stream.recipes.transforms.transform import DatasetTransform, TransformItem
 
 # In samples at the lower rate.
 _FILTER_REACH = 256
@@ -37,6 +37,12 @@ class ClipTransform(DatasetTransform):
 
     def reads(self, draws: Draws) -> dict[str, Read]:
         return {"clip": Read(AUDIO, draws["row"])}
+
+
+def unchanged_by_silence(wave: Wave, item: TransformItem) -> Wave:
+    """The plan can't know that a clip is silent, so the batch says that it was applied. `stats()` tells otherwise."""
+    item.work.tally["silent_clips"] += 1
+    return wave
 
 
 def energy(wave: Wave) -> float:

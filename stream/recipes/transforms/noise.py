@@ -12,7 +12,7 @@ from stream.plan.arrays import Ints
 from stream.plan.random import Random
 from stream.recipes.base import Draws
 from stream.recipes.transforms.arguments import decibel_range
-from stream.recipes.transforms.clips import ClipTransform, energy, filter_margin, period
+from stream.recipes.transforms.clips import ClipTransform, energy, filter_margin, period, unchanged_by_silence
 from stream.recipes.transforms.transform import TransformItem
 
 
@@ -42,7 +42,7 @@ class Noise(ClipTransform):
         else:
             noise = _cropped(item, int(item.drawn("place") * (length - len(wave) + 1)), len(wave))
         if noise is None or not (noise_energy := energy(noise)):
-            return wave
+            return unchanged_by_silence(wave, item)
         noise *= np.float32((energy(wave) / noise_energy) ** 0.5 * 10 ** (-item.drawn("snr") / 20))
         noise += wave
         return noise

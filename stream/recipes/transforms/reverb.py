@@ -12,7 +12,7 @@ from stream.catalog.selection import Selection
 from stream.plan.arrays import Ints
 from stream.plan.random import Random
 from stream.recipes.base import Draws
-from stream.recipes.transforms.clips import ClipTransform, energy, filter_margin
+from stream.recipes.transforms.clips import ClipTransform, energy, filter_margin, unchanged_by_silence
 from stream.recipes.transforms.transform import TransformItem
 
 
@@ -35,6 +35,8 @@ class Reverb(ClipTransform):
 
     def apply(self, wave: Wave, item: TransformItem) -> Wave:
         stored, rate = decode_audio(item.member("clip") or b"")
+        if not stored.any():
+            return unchanged_by_silence(wave, item)
         # Many responses begin at their peak, and would lose the half of the filter's ringing that lies before it.
         response = resample(np.pad(stored, filter_margin(rate, item.sample_rate)), rate, item.sample_rate)
         peak = int(np.abs(response).argmax())

@@ -15,7 +15,8 @@ WAVE = np.concatenate([RANDOM.normal(0, 0.2, 200_000), np.zeros(400_000), RANDOM
 
 
 @pytest.mark.parametrize(
-    ("format", "subtype", "channels"), [("FLAC", "PCM_16", 1), ("FLAC", "PCM_24", 1), ("FLAC", None, 2), ("WAV", None, 1)]
+    ("format", "subtype", "channels"),
+    [("FLAC", "PCM_16", 1), ("FLAC", "PCM_24", 1), ("FLAC", None, 2), ("WAV", None, 1)],
 )
 def test_an_excerpt_is_that_part_of_the_whole(format, subtype, channels):
     data = audio_bytes(np.stack([WAVE, WAVE[::-1]][:channels], axis=1), 11_025, format, subtype)
@@ -29,7 +30,9 @@ def test_mono_flac_needs_no_seek_by_soundfile():
     data = audio_bytes(WAVE, format="FLAC")
     with patch.object(soundfile, "SoundFile", None):
         for first in range(0, len(WAVE) - 5000, 30_011):
-            np.testing.assert_allclose(decode_excerpt(data, first, first + 5000), WAVE[first : first + 5000].clip(-1, 1), atol=1e-4)
+            np.testing.assert_allclose(
+                decode_excerpt(data, first, first + 5000), WAVE[first : first + 5000].clip(-1, 1), atol=1e-4
+            )
 
 
 def test_damage_is_an_audio_error():

@@ -2,7 +2,6 @@
 
 import io
 import re
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from scipy import signal
 
 import shardwriter
 import stream
+from benchmarks.slow_link import AUDIO_BYTES, slow_link
 from stream import Bandlimit, Durations, FastPitch, Gain, Noise, Reverb, Speed, UsageError, Waveform
 from tests.stream.recipes.test_transforms import WAVES, items
 from tests.support.batches import assert_same_batches, loader
@@ -98,7 +98,7 @@ def test_noise_from_a_lossy_clip(speech, tmp_path, format, capfd):
         clean = speech[1][item["ids"]][0]
         first = int(item["augment/noise/place"].item() * (len(clip) - len(clean) + 1))
         assert decibels(clean, item["wav"] - clean) == pytest.approx(10, abs=0.01)
-        assert np.corrcoef(item["wav"] - clean, clip[first : first + len(clean)])[0, 1] > 0.99
+        assert np.corrcoef(item["wav"] - clean, clip[first : first + len(clean)])[0, 1] > 0.99999
     assert not capfd.readouterr().err
 
 
@@ -175,16 +175,6 @@ def sung(request):
     return sung_dataset(request.getfixturevalue)
 
 
-@dataclass(frozen=True, kw_only=True)
-class PitchAtPhones(stream.SimpleRecipe):
-    needs = ("alignment", ("feature", "pitch"))
-
-    def load(self, item):
-        rate, phones = self.sample_rate / self.hop_length, item.alignment().phones
-        middles = [round((one.start + one.end) / 2 * rate) for one in phones]
-        return {"stored": item.feature("pitch")[middles], "sung": np.array([NOTES[one.label][1] for one in phones])}
-
-
 def test_a_pitch_column_and_durations_follow_the_speed_but_not_the_stretch(sung):
     arguments = {"sample_rate": RATE, "stretch_prob": 0.5, "augment": [Speed((0.8, 1.25)), Speed(1.1, prob=0.5)]}
     notes = dict(NOTES.values())
@@ -194,10 +184,12 @@ def test_a_pitch_column_and_durations_follow_the_speed_but_not_the_stretch(sung)
 
     for item in items(loader(sung, FastPitch(pitch_mean=0, pitch_std=1, **arguments))):
         voiced = item["pitch"][item["pitch"] > 0].numpy() / factor(item)
-        assert np.isclose(voiced[:, None], list(notes.values())).any(axis=1).all() and len(voiced)
+        assert np.isclose(voiced[:, None], shardwriter.open(sung)[item["ids"]]["pitch"]).any(axis=1).all()
+        assert len(voiced)
     for item in items(loader(sung, Durations(hop_length=128, **arguments))):
         durations = item["phone_durations"][: item["phone_lengths"]].numpy()
-        assert durations.sum() == item["mel_lengths"] == pytest.approx(len(WAVES[item["ids"]]) / item["speed"] / 128, abs=2)
+        assert durations.sum() == item["mel_lengths"]
+        assert durations.sum() == pytest.approx(len(WAVES[item["ids"]]) / item["speed"].item() / 128, abs=2)
         heard = loudest_hertz(item["mel"][:, durations.cumsum() - durations // 2 - 1])
         for symbol, own in zip(item["phone_symbols"], heard, strict=False):
             assert symbol not in notes or own == pytest.approx(notes[symbol] * factor(item), rel=0.1)
@@ -205,13 +197,13 @@ def test_a_pitch_column_and_durations_follow_the_speed_but_not_the_stretch(sung)
 
 @pytest.mark.soak
 def test_the_built_in_pitch_follows_the_speed_once_and_other_features_keep_their_values(tmp_path):
-    url, _ = packed(tmp_path, {"tone": tone(1, 200)})
-    shardwriter.add(url, pitch=True, jobs=1)
+    url = pack_audio([shardwriter.Utterance("tone", audio_bytes(tone(1, 200)), "a", phonemes=["a"])], tmp_path)
+    shardwriter.add(url, feature="pitch", jobs=1)
     shardwriter.add(url, feature=lambda wave, rate: np.full(100, 7), name="level", frame_rate=100, jobs=1)
     (item,) = changed(url, Speed(1.25), features=("pitch", "level"))
     assert item["features/pitch"].median() == pytest.approx(hertz(item["wav"], RATE), rel=0.005)
     assert item["features/level"].tolist() == [7] * 80
-    (item,) = items(loader(url, FastPitch(pitch_mean=0, pitch_std=1, augment=[Speed(1.25)], phonemes=None)))
+    (item,) = items(loader(url, FastPitch(pitch_mean=0, pitch_std=1, augment=[Speed(1.25)])))
     assert item["pitch"].median() == pytest.approx(250, rel=0.005)
 
 
@@ -251,11 +243,10 @@ def test_a_state_is_refused_once_the_noises_change_unless_their_generation_is_na
     url, _ = packed(tmp_path, {"one": hiss(1), "two": hiss(2)})
     next(rest := iter(first := opened(url)))
     state, rest = first.state_dict(), list(rest)
-    generation = shardwriter.open(url).manifest.generation
     packed(url, {"three": hiss(3)}, append=True)
-    with pytest.raises(UsageError, match="augment/noise/dataset"):
+    with pytest.raises(UsageError, match="the dataset that augment/noise reads"):
         opened(url).load_state_dict(state)
-    resumed = opened(f"{url}#generation={generation}")
+    resumed = opened(f"{url}#generation=0")
     resumed.load_state_dict(state)
     assert_same_batches(resumed, rest)
 
@@ -286,3 +277,15 @@ def test_a_band_that_would_change_nothing_and_a_folder_that_is_not_packed_are_re
         changed(speech[0], Bandlimit((8000, 16_000)))
     with pytest.raises(stream.DatasetError, match="shardwriter pack"):
         changed(speech[0], Noise(tmp_path))
+
+
+@pytest.mark.soak
+def test_short_clips_cost_little_more_than_their_bytes_from_s3(speech, bucket, s3_server):
+    """A third of them are used, so joining ranges as for speech would fetch most of the others too."""
+    url, _ = packed(f"{bucket}/noises", {f"{n}": hiss(0.5, seed=n) for n in range(120)})
+    with slow_link(int(s3_server.rpartition(":")[2]), 0) as (link, counts):
+        batches = loader(speech[0], Waveform(augment=[Noise(url, storage_options={"endpoint_url": link})] * 10))
+        used = {id for batch in batches for key in batch if key.endswith("/id") for id in batch[key]}
+        fetched = counts[AUDIO_BYTES]
+    clips = shardwriter.open(url)
+    assert 1 <= fetched / sum(len(clips[id].members["audio"]) for id in used) < 1.5
