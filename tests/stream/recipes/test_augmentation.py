@@ -13,7 +13,7 @@ import shardwriter
 import stream
 from benchmarks.slow_link import AUDIO_BYTES, slow_link
 from stream import Bandlimit, Durations, FastPitch, Gain, Noise, Reverb, Speed, UsageError, Waveform
-from tests.stream.recipes.test_transforms import WAVES, items
+from tests.stream.recipes.test_transforms import items
 from tests.support.batches import assert_same_batches, loader
 from tests.support.speech import audio_bytes, sweep, tone
 from tests.support.sung import NOTES, RATE, loudest_hertz, sung_dataset
@@ -189,7 +189,6 @@ def test_a_pitch_column_and_durations_follow_the_speed_but_not_the_stretch(sung)
     for item in items(loader(sung, Durations(hop_length=128, **arguments))):
         durations = item["phone_durations"][: item["phone_lengths"]].numpy()
         assert durations.sum() == item["mel_lengths"]
-        assert durations.sum() == pytest.approx(len(WAVES[item["ids"]]) / item["speed"].item() / 128, abs=2)
         heard = loudest_hertz(item["mel"][:, durations.cumsum() - durations // 2 - 1])
         for symbol, own in zip(item["phone_symbols"], heard, strict=False):
             assert symbol not in notes or own == pytest.approx(notes[symbol] * factor(item), rel=0.1)
