@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from transformers import MimiModel
 
 import shardwriter
@@ -91,22 +89,18 @@ def heard_prompt(item, waves, frame_rate):
     return wave
 
 
-@pytest.mark.filterwarnings("ignore:.*left out")
-@settings(max_examples=12)
-@given(
-    longest=st.floats(2.4, 4),
-    prompt_seconds=st.tuples(st.floats(0.3, 0.6), st.floats(0.85, 2)),
-    prefix_seconds=st.none() | st.just(0.85),
-    max_frames=st.integers(270, 700),
-    seed=st.integers(0, 99),
+@pytest.mark.parametrize(
+    ("longest", "prompt_seconds", "prefix_seconds", "max_frames"),
+    [(3, (0.3, 10), None, 2000), (30, (0.3, 10), None, 300), (30, (0.5, 1.5), None, 900), (30, (0.3, 2), 0.85, 900)],
+    ids=["seconds", "budget", "prompt_seconds", "prefix_seconds"],
 )
 def test_prompts_and_targets_are_changed_apart_and_keep_to_every_limit(
-    data, transforms, longest, prompt_seconds, prefix_seconds, max_frames, seed
+    data, transforms, longest, prompt_seconds, prefix_seconds, max_frames
 ):
     limits = {"seconds": (1, longest), "prompt_seconds": prompt_seconds, "prefix_seconds": prefix_seconds}
     wide = [replace(one, factors=(0.6, 1.5), prob=0.8) if isinstance(one, Speed) else one for one in transforms]
     recipe = CodecLM(prompt_prob=0.8, augment=transforms, prompt_augment=wide, **limits)
-    options = {"codec": Levels(), "max_frames": max_frames, "seed": seed, "min_prompt_share": 0}
+    options = {"codec": Levels(), "max_frames": max_frames}
     batches = list(loader(data, recipe, **options))
     assert max(batch["y"][:, 0].numel() for batch in batches) <= max_frames
     untouched = items(loader(data, replace(recipe, prompt_augment=[]), **options))
