@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import soundfile
 import torch
 
@@ -21,6 +22,8 @@ import shardwriter
 from benchmarks.data import spoken
 from benchmarks.turns import cpu_seconds, median_ratio, show
 from shardwriter.audio.decode import Wave
+from shardwriter.listening.dnsmos import Dnsmos, windows
+from shardwriter.listening.levels import measure_levels
 
 _CTC, _RATE = "facebook/wav2vec2-base-960h", 16_000
 
@@ -42,7 +45,24 @@ def ctc_alone(batches: list[list[Wave]]) -> None:
             model(**extractor(batch, sampling_rate=_RATE, padding=True, return_tensors="pt"))
 
 
-STEPS = {"align": Step({"align": _CTC}, ctc_alone, (1, 4))}
+def dnsmos_alone(batches: list[list[Wave]]) -> None:
+    """The bare network, on the same windows."""
+    session = Dnsmos().session("cpu")
+    for batch in batches:
+        session.run(None, {"input_1": np.stack([window for wave in batch for window in windows(wave)])})
+
+
+def levels_alone(batches: list[list[Wave]]) -> None:
+    for batch in batches:
+        for wave in batch:
+            measure_levels(wave, _RATE)
+
+
+STEPS = {
+    "align": Step({"align": _CTC}, ctc_alone, (1, 4)),
+    "dnsmos": Step({"score": "dnsmos"}, dnsmos_alone, (1, 2)),
+    "levels": Step({"score": "levels"}, levels_alone, (1,)),
+}
 
 
 def timed(work: Callable[[], object]) -> float:

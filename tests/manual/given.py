@@ -53,6 +53,19 @@ def readme(reader):
     _librispeech("LibriSpeech/train-clean-100")
 
 
+def _few_without_codes():
+    """The usual dataset's codec is untrained, and models are slow."""
+    shardwriter.pack(_utterances()[:2], "dataset", codec=None, overwrite=True)
+
+
+def looking(reader):
+    _few_without_codes()
+
+
+def scoring(reader):
+    _few_without_codes()
+
+
 def packing(reader):
     shutil.rmtree("dataset")
     shutil.copy("corpus/ada/0.wav", "a.wav")
