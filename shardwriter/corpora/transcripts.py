@@ -71,10 +71,11 @@ def count_untranscribed(source: CorpusSource) -> tuple[int, int]:
     for folder, names in source.tree:
         if audio := [key_of(name) for name in audio_among(names)]:
             known = {*transcripts(source, folder), *source.files.textgrids(folder)}
-            if source.options.subtitles != "none":
-                known.update(subtitle_files(source.files.listing(folder)))
+            lacking = [name for name in audio if known.isdisjoint((name, split_ending(name)[0]))]
+            if lacking and source.options.subtitles != "none":
+                known = set(subtitle_files(source.files.listing(folder)))
             total += len(audio)
-            bare += sum(name not in known and split_ending(name)[0] not in known for name in audio)
+            bare += sum(known.isdisjoint((name, split_ending(name)[0])) for name in lacking)
     return bare, total
 
 

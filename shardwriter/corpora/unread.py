@@ -21,7 +21,7 @@ from shardwriter.corpora.names import (
     split_ending,
     stem_of,
 )
-from shardwriter.corpora.subtitles.choice import subtitle_files
+from shardwriter.corpora.subtitles.choice import owned_subtitles, subtitle_files
 from shardwriter.corpora.transcripts import count_untranscribed, transcripts
 from shardwriter.corpora.tree.source import CorpusSource
 from shardwriter.errors import CorpusError, UsageError
@@ -99,16 +99,19 @@ def refuse_unknown_manifests(source: CorpusSource) -> None:
             continue
         raise UsageError(f"{redact(path)} may hold the transcripts, in a form that isn't known. {advice}.{way_out}")
     for inner, names in source.tree:
+        owned = owned_subtitles(source.files.listing(inner))
         for name in names:
             stem, ending = split_ending(key_of(name))
             stem = split_ending(stem)[0] if ending.lower() in SUBTITLES and stem not in stems else stem
             if less_audio_ending(stem) not in stems:
                 continue
-            if ending.lower() in SUBTITLES and source.options.subtitles == "none":
-                continue
-            if ending.lower() in OTHER_TRANSCRIPTS and ending.lower() not in (".textgrid", *SUBTITLES):
+            if ending.lower() in SUBTITLES:
+                if name in owned or source.options.subtitles == "none":
+                    continue
+                fault = "isn't beside audio of its stem. Move or rename it, as talk.srt or talk.en.srt beside talk.mp3"
+            elif ending.lower() in OTHER_TRANSCRIPTS and ending.lower() != ".textgrid":
                 fault = "is of a kind that isn't read. Save each as plain text, in a .txt beside its audio"
-            elif ending.lower() in (".txt", ".lab", *SUBTITLES) and not source.files.listing(inner).audio:
+            elif ending.lower() in (".txt", ".lab") and not source.files.listing(inner).audio:
                 fault = "doesn't lie beside its audio. Move the transcripts there"
             else:
                 continue

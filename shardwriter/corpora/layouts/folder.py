@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 from shardwriter.corpora.names import SUBTITLES, ending_of, is_audio, join, key_of, name_of, split_ending
 from shardwriter.corpora.subtitles.attach import Subtitles
-from shardwriter.corpora.subtitles.choice import subtitle_files
+from shardwriter.corpora.subtitles.choice import owned_subtitles
 from shardwriter.corpora.tabular.columns import RecordColumns, check_fields
 from shardwriter.corpora.transcripts import BESIDE_FIELDS, audio_among, count_untranscribed, read_beside, transcripts
 from shardwriter.corpora.tree.source import CorpusSource, Items
@@ -79,8 +79,9 @@ def _note_what_is_lacking(source: CorpusSource) -> None:
         originals += [join(folder, name) for name in names if is_audio(name) and name not in taken]
         raw += [join(folder, name) for name in names if ending_of(name) in _HEADERLESS]
         if stems := source.files.listing(folder).audio:
-            owned = {file.name for files in subtitle_files(source.files.listing(folder)).values() for file in files}
-            orphans += [join(folder, name) for name in names if ending_of(name) in SUBTITLES and name not in owned]
+            if subtitles := {name for name in names if name.lower().endswith(SUBTITLES)}:
+                strays = subtitles - owned_subtitles(source.files.listing(folder))
+                orphans += [join(folder, name) for name in sorted(strays)]
             orphans += [
                 join(folder, name)
                 for name in names

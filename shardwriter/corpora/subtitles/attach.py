@@ -47,7 +47,7 @@ class Subtitles:
         folder, name = parent_of(str(item.audio)), key_of(name_of(str(item.audio)))
         stem, beside = split_ending(name)[0], {} if self._is_off else self._files_in(folder)
         files = [*beside.get(name, ()), *beside.get(stem, ())]
-        files = [file for file in files if not file.is_json or self._is_whispers(join(folder, file.name))]
+        files = [file for file in files if not file.is_json or is_whispers(self._json(folder, file.name))]
         if not files:
             return []
         if self._choice is None and stem in self._textgrids_in(folder):
@@ -72,16 +72,17 @@ class Subtitles:
         for line in self._cutter.notes():
             self._source.note(line)
 
-    def _is_whispers(self, path: str) -> bool:
+    def _json(self, folder: str, name: str) -> str:
+        """It may be anybody's. If it is the transcript, reading it as that reports what is wrong."""
         try:
-            return is_whispers(self.text(path))
-        except CorpusError:  # If it is the transcript, reading it as that reports this.
-            return False
+            return self.text(join(folder, name))
+        except CorpusError:
+            return ""
 
     def _has_text(self, folder: str, transcript: str | None) -> bool:
         if transcript is None or ending_of(transcript) != ".json":
             return transcript is not None
-        record = parse_record(self.text(join(folder, transcript)))
+        record = parse_record(self._json(folder, transcript))
         return isinstance(record, dict) and isinstance(record.get("text"), str)
 
     def _is_clip(self, folder: str, file: SubtitleFile, seconds: float | None) -> bool:

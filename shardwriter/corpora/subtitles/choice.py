@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from langcodes import Language, tag_is_valid
 
-from shardwriter.corpora.names import SUBTITLES, ending_of, key_of, less_audio_ending, split_ending
+from shardwriter.corpora.names import SUBTITLES, key_of, less_audio_ending, split_ending
 from shardwriter.corpora.tree.files import Listing, is_hidden
 
-# As yt-dlp and media servers name files: talk.en-orig.vtt, talk.en.sdh.srt. "sdh" is a language's code too.
+# As yt-dlp and media servers name files: talk.en-orig.vtt, talk.en.sdh.srt.
 _KINDS = ("auto", "cc", "default", "forced", "orig", "sdh", "srt", "sub", "txt", "vtt")
+# Nearly any three letters are some language's code, "old" and "raw" too.
+_THREE_LETTERS = ("ceb", "ckb", "cmn", "fil", "haw", "hmn", "nan", "yue")
 _ORIGINAL = "-orig"
 _WITH_REGION = re.compile(r"[a-z]{2}-([a-z]{2}|[0-9]{3})")
 
@@ -35,7 +37,8 @@ class SubtitleFile(NamedTuple):
 def language_code(tag: str) -> str | None:
     """In its usual spelling. YouTube has tags such as "en-de", for English from German, and "en-ehkg1hFWq8A"."""
     code = tag.replace("_", "-").partition("-")[0]
-    return Language.get(code).language if 2 <= len(code) <= 3 and code.isalpha() and tag_is_valid(code) else None
+    usual = Language.get(code).language if 2 <= len(code) <= 3 and code.isalpha() and tag_is_valid(code) else None
+    return usual if usual and (len(usual) == 2 or usual in _THREE_LETTERS) else None
 
 
 def subtitle_files(listing: Listing) -> dict[str, list[SubtitleFile]]:
@@ -43,10 +46,13 @@ def subtitle_files(listing: Listing) -> dict[str, list[SubtitleFile]]:
     found: dict[str, list[SubtitleFile]] = defaultdict(list)
     for ending in (".json", *SUBTITLES):
         for name in listing.files:
-            if ending_of(name) == ending and not is_hidden(name) and (owner := _owner(name, listing)):
-                tags = key_of(name)[len(owner) + 1 :].lower().split(".")
-                found[owner].append(SubtitleFile(name, tags))
+            if name.lower().endswith(ending) and not is_hidden(name) and (owner := _owner(name, listing)):
+                found[owner].append(SubtitleFile(name, key_of(name)[len(owner) + 1 :].lower().split(".")))
     return found
+
+
+def owned_subtitles(listing: Listing) -> set[str]:
+    return {file.name for files in subtitle_files(listing).values() for file in files}
 
 
 def _owner(name: str, listing: Listing) -> str | None:

@@ -12,7 +12,7 @@ _TAG = re.compile(r"(?i)<(rt|rp)\b[^<>]*>[^<>]*(?:</\1>)?|</?[a-z][^<>]*>|\{(?:\
 # Without its semicolon, "&not" may as well be the start of "&nothing".
 _ENTITY = re.compile(r"&#?\w{1,32};")
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]")
-_DESCRIPTION = re.compile(r"\[[^\[\]]*\]|【[^【】]*】|(?<![\w*])\*[^*]+\*(?![\w*])|[(（][^()（）]*[)）]")
+_DESCRIPTION = re.compile(r"\[[^\[\]]*\]|【[^【】]*】|(?<![\w*])\*(?!\s)[^*]+\*(?![\w*])|[(（][^()（）]*[)）]")
 _SONG = re.compile(r"[♪♫♬♩🎵🎶]|^#\s|\s#$", re.MULTILINE)
 _UNWRITTEN = re.compile(r"(?i)[\[(]\s*(?:_+|\?+|bleep|inaudible|unintelligible|indistinct|crosstalk)[\s\d:]*[\])]")
 _MOST_WORDS_OF_A_SOUND = 3
@@ -26,7 +26,8 @@ def plain(text: str) -> str:
 
 def misses_words(text: str) -> bool:
     """Whether it is sung, or its audio has words that it doesn't spell out."""
-    return bool(_SONG.search(text) or _UNWRITTEN.search(text))
+    # A description may go on into the next cue, and then nothing tells where it ends.
+    return bool(_SONG.search(text) or _UNWRITTEN.search(text)) or text.count("[") != text.count("]")
 
 
 def without_sounds(text: str) -> str:

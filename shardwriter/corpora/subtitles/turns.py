@@ -17,6 +17,7 @@ _CHANGE = re.compile(r">>+|\[SPEAKER[_ ]TURN\]|^\s*[-‐–—](?![-\d])|(?<=[.!
 # As WhisperX, whisper.cpp and whisper-ctranslate2 write them, and names in brackets.
 _MARKED_NAME = re.compile(r"\s*(?:\[([^\[\]]{1,40})\]\s*:|[\[(]((?i:speaker)[ _]?(?:\d+|[A-Z?]))[\])]:?)")
 _NAME = re.compile(r"\s*([^\W\d_][\w.'’#-]*(?: [\w.'’#-]+){0,3})\s*(?:[(\[][^()\[\]]*[)\]])?(?::(?:\s|$)|：)")
+_HEADING = re.compile(r"(?i)(?:answer|chapter|example|note|number|part|question|rule|step|tip|warning)\b.*|[ivx]+")
 _NUMBERED = re.compile(r"(?i)(?:speaker|spk)[ _-]?(?:\d+|[a-z])")
 # A word, or a character of a script without spaces, with the punctuation around it.
 _TOKEN = re.compile(rf"[\W_]*(?:(?=\w){UNSPACED.pattern}[^\w\s「『（“]*|(?:(?!(?=\w){UNSPACED.pattern})\S)+)|[\W_]+")
@@ -50,14 +51,15 @@ def spoken(cues: list[Cue]) -> Iterator[list[Cue]]:
 def _names(cues: list[Cue]) -> set[str]:
     """Those words before a colon that are labels. Others are said, as in "Chapter one: the sea"."""
     lines = [line for cue in cues for line in _CHANGE.sub("\n", plain(cue.text)).split("\n")]
-    found = [name for name in map(_NAME.match, lines) if name]
+    found = [name for name in map(_NAME.match, lines) if name and not _HEADING.fullmatch(name[1])]
     counts = Counter(name[1] for name in found)
-    if counts.total() * 2 > len(cues) and max(counts.values()) > 1:
+    recurring = {name for name, count in counts.items() if count > 1 and name == name.title() != name.lower()}
+    if recurring and counts.total() * 2 > len(cues):
         return set(counts)
     shouted = {name[1] for name in found if name[1].isupper() and not name.string[name.end() :].isupper()}
     shouted |= {name for name, count in counts.items() if count > 1 and name.isupper()}
-    recurring = {name for name, count in counts.items() if count > 1 and name == name.title()}
-    return shouted | set(filter(_NUMBERED.fullmatch, counts)) | (recurring if len(recurring) > 1 else set())
+    is_dialogue = len(recurring) > 1 and sum(counts[name] for name in recurring) * 20 > len(cues)
+    return shouted | set(filter(_NUMBERED.fullmatch, counts)) | (recurring if is_dialogue else set())
 
 
 def _turns(cue: Cue, names: set[str]) -> Iterator[Turn]:

@@ -97,7 +97,7 @@ def test_texts_that_the_layout_would_leave(files, source, culprit, tmp_path):
     assert (None, None) in read(tmp_path / source, columns={"text": ""}).values()
 
 
-@pytest.mark.parametrize("name", ["a.lrc", "a.wav.trn", "subs/a.vtt", "subs/a.en.srt"])
+@pytest.mark.parametrize("name", ["a.lrc", "a.wav.trn", "subs/a.vtt", "subs/a.en.srt", "a.old.srt"])
 def test_transcripts_of_another_kind(name, tmp_path):
     with pytest.raises(UsageError, match=rf"{name} may .*--layout folder"):
         read(write(tmp_path, {"a.wav": "", name: "Hello there"}))

@@ -95,7 +95,9 @@ def test_the_language(files, given, language, tmp_path):
     assert [one.language for one in pieces(tmp_path, files, language=given)] == [language]
 
 
-@pytest.mark.parametrize("text", [INFO, "[1, 2]", "{", json.dumps({"segments": [{"start": 0, "label": "music"}]})])
+@pytest.mark.parametrize(
+    "text", [INFO, "[1, 2]", "{", b"\xff\xff\xff", json.dumps({"segments": [{"start": 0, "label": "music"}]})]
+)
 def test_another_json_is_no_obstacle(text, tmp_path):
     assert cut(tmp_path, {"talk.json": text, "talk.srt": srt(ENGLISH)}) == [ENGLISH]
 

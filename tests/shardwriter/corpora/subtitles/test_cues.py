@@ -75,6 +75,7 @@ def test_webvtts_names_notes_and_styles_are_no_speech(tmp_path):
         ("[a car\npasses]\nGet in", "Get in"),
         ("He left (or so I heard) at *six* sharp", "He left (or so I heard) at six sharp"),
         ("Chapter one: the sea", "Chapter one: the sea"),
+        ("5 * 3 * 2 is 30", "5 * 3 * 2 is 30"),
         ("-5 degrees - and well-known", "-5 degrees - and well-known"),
         ("<ruby>漢<rt>かん</rt></ruby>字を\n読む（笑）", "漢字を読む"),
     ],
@@ -83,7 +84,9 @@ def test_only_speech_is_kept(text, said, tmp_path):
     assert cut(tmp_path, {"talk.srt": srt((1, 3, text))}) == [(1, 3, said)]
 
 
-@pytest.mark.parametrize("text", ["[Music]", "(wind howling)", "♪ la la la ♪", "what the [&nbsp;__&nbsp;]", "..."])
+@pytest.mark.parametrize(
+    "text", ["[Music]", "(wind howling)", "♪ la la la ♪", "what the [&nbsp;__&nbsp;]", "...", "[a door"]
+)
 def test_nothing_is_joined_across_a_cue_that_is_left_out(text, tmp_path):
     assert cut(tmp_path, {"talk.srt": srt((1, 3, "so we"), (3, 3.8, text), (3.8, 6, "went on"))}) == [
         (1, 3, "so we"),
@@ -160,6 +163,12 @@ def test_nothing_is_joined_across_speakers(first, second, speakers, tmp_path):
 def test_a_name_lasts_for_its_sentence(tmp_path):
     cues = (1, 3, "JOHN: So we"), (3, 5, "went on."), (5, 7, "Did you?")
     assert cut(tmp_path, {"talk.srt": srt(*cues)}) == [(1, 5, "So we went on.", "talk/JOHN"), (5, 7, "Did you?")]
+
+
+@pytest.mark.parametrize("labels", [["Question", "Answer"] * 2, ["He said"] * 4, ["I", "II"], ["他说", "他说"]])
+def test_words_before_a_colon_that_are_said(labels, tmp_path):
+    cues = [(3 * n, 3 * n + 2, f"{label}: go.") for n, label in enumerate(labels)]
+    assert cut(tmp_path, {"talk.srt": srt(*cues)}) == cues
 
 
 def test_a_meetings_transcript_names_everybody(tmp_path):
