@@ -40,8 +40,10 @@ class ChangedClips:
 
     def works(self, work: Work) -> list[Work]:
         """The batch as the chain sees it for each clip. There are none without transforms."""
-        parts = {"draws": work.draws, "members": work.members, "ids": work.ids}
-        return [replace(work, **{key: _under(one, part) for key, part in parts.items()}) for one in self._prefixes]
+        return [
+            replace(work, draws=_under(one, work.draws), members=_under(one, work.members), ids=_under(one, work.ids))
+            for one in self._prefixes
+        ]
 
     def report(self, work: Work) -> dict[str, Any]:
         """The chain's keys, with a value for each clip of each item."""

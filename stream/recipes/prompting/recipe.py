@@ -118,7 +118,8 @@ class PromptedCodes(PromptTransformingRecipe):
         plain = np.minimum(resampled_lengths(table, clips, rate), prompts.stored_frames * hop)
         most = self.most_prompt_frames(table, clips, room(np.arange(len(rows)), np.ones(len(rows))))
         prefix_seconds = np.where(rules.has_word_ends(table, clips), rules.prefix_seconds or np.inf, np.inf)
-        limits = Limits(rate, (rules.seconds[0], np.minimum(rules.seconds[1], prefix_seconds)), 1, most * float(hop))
+        seconds = rules.seconds[0], np.minimum(rules.seconds[1], prefix_seconds)
+        limits = Limits(rate, seconds, 1, (most * hop).astype(np.float64))
         samples, draws = chain.draw(selection, clips, random, plain, limits, lacking, prompts.speeds)
         return replace(prompts, frames=np.where(chain.changed(draws), -(-samples // hop), prompts.frames)), draws
 
