@@ -150,10 +150,15 @@ def add(
     alignments: Annotated[str | None, Option(metavar="DIR", help="Alignments from a folder of TextGrids.")] = None,
     align: Annotated[str | None, Option(metavar="MODEL", help="Word times and align_score, by a CTC model.")] = None,
     score: Annotated[str | None, Option(help="Measures of the sound, to filter on: levels or dnsmos.")] = None,
+    transcribe: Annotated[
+        str | None, Option(metavar="MODEL", help="Texts by a recogniser on the hub or in a folder, or their cer.")
+    ] = None,
     name: Annotated[str | None, Option(help="The column's name, by which recipes choose it.")] = None,
     codebooks: Annotated[int | None, Option(help="How many to store: 8, or all if there are fewer.")] = None,
     precision: o.Precision = None,
-    language: Annotated[str | None, Option(help="Phonemes in this language, not each sample's own.")] = None,
+    language: Annotated[
+        str | None, Option(help="Phonemes in this language. With --transcribe: the samples', if they name none.")
+    ] = None,
     jobs: o.Jobs = None,
     device: o.Device = "auto",
     part: o.Part = None,

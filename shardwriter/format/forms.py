@@ -8,7 +8,19 @@ from typing import Any
 import msgspec
 
 from shardwriter.format import members
-from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, DNSMOS, FEATURE, JSON, LEVELS, PHONEMES, PITCH, VECTOR
+from shardwriter.format.members import (
+    ALIGNMENT,
+    AUDIO,
+    CODES,
+    DNSMOS,
+    FEATURE,
+    JSON,
+    LEVELS,
+    PHONEMES,
+    PITCH,
+    TRANSCRIPT,
+    VECTOR,
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,7 @@ FORMS = {
             length=lambda alignment: len(alignment.words),
             way_to_get=_ADD("--alignments DIR"),
         ),
+        ColumnForm(TRANSCRIPT, way_to_get=_ADD("--transcribe MODEL")),
         ColumnForm(FEATURE, *_ARRAY, _ADD("--feature pitch") + ", or from Python with a function of your own"),
         ColumnForm(VECTOR, *_ARRAY, "`shardwriter update {url} TABLE`, from a table with a column {name} of lists"),
         ColumnForm(LEVELS, way_to_get=_ADD("--score levels")),

@@ -30,6 +30,9 @@ PITCH = "pitch"
 VECTOR = "vector"
 LEVELS = "levels"
 DNSMOS = "dnsmos"
+TRANSCRIPT = "transcript"
+# The metadata that names the model which wrote a sample's text.
+TEXT_MODEL = "text_model"
 
 # Only numbers in C order: an array of objects would be a pickle.
 _NPY_HEADER = re.compile(

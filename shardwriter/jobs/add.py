@@ -11,7 +11,7 @@ from shardwriter.errors import SpeechShardsError, StorageError, UsageError
 from shardwriter.format.forms import way_to_get
 from shardwriter.format.index import METADATA_PREFIX, require_sound
 from shardwriter.format.manifest import Column
-from shardwriter.format.members import AUDIO, CODES, PHONEMES, PITCH, VECTOR
+from shardwriter.format.members import AUDIO, CODES, PHONEMES, PITCH, TRANSCRIPT, VECTOR
 from shardwriter.jobs.assemble import Totals, commit_column
 from shardwriter.jobs.columns.adding import ColumnInputs, ColumnWork, lacking_shards
 from shardwriter.jobs.columns.alignment import plan_alignments
@@ -24,6 +24,8 @@ from shardwriter.jobs.columns.phonemes import plan_phonemes
 from shardwriter.jobs.columns.phonemizing.phonemizer import PhonemizerFunction
 from shardwriter.jobs.columns.registry import KINDS, kind_of, require_column_name
 from shardwriter.jobs.columns.scores import plan_score
+from shardwriter.jobs.columns.transcripts import plan_transcripts
+from shardwriter.jobs.editing.transcribing import findings, give_texts
 from shardwriter.jobs.execution.building import Assignment
 from shardwriter.jobs.execution.runner import Workers, make_shards
 from shardwriter.jobs.execution.scratch import scratch_folder
@@ -49,6 +51,7 @@ def add(
     alignments: Url | None = None,
     align: str | Path | None = None,
     score: str | None = None,
+    transcribe: str | Path | None = None,
     column: ColumnKind | None = None,
     name: str | None = None,
     codebooks: int | None = None,
@@ -63,11 +66,13 @@ def add(
     progress: bool = False,
 ) -> ColumnSummary:
     """Add one column, or complete it where shards lack it. docs/growing.md explains the arguments."""
-    if language is not None and phonemizer is None:
+    if language is not None and phonemizer is None and transcribe is None:
         phonemizer = ESPEAK
-    if sum(kind is not None for kind in (codec, phonemizer, feature, alignments, align, score, column)) != 1:
+    kinds = codec, phonemizer, feature, alignments, align, score, transcribe, column
+    if sum(kind is not None for kind in kinds) != 1:
         raise UsageError(
-            "Say what to add, with exactly one of --codec, --phonemizer, --feature, --alignments, --align and --score."
+            "Say what to add, with exactly one of --codec, --phonemizer, --feature, --alignments, --align, --score "
+            "and --transcribe."
         )
     if ((codebooks, precision) != (None, None) and codec is None) or (frame_rate is not None and not callable(feature)):
         raise UsageError("--codebooks and --precision go with --codec, and frame_rate= with your own feature function.")
@@ -84,6 +89,8 @@ def add(
         plan = plan_forced_alignments(dataset, name, align)
     elif score is not None:
         plan = plan_score(dataset, name, score, workers.device_here)
+    elif transcribe is not None:
+        plan = plan_transcripts(dataset, name, transcribe, language)
     elif callable(feature):
         plan = plan_feature(name, feature, frame_rate)
     elif feature == PITCH:
@@ -97,33 +104,63 @@ def add(
     if outcome and outcome.column and outcome.is_of(_job(dataset, plan)):
         summary = outcome.column
     else:
-        summary = _write(dataset, plan, workers, own_part)
-    if own_part is None:
-        store.remove(OUTCOME)
+        summary = _resume_or_write(dataset, plan, workers, own_part)
+    return summary if own_part else end_column(store, summary, workers)
+
+
+def end_column(store: Store, summary: ColumnSummary, workers: Workers) -> ColumnSummary:
+    """After a column is committed. If it is one of transcripts, the samples that have no text now get theirs."""
+    summary = _with_texts(store, summary, workers)
+    store.remove(OUTCOME)
     return summary
+
+
+def _with_texts(store: Store, summary: ColumnSummary, workers: Workers) -> ColumnSummary:
+    dataset = open_dataset(store)
+    lines = give_texts(dataset, summary.column, workers) + findings(dataset.manifest, summary.column)
+    return replace(summary, notes=summary.notes + lines)
+
+
+def _resume_or_write(dataset: OpenDataset, plan: Plan, workers: Workers, part: Part | None) -> ColumnSummary:
+    """A job that was stopped between the two steps of transcribing has left texts to give. Those come first."""
+    _checked_column(dataset, plan)
+    if lines := give_texts(dataset, plan.name, workers, part):
+        dataset = open_dataset(dataset.store)
+        if part or not lacking_shards(dataset.store, dataset.manifest, plan):
+            return ColumnSummary(str(dataset.store), plan.name, 0, {}, {}, lines)
+    summary = _write(dataset, plan, workers, part)
+    return replace(summary, notes=lines + summary.notes)
 
 
 def end_packing(store: Store, summary: Summary, workers: Workers) -> Summary:
     """After new samples are committed: give them the columns that were added earlier, and say what was done."""
-    notes, dataset = [], open_dataset(store)
-    for name, column in dataset.manifest.columns.items() if summary.shards else ():
-        if name in _MADE_BY_PACK or not (lacking := dataset.manifest.samples - column.samples):
-            continue
+    notes, dataset = list[str](), open_dataset(store)
+    # Transcripts come first, since other columns are made from the texts.
+    for name in dataset.manifest.of_kind(TRANSCRIPT) | dataset.manifest.columns if summary.shards else ():
         try:
-            if column.kind == VECTOR:
-                notes.append(f"Samples without {name}: {lacking:,}; see `shardwriter update`")
-            # Only an append completes them. A new dataset has the gaps of those that it was copied from.
-            elif dataset.manifest.generations and (plan := kind_of(column).again(dataset, name, workers.device_here)):
-                notes.append(str(_write(dataset, plan, workers, None, is_last=False)))
-                dataset = open_dataset(store)
-            else:
-                notes.append(f"Samples without {name}: {lacking:,}; see `shardwriter add`")
+            if name not in _MADE_BY_PACK and (lines := _complete(dataset, name, workers)):
+                notes, dataset = notes + lines, open_dataset(store)
         except StorageError:
             raise  # The same command goes on from here.
         except SpeechShardsError as error:
             notes.append(f"The new samples are committed, but lack {name} until `shardwriter add` is run: {error}")
     store.remove(OUTCOME)
     return replace(summary, notes=notes + summary.notes)
+
+
+def _complete(dataset: OpenDataset, name: str, workers: Workers) -> list[str]:
+    """Gives lines for the summary. Only an append completes a column, and a copy has the gaps of its source."""
+    (store, manifest, _), column = dataset, dataset.manifest.columns[name]
+    if manifest.generations and (lines := give_texts(dataset, name, workers)):  # A stopped run has left them.
+        return lines + _complete(open_dataset(store), name, workers)
+    if not (lacking := manifest.samples - column.samples):
+        return []
+    if column.kind == VECTOR:
+        return [f"Samples without {name}: {lacking:,}; see `shardwriter update`"]
+    plan = kind_of(column).again(dataset, name, workers.device_here) if manifest.generations else None
+    if not (plan and lacking_shards(store, manifest, plan)):
+        return [f"Samples without {name}: {lacking:,}; see `shardwriter add`"]
+    return [str(_with_texts(store, _write(dataset, plan, workers, None, is_last=False), workers))]
 
 
 def _job(dataset: OpenDataset, plan: Plan) -> JobRecord:
@@ -163,7 +200,7 @@ def _checked_column(dataset: OpenDataset, plan: Plan) -> Column:
     if (stored := manifest.columns.get(name)) and not kind.continues(stored, column):
         raise UsageError(f"{store} already has a column {name}, made another way. Give this one its own --name.")
     if not stored and (
-        taken := [one for one in kind.fields if one.startswith(METADATA_PREFIX) and one in manifest.catalog]
+        taken := [one for one in kind.fields_of(column) if one.startswith(METADATA_PREFIX) and one in manifest.catalog]
     ):
         raise UsageError(f"{store} already has {taken[0]}, which {name} would replace. Rename that field of the kind.")
     return stored or column

@@ -13,9 +13,10 @@ import msgspec
 from shardwriter.common.units import parse_share
 from shardwriter.errors import DatasetError
 from shardwriter.format.manifest import MANIFEST, decode_manifest, manifest_bytes, no_dataset
-from shardwriter.jobs.add import end_packing
+from shardwriter.jobs.add import end_column, end_packing
 from shardwriter.jobs.assemble import commit_column, commit_samples
 from shardwriter.jobs.editing.committing import commit_parts
+from shardwriter.jobs.editing.transcribing import GIVING_TEXTS
 from shardwriter.jobs.execution.runner import Workers
 from shardwriter.jobs.transaction import records
 from shardwriter.jobs.transaction.part import Part
@@ -48,7 +49,8 @@ def commit(
 ) -> Summary | ColumnSummary | EditSummary | None:
     """Make the finished parts at `url` a dataset, or part of it. None if there is a dataset and nothing to commit.
 
-    `jobs`, `device` and `dask` are for the added columns that appended samples still lack.
+    `jobs`, `device` and `dask` are for the added columns that appended samples still lack, and for the texts
+    that `add --transcribe` gives.
     """
     began, store, workers = time.perf_counter(), Store(url, storage_options), Workers(jobs, device, dask, progress)
     share = None if max_rejected is None else parse_share("--max-rejected", max_rejected)
@@ -57,14 +59,18 @@ def commit(
     # A claim on the whole may be that of a column which a killed commit was completing.
     if outcome and outcome.pack and all(path.endswith("-of-000001.json") for path in claims):
         summary = outcome.pack
+    elif outcome and outcome.column and all(map(partial(_gives_texts, store), claims)):
+        summary = outcome.column
     elif parts := list(filter(None, for_each(store, partial(_claimed_part, store), claims))):
         summary = _commit_parts(*_agreeing_parts(store, parts), share)
     elif store.exists(MANIFEST):
-        summary = outcome.column if outcome else None
+        summary = None
     else:
         raise no_dataset(store)
     if isinstance(summary, Summary):
         return replace(end_packing(store, summary, workers), elapsed_seconds=time.perf_counter() - began)
+    if isinstance(summary, ColumnSummary):
+        return end_column(store, summary, workers)
     store.remove(OUTCOME)
     return summary
 
@@ -77,6 +83,12 @@ def discard(url: Url, *, storage_options: StorageOptions | None = None) -> bool:
     clear_up(store)
     store.remove(OUTCOME)
     return found
+
+
+def _gives_texts(store: Store, claim: str) -> bool:
+    """Whether it is the claim of a killed job's second step of transcribing."""
+    own = _claimed_part(store, claim)
+    return own is None or (own.job.title == GIVING_TEXTS and own.part.total == 1)
 
 
 def _claimed_part(store: Store, claim: str) -> Workspace | None:

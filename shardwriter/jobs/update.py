@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shardwriter.jobs.columns.transcripts import derived_metadata
 from shardwriter.jobs.editing.compare import Comparison
 from shardwriter.jobs.editing.leaks import keep_apart
 from shardwriter.jobs.editing.running import open_for_edit, run_edit
@@ -35,6 +36,8 @@ def update(
     dataset = open_for_edit(store, dry_run)
     types = stored_metadata_types(store, dataset.manifest)
     given = Table(table, [name for name, kind in types.items() if kind == "str"], storage_options)
+    # A listing that is corrected and handed back has them as they were before.
+    given.fixed.update(name for name in derived_metadata(dataset.manifest) if given.metadata.pop(name, None))
     found = Comparison(dataset, given)
     notes = keep_apart(store, found.edit, found.ids)
     if fixed := sorted(filter(None, given.fixed)):

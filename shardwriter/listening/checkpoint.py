@@ -74,23 +74,30 @@ class Pretrained:
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
-        """Without the bars and reports that every worker would print."""
-        from transformers.utils import logging
-
-        had_bar, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
-        logging.disable_progress_bar()
-        logging.set_verbosity_error()
         try:
-            yield
+            with quietly():
+                yield
         except Exception as error:
             raise ModelError(
                 f"Can't load the model {self.source}: {first_line(error)}. "
                 "Give the name or the folder of a whole model that transformers knows."
             ) from error
-        finally:
-            logging.set_verbosity(verbosity)
-            if had_bar:
-                logging.enable_progress_bar()
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without the bars and reports that transformers would print in every worker."""
+    from transformers.utils import logging
+
+    had_bar, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bar:
+            logging.enable_progress_bar()
 
 
 def _download(repository: str, commit: str | None, may_be_pickled: bool) -> Path:

@@ -64,8 +64,17 @@ class CtcModel:
             logits = self._model(**inputs.to(self._model.device)).logits.float().cpu().numpy()
         if not np.isfinite(logits).all():
             raise ModelError(f"{self._source} gave values that aren't finite. Its weights may be damaged.")
-        frames_per_sample = logits.shape[1] / max(map(len, waves))
-        return [own[: max(round(len(wave) * frames_per_sample), 1)] for own, wave in zip(logits, waves, strict=True)]
+        counts = [self._frames(len(wave)) for wave in waves]
+        scale = logits.shape[1] / max(counts)
+        return [own[: max(round(count * scale), 1)] for own, count in zip(logits, counts, strict=True)]
+
+    def _frames(self, samples: int) -> int:
+        """Exact for wav2vec 2.0 and its kin, since a frame of padding may spell a letter. Else only in proportion."""
+        config = self._model.config
+        layers = zip(config.conv_kernel, config.conv_stride, strict=True) if hasattr(config, "conv_kernel") else ()
+        for kernel, stride in layers:
+            samples = max((samples - kernel) // stride + 1, 1)
+        return samples
 
     def _joined(self, windows: list[_Window], logits: list[Wave]) -> Logits:
         values, starts = [], []

@@ -19,6 +19,8 @@ from shardwriter.format.members import (
     AUDIO,
     JSON,
     PHONEMES,
+    TEXT_MODEL,
+    TRANSCRIPT,
     decode_alignment,
     decode_phonemes,
     decode_record,
@@ -91,6 +93,8 @@ class _Reader:
             )
         self._source, self._store, self._manifest, self._fields = source, store, manifest, Fields(store, manifest)
         columns = {name: column for name, column in manifest.columns.items() if name not in left_out}
+        if "text" in left_out:  # Their error rates are of the texts.
+            columns = {name: column for name, column in columns.items() if column.kind != TRANSCRIPT}
         self.dataset = PackedDataset(store, manifest, columns)
         self._added = [name for name in columns if name not in BASE_COLUMNS]
         self._chosen = _chosen_rows(source, self._fields)
@@ -154,6 +158,9 @@ class _Reader:
             "language": None if is_assumed else facts["language"],
         }
         fields = {field: value for field, value in fields.items() if field not in self._source.options.columns}
+        metadata = labels.over(record.metadata)
+        if "text" not in fields:
+            metadata.pop(TEXT_MODEL, None)
         if phonemes:
             fields |= {"phonemes": decode_phonemes(phonemes), "phonemizer": self.dataset.columns[PHONEMES].phonemizer}
             if known[_WORD_ENDS] or alignment:
@@ -182,7 +189,7 @@ class _Reader:
             facts["id"],
             audio,
             alignment=decode_alignment(alignment) if alignment else None,
-            metadata=labels.over(record.metadata),
+            metadata=metadata,
             recording=record.recording,
             position=record.position,
             offset=record.start,

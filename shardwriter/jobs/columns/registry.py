@@ -6,7 +6,7 @@ from shardwriter.errors import UsageError
 from shardwriter.format.forms import FORMS
 from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX
 from shardwriter.format.manifest import Column
-from shardwriter.format.members import ALIGNMENT, CODES, DNSMOS, FEATURE, LEVELS, PHONEMES, PITCH
+from shardwriter.format.members import ALIGNMENT, CODES, DNSMOS, FEATURE, LEVELS, PHONEMES, PITCH, TRANSCRIPT
 from shardwriter.format.tar import Extent
 from shardwriter.jobs.columns.alignment import Alignments
 from shardwriter.jobs.columns.codes import CodecCodes
@@ -15,6 +15,7 @@ from shardwriter.jobs.columns.forced_alignment import ForcedAlignments
 from shardwriter.jobs.columns.kind import ColumnKind
 from shardwriter.jobs.columns.phonemes import Phonemes
 from shardwriter.jobs.columns.scores import DnsmosScores, LevelScores
+from shardwriter.jobs.columns.transcripts import Transcripts
 
 KINDS: dict[str, type[ColumnKind]] = {
     ALIGNMENT: Alignments,
@@ -24,6 +25,7 @@ KINDS: dict[str, type[ColumnKind]] = {
     LEVELS: LevelScores,
     PHONEMES: Phonemes,
     PITCH: Pitch,
+    TRANSCRIPT: Transcripts,
 }
 
 

@@ -87,7 +87,7 @@ def _columns(
 ) -> Iterator[tuple[str, Column]]:
     for name, column in columns.items():
         gains = [record.gained[name] for record in records if name in record.gained]
-        column = column.replace(samples=column.samples + sum(gains))
+        had_any, column = bool(column.samples), column.replace(samples=column.samples + sum(gains))
         if gains and column.samples and column.kind not in (JSON, AUDIO, VECTOR):
             symbols = {symbol for record in records for symbol in record.symbols.get(name, ())}
             if kind := known_kind(column):
@@ -97,7 +97,7 @@ def _columns(
                 notes.append(f"The statistics of {name} are dropped, since its kind isn't registered to make them anew")
         if column.samples:
             yield name, column
-        else:
+        elif had_any:
             notes.append(f"No sample has {name} any more")
 
 

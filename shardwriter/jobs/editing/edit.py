@@ -1,4 +1,4 @@
-"""What `update` or `remove` is to do, by the rows of the generation that it starts from."""
+"""What an edit is to do, by the rows of the generation that it starts from."""
 
 import hashlib
 from collections import defaultdict
@@ -22,29 +22,51 @@ class SampleEdit(NamedTuple):
     vectors: dict[str, bytes]
 
 
+class HeardTexts(NamedTuple):
+    """A `column` of transcripts, from which samples take their texts. `language` replaces the assumed one."""
+
+    column: str
+    model: str
+    language: str | None
+    assumed_language: str | None
+
+
 class ShardEdit(NamedTuple):
-    """`removed` are places too."""
+    """`removed` are places too. So many are `waiting` for their `texts`, which are read as the shard is written."""
 
     samples: list[SampleEdit]
     removed: list[int]
+    texts: HeardTexts | None = None
+    waiting: int = 0
 
 
 @dataclass
 class Edit:
-    """`fields` are for the catalog. `facts` and `vectors` are by row, and need shards to be written."""
+    """`fields` are for the catalog. `facts` and `vectors` are by row, and need shards to be written.
+
+    An edit that gives `texts` has only the counts of those `waiting`, by shard, since all of a corpus's may wait.
+    """
 
     manifest: Manifest
     fields: dict[str, Patch] = field(default_factory=dict)
     facts: defaultdict[int, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
     vectors: defaultdict[int, dict[str, bytes]] = field(default_factory=lambda: defaultdict(dict))
     removed: Rows = field(default_factory=lambda: np.zeros(0, np.intp))
+    texts: HeardTexts | None = None
+    waiting: dict[int, int] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.fields or self.shards)
 
+    @property
+    def changed_facts(self) -> set[str]:
+        return {"text", "language"} if self.texts else {name for facts in self.facts.values() for name in facts}
+
     @cached_property
     def shards(self) -> dict[int, ShardEdit]:
         """Of those that it touches, by their places in the manifest."""
+        if self.texts:
+            return {number: ShardEdit([], [], self.texts, count) for number, count in self.waiting.items()}
         rows, firsts = np.array(sorted(self.facts.keys() | self.vectors.keys()), np.intp), first_rows(self.manifest)
         shards, starts, removed = {}, np.searchsorted(rows, firsts), np.searchsorted(self.removed, firsts)
         for number in np.flatnonzero(np.diff(starts) + np.diff(removed)).tolist():

@@ -12,12 +12,24 @@ from shardwriter.errors import UsageError
 from shardwriter.format.forms import FORMS
 from shardwriter.format.index import BASE_COLUMNS, added_roles, as_read
 from shardwriter.format.manifest import Column, Shard
-from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, FEATURE, JSON, PHONEMES, VECTOR, decode_alignment
+from shardwriter.format.members import (
+    ALIGNMENT,
+    AUDIO,
+    CODES,
+    FEATURE,
+    JSON,
+    PHONEMES,
+    TEXT_MODEL,
+    TRANSCRIPT,
+    VECTOR,
+    decode_alignment,
+)
 from shardwriter.format.stored import StoredSample, read_members
 from shardwriter.jobs.columns.adding import column_fields
-from shardwriter.jobs.columns.kind import ColumnKind, Draft
+from shardwriter.jobs.columns.kind import ColumnKind, Draft, Plan
 from shardwriter.jobs.columns.phonemizing.phonemizer import Phonemizer
 from shardwriter.jobs.columns.registry import kind_of
+from shardwriter.jobs.columns.transcripts import Comparing, Transcripts
 from shardwriter.jobs.transaction.recovery import OpenDataset
 
 _NEED_NO_TEXT = (JSON, AUDIO, CODES, FEATURE, VECTOR)
@@ -64,7 +76,7 @@ def followers(dataset: OpenDataset, changed: Iterable[str]) -> Iterator[Follower
             continue
         if column.kind == ALIGNMENT:
             yield Follower(name, column, (), why_not="it is of other words")
-        elif column.kind != PHONEMES or changed & {"text", "language"}:
+        elif column.kind not in (PHONEMES, TRANSCRIPT) or changed & {"text", "language"}:
             yield _follower(dataset, name, column)
 
 
@@ -76,6 +88,8 @@ def _follower(dataset: OpenDataset, name: str, column: Column) -> Follower:
         return Follower(name, column, column.needs, why_not=str(error).rstrip("."))
     if plan is None:
         return Follower(name, column, column.needs, why_not=f"it came from {column.phonemizer or 'the corpus'}")
+    if isinstance(plan.kind, Transcripts):
+        plan = Plan(name, Comparing(plan.kind, [name]))
     if plan.encoder:
         return Follower(name, column, (*plan.kind.needs, *plan.kind.uses), why_not="its model has to run again")
     fields = column_fields(dataset.manifest, name, column)
@@ -100,12 +114,15 @@ class Remaker:
         corrected = []
         for sample, revision, json in zip(samples, revisions, read_members(self._store, samples, JSON), strict=True):
             old = FORMS[JSON].decode(json or b"")
-            new = old | revision.facts | {"metadata": old.get("metadata", {}) | revision.facts.get("metadata", {})}
-            revision.members[JSON] = Member(FORMS[JSON].encode(new))
+            metadata = old.get("metadata", {}) | (own := revision.facts.get("metadata", {}))
+            if "text" in revision.facts and TEXT_MODEL not in own and isinstance(metadata.get(TEXT_MODEL), str):
+                del metadata[TEXT_MODEL]  # A corrected text is a given one.
+                revision.facts = revision.facts | {"metadata": own | {TEXT_MODEL: None}}
+            revision.members[JSON] = Member(FORMS[JSON].encode(old | revision.facts | {"metadata": metadata}))
             corrected.append(_Corrected(sample, revision, old["text"]))
         for follower in self.followers:
             stale = [one for one in corrected if self._is_stale(follower, one)]
-            if follower.kind and _holds(shard, follower.name):
+            if follower.kind and (_holds(shard, follower.name) or any(one.is_owed(follower) for one in stale)):
                 self._make(follower, follower.kind, stale)
                 continue
             for one in stale:
@@ -120,6 +137,8 @@ class Remaker:
             follows_text = bool(column.phonemizer or one.old_text)
             follows_language = bool(column.phonemizer) and not column.language
             return ("text" in facts and follows_text) or ("language" in facts and follows_language)
+        if column.kind == TRANSCRIPT:
+            return "text" in facts or "language" in facts
         return follower.reads is None or any(name in one.revision.members for name in follower.reads)
 
     def _still_fits(self, name: str, one: "_Corrected") -> bool:
@@ -144,7 +163,7 @@ class Remaker:
         for draft, one in zip(drafts, stale, strict=True):
             if data := draft.encode({name: kind.form}).get(name):
                 one.revision.members[name] = Member(data, as_read(draft.fields, pa.schema(follower.fields)))
-            elif name in one.sample.places:
+            elif name in one.sample.places or one.is_owed(follower):
                 one.revision.members[name] = Member(None, why_not=draft.why_not or "no reason given")
 
     def _draft(self, one: "_Corrected") -> Draft:
@@ -161,6 +180,10 @@ class _Corrected(NamedTuple):
     sample: StoredSample
     revision: Revision
     old_text: str | None
+
+    def is_owed(self, follower: Follower) -> bool:
+        """A model's text is to get phonemes in every column, and the summary says why if it doesn't."""
+        return follower.column.kind == PHONEMES and bool(self.revision.facts.get("metadata", {}).get(TEXT_MODEL))
 
 
 def _holds(shard: Shard, name: str) -> bool:

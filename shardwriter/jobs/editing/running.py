@@ -40,10 +40,11 @@ def run_edit(
     plan = msgspec.structs.replace(plan, summary=replace(plan.summary, shards=len(edit.shards), examples=examples))
     if not edit:
         return plan.summary
-    remaker = Remaker(dataset, {name for facts in edit.facts.values() for name in facts})
-    work = EditWork(store, remaker, manifest.columns | plan.columns, manifest.generation + 1)
+    columns = manifest.columns | plan.columns
+    remaker = Remaker(dataset._replace(manifest=msgspec.structs.replace(manifest, columns=columns)), edit.changed_facts)
+    work = EditWork(store, remaker, columns, manifest.generation + 1)
     inputs = EditInputs(edit, work)
-    if len(edit.facts) < _WORTH_WORKERS and workers.jobs is None:
+    if len(edit.facts) + sum(edit.waiting.values()) < _WORTH_WORKERS and workers.jobs is None:
         workers = replace(workers, jobs=1)
     if plan.summary.is_dry_run:
         return summary_of(plan, [_foreseen(inputs, workers)])

@@ -24,12 +24,13 @@ from shardwriter.format.index import (
     write_index,
 )
 from shardwriter.format.manifest import Column, Shard
-from shardwriter.format.members import AUDIO, JSON, VECTOR, Codes, shard_of_key
+from shardwriter.format.members import AUDIO, JSON, TEXT_MODEL, VECTOR, Codes, shard_of_key
 from shardwriter.format.stored import StoredSample, member_suffix, stored_samples, with_members
 from shardwriter.format.tar import TarWriter
 from shardwriter.jobs.editing.edit import Edit, SampleEdit, ShardEdit
 from shardwriter.jobs.editing.patches import Patch
 from shardwriter.jobs.editing.remaking import Member, Remaker, Revision
+from shardwriter.jobs.editing.texts import sample_edits
 from shardwriter.jobs.transaction.records import Receipt, Rewritten
 from shardwriter.jobs.transaction.workspace import LocalFiles
 from shardwriter.storage.store import Store
@@ -66,9 +67,10 @@ class EditWork:
     generation: int
 
     def tasks(self, number: int, shard: Shard, edit: ShardEdit) -> Iterator[Task]:
-        has_facts = any(one.facts for one in edit.samples)
+        samples = list(sample_edits(self.store, shard, edit.texts)) if edit.texts else edit.samples
+        has_facts = any(one.facts for one in samples)
         stored = list(stored_samples(self.store, shard, self.remaker.columns)) if has_facts else []
-        yield from (Task(number, shard, one, stored[one.place] if one.facts else None) for one in edit.samples)
+        yield from (Task(number, shard, one, stored[one.place] if one.facts else None) for one in samples)
         if edit.removed:
             yield Task(number, shard, None, removed=edit.removed)
 
@@ -104,7 +106,7 @@ class EditInputs:
 
     def count(self, shard: int) -> int:
         own = self.edit.shards[shard]
-        return len(own.samples) + bool(own.removed)
+        return len(own.samples) + own.waiting + bool(own.removed)
 
     def stamp(self, shard: int) -> str:
         return ""  # The job's identity has all that it changes.
@@ -225,6 +227,7 @@ class ShardEditor:
             if revision.facts:
                 rows[place] |= revision.facts | metadata | {CORRECTED: True}
                 kinds[CORRECTED] = pa.bool_()
+        self._note_labels(kinds)
         cuts = []
         for before, place in zip([None, *self._kept], self._kept, strict=False):
             goes_on = before is not None and runs[before] == runs[place]
@@ -236,13 +239,26 @@ class ShardEditor:
         self._note_field("run_start", dict.fromkeys(cuts, True), pa.bool_())
         return pa.schema(kinds)
 
+    def _note_labels(self, kinds: dict[str, pa.DataType]) -> None:
+        """Those that may be found only as the shard is written."""
+        facts = {place: revision.facts for place, revision in sorted(self._revisions.items())}
+        languages = {place: own["language"] for place, own in facts.items() if "language" in own}
+        metadata = {place: own.get("metadata", {}) for place, own in facts.items()}
+        models = {
+            place: own[TEXT_MODEL] for place, own in metadata.items() if isinstance(own.get(TEXT_MODEL, 0), str | None)
+        }
+        self._note_field("language", languages, pa.string())
+        if models:
+            kinds.setdefault(METADATA_PREFIX + TEXT_MODEL, pa.string())
+            self._note_field(METADATA_PREFIX + TEXT_MODEL, models, pa.string())
+
     def _write_added(self, name: str) -> None:
         (tar_role, index_role), shard = added_roles(name), self._shard
         follower = next((one for one in self._work.remaker.followers if one.name == name), None)
         kinds = {f"{name}.length": pa.int64()} | dict(follower.fields if follower else {})
         kinds |= dict.fromkeys(extent_fields(name), pa.int64())
         rows: list[Row] = [{} for _ in self._keys]
-        suffix = FORMS[VECTOR].suffix
+        suffix = (follower.kind.form if follower and follower.kind else FORMS[VECTOR]).suffix
         if index_role in shard.files:
             index = read_parquet(self._store, shard.files[index_role])
             rows, kinds = index.to_pylist(), dict(zip(index.column_names, index.schema.types, strict=True)) | kinds

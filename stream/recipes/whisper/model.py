@@ -1,22 +1,18 @@
 """What a Whisper model's own files say: its sizes, and the ids of its labels."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from langcodes import Language
 
 from shardwriter.common.hub import hub_file
 from shardwriter.errors import UsageError, first_line
 from shardwriter.text.files import read_text
+from shardwriter.text.language_codes import whisper_codes
 from shardwriter.text.subwords import load_subwords
-from shardwriter.text.voices import find_voice, language_of
 
 _CONFIG = "config.json"
 # The models that know only English have one token fewer.
 _MULTILINGUAL_VOCABULARY = 51_865
-_OWN_CODES = {"nb": "no", "jv": "jw", "fil": "tl"}
 # The model begins their texts with no space.
 _UNSPACED = ("zh", "yue", "ja")
 
@@ -44,8 +40,7 @@ class WhisperModel:
     def language_code(self, language: str) -> str | None:
         """The model's own, for a language in any usual spelling. None if it doesn't know the language."""
         if language not in self._codes:
-            codes = (_OWN_CODES.get(code, code) for code in _spellings(language))
-            self._codes[language] = next(filter(self._knows, codes), None)
+            self._codes[language] = next(filter(self._knows, whisper_codes(language)), None)
         return self._codes[language]
 
     def labels(self, text: str, code: str, written_in: str) -> list[int]:
@@ -63,15 +58,6 @@ class WhisperModel:
         if (id := self._subwords.id_of(f"<|{name}|>")) is None:
             raise UsageError(f"The tokenizer of {self._name} has no token <|{name}|>. Give a Whisper model.")
         return id
-
-
-def _spellings(language: str) -> Iterator[str]:
-    first = language.strip().lower().replace("_", "-").partition("-")[0]
-    yield first
-    with suppress(ValueError):
-        yield Language.get(first).prefer_macrolanguage().language or ""
-    if len(first) > 3 and (voice := find_voice(language)):  # A name, such as "German".
-        yield from _spellings(language_of(voice)[:3])
 
 
 def _read_config(name: str) -> _Config:
