@@ -150,16 +150,14 @@ def _is_run_file(argument: str) -> bool:
 
 def _arguments(run_file: str, split: str | None, storage_options: list[str] | None, **changes: Any) -> dict[str, Any]:
     from stream.run.file import read_run_file
-    from stream.run.options import as_sources
 
-    arguments: dict[str, Any] = read_run_file(run_file) if _is_run_file(run_file) else {"data": run_file}
-    if given := parse_storage_options(storage_options):
+    given = parse_storage_options(storage_options)
+    arguments: dict[str, Any] = {"data": run_file}
+    if _is_run_file(run_file):
+        # A dataset that has options of its own doesn't get the loader's.
+        arguments = read_run_file(run_file, lambda own: merged(own, given))
+    if given:
         arguments["storage_options"] = merged(arguments.get("storage_options") or {}, given)
-        # A source that has options of its own doesn't get the loader's.
-        arguments["data"] = [
-            replace(source, storage_options=merged(own, given)) if (own := source.storage_options) else source
-            for source in as_sources(arguments["data"])
-        ]
     changes["split"] = split or None
     return arguments | {name: value for name, value in changes.items() if value is not None}
 
