@@ -53,7 +53,9 @@ def peek(
     epoch: Epoch = 0,
     step: Annotated[int | None, Option(min=0, help="The first step to print, from 0.")] = None,
     split: Split = None,
-    wav: Annotated[Path | None, Option(metavar="FOLDER", help="Write an item's audio and decoded codes here.")] = None,
+    wav: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Write an item's sounds here, stored and as batched.")
+    ] = None,
     plot: Annotated[Path | None, Option(metavar="FILE.png", help="Draw the first batch here.")] = None,
     item: Annotated[int, Option(min=0, help="Which item of the first batch --wav writes.")] = 0,
     device: Annotated[str | None, Option(help="Where the codec runs: the file's device, or auto.")] = None,
@@ -68,15 +70,16 @@ def peek(
     opened, arguments = _open(run_file, world_size, split, storage_options, lenient=True, codec=codec)
     rank = Ranks((opened.options.rank or 0) if rank is None else rank, opened.layout.world_size).place.rank
     steps = range(step or 0, (step or 0) + (batches or (3 if step is None else 1)))
-    for batch, picks in rebuild(opened, rank, epoch, steps, resolve_device(device or arguments.get("device"))):
-        print(describe_batch(opened, batch, rank), flush=True)
-        if wav and batch["step"] == steps.start:
-            for path in write_wavs(opened, batch, picks, item, wav):
+    for inspected, picks in rebuild(opened, rank, epoch, steps, resolve_device(device or arguments.get("device"))):
+        is_first = inspected.batch["step"] == steps.start
+        print(describe_batch(inspected, rank, item if is_first else 0), flush=True)
+        if wav and is_first:
+            for path in write_wavs(inspected, picks, item, wav):
                 print(f"  wrote {path}")
-        if plot and batch["step"] == steps.start:
+        if plot and is_first:
             from stream.tools.plot import plot_batch
 
-            plot_batch(opened, batch, plot)
+            plot_batch(opened, inspected.batch, plot)
             print(f"  wrote {plot}")
 
 

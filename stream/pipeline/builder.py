@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter_ns
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 
+from shardwriter.audio.decode import Wave
 from shardwriter.codecs.checks import checked_encode
 from shardwriter.codecs.device import default_device, to_device
 from shardwriter.codecs.load import load_codec
@@ -35,6 +36,13 @@ class Finisher(Protocol):
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]: ...
 
 
+class Trace(NamedTuple):
+    """The job that a batch was built from, without any damaged items, and its work's `changed` waves."""
+
+    job: Job
+    changed: dict[tuple[str, int], tuple[Wave, int]]
+
+
 @dataclass
 class Built:
     """A batch on its way to the device. `waves` joins the audio still to encode; `places` says where each goes."""
@@ -45,6 +53,7 @@ class Built:
     places: list[tuple[str, int, int, int]] = field(default_factory=list)
     finished: bool = False
     extra: ExtraValues | None = None
+    trace: Trace | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """An array goes to another process without a copy, and a tensor doesn't."""
@@ -97,15 +106,24 @@ class Built:
 class Builder:
     """With no `codec`, waves are left for the process that has the GPU. With `finishes`, nothing is.
 
-    `narrow` is for batches that have yet to travel to a GPU or over a network.
+    `narrow` is for batches that have yet to travel to a GPU or over a network. With `traces`, each has its `trace`.
     """
 
     def __init__(
-        self, run: Run, cache: CacheFolder | None, codec: Codec | None, finishes: bool = False, narrow: bool = False
+        self,
+        run: Run,
+        cache: CacheFolder | None,
+        codec: Codec | None,
+        finishes: bool = False,
+        narrow: bool = False,
+        traces: bool = False,
     ) -> None:
         self._recipe, self._context, self._on_error = run.recipe, run.context, run.options.on_error
         self._codec = None if codec is None else Late(codec)
-        self._finishes, self._narrow = finishes and not run.recipe.narrow_keys, narrow
+        self._finishes, self._narrow, self._traces = finishes and not run.recipe.narrow_keys, narrow, traces
+        self._audio_stages = {
+            f"nanoseconds/{stage}" for stage in ("decode", "stretch", *run.recipe.transform_prefixes.values())
+        }
         self._reader = Reader(run.stores, cache.path if cache else None, run.options.keep_cache)
         names = run.options.extra_names
         self._extra = ExtraBuilder(names, run.extras.stackings(run.samples)) if names else None
@@ -156,10 +174,12 @@ class Builder:
         work, read = self._read(job, tally), perf_counter_ns()
         extra = None if self._extra is None else self._extra.take(job, work, self._context)
         batch = job.common | self._recipe.build(work, self._context)
-        on_audio = tally.get("nanoseconds/decode", 0) + tally.get("nanoseconds/stretch", 0)
+        on_audio = sum(tally.get(stage, 0) for stage in self._audio_stages)
         tally["nanoseconds/read"], tally["nanoseconds/collate"] = read - began, perf_counter_ns() - read - on_audio
         is_wide = bool(keys := self._recipe.narrow_keys) and all(batch[key].dtype == np.int64 for key in keys)
         built = Built(batch, tally, finished=is_wide, extra=extra)
+        if work.changed is not None:
+            built.trace = Trace(job, work.changed)
         if work.to_encode:
             built.waves = torch.from_numpy(np.concatenate([part.wave for part in work.to_encode]))
             built.places = [(key, item, start, len(wave)) for key, item, start, wave in work.to_encode]
@@ -176,6 +196,7 @@ class Builder:
             tally,
             self._narrow,
             self._recipe,
+            changed={} if self._traces else None,
         )
 
 

@@ -96,6 +96,9 @@ def count_steps(run: Run, firsts: Sequence[int], draws: Draws, repeated: Mask, e
         "repeated": np.add.reduceat(repeated, firsts, dtype=np.int64),
         "bytes": np.add.reduceat(extents[:, 2], np.multiply(firsts, len(extents) // len(lengths))),
     }
+    for prefix, name in run.recipe.transform_prefixes.items():
+        applied = np.add.reduceat(draws[f"{prefix}applied"], firsts, dtype=np.int64)
+        counts[f"{name}/items"] = counts.get(f"{name}/items", 0) + applied
     return [dict(zip(counts, row, strict=True)) for row in np.column_stack([*counts.values()]).tolist()]
 
 

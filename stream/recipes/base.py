@@ -106,7 +106,8 @@ class Work:
     """One batch in the making. `members` and `ids` follow the recipe's reads, with None where there was no row.
 
     `narrow` says that the batch has yet to travel, to a GPU or over a network, so `narrow_keys` are worth having.
-    `recipe` is the run's own, which may pass the work on to another.
+    `recipe` is the run's own, which may pass the work on to another. `changed` is for those who want to listen: it
+    gets each wave that transforms have changed, with its rate, under its chain's prefix and its item's place.
     """
 
     sources: Sequence[int]
@@ -117,6 +118,7 @@ class Work:
     narrow: bool = True
     recipe: "Recipe | None" = None
     to_encode: list[ToEncode] = field(default_factory=list)
+    changed: dict[tuple[str, int], tuple[Wave, int]] | None = None
 
 
 class timed:
@@ -173,6 +175,11 @@ class Recipe(ABC):
     @property
     def other_datasets(self) -> Mapping[str, OtherDataset]:
         """By name. `draw` finds their selections in `selection.others`."""
+        return {}
+
+    @property
+    def transform_prefixes(self) -> Mapping[str, str]:
+        """For the tools: each prefix of a transform's draws and reads, with the name that the statistics give it."""
         return {}
 
     @abstractmethod
@@ -256,7 +263,7 @@ class Recipe(ABC):
 
     @property
     def speed_method(self) -> str:
-        """How a server's page stretches a sample to the speed that was drawn."""
+        """How a server's page stretches a sample to the speed of its slider."""
         return "wsola"
 
     def fill_view(self, view: View) -> None:  # noqa: B027 - optional
@@ -265,12 +272,13 @@ class Recipe(ABC):
     def listed_draws(self, draws: Draws) -> Draws:
         """What a server's page lists for each item of a step, beside its id and its frames.
 
-        `prompt_frames` of those frames are the prompt's. The page plays it at the drawn `prompt_speed`, and up to the
-        `prompt_stored_frames` of codes and the `prompt_phonemes` that it keeps.
+        `prompt_frames` of those frames are the prompt's. It has the drawn `prompt_speed`, and keeps the first
+        `prompt_stored_frames` of codes and `prompt_phonemes`. Where frames count text too, `audio_frames` are the
+        item's own frames of codes.
         """
         count = len(draws["frames"])
         plain = {"speed": np.ones(count), "prompt_row": np.full(count, None), "prompt_frames": np.zeros(count, int)}
-        heard = ("speed", "prompt_speed", "prompt_stored_frames", "prompt_phonemes")
+        heard = ("speed", "audio_frames", "prompt_speed", "prompt_stored_frames", "prompt_phonemes")
         return plain | {name: draws[name] for name in heard if name in draws}
 
     @property

@@ -25,6 +25,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     frame_rate: float
     excluded: dict[str, int]
     max_failures: int
+    transforms: tuple[str, ...] = ()
 
     def differences(self, other: "Description") -> list[str]:
         budget = ["the budget"] if self.layout != other.layout else []
@@ -53,4 +54,5 @@ def describe(run: Run) -> Description:
         frame_rate=float(run.frame_rate),
         excluded=run.excluded,
         max_failures=run.options.max_failures,
+        transforms=tuple(dict.fromkeys(run.recipe.transform_prefixes.values())),
     )

@@ -15,7 +15,7 @@ from shardwriter.errors import UsageError, first_line, refuse_unknown
 from shardwriter.storage.urls import StorageOptions, Url, is_remote, local_path
 from shardwriter.text.files import read_text
 from stream.recipes.base import OtherDataset, Recipe
-from stream.recipes.transforms.recipe import TransformingRecipe
+from stream.recipes.transforms.recipe import PromptTransformingRecipe, TransformingRecipe
 from stream.recipes.transforms.transform import Transform
 from stream.run.datasets import as_source
 from stream.run.options import Options, Source
@@ -47,7 +47,6 @@ RECIPES: dict[str, tuple[str, str | None]] = {
     "preference_pairs": ("PreferencePairs", None),
 }
 TRANSFORMS = {"noise": "Noise", "reverb": "Reverb", "speed": "Speed", "gain": "Gain", "bandlimit": "Bandlimit"}
-_TRANSFORM_LISTS = ("augment", "prompt_augment")
 
 
 def read_run_file(path: Url, amend: Amend = lambda own: own) -> dict[str, Any]:
@@ -59,7 +58,7 @@ def read_run_file(path: Url, amend: Amend = lambda own: own) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {first_line(error)}.") from None
     try:
-        if misplaced := arguments.keys() & _TRANSFORM_LISTS:
+        if misplaced := arguments.keys() & PromptTransformingRecipe.transform_arguments:
             raise UsageError(f"{min(misplaced)} is an argument of the recipe. Write [[recipe.{min(misplaced)}]].")
         refuse_unknown("argument", arguments, ["data", "recipe", *LOADER_ARGUMENTS, *_names(Options)])
         if "data" not in arguments:
@@ -112,7 +111,7 @@ def _recipe(table: Any, folder: Path, amend: Amend) -> Recipe:
         class_name, preset = RECIPES[name]
         kind = getattr(stream, class_name)
     arguments = _arguments(table, kind, folder, {})
-    for key in _TRANSFORM_LISTS if issubclass(kind, TransformingRecipe) else ():
+    for key in kind.transform_arguments if issubclass(kind, TransformingRecipe) else ():
         if key in arguments:
             arguments[key] = _transforms(key, arguments[key], kind, folder, amend)
     recipe: Recipe = _built(

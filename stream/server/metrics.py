@@ -5,7 +5,7 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-_STAGE = "nanoseconds/"
+_STAGE, _ITEMS = "nanoseconds/", "/items"
 
 
 class Metrics:
@@ -25,6 +25,7 @@ class Metrics:
         self.waited = counter("waited_seconds", "Time that clients were ready before their batches were.")
         self._batches = counter("batches", "Batches sent.")
         self._samples = counter("samples", "Samples in the batches sent.")
+        self._transformed = counter("transformed_items", "Items that each transform has changed.", ["transform"])
         self._stages = counter("stage_seconds", "Time in each stage, summed over workers.", ["stage"])
         self.encoded_together = histogram("encoded_together", "Batches in one call of an encoder.")
 
@@ -34,3 +35,5 @@ class Metrics:
         for name, amount in tally.items():
             if name.startswith(_STAGE):
                 self._stages.labels(name.removeprefix(_STAGE)).inc(max(amount, 0) / 1e9)
+            elif name.endswith(_ITEMS):
+                self._transformed.labels(name.removesuffix(_ITEMS)).inc(amount)

@@ -4,16 +4,20 @@ import asyncio
 from collections.abc import Callable
 from typing import Annotated, Any, ParamSpec, TypeVar
 
+import torch
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.responses import PlainTextResponse
 
 from shardwriter.audio.stretch import FASTEST, SLOWEST
 from shardwriter.errors import DatasetError, UsageError
+from stream.pipeline.inspection import Inspector
 from stream.server.browse.dataset import Browsed, Field, Wanted
+from stream.server.browse.items import StepItems
 from stream.server.browse.sounds import LONGEST_SECONDS, Sound, Sounds
 from stream.server.browse.speakers import Order
 from stream.server.browse.steps import describe_step
 from stream.server.browse.summary import fingerprint, summarise_run
+from stream.server.epochs import Epoch
 from stream.server.limits import LAST_STEP, Number, WorldSize, check_ranks
 from stream.server.refusals import Slots
 from stream.server.service import Service
@@ -49,7 +53,8 @@ Page = Annotated[slice, Depends(_page)]
 
 
 def browse_routes(service: Service) -> APIRouter:
-    library, sounds = service.library, Sounds(service.run)
+    inspector = Inspector(service.run, torch.device("cpu"))  # The GPUs are left to the encoders.
+    library, sounds, items = service.library, Sounds(inspector), StepItems(inspector)
     summary = summarise_run(service.run, service.description, service.settings.max_world_size)
     waiting = Slots(_MOST_WAITING, "The server is busy with other pages.")
 
@@ -75,6 +80,14 @@ def browse_routes(service: Service) -> APIRouter:
         if dataset >= len(datasets):
             raise HTTPException(404, "There is no such dataset.")
         return datasets[dataset]
+
+    async def plan(world_size: int, epoch: int, step: int, rank: int) -> Epoch:
+        await service.require_batches()
+        check_ranks(world_size, rank, service.settings.max_world_size)
+        planned = await service.epochs.plan(world_size, epoch)
+        if step >= planned.steps:
+            raise UsageError(f"Epoch {epoch} has {planned.steps:,} steps, which count from 0.")
+        return planned
 
     router = APIRouter(prefix="/api", tags=["page"], dependencies=[Depends(current)])
     chosen = Depends(find)
@@ -147,16 +160,28 @@ def browse_routes(service: Service) -> APIRouter:
             raise HTTPException(404, "There is no such sample.")
         return Response(await in_thread(sounds.play, browsed, row, sound, speed, until), media_type="audio/wav")
 
-    @router.get("/steps/{world_size}/{epoch}/{step}", dependencies=[Depends(service.require_batches)])
+    @router.get("/steps/{world_size}/{epoch}/{step}")
     async def show_step(
         world_size: WorldSize, epoch: Number, step: Number, first_rank: Annotated[int, Query(ge=0)] = 0
     ) -> dict[str, Any]:
         """The items that 16 ranks get at a step."""
-        check_ranks(world_size, first_rank, service.settings.max_world_size)
-        planned = await service.epochs.plan(world_size, epoch)
-        if step >= planned.steps:
-            raise UsageError(f"Epoch {epoch} has {planned.steps:,} steps, which count from 0.")
+        planned = await plan(world_size, epoch, step, first_rank)
         ranks = range(first_rank, min(first_rank + _RANKS_A_PAGE, world_size))
         return await in_thread(describe_step, library, planned, step, ranks)
+
+    @router.get("/steps/{world_size}/{epoch}/{step}/{rank}/{item}")
+    async def show_item(
+        world_size: WorldSize, epoch: Number, step: Number, rank: Number, item: Number
+    ) -> dict[str, Any]:
+        """What each of an item's transforms drew, and the names of its sounds."""
+        return await in_thread(items.describe, await plan(world_size, epoch, step, rank), step, rank, item)
+
+    @router.get("/steps/{world_size}/{epoch}/{step}/{rank}/{item}/{sound}.wav", response_class=Response)
+    async def play_item(
+        world_size: WorldSize, epoch: Number, step: Number, rank: Number, item: Number, sound: str
+    ) -> Response:
+        """The first minute of one of those sounds."""
+        planned = await plan(world_size, epoch, step, rank)
+        return Response(await in_thread(items.play, planned, step, rank, item, sound), media_type="audio/wav")
 
     return router

@@ -16,7 +16,7 @@ from stream.loader import Loader
 from stream.pipeline.stats import STAGES
 from stream.run.options import as_sources
 
-_WORKERS_STAGES = ("read", "decode", "stretch", "encode", "collate")
+_WORKERS_STAGES = ("read", "decode", "stretch", "augment", "encode", "collate")
 _NEGLIGIBLE_WAIT = 0.02
 # Sending a batch from a worker costs the trainer about this much, so a quicker batch is best made in place.
 _HANDOVER_SECONDS = 0.002
@@ -30,8 +30,9 @@ _ADVICE = {
     "read": "Unless the files are in memory already, more workers let more reads wait at once, and an SSD helps.",
     "decode": f"Ask for the stored sample rate, which needs no resampling, or {_ELSEWHERE}.",
     "stretch": f"Lower stretch_prob, keep to stretch_method='wsola', or {_ELSEWHERE}.",
-    "encode": f"Encode on a GPU with device='cuda', lower stretch_prob, or {_ELSEWHERE}.",
-    "gpu encode": f"Lower stretch_prob, or {_ELSEWHERE}.",
+    "augment": f"Lower the prob of the slowest transform, or {_ELSEWHERE}.",
+    "encode": f"Encode on a GPU with device='cuda', lower stretch_prob or a transform's prob, or {_ELSEWHERE}.",
+    "gpu encode": f"Lower stretch_prob or a transform's prob, or {_ELSEWHERE}.",
     "collate": f"Raise the budget, since part of the cost is for each batch, or {_ELSEWHERE}.",
     "transfer": "Raise the budget, since part of the cost is for each batch.",
     "handover": "Batches are slow to come from the workers. Raise the budget, and check that cores are free for them.",
@@ -54,7 +55,9 @@ def bench_report(arguments: Mapping[str, Any], seconds: float, step_seconds: flo
         done = {name: value - before.get(name, 0) for name, value in loader.stats().items()}
     stages = {stage: done[f"seconds/{stage}"] / done["batches"] for stage in STAGES}
     wait, workers = (elapsed - slept) / done["batches"], arguments.get("num_workers", 0)
-    remote = any(is_remote(os.fspath(source.url)) for source in as_sources(arguments["data"]))
+    urls = [source.url for source in as_sources(arguments["data"])]
+    urls += [other.url for other in loader.recipe.other_datasets.values()]
+    remote = any(is_remote(os.fspath(url)) for url in urls)
     on_gpu = loader.device.type == "cuda"
     bottleneck, advice = diagnose(stages, wait, step_seconds, workers, remote, on_gpu, starting / done["batches"])
     return {
@@ -65,6 +68,9 @@ def bench_report(arguments: Mapping[str, Any], seconds: float, step_seconds: flo
         "num_workers": workers,
         "device": str(loader.device),
         "stage_ms": {stage: 1000 * value for stage, value in stages.items()},
+        "transform_ms": {
+            name: 1000 * done[f"{name}/seconds"] / done["batches"] for name in loader.recipe.transform_prefixes.values()
+        },
         "bottleneck": bottleneck,
         "advice": advice,
     }
@@ -133,6 +139,7 @@ def format_bench(report: Mapping[str, Any]) -> str:
             f"{stage:<12} {ms:9.2f}  {'#' * round(30 * ms / total)}".rstrip()
             for stage, ms in report["stage_ms"].items()
         ),
+        *(f"{'of augment':<12} {ms:9.2f}  {name}" for name, ms in report["transform_ms"].items()),
         "",
         f"bottleneck   {report['bottleneck'] or 'none'}",
         *(f"change       {line}" for line in report["advice"]),

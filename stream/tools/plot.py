@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from shardwriter.common.extras import require_extra
 from shardwriter.errors import UsageError, first_line
 from stream.pipeline.delivery import Batch
+from stream.pipeline.inspection import view_item
 from stream.recipes.view import Mel, Role, Tokens, View
 from stream.run.run import Run
-from stream.tools.peek import describe_item, view_item
+from stream.tools.peek import describe_item
 
 # matplotlib is an extra, so its classes aren't named here.
 Axes = Any

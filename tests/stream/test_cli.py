@@ -51,6 +51,7 @@ def test_peek_rebuilds_one_batch_and_writes_its_sounds(spoken_dataset, tmp_path)
     start, end = batch["y_sep_token_position"][1].item(), batch["y_lens"][1].item()
     assert {path.stem: soundfile.info(path).frames for path in (tmp_path / "wav").iterdir()} == {
         "step2-item1-audio": listing(spoken_dataset)[batch["ids"][1]]["num_samples"],
+        "step2-item1-changed": pytest.approx(320 * (end - start) - 160, abs=160),
         "step2-item1-codes": 320 * (end - start),
         "step2-item1-prompt-codes": 320 * (start - 1),
     }

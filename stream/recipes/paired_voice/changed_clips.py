@@ -22,6 +22,10 @@ class ChangedClips:
         self._chain, self._limits = chain, Limits(sample_rate, (0, np.inf), 1, np.inf)
         self._prefixes = [f"clip {n}/" for n in range(count if chain.augment else 0)]
 
+    @property
+    def transform_prefixes(self) -> dict[str, str]:
+        return {prefix + own: name for prefix in self._prefixes for own, name in self._chain.names.items()}
+
     def draw(self, selection: Selection, clips: Ints, random: Random, lengths: Ints) -> tuple[Ints, Draws]:
         """What these rows [items, clips] of such `lengths` become, and the draws."""
         lengths, draws, fixed = lengths.copy(), Draws(), np.zeros(len(clips), bool)

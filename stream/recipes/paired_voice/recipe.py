@@ -155,6 +155,10 @@ class PairedVoice(WaveRecipe, PromptTransformingRecipe):
         starts = (random.uniforms("clip start", self.num_conditioning) * places).astype(np.int64)
         return {"frames": samples, **draws, **changes, "clips": clips, "clip_starts": starts}
 
+    @property
+    def transform_prefixes(self) -> dict[str, str]:
+        return self.audio_chain.names | self._changed_clips.transform_prefixes
+
     def reads(self, rows: Ints, draws: Draws) -> dict[str, Read]:
         clips = {f"clip {n}": Read(AUDIO, own) for n, own in enumerate(draws["clips"].T if self.conditioning else ())}
         return super().reads(rows, draws) | clips | self._changed_clips.reads(draws)

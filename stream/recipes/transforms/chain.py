@@ -71,6 +71,7 @@ class Chain:
         first: dict[str, Transform] = {self._stretch_prefix: stretch} if stretch.prob and stretch.spread else {}
         self.transforms = first | self.augment
         self.other_datasets = {name: one for name, one in self.augment.items() if isinstance(one, OtherDataset)}
+        self.names = {own: own.rstrip("/") for own in self.augment}
 
     def draw(
         self,
@@ -142,6 +143,8 @@ class Chain:
             wave = self._change(transform, wave, item)
             if item.prefix in self.augment and (peak := _peak(transform, wave)) > 1:
                 wave = wave / peak  # As a whole, so that nothing clips and a drawn ratio stays true.
+            if work.changed is not None:
+                work.changed[self._prefix, place] = wave.copy(), sample_rate
         return wave
 
     def apply_with_clean(self, wave: Wave, sample_rate: int, work: Work, place: int) -> tuple[Wave, Wave]:
@@ -186,7 +189,7 @@ class Chain:
                 yield transform, item
 
     def _change(self, transform: Transform, wave: Wave, item: TransformItem) -> Wave:
-        with timed(item.work.tally, "stretch"):
+        with timed(item.work.tally, self.names.get(item.prefix, "stretch")):
             wave = np.asarray(transform.apply(wave, item), np.float32)
         if self.augment and wave.shape != (item.drawn("samples"),):
             raise UsageError(

@@ -44,6 +44,10 @@ class TransformingRecipe(Recipe):
         return {name: one for chain in self.chains for name, one in chain.other_datasets.items()}
 
     @property
+    def transform_prefixes(self) -> Mapping[str, str]:
+        return {prefix: name for chain in self.chains for prefix, name in chain.names.items()}
+
+    @property
     def speed_method(self) -> str:
         return self.stretch_method
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from stream.plan.planner import Leg
 from stream.recipes.base import Draws
+from stream.recipes.transforms.chain import PROMPT
 from stream.run.run import Run
 from stream.server.browse.library import Library
 from stream.server.epochs import Epoch
@@ -30,19 +31,25 @@ def _describe_batch(library: Library, run: Run, leg: Leg, rank: int) -> dict[str
     picks = picks[:_LISTED_ITEMS]
     draws = run.draw(picks, run.cutter.longest)
     listed = run.recipe.listed_draws(draws) | {"frames": draws["frames"], "repeated": repeated[: len(picks)]}
+    applied = {prefix.rstrip("/"): draws[f"{prefix}applied"] for prefix in run.recipe.transform_prefixes}
     items: dict[int, dict[str, Any]] = {}
     for source, own in picks.by_source():
         rows, drawn = picks.rows[own], _by_item({name: values[own] for name, values in listed.items()})
-        ids, seconds = run.samples[source].ids(rows), run.tables[source].seconds(rows).tolist()
-        prompts = _prompts(run, source, drawn)
-        for place, id, length, one, prompt in zip(own.tolist(), ids, seconds, drawn, prompts, strict=True):
+        ids, codec = run.samples[source].ids(rows), run.tables[source].codec
+        for place, id, one, prompt in zip(own.tolist(), ids, drawn, _prompts(run, source, drawn), strict=True):
+            frames = one["frames"] - (prompt["frames"] if prompt else 0)
+            changes = [name for name, items_changed in applied.items() if items_changed[place]]
+            of_prompt = [name for name in changes if prompt and name.startswith(PROMPT)]
             items[place] = {
                 "dataset": library.dataset_of_source[source],
                 "id": id,
-                "seconds": length / one["speed"],
+                "seconds": one["audio_frames"] / codec.frame_rate
+                if codec and "audio_frames" in one
+                else frames / run.frame_rate,
                 "speed": one["speed"],
-                "frames": one["frames"] - (prompt["frames"] if prompt else 0),
-                "prompt": prompt,
+                "frames": frames,
+                "changes": [name for name in changes if name not in of_prompt],
+                "prompt": prompt and prompt | {"changes": of_prompt},
                 "repeated": one["repeated"],
             }
     return {

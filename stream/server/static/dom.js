@@ -42,6 +42,9 @@ export const percent = (share) => `${count(100 * share, 1)}%`;
 
 export const speedOf = (speed) => `${Number(speed).toFixed(2)}× speed`;
 
+// "prompt_augment/leading_silence" is "leading silence".
+export const transformName = (key) => key.replace(/\w*augment\//, "").replace("/", " ").replaceAll("_", " ");
+
 export const width = (share) => `${100 * share}%`;
 
 export function duration(seconds) {

@@ -2,15 +2,16 @@
 
 import { get } from "./api.js";
 import { whenChanged } from "./controls.js";
-import { count, counted, duration, facts, fill, h, name, speedOf } from "./dom.js";
+import { count, counted, duration, facts, fill, h, name, speedOf, transformName } from "./dom.js";
 import { loader } from "./loading.js";
 import { player } from "./player.js";
 import { changed, link } from "./route.js";
 
 const DEFAULT_SPEED = 1.1;
 const WORD_GAPS = ["_", "+"];
+const TITLES = { batch: "In the batch", clean: "Clean wave", changed: "Changed audio", mel: "Mel, made audible", codes: "Decoded codes" };
 
-// `show` takes a dataset and an id, or null. In a step it also takes what was `drawn`: a speed, and perhaps a prefix.
+// `show` takes a dataset and an id, or null. In a step it also takes what was `drawn`, with the item's `path`.
 // `closed` is the change of address that closes the panel.
 export function samplePanel(run, closed = { id: null }) {
   const element = h("aside.card.sample", { "aria-label": "Sample" });
@@ -34,13 +35,15 @@ export function samplePanel(run, closed = { id: null }) {
     fill(element, heading(), h("p.quiet", {}, "Loading…"));
     load(async (signal) => {
       const sample = await get(`api/datasets/${dataset}/sample`, { id }, signal);
+      const built = drawn && (await get(drawn.path, {}, signal));
       const path = `api/datasets/${dataset}/samples/${sample.row}`;
-      players = drawn ? drawnPlayers(sample, path, drawn) : storedPlayers(sample, path);
+      players = drawn ? drawnPlayers(sample, path, drawn, built.sounds) : storedPlayers(sample, path);
       const cut = sample.seconds > run.longest_sound_seconds;
       fill(
         element,
         heading(),
         drawn && h("p.drawn", {}, describeDrawn(drawn)),
+        drawn?.changes.length > 0 && h("div.changes", {}, changeFacts(drawn.changes, built.changes)),
         h("p.transcript", { dir: "auto" }, sample.text || h("span.quiet", {}, "No text")),
         sample.phonemes.length > 0 && h("p.phonemes", { dir: "ltr" }, byWord(sample.phonemes, drawn?.phonemes)),
         players.map((one) => one.element),
@@ -59,6 +62,12 @@ function describeDrawn({ rank, promptOf, until, speed, seconds, frames }) {
   const role = promptOf ? [" as the prompt of ", name(promptOf)] : [];
   const length = `${duration(seconds)}, ${counted(frames, "frame")} of the batch`;
   return [`Rank ${rank} gets ${part}`, role, speed === 1 ? "" : `, at ${speedOf(speed)}`, `: ${length}.`];
+}
+
+function changeFacts(keys, draws) {
+  const spell = (value) => (typeof value === "number" ? count(value, 3) : name(typeof value === "string" ? value : JSON.stringify(value)));
+  const listed = (drawn) => Object.entries(drawn).map(([key, value], n) => h("span", {}, n > 0 && ", ", `${key} `, spell(value)));
+  return facts(keys.map((key) => [transformName(key), Object.keys(draws[key]).length ? listed(draws[key]) : "applied"]));
 }
 
 // Every symbol is shown, and lines break between words. Those after the first `kept` are struck out.
@@ -88,13 +97,12 @@ function storedPlayers(sample, path) {
   return players;
 }
 
-// What was drawn comes first. A stretched sample is encoded anew, so its stored codes aren't what the rank gets.
-function drawnPlayers(sample, path, { speed, until }) {
-  const title = until ? "Prefix" : "Stretched";
-  const isChanged = Boolean(until) || speed !== 1;
+// What the recipe built comes first, and then the stored audio.
+function drawnPlayers(sample, path, { path: itemPath, promptOf, until }, sounds) {
+  const own = sounds.filter((sound) => sound.startsWith("prompt-") === Boolean(promptOf));
   return [
-    sample.has_audio && isChanged && player(title, `${path}/stretched.wav`, { speed, until }, h("output", {}, speedOf(speed))),
-    sample.has_codes && speed === 1 && player(until ? "Prefix, decoded" : "Decoded codes", `${path}/decoded.wav`, { until }),
+    ...own.map((sound) => player(TITLES[sound.replace("prompt-", "")] ?? sound, `${itemPath}/${encodeURIComponent(sound)}.wav`, {})),
+    sample.has_audio && until && player("Original prefix", `${path}/original.wav`, { until }),
     sample.has_audio && player("Original", `${path}/original.wav`, {}),
   ].filter(Boolean);
 }

@@ -1,8 +1,8 @@
-// What each rank gets at a step: every item as a bar, so that padding, prompts and stretches show at a glance.
+// What each rank gets at a step: every item as a bar, so that padding, prompts and changes show at a glance.
 
 import { get } from "./api.js";
 import { whenChanged } from "./controls.js";
-import { count, counted, duration, fill, h, percent, speedOf, staleRun, width } from "./dom.js";
+import { count, counted, duration, fill, h, percent, speedOf, staleRun, transformName, width } from "./dom.js";
 import { loader } from "./loading.js";
 import { changed, current, replace } from "./route.js";
 import { samplePanel } from "./sample.js";
@@ -15,7 +15,7 @@ export function stepsView(run) {
   if (run.no_batches) return { element: h("p.card.reason", {}, run.no_batches) };
   const [status, ranks, pages] = [h("div.status", { role: "status" }, "Planning the epoch…"), h("div.ranks"), h("div.pages")];
   const panel = samplePanel(run, CLOSED);
-  let batches = [];
+  let [batches, stepPath] = [[], ""];
   const load = loader(ranks, (failure) => (fill(status, failure), fill(ranks), fill(pages)));
 
   const number = (key, limits, resets) =>
@@ -33,11 +33,11 @@ export function stepsView(run) {
   const show = whenChanged((at) => {
     batches = [];
     load(async (signal) => {
-      const path = [at.world_size, at.epoch, at.step].map(encodeURIComponent).join("/");
-      const step = await get(`api/steps/${path}`, { first_rank: at.first_rank }, signal);
+      const path = `api/steps/${[at.world_size, at.epoch, at.step].map(encodeURIComponent).join("/")}`;
+      const step = await get(path, { first_rank: at.first_rank }, signal);
       slider.max = inputs.step.max = step.steps - 1;
       slider.value = at.step;
-      batches = step.ranks;
+      [batches, stepPath] = [step.ranks, path];
       const longest = Math.max(...batches.map((batch) => batch.longest));
       fill(status, describe(step, at));
       fill(ranks, batches.map((batch) => rankCard(batch, longest)));
@@ -54,7 +54,9 @@ export function stepsView(run) {
     }
     const item = batches.find((batch) => String(batch.rank) === rank)?.items[Number(place)];
     const drawn = prompt ? item?.prompt : item;
-    panel.show(drawn ? { dataset: item.dataset, id: drawn.id, drawn: { ...drawn, rank, promptOf: prompt && item.id } } : null);
+    if (!drawn) return panel.show(null);
+    const path = `${stepPath}/${rank}/${Number(place)}`;
+    panel.show({ dataset: item.dataset, id: drawn.id, drawn: { ...drawn, rank, path, promptOf: prompt && item.id } });
   }
 
   const planner = h("section.finder", {}, staleRun(run), h("div.row.controls", {}, controls, slider), status, ranks, pages);
@@ -74,10 +76,12 @@ export function stepsView(run) {
 function describe(step, at) {
   const key = (kind, label) => h("span.key", {}, h(`i.${kind}`), label);
   const padding = percent(1 - step.frames / step.padded_frames);
+  const isAugmented = step.ranks.some(({ items }) => items.some((item) => item.changes.length > 0));
   return [
     h("span", {}, `Step ${count(Number(at.step))} of ${count(step.steps)}: ${counted(step.samples, "sample")}, `,
       `${counted(step.frames, "frame")}, ${padding} padding`),
-    h("span.keys", {}, key("prompt", "prompt"), key("target", "sample"), key("stretched", "stretched"), key("padding", "padding")),
+    h("span.keys", {}, key("prompt", "prompt"), key("target", "sample"), key("stretched", "stretched"),
+      isAugmented && key("augmented", "augmented"), key("padding", "padding")),
   ];
 }
 
@@ -88,19 +92,21 @@ function rankCard(batch, longest) {
     const onclick = (prompt) => () => location.assign(changed({ rank: batch.rank, item: place, prompt: prompt || null }));
     const bar = (tag, part, label) => {
       const notes = [duration(part.seconds), counted(part.frames, "frame"), part.speed !== 1 && speedOf(part.speed)];
-      const title = [label, ...notes].filter(Boolean).join(", ");
+      const title = [label, ...notes, ...part.changes.map(transformName)].filter(Boolean).join(", ");
       const style = { width: width(part.frames / batch.longest) };
       return h(tag, { "data-place": `${batch.rank} ${place} ${part !== item}`, onclick: onclick(part !== item), style, title });
     };
+    const notes = [...new Set(item.changes.map(transformName)), item.repeated && "repeated"].filter(Boolean);
+    const kind = item.changes.length ? "augmented" : item.speed === 1 ? "target" : "stretched";
     return h(
       "div.item",
       {},
-      h("div.label", { onclick: onclick(false) }, h("bdi.id", {}, item.id), h("span", {}, item.repeated && "repeated, ", duration(item.seconds))),
+      h("div.label", { onclick: onclick(false) }, h("bdi.id", {}, item.id), h("span", {}, notes.map((note) => `${note}, `), duration(item.seconds))),
       h(
         isPadded ? "div.bars.padding" : "div.bars",
         { style: { width: width(batch.longest / longest) } },
-        item.prompt && bar("button.prompt", item.prompt, `The prompt ${item.prompt.id}`),
-        bar(item.speed === 1 ? "button.target" : "button.stretched", item, item.id),
+        item.prompt && bar(item.prompt.changes.length ? "button.prompt.changed" : "button.prompt", item.prompt, `The prompt ${item.prompt.id}`),
+        bar(`button.${kind}`, item, item.id),
       ),
     );
   };

@@ -23,13 +23,14 @@ CASES = all_cases()
 
 def first_batch(data, recipe, **options):
     opened = Run(as_sources(data), recipe, Options(**options), 1)
-    return opened, *next(rebuild(opened, 0, 0, range(1), torch.device("cpu")))
+    inspected, picks = next(rebuild(opened, 0, 0, range(1), torch.device("cpu")))
+    return opened, inspected.batch, (inspected, picks)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_every_recipe_can_be_printed_and_drawn(case, request):
-    opened, batch, _ = first_batch(**case.arguments(request.getfixturevalue))
-    printed = describe_batch(opened, batch, 0)
+    opened, batch, (inspected, _) = first_batch(**case.arguments(request.getfixturevalue))
+    printed = describe_batch(inspected, 0)
     assert f"1: {batch['ids'][1]!r}, " in printed
     assert not case.lengths or f"{int(batch[case.lengths][1]):,}" in printed
     draw_batch(figure := Figure(), opened, batch)
@@ -54,11 +55,9 @@ def test_every_recipe_can_be_printed_and_drawn(case, request):
 )
 def test_the_sounds_are_those_of_the_item_asked_for(name, sounds, request, tmp_path):
     case = next(case for case in CASES if case.name == name)
-    opened, batch, picks = first_batch(**case.arguments(request.getfixturevalue))
+    opened, batch, rebuilt = first_batch(**case.arguments(request.getfixturevalue))
     for item in range(2):
-        files = {
-            path.stem.split("-")[2]: soundfile.info(path) for path in write_wavs(opened, batch, picks, item, tmp_path)
-        }
+        files = {path.stem.split("-")[2]: soundfile.info(path) for path in write_wavs(*rebuilt, item, tmp_path)}
         assert files.keys() == sounds
         assert files["audio"].frames == listing(case.data(request.getfixturevalue))[batch["ids"][item]]["num_samples"]
         for sound in sounds & {"batch", "mel"}:
@@ -68,8 +67,8 @@ def test_the_sounds_are_those_of_the_item_asked_for(name, sounds, request, tmp_p
 @pytest.mark.parametrize("name", ["f5", "vits", "whisper"])
 def test_each_kind_of_spectrogram_sounds_like_its_audio(name, request, tmp_path):
     case = next(case for case in CASES if case.name == name)
-    opened, batch, picks = first_batch(**case.arguments(request.getfixturevalue))
-    sounds = {path.stem.split("-")[2]: soundfile.read(path) for path in write_wavs(opened, batch, picks, 1, tmp_path)}
+    *_, rebuilt = first_batch(**case.arguments(request.getfixturevalue))
+    sounds = {path.stem.split("-")[2]: soundfile.read(path) for path in write_wavs(*rebuilt, 1, tmp_path)}
     stored, heard = (soxr.resample(*sounds[sound], 16_000) for sound in ("audio", "mel"))
     notes = pitch(stored[: len(heard)], 16_000)
     assert np.mean(np.abs(pitch(heard[: len(stored)], 16_000) - notes)[notes > 0] <= 50) > 0.9
@@ -80,8 +79,8 @@ def test_each_kind_of_spectrogram_sounds_like_its_audio(name, request, tmp_path)
 def test_delayed_codes_are_decoded_without_their_delays(spoken_dataset, tmp_path):
     sounds = []
     for shift in (0, 3):
-        opened, batch, picks = first_batch(spoken_dataset, DelayedCodes(coarse_shift=shift), batch_size=2)
-        *_, path = write_wavs(opened, batch, picks, 1, tmp_path)
+        _, batch, rebuilt = first_batch(spoken_dataset, DelayedCodes(coarse_shift=shift), batch_size=2)
+        *_, path = write_wavs(*rebuilt, 1, tmp_path)
         sounds.append(soundfile.read(path)[0])
     assert len(sounds[0]) == 320 * batch["y_lens"][1]
     assert np.array_equal(*sounds)
