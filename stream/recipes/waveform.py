@@ -103,6 +103,8 @@ class Waveform(WaveRecipe):
         return batch
 
     def fill_view(self, view: View) -> None:
+        if self.crop_seconds:
+            view.notes.append(f"cropped from sample {view.row['crop_start']:,}")
         if self.clean_wav:
             view.waves["clean"] = view.row["clean_wav"][: view.frames]
 

@@ -10,11 +10,12 @@ from playwright.sync_api import expect
 
 import shardwriter
 from shardwriter.utterance import Alignment, Interval
-from stream import CodecLM
+from stream import CodecLM, Gain, Noise
 from tests.stream.cases import all_cases
 from tests.support.batches import loader
 from tests.support.browser import after_an_outage, durations, go, opened, photograph
 from tests.support.datasets import listing
+from tests.support.hums import assert_hums, hums
 from tests.support.servers import get, serving
 
 RECIPE = CodecLM(prompt_prob=1, prompt_seconds=(0.5, 1.2), prompt_stretch_prob=0.5, stretch_prob=0.3)
@@ -47,16 +48,18 @@ def test_a_prompt_opens_as_the_rank_gets_it_and_a_sample_has_its_own_length(brow
         for place, (id, prompt, speed) in enumerate(zip(batch["ids"], batch["prompt_ids"], speeds, strict=True)):
             item, start = page.locator(".item").nth(place), int(batch["y_sep_token_position"][place])
             frames = int(batch["y_lens"][place]) - start
-            seconds = stored[id]["num_samples"] / stored[id]["sample_rate"] / float(batch["speed"][place])
-            assert seconds == pytest.approx(frames / FRAME_RATE, abs=0.02)
+            lasts = stored[id]["num_samples"] / stored[id]["sample_rate"] / float(batch["speed"][place])
+            assert lasts == pytest.approx(frames / FRAME_RATE, abs=0.02)
+            seconds = frames / FRAME_RATE
             expect(item.locator(".label")).to_have_text(f"{id}{seconds:.1f} s")
             assert f"{seconds:.1f} s, {frames} frames" in item.locator("button").last.get_attribute("title")
 
-            with page.expect_response("**/stretched.wav*") as heard:
+            with page.expect_response("**/original.wav?until=*") as heard:
                 item.locator(".prompt").click()
             expect(page.locator(".sample h2")).to_have_text(prompt)
-            expect(page.locator(".player output")).to_have_text(f"{speed:.2f}× speed")
-            *prefixes, whole = durations(page, 3 if speed == 1 else 2)
+            expect(page.locator(".drawn")).to_contain_text(f"{speed:.2f}× speed" if speed != 1 else "the first")
+            *prefixes, stored_prefix, whole = durations(page, 3 if speed == 1 else 4)
+            assert stored_prefix == pytest.approx(prefixes[0] * speed, abs=2 / FRAME_RATE)
             assert prefixes == pytest.approx([(start - 1) / FRAME_RATE] * len(prefixes), abs=1 / FRAME_RATE)
             assert whole > prefixes[0] * speed + 0.1
             kept = int(batch["x_sep_token_position"][place]) - 1
@@ -70,6 +73,41 @@ def test_a_prompt_opens_as_the_rank_gets_it_and_a_sample_has_its_own_length(brow
             photograph(page, f"prompt-{'plain' if speed == 1 else 'stretched'}")
         go(page, "#steps?world_size=1&rank=0&item=99")
         expect(page.locator(".sample")).to_be_hidden()
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 380)])
+def test_an_augmented_item_and_its_prompt_show_their_draws_and_play_them(
+    browser, spoken_dataset, spoken, request, scheme, width
+):
+    noise = hums(request.getfixturevalue)
+    recipe = CodecLM(
+        prompt_prob=1,
+        augment=[Noise(noise, prob=0.6), Gain(prob=0.5, db=(-9, -3))],
+        prompt_augment=[Noise(noise, snr=(0, 5))],
+    )
+    batch = next(iter(loader(spoken_dataset, recipe, batch_size=5)))
+    noisy, louder = batch["augment/noise/applied"], batch["augment/gain/applied"]
+    place, size = int(noisy.int().argmax()), {"width": width, "height": 860}
+    with (
+        serving(spoken_dataset, recipe, batch_size=5) as server,
+        opened(browser, server.url, "#steps?world_size=1", color_scheme=scheme, viewport=size) as page,
+    ):
+        expect(page.locator(".item .augmented")).to_have_count(int((noisy | louder).sum()))
+        expect(page.locator(".item .label", has_text="noise")).to_have_count(int(noisy.sum()))
+        photograph(page, f"augmented-step-{width}")
+        for bar, key, ids in ((".augmented", "augment", "ids"), (".prompt", "prompt_augment", "prompt_ids")):
+            go(page, "#steps?world_size=1")
+            with page.expect_response("**/*changed.wav") as heard:
+                page.locator(".item").nth(place).locator(bar).click()
+            clip, snr = batch[f"{key}/noise/id"][place], float(batch[f"{key}/noise/snr"][place])
+            expect(page.locator(".changes")).to_contain_text(f"snr {round(snr, 3):g}")
+            expect(page.locator(".changes")).to_contain_text(clip)
+            expect(page.locator(".player b")).to_have_text(["Changed audio", "Decoded codes", "Original"])
+            assert np.ptp(durations(page)) < 0.02
+            sound = soundfile.read(io.BytesIO(page.request.get(heard.value.url).body()))
+            assert_hums(sound, soundfile.read(spoken / f"{batch[ids][place]}.wav"), clip, snr)
+            photograph(page, f"augmented-{key}-{width}")
 
 
 @pytest.mark.soak

@@ -183,7 +183,7 @@ def test_every_view_fits_the_window(browser, url, scheme, width):
             page.wait_for_selector(selector)
             photograph(page, f"{view}-{scheme}-{width}")
         page.locator(".item .stretched").first.click()
-        durations(page, 2)
+        durations(page, 3)
         assert page.locator(".phonemes").bounding_box()["height"] > 15
         photograph(page, f"sample-{scheme}-{width}")
 
