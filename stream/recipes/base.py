@@ -274,11 +274,11 @@ class Recipe(ABC):
 
         `prompt_frames` of those frames are the prompt's. It has the drawn `prompt_speed`, and keeps the first
         `prompt_stored_frames` of codes and `prompt_phonemes`. Where frames count text too, `audio_frames` are the
-        item's own frames of codes.
+        item's own frames of codes. A crop begins at the frame `crop_start`.
         """
         count = len(draws["frames"])
         plain = {"speed": np.ones(count), "prompt_row": np.full(count, None), "prompt_frames": np.zeros(count, int)}
-        heard = ("speed", "audio_frames", "prompt_speed", "prompt_stored_frames", "prompt_phonemes")
+        heard = ("speed", "crop_start", "audio_frames", "prompt_speed", "prompt_stored_frames", "prompt_phonemes")
         return plain | {name: draws[name] for name in heard if name in draws}
 
     @property

@@ -15,7 +15,7 @@ from shardwriter.errors import UsageError, first_line, refuse_unknown
 from shardwriter.storage.urls import StorageOptions, Url, is_remote, local_path
 from shardwriter.text.files import read_text
 from stream.recipes.base import OtherDataset, Recipe
-from stream.recipes.transforms.recipe import PromptTransformingRecipe, TransformingRecipe
+from stream.recipes.transforms.recipe import PromptTransformingRecipe, TransformingRecipe, check_transform
 from stream.recipes.transforms.transform import Transform
 from stream.run.datasets import as_source
 from stream.run.options import Options, Source
@@ -89,6 +89,8 @@ def _sources(data: Any, folder: Path, amend: Amend) -> list[Source]:
 
 def _located(table: dict[str, Any], folder: Path, amend: Amend) -> dict[str, Any]:
     """The arguments of a source, or of a transform that reads a dataset."""
+    if not isinstance(table.get("storage_options", {}), dict):
+        raise UsageError("storage_options must be a table, such as { anon = true }.")
     own = {"storage_options": amend(table["storage_options"])} if table.get("storage_options") else {}
     return table | own | {"url": _anchored(table.get("url"), folder)}
 
@@ -142,8 +144,10 @@ def _transform(table: Any, recipe: Any, folder: Path, amend: Amend) -> Transform
     if issubclass(kind, OtherDataset) and "url" in arguments:
         arguments = _located(arguments, folder, amend)
     transform: Transform = _built(kind, arguments, f"{name} can't be built")
+    # The recipe and the run check these too, but don't know the place in the file.
+    check_transform(transform)
     if isinstance(transform, OtherDataset):
-        as_source(transform)  # Which checks it, while its place in the file is known.
+        as_source(transform)
     return transform
 
 

@@ -18,7 +18,7 @@ def hums(fixture):
 
 
 def assert_hums(heard, clean, id, snr, first=0):
-    """Both are (wave, rate). `heard` is `clean` from its sample `first` on, with that hum at this ratio to all of it."""
+    """Both are (wave, rate). `heard` is `clean` from its sample `first` on, plus that hum at this ratio."""
     (wave, rate), whole = heard, soxr.resample(*clean, heard[1])
     speech = whole[first : first + len(wave)]
     phase = 2 * np.pi * HERTZ[id] * np.arange(len(speech)) / rate

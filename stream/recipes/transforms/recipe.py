@@ -13,6 +13,13 @@ from stream.recipes.transforms.stretch import Stretch, check_stretch
 from stream.recipes.transforms.transform import Transform
 
 
+def check_transform(transform: Transform) -> None:
+    name = type(transform).__name__
+    if "__dataclass_fields__" not in vars(type(transform)):
+        raise UsageError(f"Put @dataclass(frozen=True) above {name}, or a loader's state misses its settings.")
+    require_number(f"{name}'s prob", transform.prob, 0, 1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TransformingRecipe(Recipe):
     """`augment` stays out of its repr, which keys what the recipe leaves out."""
@@ -64,10 +71,7 @@ class TransformingRecipe(Recipe):
                 "If your subclass has that name for something else, rename it."
             )
         for transform in given:
-            name = type(transform).__name__
-            if "__dataclass_fields__" not in vars(type(transform)):
-                raise UsageError(f"Put @dataclass(frozen=True) above {name}, or a loader's state misses its settings.")
-            require_number(f"{name}'s prob", transform.prob, 0, 1)
+            check_transform(transform)
         return tuple(given)
 
 

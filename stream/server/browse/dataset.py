@@ -56,9 +56,13 @@ class _Found(NamedTuple):
     searched: int
 
 
+def dataset_name(table: Table) -> str:
+    return str(table.store).rpartition("/")[2]
+
+
 class Browsed:
     def __init__(self, table: Table) -> None:
-        self.table, self.name = table, str(table.store).rpartition("/")[2]
+        self.table, self.name = table, dataset_name(table)
         self.samples = Samples(table.store, table.manifest, {JSON, AUDIO, table.phonemes_column, table.codes_column})
         self.transcripts, self.columns = Transcripts(table), Columns(table.fields)
         # So that turning a page searches nothing.

@@ -46,6 +46,7 @@ def _describe_batch(library: Library, run: Run, leg: Leg, rank: int) -> dict[str
                 "seconds": one["audio_frames"] / codec.frame_rate
                 if codec and "audio_frames" in one
                 else frames / run.frame_rate,
+                "start": one.get("crop_start", 0) / run.frame_rate,
                 "speed": one["speed"],
                 "frames": frames,
                 "changes": [name for name in changes if name not in of_prompt],

@@ -9,16 +9,20 @@ from stream.run.description import Description
 from stream.run.epoch_log import epoch_size
 from stream.run.losses import OVER_BUDGET
 from stream.run.run import Run
-from stream.server.browse.dataset import Browsed
+from stream.server.browse.dataset import Browsed, dataset_name
 from stream.server.browse.sounds import LONGEST_SECONDS
 
 
 def summarise_run(run: Run, description: Description, max_world_size: int) -> dict[str, Any]:
     # An epoch that takes part of a source may or may not meet its samples that are over budget.
     takes_part = any(quota % len(own.rows) for quota, own in zip(run.quotas, run.selections, strict=True))
+    # The other keys hold digests of the datasets that the recipe reads.
+    recipe = {name: value for name, value in description.identity.recipe.items() if name.isidentifier()}
+    for name, other in run.others.items():
+        recipe[name.rstrip("/")] = f"draws from {len(other.rows):,} samples of {dataset_name(other.table)}"
     return {
         "run": description.fingerprint,
-        "recipe": description.identity.recipe,
+        "recipe": recipe,
         "budget": asdict(run.layout.budget),
         "seed": run.options.seed,
         "epoch_samples": round(epoch_size(run)[0]),

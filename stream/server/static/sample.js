@@ -9,6 +9,8 @@ import { changed, link } from "./route.js";
 
 const DEFAULT_SPEED = 1.1;
 const WORD_GAPS = ["_", "+"];
+// A length in whole frames can fall short by this much.
+const ROUNDING_SECONDS = 0.1;
 const TITLES = { batch: "In the batch", clean: "Clean wave", changed: "Changed audio", mel: "Mel, made audible", codes: "Decoded codes" };
 
 // `show` takes a dataset and an id, or null. In a step it also takes what was `drawn`, with the item's `path`.
@@ -42,7 +44,7 @@ export function samplePanel(run, closed = { id: null }) {
       fill(
         element,
         heading(),
-        drawn && h("p.drawn", {}, describeDrawn(drawn)),
+        drawn && h("p.drawn", {}, describeDrawn(drawn, sample)),
         drawn?.changes.length > 0 && h("div.changes", {}, changeFacts(drawn.changes, built.changes)),
         h("p.transcript", { dir: "auto" }, sample.text || h("span.quiet", {}, "No text")),
         sample.phonemes.length > 0 && h("p.phonemes", { dir: "ltr" }, byWord(sample.phonemes, drawn?.phonemes)),
@@ -57,8 +59,10 @@ export function samplePanel(run, closed = { id: null }) {
   return { element, show, close };
 }
 
-function describeDrawn({ rank, promptOf, until, speed, seconds, frames }) {
-  const part = until ? `the first ${duration(until)} of this` : "this";
+function describeDrawn({ rank, promptOf, until, start, speed, seconds, frames }, sample) {
+  const isCropped = start > 0 || seconds * speed < sample.seconds - ROUNDING_SECONDS;
+  const crop = `a part of this${start > 0 ? `, from ${start.toFixed(2)} s on` : ""}`;
+  const part = until ? `the first ${duration(until)} of this` : isCropped ? crop : "this";
   const role = promptOf ? [" as the prompt of ", name(promptOf)] : [];
   const length = `${duration(seconds)}, ${counted(frames, "frame")} of the batch`;
   return [`Rank ${rank} gets ${part}`, role, speed === 1 ? "" : `, at ${speedOf(speed)}`, `: ${length}.`];

@@ -96,12 +96,13 @@ function rankCard(batch, longest) {
       const style = { width: width(part.frames / batch.longest) };
       return h(tag, { "data-place": `${batch.rank} ${place} ${part !== item}`, onclick: onclick(part !== item), style, title });
     };
-    const notes = [...new Set(item.changes.map(transformName)), item.repeated && "repeated"].filter(Boolean);
+    const changes = item.changes.length > 0 && h("span.changed", {}, item.changes.map(transformName).join(", "));
+    const length = h("span", {}, item.repeated && "repeated, ", duration(item.seconds));
     const kind = item.changes.length ? "augmented" : item.speed === 1 ? "target" : "stretched";
     return h(
       "div.item",
       {},
-      h("div.label", { onclick: onclick(false) }, h("bdi.id", {}, item.id), h("span", {}, notes.map((note) => `${note}, `), duration(item.seconds))),
+      h("div.label", { onclick: onclick(false) }, h("bdi.id", {}, item.id), changes, length),
       h(
         isPadded ? "div.bars.padding" : "div.bars",
         { style: { width: width(batch.longest / longest) } },

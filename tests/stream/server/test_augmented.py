@@ -81,15 +81,18 @@ def test_an_item_is_played_with_its_crop_and_its_noise(spoken_dataset, spoken, n
             sound = heard(server.url, f"/api/steps/2/4/2/1/{item}/batch.wav")
             np.testing.assert_allclose(sound[0], batch["wav"][item], atol=1e-4)
             first = int(batch["crop_start"][item])
+            assert listed[item]["start"] == first / 16_000
             assert_hums(sound, soundfile.read(spoken / f"{id}.wav"), drawn["clip"], drawn["snr"], first)
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_every_recipes_item_sounds_alone_as_it_does_in_its_batch(case, request, noise):
-    arguments = case.arguments(request.getfixturevalue) | {"batch_size": 2 * case.rows_per_sample}
+    arguments = case.arguments(request.getfixturevalue) | (
+        {} if case.packed else {"batch_size": 2 * case.rows_per_sample}
+    )
     data, recipe = arguments.pop("data"), arguments.pop("recipe")
-    recipe = replace(recipe, augment=[Noise(noise), Gain()]) if case.stretch else recipe
+    recipe = replace(recipe, augment=[Noise(noise), Gain()])
     run = Run(as_sources(data), recipe, Options(**arguments), 1)
     whole, picks = next(rebuild(run, 0, 0, range(1), torch.device("cpu")))
     place, planned = len(picks) - 1, list(zip(whole.batch["ids"], whole.batch["source"].tolist(), strict=True))
@@ -105,7 +108,7 @@ def test_every_recipes_item_sounds_alone_as_it_does_in_its_batch(case, request, 
             wave, rate = heard(server.url, f"/api/steps/1/0/0/0/{place}/{name}.wav")
             np.testing.assert_allclose(wave, sounds[name]()[0], atol=1e-4)
             assert len(wave) / rate == pytest.approx(listed["seconds"], abs=0.1)
-    assert bool(case.stretch) <= bool(sounds.keys() & {"batch", "changed"})
+    assert sounds.keys() & {"batch", "changed"}
 
 
 def test_an_item_that_the_batch_goes_without_is_not_played_as_another(spoken_dataset, noise, tmp_path):
@@ -130,22 +133,17 @@ def test_a_client_names_no_dataset_and_no_code_and_learns_no_secret(spoken_datas
         recipe = Waveform(augment=[Speed(), Noise(f"{store}/hums?signature=sealed-wax", storage_options=keys)])
         with serving(spoken_dataset, recipe, batch_size=4, cache_dir=tmp_path / "cache") as server:
             identity, position = parse_state(remote(server.url).state_dict())
-            wishes = {
-                "augment": f"[Noise(url={other}/hums), unlisted_transform:Hiss()]",
-                "augment/noise/dataset": other,
-            }
-            for key, wish in wishes.items():
-                assert identity.recipe.pop(key)
-                identity.recipe[key] = wish
-                state = quote(json.dumps(save_state(identity, position)))
-                answer = get(server.url, f"/batches/1/0/0.tar?allow_new_data=true&state={state}")
-                assert (answer.status, "another run" in answer.json()["detail"]) == (400, True)
+            identity.recipe["augment"] = f"[Noise(url={other}/hums), unlisted_transform:Hiss()]"
+            state = quote(json.dumps(save_state(identity, position)))
+            answer = get(server.url, f"/batches/1/0/0.tar?allow_new_data=true&state={state}")
+            assert (answer.status, "the recipe's augment" in answer.json()["detail"]) == (400, True)
             for path in ("/datasets/1/", "/api/datasets/1", "/api/steps/1/0/0/0/4", "/api/steps/1/0/0/0/0/audio.wav"):
                 assert get(server.url, path).status == 404
             assert get(server.url, "/api/steps/1/0/0/1/0").status == 400
             paths = ("/run", "/api/run", "/api/steps/1/0/0", "/api/steps/1/0/0/0/0", "/batches/1/0/0.tar", "/metrics")
             answers = [get(server.url, f"{path}?url={other}/hums&augment=unlisted_transform:Hiss") for path in paths]
     assert {answer.status for answer in answers} == {200}
+    assert answers[1].json()["recipe"]["augment/noise"] == "draws from 3 samples of hums"
     assert not any(secret.encode() in one.body for one in answers for secret in ("open-sesame", "sealed-wax", store))
     assert not seen
     assert "unlisted_transform" not in sys.modules

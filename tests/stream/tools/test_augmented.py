@@ -68,7 +68,7 @@ def test_plan_counts_the_bytes_that_the_stores_are_asked_for(spoken_dataset, noi
 
 def test_peek_prints_the_draws_and_writes_the_noisy_crop(spoken_dataset, spoken, noise, tmp_path):
     (path := tmp_path / "run.toml").write_text(
-        f'data = "{spoken_dataset}"\nbatch_size = 12\n[recipe]\nname = "waveform"\ncrop_seconds = 1\nclean_wav = true\n'
+        f'data = "{spoken_dataset}"\nbatch_size = 16\n[recipe]\nname = "waveform"\ncrop_seconds = 1\nclean_wav = true\n'
         f'augment = [{{ name = "noise", url = "{noise}" }}, {{ name = "gain", prob = 0.5, db = [-9, -3] }}]'
     )
     printed = run("shardstream", "peek", path, "--batches", 1, "--item", 10, "--wav", tmp_path / "wav").stdout
@@ -114,7 +114,7 @@ def test_a_sorted_batch_that_holds_a_sample_twice_gives_each_item_its_own_draws(
     assert f"augment/gain: db {batch['augment/gain/db'][7]:.4g}\n" in describe_batch(inspected, 0)
     heard = sounds(write_wavs(inspected, picks, 7, tmp_path))
     assert 20 * np.log10(heard["changed"][0].std() / heard["audio"][0].std()) == pytest.approx(
-        batch["augment/gain/db"][7], abs=0.1
+        batch["augment/gain/db"][7].item(), abs=0.1
     )
 
 
