@@ -18,7 +18,7 @@ from stream.run.options import Options, as_sources
 from stream.run.run import Run
 from stream.run.state import parse_state, save_state
 from stream.tools.peek import rebuild
-from tests.stream.cases import all_cases
+from tests.stream.augmented_cases import augmented_cases
 from tests.support.batches import assert_same_batches, loader
 from tests.support.hums import assert_hums, hums
 from tests.support.proxy import file_server
@@ -86,7 +86,7 @@ def test_an_item_is_played_with_its_crop_and_its_noise(spoken_dataset, spoken, n
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", augmented_cases(), ids=lambda case: case.name)
 def test_every_recipes_item_sounds_alone_as_it_does_in_its_batch(case, request, noise):
     arguments = case.arguments(request.getfixturevalue) | (
         {} if case.packed else {"batch_size": 2 * case.rows_per_sample}
