@@ -120,6 +120,11 @@ class Work:
     to_encode: list[ToEncode] = field(default_factory=list)
     changed: dict[tuple[str, int], tuple[Wave, int]] | None = None
 
+    def note_changed(self, prefix: str, place: int, wave: Wave, sample_rate: int) -> None:
+        """The last call for an item counts, so a recipe that crops the wave calls it again."""
+        if self.changed is not None:
+            self.changed[prefix, place] = wave.copy(), sample_rate
+
 
 class timed:
     """Adds a block's time to a stage. A generator would cost more than some of the blocks."""

@@ -341,7 +341,9 @@ class DelayedCodes(SongTextRules, TransformingRecipe):
             if audio and rate and hop:
                 wave = self.audio_chain.apply(load_wave(audio, rate, work), rate, work, item)
                 start, frames = (int(work.draws[name][item]) for name in ("crop_start", "frames"))
-                work.to_encode.append(ToEncode(NEW_CODES, 0, len(places), wave[start * hop : (start + frames) * hop]))
+                wave = wave[start * hop : (start + frames) * hop]
+                work.note_changed("", item, wave, rate)
+                work.to_encode.append(ToEncode(NEW_CODES, 0, len(places), wave))
                 places += range(first := item * len(delays) * self.t_audio, first + frames)
         if not places:
             return {}

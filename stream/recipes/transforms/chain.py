@@ -143,8 +143,7 @@ class Chain:
             wave = self._change(transform, wave, item)
             if item.prefix in self.augment and (peak := _peak(transform, wave)) > 1:
                 wave = wave / peak  # As a whole, so that nothing clips and a drawn ratio stays true.
-            if work.changed is not None:
-                work.changed[self._prefix, place] = wave.copy(), sample_rate
+            work.note_changed(self._prefix, place, wave, sample_rate)
         return wave
 
     def apply_with_clean(self, wave: Wave, sample_rate: int, work: Work, place: int) -> tuple[Wave, Wave]:
