@@ -63,13 +63,13 @@ class Inspected:
         return view_item(self.inspector.run, self.batch, item)
 
     def changes(self, item: int) -> dict[str, dict[str, Any]]:
-        """For each transform that was applied, in order: its draws, and under each read's name that sample's id."""
+        """For each transform that was applied, in order: under each read's name that sample's id, and its draws."""
         job, place = self.trace.job, self._place(item)
         if place is None:
             return {}
         reads = len(job.read_names)
         ids = dict(zip(job.read_names, job.wanted.ids[place * reads : (place + 1) * reads], strict=True))
-        values = {name: own[place : place + 1].tolist()[0] for name, own in job.draws.items()} | ids
+        values = ids | {name: own[place : place + 1].tolist()[0] for name, own in job.draws.items()}
         changes = {}
         for prefix in self.inspector.run.recipe.transform_prefixes:
             drawn = {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
