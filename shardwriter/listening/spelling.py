@@ -12,6 +12,7 @@ _UNKNOWN = "\0"
 # In scripts that have no spaces, each character is a word.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:(?!--)[^\s—–…{_UNSPACED}])+")
+_UNSPACED_WORD = re.compile(f"[{_UNSPACED}]")
 _SPOKEN_SIGNS = "%‰&@#§+=×÷°"
 _APOSTROPHES = str.maketrans("’ʼ", "''")
 
@@ -39,7 +40,8 @@ class Speller:
             if not (tokens := self._tokens(label)):
                 continue
             if words and words[-1].tokens[-1] == tokens[0] == UNSPELT:
-                words[-1] = Word(f"{words[-1].label} {label}", words[-1].tokens + tokens[1:])
+                space = "" if _UNSPACED_WORD.match(label) else " "
+                words[-1] = Word(words[-1].label + space + label, words[-1].tokens + tokens[1:])
             else:
                 words.append(Word(label, tokens))
         return words
