@@ -31,7 +31,7 @@ from shardwriter.format.members import ALIGNMENT, CODES, PHONEMES
 from shardwriter.format.removed import Removed
 from shardwriter.jobs.add import end_packing
 from shardwriter.jobs.assemble import Totals, commit_samples
-from shardwriter.jobs.columns.alignment import Alignments
+from shardwriter.jobs.columns.alignment import Alignments, continued_alignments
 from shardwriter.jobs.columns.codec_choice import AUTO, CodecChoice
 from shardwriter.jobs.columns.codes import CodecCodes
 from shardwriter.jobs.columns.kind import ColumnKind
@@ -354,6 +354,8 @@ class _Job:
         columns = {name: Column(kind=name, samples=0) for name in BASE_COLUMNS}
         columns |= {name: kind.column() for name, kind in preparer.kinds.items()}
         columns |= {name: one.column for name, one in self._copied.items()}
+        continued = [earlier] if earlier else [one.manifest for one in self._copying.datasets]
+        columns[ALIGNMENT] = continued_alignments(continued)
         inherited = {own for one in self._copying.datasets for own in Removed(one.store, one.manifest).digests}
         plan = PackPlan(
             settings=self._settings,

@@ -3,6 +3,7 @@
 import random
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -182,8 +183,9 @@ def test_a_stopped_job_resumes_and_parts_give_the_same(alone, out, unaligned, se
     assert columns(out) == columns(parted) == columns(alone)
 
 
-def test_a_corrected_text_loses_its_alignment_and_score_until_it_is_aligned_again(alone, seeded, tmp_path):
-    out = shutil.copytree(alone, tmp_path / "out")
+@pytest.mark.parametrize("copy", [shutil.copytree, partial(shardwriter.pack, jobs=1)])
+def test_a_corrected_text_loses_its_alignment_and_score_until_it_is_aligned_again(alone, seeded, tmp_path, copy):
+    copy(alone, out := tmp_path / "out")
     shardwriter.update(out, [{"id": "u5", "text": "quite other"}, {"id": "u2", "text": "at last"}], jobs=1)
     assert scores(out) == scores(alone) | {"u5": None}
     assert shardwriter.add(out, align=seeded, jobs=1).samples == 2
