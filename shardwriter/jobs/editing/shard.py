@@ -24,9 +24,10 @@ from shardwriter.format.index import (
     write_index,
 )
 from shardwriter.format.manifest import Column, Shard
-from shardwriter.format.members import AUDIO, JSON, TEXT_MODEL, VECTOR, Codes, shard_of_key
+from shardwriter.format.members import ALIGNMENT, AUDIO, JSON, TEXT_MODEL, VECTOR, Codes, shard_of_key
 from shardwriter.format.stored import StoredSample, member_suffix, stored_samples, with_members
 from shardwriter.format.tar import TarWriter
+from shardwriter.jobs.columns.registry import kind_of
 from shardwriter.jobs.editing.edit import Edit, SampleEdit, ShardEdit
 from shardwriter.jobs.editing.patches import Patch
 from shardwriter.jobs.editing.remaking import Member, Remaker, Revision
@@ -298,10 +299,12 @@ class ShardEditor:
             self._record.symbols[name] = {symbol for data in made for symbol in form.symbols(data)}
         # A base index has the corpus's metadata, and that of a user's kind has the kind's own.
         own = (f"{name}.",) if name in BASE_COLUMNS else (f"{name}.", METADATA_PREFIX)
-        for field in schema:
-            if field.name.startswith(own) and is_catalogued(field.name):
-                values = {place: member.fields.get(field.name) for place, member in members.items()}
-                self._note_field(field.name, values, field.type)
+        fields = {field.name: field.type for field in schema if field.name.startswith(own)}
+        if name == ALIGNMENT and members:
+            fields |= kind_of(column := self._work.columns[name]).fields_of(column)
+        for field in filter(is_catalogued, fields):
+            values = {place: member.fields.get(field) for place, member in members.items()}
+            self._note_field(field, values, fields[field])
 
     def _note_field(self, field: str, values: dict[int, Any], kind: pa.DataType) -> None:
         if values:

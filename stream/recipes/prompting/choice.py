@@ -87,7 +87,9 @@ class PromptChooser:
         table = self._table
         prompts = np.full(len(targets.rows), NO_ROW)
         listed = stored_neighbors(table)["has_list"][targets.rows] if table.has("neighbors") else np.False_
-        by_speaker = ~listed & (table.labels("speaker", targets.rows) > 0) & (targets.frames > 0)
+        # Where nothing says who speaks, as in recordings that were cut at pauses, a distance that was given decides.
+        by_distance = self._rules.distance is not None and not (table.has("speaker") or table.has("neighbors"))
+        by_speaker = ~listed & ((table.labels("speaker", targets.rows) > 0) | by_distance) & (targets.frames > 0)
         if self._rules.distance is not None:
             by_speaker &= (table.labels("recording", targets.rows) > 0) & ~np.isnan(start_times(table)[targets.rows])
         searches = [

@@ -36,6 +36,12 @@ def explain_shortage(recipe: PromptedCodes, selection: Selection, probe: Probe) 
         roomy = probe._replace(longest=UNLIMITED) if "seconds" in changes else probe
         if _prompt_share(replace(recipe, **changes), selection, roomy) >= probe.least:
             return " ".join([facts, *(fix for _, fix in chosen)])
+    table = selection.table
+    if table.has("recording") and not (table.has("speaker") or table.has("neighbors")):
+        return (
+            "Its samples have no speakers. Give them some with `shardwriter update`. Or pass prompt_distance, to take "
+            "each prompt from so many seconds around its target, whoever speaks there. Or set prompt_prob=0."
+        )
     return (
         "Next to none of its samples have another utterance of their speaker, or a list of neighbours. "
         f"{way_to_more_clips(selection.table)}, or set prompt_prob=0."

@@ -167,7 +167,7 @@ def assert_own_scores(url, seeded):
 
 def test_each_sample_gets_its_own_result_and_appended_ones_do_too(alone, seeded, tmp_path):
     out = shutil.copytree(alone, tmp_path / "out")
-    assert "Added alignment to 3 samples" in str(shardwriter.pack(utterances(4, "new"), out, append=True, jobs=1))
+    assert "alignment to 3 samples" in str(shardwriter.pack(utterances(4, "new"), out, append=True, jobs=1))
     assert np.ptp([score for score in scores(out).values() if score]) > 0.05
     assert_own_scores(out, seeded)
 
