@@ -59,7 +59,7 @@ def check(
             advance(1)
     audible = [sample for sample in heard if sample.measures]
     if not audible:
-        raise UsageError(" Nor can it decode ".join([f"check finds no audio in {store}.", *sound.unchecked]))
+        raise UsageError(f"None of the {len(rows):,} samples drawn has any sound. Give more --samples, or --where.")
     faults, unchecked = judge(audible, model)
     if lacking := len(heard) - len(audible):
         unchecked.append(f"{lacking:,} samples that have neither audio nor codes that can be decoded.")

@@ -13,15 +13,15 @@ from shardwriter.listening.dnsmos import Dnsmos
 from shardwriter.listening.levels import SILENT_LUFS, measure_levels
 
 SILENT, NO_SPEECH, MISFIT = "is silent", "has no speech", "doesn't say its text"
+UNCLEAR = "the model hears them too badly"
 ALIGN_SCORE = "align_score"
 
 # The detector misses quiet speech, so it hears every sample at this level.
 _DETECTED_LUFS = -25
 _LEAST_SPEECH_SECONDS = 0.15
-# A text that the model hears badly still fits if it scores so many times as much as another sample's text.
-_CLEAR_LEAD = 2
-# Wrong texts get up to this, and one of them may by chance lead another.
-_CHANCE_SCORE = 0.04
+# Where a model hears little, as in babble or on a bad line, any text gets a score between these. It then fits only if
+# it scores so many times as much as another sample's text.
+_SURELY_NOT, _SURELY, _CLEAR_LEAD = LEAST_FIT / 2, LEAST_FIT * 3, 2
 
 
 @dataclass
@@ -56,7 +56,6 @@ class Ears:
         sample.fault = NO_SPEECH if sample.speech_seconds < _LEAST_SPEECH_SECONDS else None
 
     def compare(self, sample: CheckedSample, wave: Wave, rate: int, other_text: str | None) -> None:
-        """A model scores all texts low on audio unlike its own, so a low score is held against `other_text`'s."""
         if self._aligner is None:
             return
         align, own_rate = self._aligner
@@ -66,8 +65,10 @@ class Ears:
             sample.why_unjudged = own.why_not
             return
         sample.measures[ALIGN_SCORE] = own.score
-        if own.score >= LEAST_FIT:
-            sample.fault = None  # It overrules the detector, which misses some whispers and single words.
+        if own.score >= _SURELY:
+            sample.fault = None  # It overrules the detector, which may miss a whisper or a single word.
+        elif not sample.fault and own.score < _SURELY_NOT:
+            sample.fault = MISFIT
         elif not sample.fault:
-            other = align(waves, [other_text])[0].score if own.score > _CHANCE_SCORE else None
-            sample.fault = None if other and own.score >= _CLEAR_LEAD * other else MISFIT
+            other = align(waves, [other_text])[0].score
+            sample.why_unjudged = None if other and own.score >= _CLEAR_LEAD * other else UNCLEAR

@@ -44,6 +44,8 @@ class Sound:
                 if chosen is not None:
                     raise
                 self.unchecked.append(f"the column {name}. {error}")
+        if AUDIO not in manifest.columns and not self._codecs:
+            raise UsageError(" Nor can check decode ".join([f"{store} has no audio.", *self.unchecked]))
 
     def of(self, sample: Sample) -> tuple[Wave, int] | None:
         if audio := _audio(sample):

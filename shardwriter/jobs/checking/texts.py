@@ -16,7 +16,7 @@ NO_TEXT, IN_PHONEMES, NOT_ENGLISH = "no text", "the text is in phonemes", "not i
 _FEWEST_LENGTHS, _SHORTEST_TEXT = 20, 8
 # The deviation of their logarithms. Lengths that vary less can't be expected to follow each other.
 _LEAST_SPREAD = 0.25
-# Real corpora have over 0.7.
+# Real corpora have about 0.9.
 LEAST_CORRELATION = 0.35
 
 
@@ -30,13 +30,19 @@ def pass_over(samples: Sequence[CheckedSample], knows_only_english: bool) -> Non
     if not knows_only_english:
         return
     with_text = [sample for sample in samples if not sample.why_unjudged]
-    english = [sample for sample in with_text if _is_english(sample.language)]
-    main = main_foreign_language([sample.text or "" for sample in english])
-    for sample in english:
-        sample.language = foreign_language(sample.text or "") or main or sample.language
+    for sample in _english(with_text):
+        sample.language = foreign_language(sample.text or "") or sample.language
+    # Short texts tell their language only together.
+    if main := main_foreign_language([sample.text or "" for sample in _english(with_text)]):
+        for sample in _english(with_text):
+            sample.language = main
     for sample in with_text:
         if not _is_english(sample.language):
             sample.why_unjudged = NOT_ENGLISH
+
+
+def _english(samples: Sequence[CheckedSample]) -> list[CheckedSample]:
+    return [sample for sample in samples if _is_english(sample.language)]
 
 
 def _is_english(language: str) -> bool:

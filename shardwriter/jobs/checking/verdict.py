@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardwriter.jobs.checking.hearing import ALIGN_SCORE, MISFIT, NO_SPEECH, SILENT, CheckedSample
+from shardwriter.jobs.checking.hearing import ALIGN_SCORE, NO_SPEECH, SILENT, UNCLEAR, CheckedSample
 from shardwriter.jobs.checking.texts import (
     IN_PHONEMES,
     LEAST_CORRELATION,
@@ -23,6 +23,7 @@ _PERCENTILES = {"lowest": 0, "10%": 10, "median": 50, "90%": 90, "highest": 100}
 _WORST = {ALIGN_SCORE: 1, "dnsmos": 1, "loudness": 1, "bandwidth": 1, "clipped_share": -1, "phonemes_per_second": -1}
 _WAYS_TO_JUDGE = {
     NO_TEXT: "`shardwriter add --transcribe` gives them one.",
+    UNCLEAR: "Listen to those with the lowest align_score, or give another --model.",
     IN_PHONEMES: "The models read ordinary spelling.",
 }
 
@@ -91,14 +92,7 @@ def judge(samples: Sequence[CheckedSample], model: str) -> tuple[list[str], list
             f"Of {len(samples):,} samples, {counts[SILENT]:,} are silent and {counts[NO_SPEECH]:,} are noise or "
             "other sound without speech. Listen to those named, and to their files in the corpus."
         )
-    judged = [one for one in samples if ALIGN_SCORE in one.measures and one.fault in (None, MISFIT)]
-    is_enough = counts[MISFIT] >= _FEWEST_MISFITS or counts[MISFIT] > MOST_FAULTY * len(samples)
-    if is_enough and counts[MISFIT] > MOST_FAULTY * len(judged):
-        languages = _languages([sample for sample in samples if sample.fault == MISFIT])
-        faults.append(
-            f"The audio doesn't say its text in {counts[MISFIT]:,} of {len(judged):,} samples, in {languages}. Look at "
-            f"how the corpus pairs them. If {model} doesn't know that language, give another --model."
-        )
+    faults += _misfit(samples, model)
     unjudged = [sample for sample in samples if sample.why_unjudged]
     correlation = length_correlation(unjudged)
     if correlation is not None and correlation < LEAST_CORRELATION:
@@ -107,6 +101,23 @@ def judge(samples: Sequence[CheckedSample], model: str) -> tuple[list[str], list
             "other audio. Look at how the corpus pairs them, or give a --model that knows their language."
         )
     return faults, list(_unjudged(unjudged, model))
+
+
+def _misfit(heard: Sequence[CheckedSample], model: str) -> Iterator[str]:
+    """A few samples in one language don't decide for a dataset of many."""
+    compared = [sample for sample in heard if ALIGN_SCORE in sample.measures and sample.fault != NO_SPEECH]
+    misfits = [sample for sample in compared if sample.fault]
+    doubtful = misfits + [sample for sample in compared if sample.why_unjudged]
+    for bad, share, what in (
+        (misfits, MOST_FAULTY, "The audio doesn't say its text"),
+        (doubtful, 1 - MOST_FAULTY, "The text can't be made out"),
+    ):
+        if len(bad) > share * len(compared) and (len(bad) >= _FEWEST_MISFITS or len(bad) > share * len(heard)):
+            yield (
+                f"{what} in {len(bad):,} of {len(compared):,} samples, in {_languages(bad)}. Listen to the worst, "
+                f"and look at how the corpus pairs audio and text. If {model} doesn't suit it, give another --model."
+            )
+            return
 
 
 def _unjudged(samples: Sequence[CheckedSample], model: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from scipy.signal import butter, sosfilt
 
 import shardwriter
 from shardwriter import UsageError
-from shardwriter.jobs.checking.hearing import MISFIT, NO_SPEECH, SILENT, CheckedSample
+from shardwriter.jobs.checking.hearing import MISFIT, NO_SPEECH, SILENT, UNCLEAR, CheckedSample
 from shardwriter.jobs.checking.texts import NOT_ENGLISH, pass_over
 from shardwriter.jobs.checking.verdict import judge
 from shardwriter.listening.aligner import Aligner
@@ -36,10 +36,6 @@ def changed(clips, change, rate=RATE):
     return [replace(one, audio=audio_bytes(change(wave), rate)) for one, wave in clips]
 
 
-def faults(found):
-    return [sample.fault for sample in found.samples]
-
-
 @pytest.mark.soak
 def test_a_sound_dataset_passes_with_its_one_bad_sample_named_and_stays_as_it_is(clips, tmp_path):
     given = [one for one, _ in clips]
@@ -57,8 +53,8 @@ def test_texts_that_are_shifted_by_a_row_fail(clips, tmp_path):
     given = [replace(one, text=clips[place - 1][0].text) for place, (one, _) in enumerate(clips)]
     found = shardwriter.check(pack(given, tmp_path))
     assert not found
-    assert faults(found) == [MISFIT] * 6
-    assert "doesn't say its text in 6 of 6 samples" in str(found)
+    assert all(sample.fault == MISFIT or sample.why_unjudged == UNCLEAR for sample in found.samples)
+    assert "The audio doesn't say its text" in str(found)
 
 
 @pytest.mark.soak
@@ -80,7 +76,7 @@ def test_quiet_and_noisy_telephone_speech_passes(clips, tmp_path):
 
     found = shardwriter.check(pack(changed(clips, telephone, 8000), tmp_path))
     assert found.ok, found
-    assert not found.unchecked
+    assert sum(not (sample.fault or sample.why_unjudged) for sample in found.samples) >= 4
 
 
 @pytest.mark.soak
@@ -131,7 +127,7 @@ def test_codes_are_decoded_and_heard(clips, tmp_path):
     (fault,) = check("reversed", codes[::-1], one.audio, codec="mimi").faults
     assert "The column codes doesn't decode to the audio" in fault
     assert check("alone", codes, None, codec="mimi").samples[0].measures["align_score"] > 0.3
-    assert faults(check("reversed alone", codes[::-1], None, codec="mimi")) == [MISFIT]
+    assert not check("reversed alone", codes[::-1], None, codec="mimi")
     for name, own, options, reason in (("unknown", 8, {}, "--codec"), ("first", 1, {"codec": "mimi"}, "by itself")):
         found = check(name, codes[:own], one.audio, **options)
         assert found.ok
@@ -173,6 +169,14 @@ def test_a_few_faulty_samples_dont_fail_the_whole(fitting, misfits, unjudged, si
         CheckedSample("", "a", "en", fault=SILENT)
     ] * silent
     assert bool(judge(samples, "model")[0]) == fails
+
+
+@pytest.mark.parametrize(("unclear", "fails"), [(60, False), (80, True)])
+def test_speech_that_is_hard_to_make_out_is_told_and_fails_only_if_hardly_any_fits(unclear, fails):
+    reasons = [UNCLEAR] * unclear + [None] * (100 - unclear)
+    faults, (unchecked,) = judge([CheckedSample("", "a", "en", why, {"align_score": 0.1}) for why in reasons], "model")
+    assert bool(faults) == fails
+    assert unchecked.startswith(f"whether {unclear} samples say their text")
 
 
 def test_in_any_language_texts_fail_whose_lengths_dont_follow_the_speech(corpora):
