@@ -2,12 +2,14 @@
 the empty bucket s3://speech. A function here, named after its page, adds the rest."""
 
 import argparse
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import lhotse
 import numpy as np
+import pytest
 import soundfile
 import torch
 import transformers
@@ -64,6 +66,30 @@ def looking(reader):
 
 def scoring(reader):
     _few_without_codes()
+
+
+def aligning(reader):
+    _few_without_codes()
+
+
+def recordings(reader):
+    """Real speech, since the page filters on what models make of it."""
+    if not (corpora := os.environ.get("SPEECH_CORPORA")):
+        pytest.skip("set SPEECH_CORPORA to the folder of real corpora (see docs/development.md)")
+    clips = {one.id: one for one in shardwriter.read_corpus(Path(corpora, "ljspeech"))}
+
+    def join(path, *numbers):
+        cues, waves = [], [np.zeros(24_000)]
+        for clip in (clips[f"LJ001-{number:04d}"] for number in numbers):
+            start, (wave,) = sum(map(len, waves)) / 24_000, load_waves([clip.audio])
+            cues.append((start, start + len(wave) / 24_000, clip.text))
+            waves += [np.asarray(wave), np.zeros(36_000)]
+        write(Path(), {path: audio_bytes(np.concatenate(waves), 24_000, "MP3")})
+        return cues
+
+    join("recordings/monday.mp3", 4, 6)
+    write(Path("recordings"), {"tuesday.srt": srt(*join("recordings/tuesday.mp3", 2, 8))})
+    join("more_recordings/friday.mp3", 13)
 
 
 def packing(reader):

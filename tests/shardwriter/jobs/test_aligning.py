@@ -160,7 +160,7 @@ def columns(url):
 def assert_own_scores(url, seeded):
     listen = Aligner.named(seeded).load("cpu")
     for sample in shardwriter.open(url):
-        (result,) = listen([sample.audio()[0]], [sample.text])
+        (result,) = listen([sample.wave], [sample.text])
         assert sample.metadata.get("align_score") == (result.score and pytest.approx(result.score, abs=0.01))
         assert sample.text is None or sample["alignment"].words[-1].label == sample.text.split()[-1]
 
