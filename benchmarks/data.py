@@ -9,10 +9,13 @@ import numpy as np
 
 import shardwriter
 from shardwriter import Utterance
+from shardwriter.audio.decode import Wave, decode_audio
+from shardwriter.audio.resample import resample
 from tests.support.commands import ROOT
 
 FRAME_RATE, CODEBOOKS, CODEBOOK_SIZE = 75, 8, 1024
 _SYMBOLS = "_ _ _ _ _ _ ə ɪ n t s d l k m ð ɹ z ɛ æ w v p b f h iː ʌ eɪ aɪ ɚ oʊ uː ŋ ɑː , .".split()
+RATE = 16_000
 _PHONEMES_A_SECOND = 14
 _TEXT = "A sentence of about the length that an utterance of seven seconds would have, give or take a few words."
 
@@ -40,6 +43,16 @@ def speak(folder: Path) -> Path:
     """Synthetic speech. It is made in another process, since the phonemizer may use another espeak-ng."""
     subprocess.run([sys.executable, ROOT / "examples/speak_corpus.py", folder], check=True)
     return folder
+
+
+def joined(speech: Path) -> Wave:
+    """A folder's FLAC files in the order of their paths as one recording at 16 kHz, with pauses and faint noise."""
+    random, waves = np.random.default_rng(0), []
+    for path in sorted(speech.rglob("*.flac")):
+        pause = np.zeros(round(random.uniform(0.2, 2) * RATE), np.float32)
+        waves += [resample(*decode_audio(path.read_bytes()), RATE), pause]
+    wave = np.concatenate(waves)
+    return wave + np.float32(0.001) * random.standard_normal(len(wave), np.float32)
 
 
 def spoken(speech: Path, copies: int) -> list[Utterance]:

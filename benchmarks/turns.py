@@ -30,8 +30,12 @@ class Timing(NamedTuple):
 
 def cpu_seconds() -> float:
     """Of this process, its threads, and the processes that it has waited for."""
+    return time.process_time() + children_seconds()
+
+
+def children_seconds() -> float:
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime
+    return children.ru_utime + children.ru_stime
 
 
 def time_epoch(epoch: Epoch, samples: int, is_whole: bool = True) -> Timing:

@@ -13,7 +13,7 @@ from shardwriter.errors import UsageError, require_integer
 from shardwriter.format.catalog import catalog_values, read_catalog
 from shardwriter.format.manifest import Manifest
 from shardwriter.jobs.execution.scratch import scratch_folder
-from shardwriter.jobs.splits.membership import NONE, Membership, Rows
+from shardwriter.jobs.splits.membership import NONE, Labels, Membership, Rows
 from shardwriter.jobs.splits.shared_speech import Numbers, connected
 from shardwriter.jobs.transaction.records import JobRecord
 from shardwriter.jobs.transaction.recovery import open_dataset, recover
@@ -22,6 +22,7 @@ from shardwriter.storage.store import Store
 from shardwriter.storage.urls import StorageOptions, Url
 
 _ROWS_PER_TABLE = 1 << 18
+_ENOUGH_RECORDINGS = 10
 
 
 class SplitSizes(dict[str, int]):
@@ -68,7 +69,7 @@ def split(
     if rest or pool_names == [None]:
         splitter.name_rest(rest or "train")
     sizes = SplitSizes(members.counts())
-    sizes.notes = members.notes()
+    sizes.notes = members.notes() + splitter.notes
     starts = range(0, manifest.samples, _ROWS_PER_TABLE)
     tables = (pa.table({"split": members.split_names(start, _ROWS_PER_TABLE)}) for start in starts)
     workspace = Workspace(store, JobRecord("split", {"splits": members.fingerprint()}, base))
@@ -87,7 +88,7 @@ class _Splitter:
         self._store, self._manifest, self._members, self._seed = store, manifest, members, seed
         self._groups, self._is_unsplit = members.groups, pool_names == [None]
         self._in_pool = np.isin(members.splits.of, [members.splits.numbers[name] for name in pool_names])
-        self._pool_size = int(self._in_pool.sum())
+        self._pool_size, self.notes = int(self._in_pool.sum()), list[str]()
 
     def take(self, name: str, rows: Rows) -> None:
         left = int(self._in_pool.sum())
@@ -158,12 +159,26 @@ class _Splitter:
 
     def fraction(self, name: str, share: float) -> Rows:
         ids = catalog_values(self._store, self._manifest, "id")
-        lots = np.zeros(self._manifest.samples, np.uint64)
-        # A sum that wraps around gives a group of any size the chance of a single sample.
-        np.add.at(lots, self._groups, np.fromiter((self._lot(name, id) for id in ids), np.uint64, len(lots)))
         free, count = self._members.free(self._in_pool), max(round(share * self._pool_size), share > 0)
-        drawn = free[np.argsort(lots[self._groups[free]], kind="stable")[:count]]
-        return free[np.isin(self._groups[free], self._groups[drawn])]
+        groups, lots = self._with_whole_recordings(name, free, count), np.zeros(self._manifest.samples, np.uint64)
+        # A sum that wraps around gives a group of any size the chance of a single sample.
+        np.add.at(lots, groups, np.fromiter((self._lot(name, id) for id in ids), np.uint64, len(lots)))
+        drawn = free[np.argsort(lots[groups[free]], kind="stable")[:count]]
+        return free[np.isin(groups[free], groups[drawn])]
+
+    def _with_whole_recordings(self, name: str, free: Rows, count: int) -> Numbers:
+        """The groups, joined by recording where no speaker is known: that is then all that can be held out."""
+        store, manifest, groups = self._store, self._manifest, self._groups
+        if not {"recording", "start"} <= manifest.catalog.keys():
+            return groups
+        recordings = Labels(catalog_values(store, manifest, "recording")).of
+        is_span = np.fromiter((start is not None for start in catalog_values(store, manifest, "start")), bool)
+        rows = free[(is_span & (recordings != NONE) & (self._members.speakers.of == NONE))[free]]
+        _, firsts, own = np.unique(recordings[rows], return_index=True, return_inverse=True)
+        if len(firsts) < _ENOUGH_RECORDINGS and len(rows) > count * len(firsts):
+            self.notes.append(f"{name} shares recordings with the rest, as there are too few to draw whole ones")
+            return groups
+        return connected(len(groups), groups[rows], groups[rows[firsts[own]]])[groups]
 
     def _lot(self, split: str, name: str) -> int:
         """It depends on the name and not on the row, so packing in another way gives the same splits."""

@@ -24,13 +24,14 @@ _FRAMES_BETWEEN_DIPS = 16
 class Cuts(NamedTuple):
     """`spans` are to be samples. `too_short` is the speech that none could hold.
 
-    `within_speech` counts the cuts that are at no pause.
+    `within_speech` counts the cuts that are at no pause. `loud` is how much of the rest is within 6 dB of the speech.
     """
 
     milliseconds: int
     spans: list[Span]
     too_short: list[Span]
     within_speech: int
+    loud: int
 
 
 def choose_cuts(activity: Activity, least: int, most: int) -> Cuts:
@@ -38,7 +39,7 @@ def choose_cuts(activity: Activity, least: int, most: int) -> Cuts:
     stretches = np.fromiter(_stretches(activity, (most - least) // 2), np.dtype((np.int64, 2)))
     starts, ends = np.minimum(stretches.T * FRAME_MILLISECONDS, activity.milliseconds)
     if not (count := len(starts)):
-        return Cuts(activity.milliseconds, [], [], 0)
+        return Cuts(activity.milliseconds, [], [], 0, 0)
     pauses = starts[1:] - ends[:-1]
     lows = starts - np.minimum(np.append(starts[0], pauses // 2), _MARGIN)
     highs = ends + np.minimum(np.append(pauses // 2, activity.milliseconds - ends[-1]), _MARGIN)
@@ -66,13 +67,23 @@ def choose_cuts(activity: Activity, least: int, most: int) -> Cuts:
     spans, too_short, within_speech, last = [], [], 0, count - 1
     while last >= 0:
         if (first := firsts[last]) < 0:
-            too_short.append((int(starts[last]), int(ends[last])))
+            goes_on = too_short and too_short[-1][0] == starts[last + 1] and pauses[last] < _CLEAR_PAUSE
+            too_short.append((int(starts[last]), too_short.pop()[1] if goes_on else int(ends[last])))
             first = last
         else:
             spans.append((int(lows[first]), int(highs[last])))
         within_speech += bool(first and not pauses[first - 1])
         last = first - 1
-    return Cuts(activity.milliseconds, spans[::-1], too_short[::-1], within_speech)
+    return Cuts(
+        activity.milliseconds, spans[::-1], too_short[::-1], within_speech, _loud_rest(activity, spans + too_short)
+    )
+
+
+def _loud_rest(activity: Activity, spans: list[Span]) -> int:
+    is_loud = activity.power > np.median(activity.power[activity.speech >= _SURE]) / 4
+    for start, end in spans:
+        is_loud[start // FRAME_MILLISECONDS : -(-end // FRAME_MILLISECONDS)] = False
+    return int(is_loud.sum()) * FRAME_MILLISECONDS
 
 
 def _stretches(activity: Activity, longest: int) -> Iterator[Span]:

@@ -87,6 +87,7 @@ class Segmenter:
             recordings=counts["recordings"],
             seconds=counts["milliseconds"] / 1000,
             silent_seconds=(counts["milliseconds"] - counts["kept"] - counts["too short"]) / 1000,
+            loud_seconds=counts["loud"] / 1000,
             too_short_seconds=counts["too short"] / 1000,
             cuts_within_speech=counts["within speech"],
             without_speaker=counts["without speaker"],
@@ -157,6 +158,7 @@ class Segmenter:
                 "milliseconds": heard.milliseconds,
                 "kept": sum(end - start for start, end in heard.spans),
                 "too short": sum(end - start for start, end in heard.too_short),
+                "loud": heard.loud,
                 "within speech": heard.within_speech,
                 "without speaker": bool(heard.spans) and recording.speaker is None,
             }

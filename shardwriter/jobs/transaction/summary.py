@@ -11,6 +11,7 @@ class CutSummary:
     """Of the `recordings` that `pack --segment` listened to, which last `seconds`.
 
     Attributes:
+        loud_seconds: Those of the `silent_seconds` that are about as loud as their recording's speech.
         without_speaker: Counts recordings, as `failed` does those that were rejected.
         left_whole: The inputs that can't be cut.
     """
@@ -18,6 +19,7 @@ class CutSummary:
     recordings: int
     seconds: float
     silent_seconds: float
+    loud_seconds: float
     too_short_seconds: float
     cuts_within_speech: int
     without_speaker: int
@@ -30,6 +32,8 @@ class CutSummary:
             short = f", and as too short: {self.too_short_seconds:,.1f} s" if self.too_short_seconds else ""
             heard = f"{self.recordings:,} recordings, {self.seconds / 3600:,.3f} hours"
             yield f"Cut {heard}. Dropped as silence: {silence}{short}"
+        if self.loud_seconds > self.seconds / 100:
+            yield f"Of that silence, {self.loud_seconds:,.0f} s are loud: music, noise, or missed speech"
         if self.cuts_within_speech:
             yield f"Cuts within speech, which had no pause: {self.cuts_within_speech:,}"
         if self.without_speaker:
