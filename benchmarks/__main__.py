@@ -18,6 +18,8 @@ BENCHMARKS = (
     "codec_speed",
     "pack_speed",
     "pack_gpus",
+    "segment_speed",
+    "segment_memory",
     "s3_speed",
     "loader_memory",
     "recipes_mels",

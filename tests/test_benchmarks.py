@@ -32,6 +32,8 @@ OWNERS = {
     "pack_gpus": ("a free codec:", "sleeping GPUs:"),
     "pack_speed": ("pack with",),
     "s3_speed": ("S3",),
+    "segment_memory": ("cutting: memory",),
+    "segment_speed": ("cutting a",),
     "server_load": ("30% stretched: remote", "32 clients:"),
     "stretch_speed": ("stretch:",) if shutil.which("ffmpeg") else ("stretch: imageio",),
 }
@@ -210,6 +212,17 @@ def test_pack_scale():
 @pytest.mark.soak
 def test_pack_memory(flacs):
     assert measured("pack_memory", flacs, 1)["pack: peak MB with 10 copies"] > 20
+
+
+@pytest.mark.soak
+def test_segment_memory(flacs):
+    figures = measured("segment_memory", flacs, 0.004)
+    assert figures["longer: samples"] > figures["shorter: samples"]
+
+
+@pytest.mark.soak
+def test_segment_speed(flacs):
+    measured("segment_speed", flacs, 1)
 
 
 @pytest.mark.soak

@@ -123,6 +123,15 @@ def codecs(reader):
     reader.names["waves"] = load_waves(["corpus/ada/3.wav"])
 
 
+def cutting(reader):
+    for folder, speaker in (("podcasts", "ben"), ("audiobook", "ada")):
+        waves, rates = zip(*map(soundfile.read, sorted(Path("corpus", speaker).glob("*.wav"))), strict=True)
+        Path(folder).mkdir()
+        soundfile.write(
+            f"{folder}/first.wav", np.concatenate([np.pad(wave, rates[0] // 2) for wave in waves]), rates[0]
+        )
+
+
 def subtitles(reader):
     write(Path("talks"), {"first.wav": TALK, "first.srt": srt((1, 4, "The kettle is"), (4, 6, "on the stove."))})
 

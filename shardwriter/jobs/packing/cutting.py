@@ -6,6 +6,7 @@ import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
+from functools import cached_property
 
 import msgspec
 
@@ -41,14 +42,20 @@ class Segmenter:
 
     def __init__(self, recordings: Spool, store: Store, seconds: tuple[float, float]) -> None:
         self.recordings, self._store, self._seconds = recordings, store, seconds
-        self._made_by = RELEASE, require_detector(), seconds
         self._counts: Counter[str] = Counter()
         self._results = sqlite3.connect("")  # On disk, once it is large.
         self._results.execute("CREATE TABLE results (number INTEGER PRIMARY KEY, pickled BLOB)")
 
     def takes(self, utterance: Utterance) -> bool:
-        self._counts["left whole"] += not (takes := can_be_cut(utterance))
-        return takes
+        if can_be_cut(utterance):
+            return True
+        self._counts["left whole"] += utterance.start is None or utterance.position is None  # Else it is a piece.
+        return False
+
+    @cached_property
+    def _made_by(self) -> object:
+        """A job whose recordings all have subtitles needs no detector."""
+        return RELEASE, require_detector(), self._seconds
 
     def pieces(
         self, audio: AudioSource, earlier: Manifest | None, removed: Mapping[str, Removed], part: Part, workers: Workers

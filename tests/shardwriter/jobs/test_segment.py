@@ -173,6 +173,7 @@ def test_prompts_lie_within_prompt_distance_in_the_same_recording(spoken, encode
     rows = [f"{one.id},Some words.\n" for one in pieces(tmp_path / "out")]
     (tmp_path / "texts.csv").write_text("".join(["id,text\n", *rows]))
     shardwriter.update(tmp_path / "out", tmp_path / "texts.csv")
+    shardwriter.add(tmp_path / "out", phonemizer="espeak", name="phonemes", jobs=1)
     samples, pairs = shardwriter.open(tmp_path / "out"), []
     for batch in loader(tmp_path / "out", CodecLM(prompt_prob=1, prompt_distance=3.5)):
         pairs += zip(batch["ids"], batch["prompt_ids"], strict=True)
