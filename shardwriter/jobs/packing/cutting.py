@@ -167,7 +167,7 @@ class Segmenter:
                 "too short": sum(end - start for start, end in heard.too_short),
                 "loud": heard.loud,
                 "within speech": heard.within_speech,
-                "without speaker": bool(heard.spans) and recording.speaker is None,
+                "without speaker": int(bool(heard.spans) and recording.speaker is None),
             }
         )
         for position, (start, end) in enumerate(heard.spans):
