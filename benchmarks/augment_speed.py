@@ -7,7 +7,7 @@ The noises and impulse responses are made up, with about the lengths of MUSAN's 
 
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +33,7 @@ RESPONSES = np.tile([0.5, 1, 2], 10)
 SHORT_NOISES = np.full(500, 0.5)
 
 
-def _noises(seconds: Sequence[float], folder: Path) -> list[Path]:
+def _noises(seconds: Iterable[float], folder: Path) -> list[Path]:
     random = np.random.default_rng(0)
     return _saved([lfilter([1], [1, -0.9], random.normal(0, 0.02, round(one * RATE))) for one in seconds], folder)
 

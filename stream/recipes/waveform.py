@@ -110,7 +110,7 @@ class Waveform(WaveRecipe):
 
     def _feature(self, item: AudioItem, name: str) -> NDArray[Any]:
         """At its own frame rate: as stored, or in step with the changed and cropped wave."""
-        if item.speed == 1 and self.crop_seconds is None and item.timeline == Timeline():
+        if item.speed == item.pitch_factor == 1 and self.crop_seconds is None and item.timeline == Timeline():
             return decode_array(item.member(name))
         rate = item.stored_rate(name)
         first, count = (item.drawn(key) * rate / self.sample_rate for key in ("crop_start", "frames"))

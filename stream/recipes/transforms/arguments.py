@@ -1,6 +1,7 @@
 """Checks on a transform's arguments. Each gives floats or integers in a tuple, so a run file's list serves too."""
 
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ def decibel_range(name: str, given: object, example: str) -> tuple[float, float]
     return float(bounds[0]), float(bounds[1])
 
 
-def choices(name: str, given: object, kind: type[Real | Integral], low: float, high: float, example: str) -> tuple:
+def choices(name: str, given: object, kind: type, low: float, high: float, example: str) -> tuple[Any, ...]:
     """One number stands for a list of it."""
     values = (given,) if isinstance(given, Real) else _listed(given)
     if not values or not _are_within(values, kind, low, high):
@@ -31,9 +32,10 @@ def choices(name: str, given: object, kind: type[Real | Integral], low: float, h
     return tuple(map(int if kind is Integral else float, values))
 
 
-def _listed(given: object) -> tuple:
+def _listed(given: Any) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, list | tuple | range) or np.ndim(given) == 1 else ()
 
 
-def _are_within(values: tuple, kind: type, low: float, high: float) -> bool:
-    return all(isinstance(one, kind) and not isinstance(one, bool) and low <= one <= high for one in values)
+def _are_within(values: tuple[Any, ...], kind: Any, low: float, high: float) -> bool:
+    are_numbers = all(isinstance(one, kind) and not isinstance(one, bool) for one in values)
+    return are_numbers and all(low <= one <= high for one in values)

@@ -47,9 +47,9 @@ class Reverb(ClipTransform):
 
     def _refuse_long_clips(self, selection: Selection) -> None:
         """Corpora of responses often hold noises too, and speech convolved with one of those is a blur."""
-        table = selection.table
-        seconds = table.derive(f"seconds of {selection.rows_key}", lambda: {"all": table.seconds(selection.rows)})
-        if (longest := seconds["all"].max()) > self.max_seconds:
+        table, key = selection.table, f"longest of {selection.rows_key}"
+        (longest,) = table.derive(key, lambda: {"seconds": table.seconds(selection.rows).max(keepdims=True)})["seconds"]
+        if longest > self.max_seconds:
             raise UsageError(
                 f"{table.store} has a clip of {longest:.1f} s, which is too long to be an impulse response. "
                 "Pack only the responses, or choose them with Reverb's where=. If it is one, raise max_seconds=."
