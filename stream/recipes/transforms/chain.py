@@ -16,8 +16,9 @@ from stream.catalog.table import Table
 from stream.plan.arrays import Floats, Ints, Mask
 from stream.plan.random import Random, key_of, mix
 from stream.recipes.base import NO_ROW, Draws, OtherDataset, Read, Work, timed
+from stream.recipes.transforms.checks import check_timing, checked_draws, checked_peak
 from stream.recipes.transforms.stretch import Stretch
-from stream.recipes.transforms.transform import RANDOM_KEY, Timing, Transform, TransformItem
+from stream.recipes.transforms.transform import RANDOM_KEY, Transform, TransformItem
 
 PROMPT = "prompt_"
 _TIMELINE, _PITCH = "timeline", "pitch_factor"
@@ -67,8 +68,8 @@ class Chain:
         self.stretch, self._prefix = stretch, prefix
         named = zip(_names(augment), augment, strict=True)
         self.augment = {f"{prefix}augment/{name}/": one for name, one in named if one.prob}
-        self._stretch_prefix = f"{prefix}stretch/" if self.augment else prefix
-        first: dict[str, Transform] = {self._stretch_prefix: stretch} if stretch.prob and stretch.spread else {}
+        stretch_prefix = f"{prefix}stretch/" if self.augment else prefix
+        first: dict[str, Transform] = {stretch_prefix: stretch} if stretch.prob and stretch.spread else {}
         self.transforms = first | self.augment
         self.other_datasets = {name: one for name, one in self.augment.items() if isinstance(one, OtherDataset)}
         self.names = {own: own.rstrip("/") for own in self.augment}
@@ -97,9 +98,9 @@ class Chain:
                 # Two transforms may use one name, and the stretch draws the same with and without the others.
                 own_random = Random(mix(random.keys ^ key_of(prefix))) if prefix in self.augment else random
                 drawn_from = selection.others[prefix] if prefix in self.other_datasets else selection
-                own = _checked_draws(transform, transform.draw(drawn_from, rows, own_random), len(rows))
+                own = checked_draws(transform, transform.draw(drawn_from, rows, own_random), len(rows))
                 timing = transform.timing(samples.copy(), own, limits.sample_rate)
-                _check_timing(transform, samples, timing)
+                check_timing(transform, samples, timing)
                 allowed = limits.allow(timing.samples)
                 if prefix in self.augment:  # Resampling may have rounded a sample that is kept past its `seconds`.
                     allowed |= (timing.samples == samples) & (samples <= limits.most_samples)
@@ -141,7 +142,7 @@ class Chain:
     def apply(self, wave: Wave, sample_rate: int, work: Work, place: int) -> Wave:
         for transform, item in self._applied(sample_rate, work, place):
             wave = self._change(transform, wave, item)
-            if item.prefix in self.augment and (peak := _peak(transform, wave)) > 1:
+            if item.prefix in self.augment and (peak := checked_peak(transform, wave)) > 1:
                 wave = wave / peak  # As a whole, so that nothing clips and a drawn ratio stays true.
             work.note_changed(self._prefix, place, wave, sample_rate)
         return wave
@@ -157,7 +158,10 @@ class Chain:
             else:
                 twin = TransformItem(work, place, item.prefix, sample_rate)  # Its generator starts again.
                 wave, clean = self._change(transform, wave, item), self._change(transform, clean, twin)
-            if item.prefix in self.augment and (peak := max(_peak(transform, wave), _peak(transform, clean))) > 1:
+            if (
+                item.prefix in self.augment
+                and (peak := max(checked_peak(transform, wave), checked_peak(transform, clean))) > 1
+            ):
                 wave, clean = (wave / peak,) * 2 if wave is clean else (wave / peak, clean / peak)
         return wave, clean
 
@@ -205,31 +209,6 @@ def _names(transforms: Sequence[Transform]) -> Iterator[str]:
         name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(transform).__name__).lower()
         seen[name] += 1
         yield name if seen[name] == 1 else f"{name}_{seen[name]}"
-
-
-def _checked_draws(transform: Transform, draws: Draws, count: int) -> Draws:
-    for name, values in draws.items():
-        if name in ("applied", "samples", "id"):
-            raise UsageError(f"{type(transform).__name__} draws {name!r}, a name that is taken. Rename it.")
-        if not isinstance(values, np.ndarray) or values.shape[:1] != (count,):
-            raise UsageError(
-                f"{type(transform).__name__}.draw must give {name!r} as an array with a value for each row."
-            )
-    return draws
-
-
-def _check_timing(transform: Transform, samples: Ints, timing: Timing) -> None:
-    if transform.degrades and any(np.any(own != same) for own, same in zip(timing, Timing(samples), strict=True)):
-        raise UsageError(
-            f"{type(transform).__name__} degrades and changes the timing, so a clean wave would fall out of step. "
-            "Split it into two transforms."
-        )
-
-
-def _peak(transform: Transform, wave: Wave) -> float:
-    if not np.isfinite(peak := max(wave.max(), -wave.min())):
-        raise UsageError(f"{type(transform).__name__}.apply gave NaN or infinity. See what it does with silence.")
-    return float(peak)
 
 
 def _plain(values: NDArray[Any]) -> Any:

@@ -225,6 +225,7 @@ def test_whisper_and_the_trainer_take_an_augmented_batch(data, request, tmp_path
     batch = next(iter(loader(data, recipe, batch_size=1)))
     with torch.no_grad():
         expected = model(batch["input_features"], labels=batch["labels"]).loss.item()
+        assert model(**batch).loss.item() == pytest.approx(expected)
     settings = arguments(tmp_path, max_steps=1, logging_steps=1)
     trainer = stream.hf.Trainer(model, settings, train_dataset=loader(data, recipe, batch_size=1))
     assert trainer.train().training_loss == pytest.approx(expected, rel=1e-3)
