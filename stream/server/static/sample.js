@@ -70,7 +70,7 @@ function describeDrawn({ rank, promptOf, until, start, speed, seconds, frames },
 
 function changeFacts(keys, draws) {
   const spell = (value) => (typeof value === "number" ? count(value, 3) : name(typeof value === "string" ? value : JSON.stringify(value)));
-  const listed = (drawn) => Object.entries(drawn).map(([key, value], n) => h("span", {}, n > 0 && ", ", `${key} `, spell(value)));
+  const listed = (drawn) => Object.entries(drawn).map(([key, value]) => h("span.tag", {}, `${key} `, spell(value)));
   return facts(keys.map((key) => [transformName(key), Object.keys(draws[key]).length ? listed(draws[key]) : "applied"]));
 }
 

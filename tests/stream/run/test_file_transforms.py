@@ -143,6 +143,7 @@ def test_a_list_in_the_wrong_place_is_explained(tmp_path, rest, words):
         read_run_file(written(tmp_path, WAVEFORM + rest))
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("own", ["", "storage_options = { headers = { X-Team = 'voices' } }"])
 def test_the_commands_storage_options_reach_the_noise_and_are_never_printed(spoken_dataset, request, tmp_path, own):
     seen, noise = [], hums(request.getfixturevalue)
