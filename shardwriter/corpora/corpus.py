@@ -55,6 +55,11 @@ class Corpus:
         started, self._started = self._started, None
         return started or self._align(self._unaligned())
 
+    @property
+    def subtitled(self) -> tuple[int, int]:
+        """Once it has been read: how many recordings were rejected for their subtitles, and how many have any."""
+        return self._source.subtitled
+
     def follow(self, language: str | None, segment_seconds: tuple[float, float] | None) -> None:
         """Read subtitles by these settings of a job, where it has them."""
         own = self.options

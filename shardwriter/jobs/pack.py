@@ -120,6 +120,7 @@ class _Job:
         parts = self._open(given, layout)
         # An iterator can be read only once, so it isn't looked into.
         corpora = [part for part in parts if isinstance(part, Corpus)] if isinstance(parts, list) else []
+        self._corpora = corpora
         self._plan_copies(corpora, bool(corpora) and len(corpora) == len(parts))
         stored = earlier.columns[CODES].codec if earlier and CODES in earlier.columns else None
         ready = {corpus.ready_codes for corpus in corpora if corpus.ready_codes}
@@ -340,8 +341,10 @@ class _Job:
             rejects.add_lines(lines)
             rejects.check(workspace)
 
-        if self._cut:
-            rejects.check_recordings(workspace, self._cut)
+        recordings = [corpus.subtitled for corpus in self._corpora]
+        if cut := self._cut:
+            recordings.append((cut.failed, cut.recordings + cut.failed))
+        rejects.check_recordings(workspace, sum(failed for failed, _ in recordings), sum(n for _, n in recordings))
         rejects.check(workspace)
         types = spool.metadata.indexable(append.stored_metadata_types(store, earlier) if earlier else {})
         shards = spool.arrange(

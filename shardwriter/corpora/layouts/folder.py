@@ -56,7 +56,7 @@ def read(source: CorpusSource, folders: list[str]) -> Items:
                 continue
             own = FolderName(compose(speaker)) if len(folders) > 1 else None
             yield Utterance(id, path, text, own, duration=seconds, source=place)
-    subtitles.note_counts()
+    subtitles.report()
 
 
 def _check_columns(source: CorpusSource) -> None:

@@ -39,7 +39,7 @@ class Subtitles:
         self._is_off = self._choice == "none" or (self._choice is None and "text" in options.columns)
         self._files_in = lru_cache(maxsize=1)(lambda folder: subtitle_files(source.files.listing(folder)))
         self._textgrids_in = lru_cache(maxsize=1)(source.files.textgrids)
-        self._lost: list[str] = []
+        self._lost = self._recordings = 0
         self.text = lru_cache(maxsize=1)(source.files.text)
 
     def cut(self, item: Utterance, transcript: str | None) -> list[Utterance | Rejected]:
@@ -63,12 +63,12 @@ class Subtitles:
             pieces = self._cut(item, folder, files, seconds, transcript)
         except CorpusError as error:
             pieces = [Rejected(item.id, item.source or "", "unreadable transcript", str(error))]
-        # A whole recording is only one reject, which is easy to miss among the others' pieces.
-        self._lost += [str(item.audio)] if pieces[0].id == item.id else []
+        self._recordings += 1
+        self._lost += pieces[0].id == item.id
         return pieces
 
-    def note_counts(self) -> None:
-        self._source.note_files("whole recordings rejected for their subtitles", self._lost)
+    def report(self) -> None:
+        self._source.subtitled = self._lost, self._recordings
         for line in self._cutter.notes():
             self._source.note(line)
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from shardwriter.text.files import compose
 
+# In seconds, within what one person says at a stretch.
+LONGEST_GAP = 1.0
 # Han, kana and their punctuation. Korean has spaces.
 UNSPACED = re.compile("[\u3001-\u30ff\u31f0-\u31ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U000323af]")
 SENTENCE_END = re.compile(r"""[.!?…。！？؟۔।॥։።]['"”’»«)）」』]*$""")

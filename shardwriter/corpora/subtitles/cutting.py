@@ -25,7 +25,7 @@ class Cutter:
 
     def cut(self, item: Utterance, cues: list[list[Cue]], seconds: float | None) -> list[Utterance | Rejected]:
         """`cues` are as `spoken` gives them. `seconds` is the recording's length, if its header tells."""
-        self._counts["unspoken"] += sum(not pieces[0].text for pieces in cues)
+        self._counts["unspoken"] += sum(not cue.text and cue.start < cue.end for cue, *_ in cues)
         cues = [[_within(piece, seconds) for piece in pieces] for pieces in cues]
         found = sentences(list(in_sequence(cues, self._longest)), self._shortest, self._longest)
         return [self._utterance(item, position, cue) for position, cue in enumerate(found)]

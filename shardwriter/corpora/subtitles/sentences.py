@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from shardwriter.corpora.subtitles.cue import SENTENCE_END, Cue, joined
+from shardwriter.corpora.subtitles.cue import LONGEST_GAP, SENTENCE_END, Cue, joined
 
-_LONGEST_GAP_SECONDS = 1.0
 # In captions with no punctuation, this ends a sentence.
 _PAUSE_SECONDS = 0.5
 # What the end of a clause is worth, against a pause, as a place to cut.
@@ -39,7 +38,7 @@ def _passages(cues: Iterable[Cue]) -> Iterator[list[Cue]]:
 
 def _goes_on(one: Cue, other: Cue) -> bool:
     stands_apart = other.follows_break or any(cue.is_mixed or cue.fault for cue in (one, other))
-    return not stands_apart and one.speaker == other.speaker and other.start - one.end <= _LONGEST_GAP_SECONDS
+    return not stands_apart and one.speaker == other.speaker and other.start - one.end <= LONGEST_GAP
 
 
 def _sentences(passage: list[Cue], is_punctuated: bool) -> Iterator[list[Cue]]:

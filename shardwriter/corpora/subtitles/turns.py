@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shardwriter.corpora.speakers import is_placeholder
-from shardwriter.corpora.subtitles.cue import SENTENCE_END, UNSPACED, Cue, Word, joined, letters_of
+from shardwriter.corpora.subtitles.cue import LONGEST_GAP, SENTENCE_END, UNSPACED, Cue, Word, joined, letters_of
 from shardwriter.corpora.subtitles.markup import misses_words, plain, without_sounds
 from shardwriter.text.files import compose
 
@@ -32,9 +32,9 @@ class Turn(NamedTuple):
 def spoken(cues: list[Cue]) -> Iterator[list[Cue]]:
     """Each cue's speech, in as many pieces as its times allow. One with no speech that can be used has no text."""
     names, going_on = _names(cues), None
-    for cue in cues:
+    for cue, earlier in zip(cues, [*cues[:1], *cues], strict=False):
         turns = [turn for turn in _turns(cue, names) if turn.is_new or letters_of(turn.text)]
-        if turns and not turns[0].is_new and turns[0].speaker is None:
+        if turns and not turns[0].is_new and turns[0].speaker is None and cue.start - earlier.end <= LONGEST_GAP:
             turns[0] = turns[0]._replace(speaker=going_on)
         # A name in the text is given once for a sentence, or only while its bearer can't be seen.
         is_open = turns and turns[-1].speaker != cue.speaker and not SENTENCE_END.search(turns[-1].text)

@@ -69,6 +69,7 @@ class CorpusSource:
         self._noted: set[str] = set()
         self.vocabulary: list[str] | None = None
         self.datasets: list[PackedDataset] = []
+        self.subtitled = 0, 0
         self._heads: dict[str, list[tuple[int, str]]] = {}
         self._forms: dict[str, Form | None] = {}
         path = absolute(text)

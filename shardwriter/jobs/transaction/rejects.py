@@ -11,7 +11,6 @@ from pathlib import Path
 from shardwriter.common.counts import describe_counts
 from shardwriter.errors import CorpusError
 from shardwriter.format.manifest import REJECTED, File, Manifest
-from shardwriter.jobs.transaction.summary import CutSummary
 from shardwriter.jobs.transaction.workspace import Workspace
 from shardwriter.utterance import Rejected
 
@@ -66,9 +65,9 @@ class Rejects:
                 "Mend them, or raise --max-rejected.",
             )
 
-    def check_recordings(self, workspace: Workspace, cut: CutSummary) -> None:
+    def check_recordings(self, workspace: Workspace, failed: int, total: int) -> None:
         """They have a budget of their own, since one that is lost would hardly count among the others' pieces."""
-        if cut.failed and cut.failed / (total := cut.recordings + cut.failed) > self.max_share:
+        if failed and failed / total > self.max_share:
             raise self.failure(
                 workspace,
                 f"Stopped, as more than --max-rejected {self.max_share * 100:g}% of {total:,} recordings are rejected",

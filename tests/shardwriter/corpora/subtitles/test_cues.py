@@ -163,6 +163,8 @@ def test_nothing_is_joined_across_speakers(first, second, speakers, tmp_path):
 def test_a_name_lasts_for_its_sentence(tmp_path):
     cues = (1, 3, "JOHN: So we"), (3, 5, "went on."), (5, 7, "Did you?")
     assert cut(tmp_path, {"talk.srt": srt(*cues)}) == [(1, 5, "So we went on.", "talk/JOHN"), (5, 7, "Did you?")]
+    cues = (1, 3, "JOHN: So we"), (9, 11, "Stop.")
+    assert cut(tmp_path, {"talk.srt": srt(*cues)}) == [(1, 3, "So we", "talk/JOHN"), (9, 11, "Stop.")]
 
 
 @pytest.mark.parametrize("labels", [["Question", "Answer"] * 2, ["He said"] * 4, ["I", "II"], ["他说", "他说"]])

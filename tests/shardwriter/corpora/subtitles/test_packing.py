@@ -115,6 +115,13 @@ def test_cues_past_the_end_and_lone_words_are_listed(tmp_path):
     }
 
 
+def test_a_lost_recording_counts_among_recordings(tmp_path):
+    files = {"a.srt": srt(*((2 * n, 2 * n + 2, "Go on.") for n in range(30))), "b.srt": srt(*CUES)[:-30]}
+    corpus = write(tmp_path / "in", files | {"a.wav": TALK, "b.wav": TALK})
+    with pytest.raises(CorpusError, match=r"5% of 2 recordings are rejected.*b.srt:10"):
+        shardwriter.pack(corpus, tmp_path / "out", **BARE)
+
+
 def test_a_recording_that_was_packed_whole_is_not_stored_twice(tmp_path):
     corpus, out = write(tmp_path / "in", {"talk.wav": TALK, "talk.txt": "The door.", "b.wav": TALK}), tmp_path / "out"
     shardwriter.pack(corpus, out, **BARE)
