@@ -9,6 +9,7 @@ import soundfile
 import shardwriter
 import stream
 from shardwriter import CorpusError, SpeechShardsError, UsageError
+from shardwriter.storage.store import Store
 from tests.shardwriter.corpora.corpus import decoded, stored, write
 from tests.shardwriter.corpora.subtitles.forms import FORMS, TALK, srt, timed_words, vtt, whisperx
 from tests.support.batches import loader
@@ -113,6 +114,16 @@ def test_cues_past_the_end_and_lone_words_are_listed(tmp_path):
         "talk/0002": ("talk.srt:14", "too short"),
         "talk/0003": ("talk.srt:18", "bad span"),
     }
+
+
+@pytest.mark.soak
+def test_a_folder_on_a_store(bucket, tmp_path):
+    for name, data in {"talk.wav": TALK, "talk.json": whisperx(*CUES).encode()}.items():
+        Store(f"{bucket}/talks").write(name, data)
+    shardwriter.pack(f"{bucket}/talks", tmp_path, **BARE)
+    records, audio = stored(tmp_path)
+    assert records["talk/0001"]["text"] == "Nobody came."
+    np.testing.assert_array_equal(decoded(audio["talk/0001"]), decoded(TALK, 40, 43))
 
 
 def test_a_lost_recording_counts_among_recordings(tmp_path):
