@@ -96,6 +96,8 @@ def measure(speech: Path, copies: int = COPIES, turns: int = TURNS, scale: float
     """`scale` shortens the noises, for a quick try."""
     torch.set_num_threads(1)
     files = {one.id: Path(str(one.audio)) for one in data.spoken(speech, copies)}
+    if {soundfile.info(path).samplerate for path in files.values()} != {RATE}:
+        raise SystemExit(f"Lhotse needs speech at the responses' rate, {RATE} Hz. Give a folder of LibriSpeech.")
     figures: dict[str, float] = {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

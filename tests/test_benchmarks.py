@@ -145,8 +145,10 @@ def test_audio_speed(flacs):
 
 
 @pytest.mark.soak
-def test_augment_speed(flacs):
-    figures = sane("augment_speed", measure_apart("augment_speed", flacs, copies=1, turns=1, scale=0.05))
+def test_augment_speed(flacs, tmp_path):
+    for path in flacs.glob("*.flac"):
+        soundfile.write(tmp_path / path.name, soundfile.read(path)[0], 16_000)
+    figures = sane("augment_speed", measure_apart("augment_speed", tmp_path, copies=1, turns=1, scale=0.05))
     assert 1 <= figures["long noise from S3: bytes / the used clips'"] < 1.5
 
 
