@@ -261,11 +261,8 @@ class _Job:
 
     def _segmenter(self, scratch: Path, named: list[str]) -> AbstractContextManager[Segmenter | None]:
         options, seconds = self._options, self._settings.segment_seconds
-        if (
-            seconds is None
-            or self._adopts
-            or (self._copying.is_all and not (options.segment or options.segment_seconds))
-        ):
+        only_copies = self._copying.is_all and not (options.segment or options.segment_seconds)
+        if seconds is None or self._adopts or only_copies:
             return nullcontext()
         recordings = Spool(scratch, False, options.storage_options, named, "recordings.sqlite")
         return closing(Segmenter(recordings, self._store, seconds))
@@ -274,9 +271,8 @@ class _Job:
         self, segmenter: Segmenter, spool: Spool, rejects: Rejects, removed: dict[str, Removed], scratch: Path
     ) -> None:
         self._uncut_input = spool.fingerprint + segmenter.recordings.fingerprint
-        audio = AudioSource(
-            self._audio, self._options.longest(False), False, segmenter.recordings.storage_options, scratch
-        )
+        longest, storage_options = self._options.longest(False), segmenter.recordings.storage_options
+        audio = AudioSource(self._audio, longest, False, storage_options, scratch)
         with closing(segmenter.pieces(audio, self._earlier, removed, self._part or WHOLE, self._workers)) as pieces:
             self._take_in(pieces, spool, rejects, removed, None)
         self._cut = segmenter.summary()

@@ -6,7 +6,9 @@ import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import msgspec
 
@@ -43,6 +45,7 @@ class Segmenter:
     def __init__(self, recordings: Spool, store: Store, seconds: tuple[float, float]) -> None:
         self.recordings, self._store, self._seconds = recordings, store, seconds
         self._counts: Counter[str] = Counter()
+        self._stored: dict[str, set[int]] = {}
         self._results = sqlite3.connect("")  # On disk, once it is large.
         self._results.execute("CREATE TABLE results (number INTEGER PRIMARY KEY, pickled BLOB)")
 
@@ -62,7 +65,7 @@ class Segmenter:
     ) -> Generator[Utterance | Rejected]:
         """In the recordings' order, with the rejects. `removed` is empty if the job readmits, and so cuts all anew."""
         numbers = self.recordings.one_in_each_shard()
-        stored = self._stored_origins(earlier) if earlier and removed else {}
+        self._stored = self._stored_origins(earlier) if earlier and removed else {}
         with show_progress("Cutting", len(numbers), workers.progress, unit="recordings") as advance:
 
             def settle(number: int, heard: Heard) -> None:
@@ -71,20 +74,23 @@ class Segmenter:
                 advance(1)
 
             def unheard() -> Iterator[tuple[int, set[int]]]:
-                for number, cuts in self._with_kept_cuts(_own_first(numbers, part), audio):
+                order = _own_first(numbers, part)
+                found = records.for_each(self._store, self._read, (self._path(number, audio) for number in order))
+                for number, heard in zip(order, found, strict=True):
                     recording = self._recording(number)
-                    origins = stored.get(recording.id, set())
-                    if not origins and isinstance(gone := unless_removed(recording.piece(0, 0, 1), removed), Rejected):
-                        settle(number, Rejected(recording.id, gone.source, gone.reason, gone.detail))
+                    origins, first = self._stored.get(recording.id, set()), recording.piece(0, 0, 1)
+                    # With none of its pieces left, all were removed. Other limits would give its speech other ids.
+                    if not origins and isinstance(gone := unless_removed(first, removed), Rejected):
+                        heard = replace(gone, id=recording.id)
                     # Another part may have come to it meanwhile.
-                    elif not origins and (cuts := cuts or records.read(self._store, self._path(number, audio), Cuts)):
-                        settle(number, cuts)
+                    if heard := heard or self._read(self._path(number, audio)):
+                        settle(number, heard)
                     else:
                         yield number, origins
 
             with closing(hear_each(Hearing(audio, self._seconds), self.recordings, unheard(), workers)) as results:
                 for number, heard in results:
-                    settle(number, self._kept(self._path(number, audio), heard) if isinstance(heard, Cuts) else heard)
+                    settle(number, self._kept(self._path(number, audio), heard))
         for number, pickled in self._results.execute("SELECT * FROM results ORDER BY number"):
             yield from self._pieces_of(self._recording(number), pickle.loads(pickled))
 
@@ -110,19 +116,19 @@ class Segmenter:
         return next(self.recordings.tasks(number)).item().utterance
 
     def _path(self, number: int, audio: AudioSource) -> str:
-        what = self._made_by, self.recordings.stamp(number), audio.channel_of(self._recording(number))
-        return f"{records.CUTS}/{records.digest(what)}.json"
+        recording = self._recording(number)
+        what = self.recordings.stamp(number), audio.channel_of(recording), sorted(self._stored.get(recording.id, ()))
+        return f"{records.CUTS}/{records.digest([self._made_by, what])}.json"
 
-    def _with_kept_cuts(self, numbers: list[int], audio: AudioSource) -> Iterator[tuple[int, Cuts | None]]:
-        paths = (self._path(number, audio) for number in numbers)
-        found = records.for_each(self._store, lambda path: records.read(self._store, path, Cuts), paths)
-        return zip(numbers, found, strict=True)
+    def _read(self, path: str) -> Heard | None:
+        kind: Any = Cuts | bool
+        return records.read(self._store, path, kind)
 
-    def _kept(self, path: str, cuts: Cuts) -> Cuts:
-        """The first part's stand, since another kind of CPU may round a probability the other way."""
-        if self._store.create(path, msgspec.json.encode(cuts)):
-            return cuts
-        return records.read(self._store, path, Cuts) or cuts
+    def _kept(self, path: str, heard: Heard) -> Heard:
+        """The first part's cuts stand, since another CPU may round otherwise. A fault may be gone by the next run."""
+        if not heard or isinstance(heard, Rejected) or self._store.create(path, msgspec.json.encode(heard)):
+            return heard
+        return self._read(path) or heard
 
     def _stored_origins(self, earlier: Manifest) -> dict[str, set[int]]:
         """Of the files that the dataset has under these recordings' ids, whole or in pieces."""
@@ -131,9 +137,8 @@ class Segmenter:
             index = read_parquet(self._store, shard.files["index"])
             if "origin" not in index.column_names:
                 continue
-            for id, recording, origin in zip(
-                *index.select(["id", "recording", "origin"]).to_pydict().values(), strict=True
-            ):
+            fields = index.select(["id", "recording", "origin"]).to_pydict().values()
+            for id, recording, origin in zip(*fields, strict=True):
                 name = recording if recording and id.startswith(f"{recording}/") else id
                 if origin is not None and (name in origins or self.recordings.has(name)):
                     origins[name].add(origin)
