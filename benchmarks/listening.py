@@ -10,6 +10,7 @@ import shutil
 import statistics
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,10 +23,11 @@ import shardwriter
 from benchmarks.data import spoken
 from benchmarks.turns import cpu_seconds, median_ratio, show
 from shardwriter.audio.decode import Wave
+from shardwriter.listening.checkpoint import quietly
 from shardwriter.listening.dnsmos import Dnsmos, windows
 from shardwriter.listening.levels import measure_levels
 
-_CTC, _RATE = "facebook/wav2vec2-base-960h", 16_000
+_CTC, _WHISPER, _RATE = "facebook/wav2vec2-base-960h", "openai/whisper-tiny", 16_000
 
 
 class Step(NamedTuple):
@@ -34,6 +36,7 @@ class Step(NamedTuple):
     options: dict[str, Any]
     alone: Callable[[list[list[Wave]]], object]
     batch_sizes: Sequence[int]
+    has_texts: bool = True
 
 
 def ctc_alone(batches: list[list[Wave]]) -> None:
@@ -43,6 +46,17 @@ def ctc_alone(batches: list[list[Wave]]) -> None:
     with torch.inference_mode():
         for batch in batches:
             model(**extractor(batch, sampling_rate=_RATE, padding=True, return_tensors="pt"))
+
+
+def whisper_alone(batches: list[list[Wave]]) -> None:
+    """It is told the language, which ours has to find."""
+    from transformers import AutoModelForSpeechSeq2Seq, AutoProcessor
+
+    processor, model = (auto.from_pretrained(_WHISPER) for auto in (AutoProcessor, AutoModelForSpeechSeq2Seq))
+    with torch.inference_mode(), quietly():
+        for batch in batches:
+            inputs = processor(batch, sampling_rate=_RATE, return_tensors="pt")
+            processor.batch_decode(model.generate(**inputs, language="en"), skip_special_tokens=True)
 
 
 def dnsmos_alone(batches: list[list[Wave]]) -> None:
@@ -62,6 +76,7 @@ STEPS = {
     "align": Step({"align": _CTC}, ctc_alone, (1, 4)),
     "dnsmos": Step({"score": "dnsmos"}, dnsmos_alone, (1, 2)),
     "levels": Step({"score": "levels"}, levels_alone, (1,)),
+    "transcribe": Step({"transcribe": _WHISPER}, whisper_alone, (6, 24), has_texts=False),
 }
 
 
@@ -85,10 +100,11 @@ def measure(speech: Path, only: Sequence[str] | None = None, clips: int = 24, tu
     waves = sorted((soundfile.read(str(one.audio), dtype="float32")[0] for one in utterances), key=len)
     seconds, figures = sum(map(len, waves)) / _RATE, {}
     with tempfile.TemporaryDirectory() as folder:
-        shardwriter.pack(utterances, whole := Path(folder, "whole"), codec=None, jobs=1)
-        shardwriter.pack(utterances[:1], first := Path(folder, "first"), codec=None, jobs=1)
         for name in only or STEPS:
-            options, alone, sizes = STEPS[name]
+            options, alone, sizes, has_texts = STEPS[name]
+            given = utterances if has_texts else [replace(one, text=None) for one in utterances]
+            shardwriter.pack(given, whole := Path(folder, name, "whole"), codec=None, jobs=1)
+            shardwriter.pack(given[:1], first := Path(folder, name, "first"), codec=None, jobs=1)
             add_to_a_copy(first, options)  # Imports and downloads count for neither side.
             alone([waves[:1]])
             ways = {"speechshards": partial(add_to_a_copy, whole, options)} | {

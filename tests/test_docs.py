@@ -65,6 +65,7 @@ LONG_PAGES = (
     "docs/recordings.md",
     "docs/recordings/aligning.md",
     "docs/recordings/scoring.md",
+    "docs/recordings/transcribing.md",
     "docs/server.md",
     "docs/trainers.md",
     "docs/tutorial.md",

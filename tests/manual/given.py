@@ -64,6 +64,11 @@ def looking(reader):
     _few_without_codes()
 
 
+def transcribing(reader):
+    first, *others = _utterances()[:2]
+    shardwriter.pack([first, *(replace(one, text=None) for one in others)], "dataset", codec=None, overwrite=True)
+
+
 def scoring(reader):
     _few_without_codes()
 

@@ -101,7 +101,7 @@ class Comparing(ColumnKind):
     def make(self, sample: Draft) -> Made:
         if self.uses[0] not in sample.values:
             return Made()
-        result = Transcript(**sample.values[self.uses[0]])
+        result = Transcript(**sample.values.pop(self.uses[0]))
         follows_language = result.language is not None or result.why_not == UNSURE
         codes = set(short_codes(sample.facts["language"]))
         if follows_language and not sample.assumes_language and result.language not in codes:

@@ -15,7 +15,7 @@ import msgspec
 import pyarrow as pa
 
 from shardwriter.common.version import release
-from shardwriter.errors import CorpusError, DatasetError, SpeechShardsError, UsageError
+from shardwriter.errors import CorpusError, DatasetError, ModelError, SpeechShardsError, UsageError
 from shardwriter.format.catalog import Catalog, write_catalog
 from shardwriter.format.manifest import (
     MANIFEST,
@@ -77,7 +77,7 @@ class Workspace:
                 if self.store.exists(self._given_up):
                     self.store.remove(self._given_up)
                 yield
-        except (CorpusError, UsageError):
+        except (CorpusError, ModelError, UsageError):
             # The user has been asked to change something, so the next job will differ.
             with suppress(SpeechShardsError):
                 self._give_up()

@@ -8,7 +8,7 @@ import transformers
 from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 
-from shardwriter.listening.checkpoint import Checkpoint
+from shardwriter.listening.checkpoint import Checkpoint, Pretrained
 from shardwriter.listening.decoders import Ctc
 from shardwriter.listening.recogniser import Recogniser, Request
 from shardwriter.listening.transcript import Transcript
@@ -186,6 +186,19 @@ def test_whisper_finds_each_language_unless_it_is_named(clips, german, whisper, 
         None,
     ]
     assert heard[0].text.startswith("Ungeduldig")
+
+
+@pytest.mark.soak
+def test_whisper_in_a_gpus_precision(german, monkeypatch):
+    load, asked = Pretrained.model, []
+
+    def on_the_cpu(files, auto_class, device, dtype):
+        asked.append(dtype)
+        return load(files, auto_class, "cpu", dtype)
+
+    monkeypatch.setattr(Pretrained, "model", on_the_cpu)
+    (heard,) = Recogniser(Checkpoint.named(WHISPER)).load("cuda:0")([german], [Request.of(german)])
+    assert (asked, heard.language, heard.text.split()[0]) == ([torch.float16], "de", "Ungeduldig")
 
 
 @pytest.mark.soak

@@ -228,6 +228,15 @@ def test_mistakes_are_refused_before_any_work(packed, model, utterances, tmp_pat
         transcribe(pack([replace(utterances[1], metadata={"text_model": 3})], tmp_path / "out"), model)
 
 
+def test_a_model_that_fails_to_load_leaves_the_way_free(packed, transcribed, model, tmp_path):
+    out, broken = shutil.copytree(packed, tmp_path / "out"), shutil.copytree(model, tmp_path / "broken")
+    (broken / "model.safetensors").write_bytes(b"cut")
+    with pytest.raises(ModelError, match="Can't load the model"):
+        transcribe(out, broken)
+    transcribe(out, model)
+    assert contents(out) == contents(transcribed)
+
+
 @pytest.mark.soak
 def test_parts_and_dask_write_the_same_dataset(packed, transcribed, model, tmp_path):
     parts, dask = (shutil.copytree(packed, tmp_path / name) for name in ("parts", "dask"))
