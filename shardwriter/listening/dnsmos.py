@@ -92,6 +92,6 @@ def _rate(session: Any, at_once: int, waves: list[Wave], hints: list[Any]) -> li
     while batch := list(islice(waiting, at_once)):
         (outputs,) = session.run(None, {"input_1": np.stack([window for _, window in batch])})
         for (place, _), raw in zip(batch, outputs.tolist(), strict=True):
-            scores[place].append([np.polyval(curve, one) for curve, one in zip(_CALIBRATION, raw, strict=True)])
+            scores[place].append([a * x * x + b * x + c for (a, b, c), x in zip(_CALIBRATION, raw, strict=True)])
     means = (np.mean(own or [[1, 1, 1]], axis=0).tolist() for own in scores)
     return [Opinion(overall, signal, background) for signal, background, overall in means]

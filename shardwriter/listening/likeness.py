@@ -15,7 +15,7 @@ def likeness(one: Wave, other: Wave) -> float:
     """How their energies in a dozen bands rise and fall together: near 1 for the same speech, and 0 for noise."""
     frames = max(min(len(one), len(other)) // _FRAME, 1)
     ours, theirs = _movements(one, frames), _movements(other, frames)
-    return float(ours @ theirs / max(np.linalg.norm(ours) * np.linalg.norm(theirs), 1e-9))
+    return float(ours @ theirs) / max(float(np.linalg.norm(ours) * np.linalg.norm(theirs)), 1e-9)
 
 
 def _movements(wave: Wave, frames: int) -> NDArray[np.float64]:

@@ -41,7 +41,7 @@ class Ears:
     def __init__(self, aligner: Aligner | None, device: str, threads: int) -> None:
         dnsmos = Dnsmos(threads)
         self._rate = dnsmos.load(device if dnsmos.runs_on_gpu else "cpu")
-        self._aligner = aligner and (aligner.load(device), aligner.sample_rate)
+        self._aligner = (aligner.load(device), aligner.sample_rate) if aligner else None
 
     def measure(self, sample: CheckedSample, wave: Wave, rate: int, phonemes: Sequence[str] | None) -> None:
         levels = measure_levels(wave, rate, phonemes)
@@ -55,7 +55,7 @@ class Ears:
         sample.speech_seconds = float(frames * FRAME_MILLISECONDS / 1000)
         sample.fault = NO_SPEECH if sample.speech_seconds < _LEAST_SPEECH_SECONDS else None
 
-    def compare(self, sample: CheckedSample, wave: Wave, rate: int, other_text: str | None) -> None:
+    def compare(self, sample: CheckedSample, wave: Wave, rate: int, other_text: str) -> None:
         if self._aligner is None:
             return
         align, own_rate = self._aligner

@@ -49,10 +49,11 @@ def _is_english(language: str) -> bool:
     return language_of(find_voice(language) or "") == "en"
 
 
-def other_text(sample: CheckedSample, samples: Sequence[CheckedSample]) -> str | None:
-    """The one nearest in length, in the same language."""
-    texts = {other.text for other in samples if other.text and other.language == sample.language} - {sample.text}
-    return min(sorted(texts), key=lambda text: abs(len(text) - len(sample.text or "")), default=None)
+def other_text(sample: CheckedSample, samples: Sequence[CheckedSample]) -> str:
+    """The one nearest in length in the same language, or else its own backwards."""
+    own = sample.text or ""
+    texts = {other.text for other in samples if other.text and other.language == sample.language} - {own}
+    return min(sorted(texts), key=lambda text: abs(len(text) - len(own)), default=own[::-1])
 
 
 def length_correlation(samples: Sequence[CheckedSample]) -> float | None:

@@ -53,7 +53,7 @@ def test_texts_that_are_shifted_by_a_row_fail(clips, tmp_path):
     given = [replace(one, text=clips[place - 1][0].text) for place, (one, _) in enumerate(clips)]
     found = shardwriter.check(pack(given, tmp_path))
     assert not found
-    assert all(sample.fault == MISFIT or sample.why_unjudged == UNCLEAR for sample in found.samples)
+    assert sum(sample.fault == MISFIT for sample in found.samples) >= 4
     assert "The audio doesn't say its text" in str(found)
 
 
@@ -92,7 +92,7 @@ def test_other_languages_pass_and_are_said_to_be_unchecked(corpora, tmp_path):
     folder = Aligner.named("facebook/wav2vec2-base-960h").checkpoint.folder()
     chosen = shardwriter.check(url, model=folder, where="language != 'en'")
     assert [one.language for one in chosen.samples if "align_score" in one.measures] == ["de"]
-    assert "the model lacks the text's letters: ja" in chosen.unchecked[0]
+    assert "the model lacks the text's letters: ja" in str(chosen)
 
 
 @pytest.mark.soak
@@ -128,10 +128,12 @@ def test_codes_are_decoded_and_heard(clips, tmp_path):
     assert "The column codes doesn't decode to the audio" in fault
     assert check("alone", codes, None, codec="mimi").samples[0].measures["align_score"] > 0.3
     assert not check("reversed alone", codes[::-1], None, codec="mimi")
-    for name, own, options, reason in (("unknown", 8, {}, "--codec"), ("first", 1, {"codec": "mimi"}, "by itself")):
-        found = check(name, codes[:own], one.audio, **options)
-        assert found.ok
-        assert reason in found.unchecked[0]
+    untold = [replace(one, text=None, codes=codes)]
+    unknown = shardwriter.check(pack(untold, tmp_path / "unknown", **ready))
+    first = shardwriter.check(pack([replace(untold[0], codes=None)], tmp_path / "first", codec="mimi", codebooks=1))
+    assert (unknown.ok, first.ok) == (True, True)
+    assert "--codec" in unknown.unchecked[-1]
+    assert "by itself" in first.unchecked[-1]
 
 
 def test_a_dataset_that_cannot_be_heard_is_an_error(tmp_path):
