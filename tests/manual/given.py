@@ -55,26 +55,17 @@ def readme(reader):
     _librispeech("LibriSpeech/train-clean-100")
 
 
-def _few_without_codes():
-    """The usual dataset's codec is untrained, and models are slow."""
-    shardwriter.pack(_utterances()[:2], "dataset", codec=None, overwrite=True)
-
-
 def looking(reader):
-    _few_without_codes()
-
-
-def transcribing(reader):
-    first, *others = _utterances()[:2]
-    shardwriter.pack([first, *(replace(one, text=None) for one in others)], "dataset", codec=None, overwrite=True)
+    """The usual dataset's codec is untrained, so its codes would fail the check."""
+    shardwriter.pack(_utterances()[:2], "dataset", codec="mimi", overwrite=True)
 
 
 def scoring(reader):
-    _few_without_codes()
+    shardwriter.pack(_utterances()[:2], "dataset", codec=None, overwrite=True)
 
 
 def aligning(reader):
-    _few_without_codes()
+    shardwriter.pack(_utterances()[:2], "dataset", codec=None, overwrite=True)
 
 
 def recordings(reader):

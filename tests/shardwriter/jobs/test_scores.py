@@ -16,6 +16,7 @@ from tests.support.commands import error_line, run
 from tests.support.datasets import coded, coded_corpus, pack_coded
 from tests.support.gpus import stand_in_gpus
 from tests.support.jobs import contents, stop_after_shards
+from tests.support.recognisers import WHISPER
 from tests.support.servers import get, serving
 from tests.support.speech import audio_bytes
 
@@ -99,6 +100,14 @@ def test_phonemes_a_second_follow_a_corrected_or_a_first_text(utterances, tmp_pa
     shardwriter.update(url, [{"id": "sound", "text": "Привет всем"}], jobs=1)
     assert (shardwriter.open(url)["sound"].phonemes, metadata(url)["sound"].keys()) == (None, LEVELS)
     assert shardwriter.verify(url).ok
+
+
+@pytest.mark.soak
+def test_phonemes_a_second_come_with_a_models_texts(utterances, tmp_path):
+    add(url := pack([replace(utterances[0], text=None)], tmp_path / "dataset"))
+    assert PACE not in metadata(url)["sound"]
+    shardwriter.add(url, transcribe=WHISPER, jobs=1)
+    assert ids(loader(url, Waveform(sample_rate=RATE), where=f"8 < {PACE} < 20")) == ["sound"]
 
 
 def test_a_dataset_without_phonemes_gets_the_other_measures(utterances, tmp_path):
