@@ -19,7 +19,7 @@ from shardwriter.listening.transcript import CUT_OFF, SAMPLE_RATE, UNKNOWN_LANGU
 from shardwriter.text.language_codes import WHISPER_CODES, whisper_codes
 
 _WHISPER_SECONDS = 30
-_CPU_BATCH, _GPU_BATCH = 16, 32
+_CPU_BATCH, _GPU_BATCH = 8, 32
 _LEAST_FILL = 0.5
 # More than any script needs. It spares a batch of short samples the full length of a loop.
 _TOKENS_A_SECOND, _SPARE_TOKENS = 40, 32
@@ -88,7 +88,9 @@ class Whisper(_Generating):
 
     def _batch(self, waves: list[Wave], languages: list[str | None]) -> list[Transcript]:
         features = self._inputs(waves, device=str(self._model.device)).input_features
-        states = self._model.get_encoder()(features).last_hidden_state
+        # One wave's activations stay in a CPU's cache, and a batch's don't.
+        groups = features.split(1 if features.is_cpu else len(features))
+        states = torch.cat([self._model.get_encoder()(group).last_hidden_state for group in groups])
         unnamed = [place for place, language in enumerate(languages) if language is None]
         detected = iter(self._detect(states[unnamed]) if unnamed else ())
         codes = [next(detected) if language is None else self._code_of(language) for language in languages]
