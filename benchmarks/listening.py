@@ -98,7 +98,7 @@ def measure(speech: Path, only: Sequence[str] | None = None, clips: int = 24, tu
     utterances = spoken(speech, 1)
     utterances = utterances[:: max(len(utterances) // clips, 1)][:clips]
     waves = sorted((soundfile.read(str(one.audio), dtype="float32")[0] for one in utterances), key=len)
-    seconds, figures = sum(map(len, waves)) / _RATE, {}
+    seconds, figures = sum(map(len, waves)) / _RATE, dict[str, float]()
     with tempfile.TemporaryDirectory() as folder:
         for name in only or STEPS:
             options, alone, sizes, has_texts = STEPS[name]
