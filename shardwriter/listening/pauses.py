@@ -18,6 +18,8 @@ _CLEAR_PAUSE = 500
 _LONGEST_PAUSE = 2000
 # Costs are in milliseconds of pause. Any pause is a better place than speech, and a cut there is better than a loss.
 _COST_WITHIN_SPEECH, _COST_OF_LOST_MILLISECOND = 4000, 30
+# A shorter span is often a fragment of a sentence, which a recogniser gets wrong. So it takes a longer pause.
+_AMPLE, _COST_OF_LACKING_MILLISECOND = 6000, 0.1
 _FRAMES_BETWEEN_DIPS = 16
 
 
@@ -59,9 +61,11 @@ def choose_cuts(activity: Activity, least: int, most: int) -> Cuts:
     for last in range(count):
         best = costs[last] + _COST_OF_LOST_MILLISECOND * (ends[last] - starts[last])
         if earliest[last] < latest[last]:
-            first = earliest[last] + costs[earliest[last] : latest[last]].argmin()
-            if costs[first] <= best:
-                best, firsts[last] = costs[first], first
+            options = slice(earliest[last], latest[last])
+            lacking = np.maximum(min(_AMPLE, most) - (highs[last] - lows[options]), 0)
+            totals = costs[options] + _COST_OF_LACKING_MILLISECOND * lacking
+            if totals.min() <= best:
+                best, firsts[last] = totals.min(), earliest[last] + totals.argmin()
         costs[last + 1] += best
 
     spans, too_short, within_speech, last = [], [], 0, count - 1

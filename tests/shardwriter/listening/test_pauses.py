@@ -52,7 +52,9 @@ def test_the_detector_loads_no_torch_and_stops_telemetry_before_onnxruntime_is_i
 
 
 def test_a_clear_pause_is_cut_and_a_short_one_only_if_need_be():
-    assert choose_cuts(activity(50, 100, 10, 100, 25, 100, 2), 1000, 30_000).spans == [(1400, 8520), (8920, 12_384)]
+    assert choose_cuts(activity(50, 100, 10, 100, 25, 200, 2), 1000, 30_000).spans == [(1400, 8520), (8920, 15_584)]
+    assert len(choose_cuts(activity(0, 60, 25, 60), 1000, 30_000).spans) == 1, "they would be fragments"
+    assert len(choose_cuts(activity(0, 60, 50, 60), 1000, 30_000).spans) == 2
     # Margins share a pause that is too short for both.
     assert choose_cuts(activity(0, 100, 4, 100, 8, 100), 1000, 8000).spans == [(0, 6656), (6656, 9984)]
 
