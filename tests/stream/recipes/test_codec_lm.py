@@ -150,6 +150,19 @@ def test_utterances_with_only_a_position_lie_end_to_end(tmp_path):
     assert all(int(id) // 20 == int(prompt) // 20 for id, prompt in found.items())
 
 
+def test_only_a_dataset_with_no_speakers_at_all_takes_prompts_by_distance(tmp_path):
+    bare = [coded(f"{n}", 4, recording=f"r{n // 10}", position=n) for n in range(20)]
+    named = [coded(f"{n}", 4, "s", recording="r2", position=n) for n in range(20, 30)]
+    recipe = CodecLM(prompt_prob=1, prompt_distance=1)
+    for name, corpus, prompted in (("bare", bare, bare), ("mix", bare + named, named)):
+        pack_coded(corpus, tmp_path / name)
+        found = {int(id): int(prompt) for id, prompt in prompts_of(loader(tmp_path / name, recipe)).items() if prompt}
+        assert set(found) == {int(one.id) for one in prompted}
+        assert all(abs(id - prompt) == 1 and id // 10 == prompt // 10 for id, prompt in found.items())
+    with pytest.raises(UsageError, match=r"no speakers.*pass prompt_distance"):
+        loader(tmp_path / "bare", CodecLM(prompt_prob=1))
+
+
 def test_the_voicestar_preset():
     special = {"audio_pad": 2050, "audio_sep": 2052, "text_pad": 500, "text_sep": 498}
     preset = {"codebooks": 4, "prompt_prob": 0.5, "prompt_distance": 60, **special}
