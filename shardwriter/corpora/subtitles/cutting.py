@@ -32,7 +32,7 @@ class Cutter:
 
     def notes(self) -> list[str]:
         lines = {
-            "unspoken": "cues are left out, as sounds or songs, or for words that aren't written out",
+            "unspoken": "cues are left out, as sounds, songs or credits, or since their words may not be what is said",
             "mixed": f"utterances have several speakers, so they get none, and the metadata {MIXED} is true",
         }
         return [f"subtitles: {self._counts[topic]:,} {line}" for topic, line in lines.items() if self._counts[topic]]

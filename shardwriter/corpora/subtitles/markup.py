@@ -15,6 +15,11 @@ _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufe
 _DESCRIPTION = re.compile(r"\[[^\[\]]*\]|【[^【】]*】|(?<![\w*])\*(?!\s)[^*]+\*(?![\w*])|[(（][^()（）]*[)）]")
 _SONG = re.compile(r"[♪♫♬♩🎵🎶]|^#\s|\s#$", re.MULTILINE)
 _UNWRITTEN = re.compile(r"(?i)[\[(]\s*(?:_+|\?+|bleep|inaudible|unintelligible|indistinct|crosstalk)[\s\d:]*[\])]")
+# Whisper has learnt these too, and writes them over silence.
+_CREDIT = re.compile(
+    r"(?im)\b(?:amara\.org|opensubtitles|addic7ed)\b"
+    r"|^\W*(?:subtitle[sd]|caption(?:s|ed|ing)|transcri(?:bed|ption)|sync\w* (?:&|and) correct\w+) (?:provided )?by\b"
+)
 _MOST_WORDS_OF_A_SOUND = 3
 
 
@@ -25,22 +30,28 @@ def plain(text: str) -> str:
 
 
 def misses_words(text: str) -> bool:
-    """Whether it is sung, or its audio has words that it doesn't spell out."""
+    """Whether it is sung or a credit, or its audio has words that it doesn't spell out."""
     # A description may go on into the next cue, and then nothing tells where it ends.
-    return bool(_SONG.search(text) or _UNWRITTEN.search(text)) or text.count("[") != text.count("]")
+    return any(sign.search(text) for sign in (_SONG, _CREDIT, _UNWRITTEN)) or text.count("[") != text.count("]")
 
 
-def without_sounds(text: str) -> str:
+def without_sounds(text: str) -> str | None:
+    """None if it has something that may as well be said."""
+    if any(_is_said(found) is None for found in _DESCRIPTION.finditer(text)):
+        return None
     return _DESCRIPTION.sub(lambda found: found[0].strip("*") if _is_said(found) else "", text)
 
 
-def _is_said(found: re.Match[str]) -> bool:
+def _is_said(found: re.Match[str]) -> bool | None:
     """Parentheses and stars may also hold an aside or a stressed word, within a sentence."""
     before, inside, after = found.string[: found.start()], found[0][1:-1], found.string[found.end() :]
-    if found[0][0] in "[【" or (inside.isupper() and len(inside.split()) > 1) or not without_tags(found[0]).strip():
+    words = len(inside.split())
+    if found[0][0] in "[【" or (inside.isupper() and words > 1) or not without_tags(found[0]).strip():
         return False
     before, after = before.rpartition("\n")[2].strip(), after.partition("\n")[0]
     if not letters_of(before + after):
         return False
-    is_within = letters_of(before) and not SENTENCE_END.search(before) and not before.endswith(":")
-    return bool(is_within) or len(inside.split()) > _MOST_WORDS_OF_A_SOUND
+    if letters_of(before) and not SENTENCE_END.search(before) and not before.endswith(":"):
+        is_stressed = found[0][0] == "*" and words == 1
+        return True if is_stressed or without_tags(f"[{inside}]").strip() else None
+    return None if words > _MOST_WORDS_OF_A_SOUND or after.lstrip(" ,")[:1].islower() else False

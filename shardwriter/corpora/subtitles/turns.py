@@ -2,13 +2,13 @@
 
 import html
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from shardwriter.corpora.speakers import is_placeholder
 from shardwriter.corpora.subtitles.cue import LONGEST_GAP, SENTENCE_END, UNSPACED, Cue, Word, joined, letters_of
+from shardwriter.corpora.subtitles.labels import NAME, Labels, find_labels
 from shardwriter.corpora.subtitles.markup import misses_words, plain, without_sounds
 from shardwriter.text.files import compose
 
@@ -16,31 +16,34 @@ _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s+([^<>]*)>")
 _CHANGE = re.compile(r">>+|\[SPEAKER[_ ]TURN\]|^\s*[-‐–—](?![-\d])|(?<=[.!?…])\s+-(?![-\d])", re.MULTILINE)
 # As WhisperX, whisper.cpp and whisper-ctranslate2 write them, and names in brackets.
 _MARKED_NAME = re.compile(r"\s*(?:\[([^\[\]]{1,40})\]\s*:|[\[(]((?i:speaker)[ _]?(?:\d+|[A-Z?]))[\])]:?)")
-_NAME = re.compile(r"\s*([^\W\d_][\w.'’#-]*(?: [\w.'’#-]+){0,3})\s*(?:[(\[][^()\[\]]*[)\]])?(?::(?:\s|$)|：)")
-_HEADING = re.compile(r"(?i)(?:answer|chapter|example|note|number|part|question|rule|step|tip|warning)\b.*|[ivx]+")
-_NUMBERED = re.compile(r"(?i)(?:speaker|spk)[ _-]?(?:\d+|[a-z])")
+_OPEN_END = re.compile(r"[\w,]\s*$")
 # A word, or a character of a script without spaces, with the punctuation around it.
 _TOKEN = re.compile(rf"[\W_]*(?:(?=\w){UNSPACED.pattern}[^\w\s「『（“]*|(?:(?!(?=\w){UNSPACED.pattern})\S)+)|[\W_]+")
 
 
 class Turn(NamedTuple):
+    """One that `is_doubtful` has words that may or may not be said."""
+
     speaker: str | None
     text: str
     is_new: bool
+    is_doubtful: bool
 
 
 def spoken(cues: list[Cue]) -> Iterator[list[Cue]]:
     """Each cue's speech, in as many pieces as its times allow. One with no speech that can be used has no text."""
-    names, going_on = _names(cues), None
+    labels, going_on = find_labels(list(map(_lines, cues))), None
     for cue, earlier in zip(cues, [*cues[:1], *cues], strict=False):
-        turns = [turn for turn in _turns(cue, names) if turn.is_new or letters_of(turn.text)]
+        turns = list(_turns(cue, labels))
+        is_doubtful = any(turn.is_doubtful for turn in turns)
+        turns = [turn for turn in turns if turn.is_new or letters_of(turn.text)]
         if turns and not turns[0].is_new and turns[0].speaker is None and cue.start - earlier.end <= LONGEST_GAP:
             turns[0] = turns[0]._replace(speaker=going_on)
         # A name in the text is given once for a sentence, or only while its bearer can't be seen.
         is_open = turns and turns[-1].speaker != cue.speaker and not SENTENCE_END.search(turns[-1].text)
-        going_on = turns[-1].speaker if is_open and not _VOICE.search(cue.text) else None
+        going_on = turns[-1].speaker if is_open and not (is_doubtful or _VOICE.search(cue.text)) else None
         said = [turn for turn in turns if letters_of(turn.text)]
-        if not said or misses_words(plain(cue.text)):
+        if not said or is_doubtful or misses_words(plain(cue.text)):
             yield [replace(cue, text="")]
             continue
         yield _by_words(cue, said) or [_whole(cue, said)]
@@ -48,39 +51,33 @@ def spoken(cues: list[Cue]) -> Iterator[list[Cue]]:
             yield [Cue(cue.end, cue.end, "", cue.place)]  # A change of speaker is marked at its end.
 
 
-def _names(cues: list[Cue]) -> set[str]:
-    """Those words before a colon that are labels. Others are said, as in "Chapter one: the sea"."""
-    lines = [line for cue in cues for line in _CHANGE.sub("\n", plain(cue.text)).split("\n")]
-    found = [name for name in map(_NAME.match, lines) if name and not _HEADING.fullmatch(name[1])]
-    counts = Counter(name[1] for name in found)
-    recurring = {name for name, count in counts.items() if count > 1 and name == name.title() != name.lower()}
-    if recurring and counts.total() * 2 > len(cues):
-        return set(counts)
-    shouted = {name[1] for name in found if name[1].isupper() and not name.string[name.end() :].isupper()}
-    shouted |= {name for name, count in counts.items() if count > 1 and name.isupper()}
-    is_dialogue = len(recurring) > 1 and sum(counts[name] for name in recurring) * 20 > len(cues)
-    return shouted | set(filter(_NUMBERED.fullmatch, counts)) | (recurring if is_dialogue else set())
+def _lines(cue: Cue) -> list[str]:
+    return [line for line in _CHANGE.sub("\n", plain(cue.text)).split("\n") if line.strip()]
 
 
-def _turns(cue: Cue, names: set[str]) -> Iterator[Turn]:
+def _turns(cue: Cue, labels: Labels) -> Iterator[Turn]:
     voiced = _VOICE.split(cue.text)
     for voice, text in zip([cue.speaker, *map(html.unescape, voiced[1::2])], voiced[::2], strict=True):
         for number, part in enumerate(_CHANGE.split(plain(text))):
-            speaker, is_new = voice, number > 0 and voice is None
+            speaker, is_new, is_doubtful = voice, number > 0 and voice is None, False
             lines: list[str] = []
             for line in part.split("\n"):
-                name = _MARKED_NAME.match(line) or _NAME.match(line)
-                if name and (name.re is _MARKED_NAME or (voice is None and name[1] in names)):
+                name = _MARKED_NAME.match(line) or NAME.match(line)
+                if name and name.re is NAME and voice is None:
+                    is_within_sentence = bool(lines and _OPEN_END.search(lines[-1]))
+                    is_doubtful |= name[1] in labels.doubtful or (name[1] in labels.sure and is_within_sentence)
+                if name and (name.re is _MARKED_NAME or (voice is None and name[1] in labels.sure)):
                     if letters_of("".join(lines)):
-                        yield _turn(speaker, lines, is_new)
+                        yield _turn(speaker, lines, is_new, is_doubtful)
                     speaker, is_new, lines, line = name[name.lastindex or 0], False, [], line[name.end() :]
                 lines.append(line)
-            yield _turn(speaker, lines, is_new)
+            yield _turn(speaker, lines, is_new, is_doubtful)
 
 
-def _turn(name: str | None, lines: list[str], is_new: bool) -> Turn:
-    text = joined(" ".join(line.split()) for line in without_sounds("\n".join(lines)).split("\n"))
-    return Turn(_person(name), text, is_new or bool(name and not _person(name)))
+def _turn(name: str | None, lines: list[str], is_new: bool, is_doubtful: bool) -> Turn:
+    speech = without_sounds("\n".join(lines))
+    text = joined(" ".join(line.split()) for line in (speech or "").split("\n"))
+    return Turn(_person(name), text, is_new or bool(name and not _person(name)), is_doubtful or speech is None)
 
 
 def _person(name: str | None) -> str | None:

@@ -85,7 +85,12 @@ def test_only_speech_is_kept(text, said, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["[Music]", "(wind howling)", "♪ la la la ♪", "what the [&nbsp;__&nbsp;]", "...", "[a door"]
+    "text",
+    [
+        *("[Music]", "(wind howling)", "♪ la la la ♪", "what the [&nbsp;__&nbsp;]", "...", "[a door"),
+        *("NASA: a history", "Anna Lee: Hello", "I went (door slams) home", "(a door slams very loudly) Who?"),
+        *("(I think so) he said", "*Really* good", "Subtitles by the Amara.org community"),
+    ],
 )
 def test_nothing_is_joined_across_a_cue_that_is_left_out(text, tmp_path):
     assert cut(tmp_path, {"talk.srt": srt((1, 3, "so we"), (3, 3.8, text), (3.8, 6, "went on"))}) == [
@@ -161,10 +166,39 @@ def test_nothing_is_joined_across_speakers(first, second, speakers, tmp_path):
 
 
 def test_a_name_lasts_for_its_sentence(tmp_path):
-    cues = (1, 3, "JOHN: So we"), (3, 5, "went on."), (5, 7, "Did you?")
-    assert cut(tmp_path, {"talk.srt": srt(*cues)}) == [(1, 5, "So we went on.", "talk/JOHN"), (5, 7, "Did you?")]
-    cues = (1, 3, "JOHN: So we"), (9, 11, "Stop.")
-    assert cut(tmp_path, {"talk.srt": srt(*cues)}) == [(1, 3, "So we", "talk/JOHN"), (9, 11, "Stop.")]
+    cues = (1, 3, "JOHN: So we"), (3, 5, "went on."), (5, 7, "Did you?"), (9, 11, "JOHN: So we"), (19, 21, "Stop.")
+    assert cut(tmp_path, {"talk.srt": srt(*cues)}) == [
+        (1, 5, "So we went on.", "talk/JOHN"),
+        (5, 7, "Did you?"),
+        (9, 11, "So we", "talk/JOHN"),
+        (19, 21, "Stop."),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("texts", "said"),
+    [
+        (["AI: a tool.", "AI: a threat.", "We use AI daily."], ["We use AI daily."]),
+        (
+            ["First: wash.", "Then: dry.", "First: look.", "Then: go.", "Mind: no soap.", "So."],
+            ["Mind: no soap.", "So."],
+        ),
+        (
+            ["Anna: Hi.", "Ben: Yes.", "Anna: This is\nmy point: go.", "Ben: I told\nAnna: go."],
+            ["Hi.", "Yes.", "This is my point: go."],
+        ),
+        (
+            ["Anna: Hi.", "Ben: Yes.", "Anna: So.", "Ben: No.", "It is: bad."],
+            ["Hi.", "Yes.", "So.", "No."],
+        ),
+        (["Chris Lee: Hi.", "CL: So.", "CL: Well.", "Yes."], ["So.", "Well.", "Yes."]),
+        (["&gt;&gt; JOHN: I AGREE.", "&gt;&gt; MARY: ME TOO."], ["I AGREE.", "ME TOO."]),
+        (["张三：你好。", "李四：好。"] * 2, ["你好。", "好。"] * 2),
+    ],
+)
+def test_no_word_that_is_said_goes_as_a_label_and_no_label_stays(texts, said, tmp_path):
+    cues = [(3 * n, 3 * n + 2, text) for n, text in enumerate(texts)]
+    assert [one[2] for one in cut(tmp_path, {"talk.srt": srt(*cues)})] == said
 
 
 @pytest.mark.parametrize("labels", [["Question", "Answer"] * 2, ["He said"] * 4, ["I", "II"], ["他说", "他说"]])
