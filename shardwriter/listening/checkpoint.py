@@ -102,18 +102,19 @@ def quietly() -> Iterator[None]:
 
 def _download(repository: str, commit: str | None, may_be_pickled: bool) -> Path:
     """A dataset may name any repository, so a pickle is fetched only for a name that the user gave."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
     from huggingface_hub.utils.tqdm import tqdm
 
     class Unseen(tqdm):
-        """For the workers, which mostly find the files in the cache."""
+        """For files that the cache has."""
 
         def __init__(self, *values: Any, **named: Any) -> None:
             super().__init__(*values, **named | {"disable": True})  # type: ignore[no-untyped-call]
 
     try:
+        bar = Unseen if try_to_load_from_cache(repository, "config.json", revision=commit) else None
         for weights in (_SAFETENSORS, _PICKLED)[: 1 + may_be_pickled]:
-            wanted, bar = [*_SETTINGS, weights], Unseen if commit else None
+            wanted = [*_SETTINGS, weights]
             folder = Path(snapshot_download(repository, revision=commit, allow_patterns=wanted, tqdm_class=bar))
             if any(folder.glob(_SAFETENSORS)) or any(folder.glob(_PICKLED)):
                 return folder

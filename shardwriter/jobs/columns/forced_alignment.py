@@ -55,7 +55,7 @@ class ForcedAlignments(Alignments):
     @classmethod
     def again(cls, dataset: OpenDataset, name: str, device: str) -> Plan | None:
         aligner = _recorded_aligner(dataset.manifest.columns[name])
-        return aligner and _plan(dataset, name, aligner)
+        return _plan(dataset, name, aligner) if aligner else None
 
 
 def plan_forced_alignments(dataset: OpenDataset, name: str | None, model: str | Path) -> Plan:
@@ -66,8 +66,7 @@ def plan_forced_alignments(dataset: OpenDataset, name: str | None, model: str | 
             f"{dataset.store} already has metadata named {_score_of(name)}, which this would replace. "
             f"Give another --name, as in --name own, which stores {_score_of('own')} beside it."
         )
-    aligner = Aligner.named(model, earlier and earlier.checkpoint)
-    return _plan(dataset, name, aligner)
+    return _plan(dataset, name, Aligner.named(model, earlier.checkpoint if earlier else None))
 
 
 def _plan(dataset: OpenDataset, name: str, aligner: Aligner) -> Plan:
