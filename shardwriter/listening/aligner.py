@@ -12,7 +12,7 @@ from shardwriter.common.extras import require_extra
 from shardwriter.errors import ModelError
 from shardwriter.listening.checkpoint import Checkpoint
 from shardwriter.listening.model import Listener
-from shardwriter.listening.spelling import UNSPELT, Speller, Word
+from shardwriter.listening.spelling import UNSPELT, Speller, Word, speech_of
 from shardwriter.utterance import Interval
 
 # Below this `score`, a text is taken to be of other audio. docs/recordings/aligning.md has the measurements.
@@ -24,6 +24,7 @@ _MOST_COST = 5.0
 # A model marks a letter at one moment within its sound, so a word reaches a little into the gaps beside it.
 _REACH_SECONDS = 0.1
 _LEAST_SECONDS = 0.1
+NO_LETTERS = "no letters in the text"
 
 
 class Aligned(NamedTuple):
@@ -79,6 +80,8 @@ class Aligner:
 def _passed_over(seconds: float, text: str | None, speller: Speller) -> Aligned | None:
     if not (text or "").strip():
         return Aligned([], None, "no text")
+    if not any(map(str.isalpha, speech_of(text or ""))):
+        return Aligned([], None, NO_LETTERS)
     if not speller.has_letters_of(text or ""):
         return Aligned([], None, "the model lacks the text's letters")
     return Aligned([], 0.0) if seconds < _LEAST_SECONDS else None

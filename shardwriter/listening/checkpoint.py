@@ -1,6 +1,7 @@
 """A model in transformers, from the hub or a folder. Only its settings and tensors are used, and never its code."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +29,7 @@ class Checkpoint:
     def named(cls, name: str | Path, earlier: "Checkpoint | None" = None) -> "Checkpoint":
         """A user's choice. If it is the hub's model that a dataset had `earlier`, it stays at that commit."""
         if is_path(name := str(name)):
-            folder = Path(name).expanduser().resolve()
+            folder = Path(os.path.expanduser(name)).resolve()
             return cls(str(folder), _digest(folder))
         if earlier and earlier.source == name:
             _download(name, earlier.version, may_be_pickled=True)

@@ -6,6 +6,8 @@ from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from shardwriter.text.tags import without_tags
+
 # Stands for whatever is said for a number, a sign or letters that the model lacks.
 UNSPELT = -1
 _UNKNOWN = "\0"
@@ -14,6 +16,8 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:(?!--)[^\s—–…{_UNSPACED}])+")
 _UNSPACED_WORD = re.compile(f"[{_UNSPACED}]")
 _SPOKEN_SIGNS = "%‰&@#§+=×÷°"
+# They choose how an emoji or a character is drawn.
+_SELECTORS = re.compile("[\ufe00-\ufe0f\u20e3\U000e0100-\U000e01ef]")
 _APOSTROPHES = str.maketrans("’ʼ", "''")
 
 
@@ -36,7 +40,7 @@ class Speller:
     def words(self, text: str) -> list[Word]:
         """Neighbours that the model can't tell apart, such as "25 000", are one word."""
         words: list[Word] = []
-        for label in filter(None, map(_without_marks, _WORD.findall(unicodedata.normalize("NFC", text)))):
+        for label in filter(None, map(_without_marks, _WORD.findall(speech_of(text)))):
             if not (tokens := self._tokens(label)):
                 continue
             if words and words[-1].tokens[-1] == tokens[0] == UNSPELT:
@@ -48,7 +52,7 @@ class Speller:
 
     def has_letters_of(self, text: str) -> bool:
         """Of most, at least."""
-        letters = [self._fitted(one) for one in unicodedata.normalize("NFC", text) if one.isalpha()]
+        letters = [self._fitted(one) for one in speech_of(text) if one.isalpha()]
         return 2 * letters.count(_UNKNOWN) < len(letters)
 
     def _tokens(self, label: str) -> list[int]:
@@ -73,6 +77,11 @@ class Speller:
             if self._alphabet.issuperset(form):
                 return form
         return _UNKNOWN
+
+
+def speech_of(text: str) -> str:
+    """Less its tags, such as [laughter], whose letters nobody says."""
+    return unicodedata.normalize("NFC", _SELECTORS.sub("", without_tags(text)))
 
 
 def _is_spoken(character: str) -> bool:

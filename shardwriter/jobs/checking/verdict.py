@@ -14,6 +14,7 @@ from shardwriter.jobs.checking.texts import (
     NOT_ENGLISH,
     length_correlation,
 )
+from shardwriter.listening.aligner import NO_LETTERS
 
 # Every real corpus has a few bad samples. More than this share is a fault of the whole.
 MOST_FAULTY = 0.25
@@ -24,6 +25,7 @@ _WORST = {ALIGN_SCORE: 1, "dnsmos": 1, "loudness": 1, "bandwidth": 1, "clipped_s
 _WAYS_TO_JUDGE = {
     NO_TEXT: "`shardwriter add --transcribe` gives them one.",
     UNCLEAR: "Listen to those with the lowest align_score, or give another --model.",
+    NO_LETTERS: "The models read no numbers, signs or tags.",
     IN_PHONEMES: "The models read ordinary spelling.",
 }
 

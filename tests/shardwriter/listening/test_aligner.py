@@ -33,7 +33,9 @@ def spelt(speller, text, letters=LETTERS):
         ("“Café,” it’s — WELL-lit--ok…", {"Café": "cafe", "it’s": "it's", "WELL-lit": "well|lit", "ok": "ok"}),
         ("Cafe\u0301\u00a0so\u00adft\ufeff\tU.S.A.\r\n", {"Café": "cafe", "so\u00adft": "soft", "U.S.A": "usa"}),
         ("pay $3.50 or 25 000, 5% mp3", {"pay": "pay", "$3.50": "*", "or": "or", "25 000 5%": "*", "mp3": "mp*"}),
-        ("<pad> a|b <unk>", {"pad": "pad", "a|b": "a|b", "unk": "unk"}),
+        ("<pad> a|b <unk>", {"a|b": "a|b"}),
+        ("[laughter] so (laughs) [he] said<COMMA> (twice)", {one: one for one in ("so", "he", "said", "twice")}),
+        ("we \u2764\ufe0f it\u263a\ufe0f", {"we": "we", "it": "it"}),
         ("say привет and 你好 😀", {"say": "say", "привет": "*", "and": "and", "你好": "*"}),
     ],
 )
@@ -96,9 +98,9 @@ def test_each_wave_gets_the_logits_that_it_has_alone(tmp_path, family):
 
 def test_what_cant_be_aligned_says_why(tmp_path):
     wave, listen = np.zeros(16_000, np.float32), Aligner.named(save_seeded_ctc(tmp_path)).load("cpu")
-    *results, silent = listen([wave, wave, wave, wave[:10], wave], [" ", "привет ok", "1984.", "hi", "hi"])
+    *results, silent = listen([wave, wave, wave, wave[:10], wave], [" ", "привет ok", "[music] 1984.", "hi", "hi"])
     lacks = ([], None, "the model lacks the text's letters")
-    assert results == [([], None, "no text"), lacks, lacks, ([], 0, None)]
+    assert results == [([], None, "no text"), lacks, ([], None, "no letters in the text"), ([], 0, None)]
     assert silent.score < LEAST_FIT
 
 
