@@ -353,8 +353,7 @@ class _Job:
         columns = {name: Column(kind=name, samples=0) for name in BASE_COLUMNS}
         columns |= {name: kind.column() for name, kind in preparer.kinds.items()}
         columns |= {name: one.column for name, one in self._copied.items()}
-        continued = [earlier] if earlier else [one.manifest for one in self._copying.datasets]
-        columns[ALIGNMENT] = continued_alignments(continued)
+        columns[ALIGNMENT] = continued_alignments([one.columns for one in (earlier, *self._copying.datasets) if one])
         inherited = {own for one in self._copying.datasets for own in Removed(one.store, one.manifest).digests}
         plan = PackPlan(
             settings=self._settings,

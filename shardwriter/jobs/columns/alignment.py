@@ -98,11 +98,10 @@ def plan_alignments(dataset: OpenDataset, name: str | None, url: Url, options: S
     return Plan(name or ALIGNMENT, Alignments(phonemizers, list(phonemizers), folder, versions))
 
 
-def continued_alignments(manifests: Sequence[Manifest]) -> Column:
-    """For an append or a copy. It keeps the model that aligned those datasets, if they agree on one."""
-    settings = [one.columns[ALIGNMENT].settings for one in manifests if ALIGNMENT in one.columns]
-    is_shared = settings and all(one == settings[0] for one in settings)
-    return Column(kind=ALIGNMENT, samples=0, settings=settings[0] if is_shared else None)
+def continued_alignments(datasets: Sequence[Mapping[str, Column]]) -> Column:
+    """For an append or a copy, from each dataset's columns. It keeps the model that aligned any, for its scores."""
+    settings = (columns[ALIGNMENT].settings for columns in datasets if ALIGNMENT in columns)
+    return Column(kind=ALIGNMENT, samples=0, settings=next(filter(None, settings), None))
 
 
 def phonemizers_of(manifest: Manifest) -> tuple[dict[str, Phonemizer], dict[str, str]]:

@@ -13,7 +13,7 @@ from shardwriter.errors import DatasetError, UsageError
 from shardwriter.format.forms import FORMS, ColumnForm
 from shardwriter.format.index import BASE_COLUMNS, WORD_ENDS, added_roles, extent_fields, open_parquet, write_index
 from shardwriter.format.manifest import Column, Shard
-from shardwriter.format.members import PHONEMES
+from shardwriter.format.members import ALIGNMENT, PHONEMES
 from shardwriter.format.stored import member_suffix
 from shardwriter.format.tar import TarWriter
 from shardwriter.jobs.columns.kind import ColumnKind
@@ -40,8 +40,10 @@ def copied_columns(datasets: Sequence[PackedDataset], earlier: PackedDataset | N
     """A kind needn't be registered, since its members are copied as they are."""
     copied = {}
     for name in dict.fromkeys(name for one in datasets for name in one.columns):
-        first, *others = having = [one for one in (earlier, *datasets) if one and name in one.columns]
-        for other in others if name == PHONEMES or name not in BASE_COLUMNS else ():
+        having = [one for one in (earlier, *datasets) if one and name in one.columns]
+        # TextGrids go with any alignment, but two models' scores don't go together.
+        first, *others = [one for one in having if name != ALIGNMENT or one.columns[name].settings] or having
+        for other in others if name in (PHONEMES, ALIGNMENT) or name not in BASE_COLUMNS else ():
             if why := _difference(name, first, other):
                 raise UsageError(
                     f"The column {name} of {first.store} can't be joined with that of {other.store}. {why}. "

@@ -9,6 +9,7 @@ from shardwriter.errors import UsageError
 from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX
 from shardwriter.format.manifest import AudioSettings, Column, PackSettings
 from shardwriter.format.members import ALIGNMENT, AUDIO, CODES, JSON, PHONEMES
+from shardwriter.jobs.columns.registry import kind_of
 from shardwriter.jobs.packing.copied_columns import column_schema
 from shardwriter.utterance import Utterance
 
@@ -103,5 +104,7 @@ def _not_adoptable(dataset: str) -> UsageError:
 def _metadata_of_lost_columns(dataset: PackedDataset) -> set[str]:
     """A column's kind may give metadata, which goes when the column does."""
     lost = (name for name in dataset.manifest.columns if name not in dataset.columns and name not in BASE_COLUMNS)
-    fields = (field for name in lost for field in column_schema(dataset, name).names)
+    fields = [field for name in lost for field in column_schema(dataset, name).names]
+    if ALIGNMENT not in dataset.columns and (column := dataset.manifest.columns.get(ALIGNMENT)):
+        fields += kind_of(column).fields_of(column)
     return {field.removeprefix(METADATA_PREFIX) for field in fields if field.startswith(METADATA_PREFIX)}

@@ -202,6 +202,33 @@ def test_another_model_needs_a_name_and_gets_a_score_of_its_own(alone, tmp_path)
     assert scores(tmp_path / "copy", "second_align_score") == scores(out, "second_align_score")
 
 
+@pytest.mark.parametrize("append", [False, True])
+def test_two_models_scores_are_not_merged_but_can_be_left_behind(alone, seeded, tmp_path, append):
+    shardwriter.pack(utterances(2, "v"), theirs := tmp_path / "theirs", codec=None, jobs=1)
+    shardwriter.add(theirs, align=save_seeded_ctc(tmp_path / "other", seed=1), jobs=1)
+    out = shutil.copytree(alone, tmp_path / "out") if append else tmp_path / "out"
+    inputs, options = [theirs] if append else [alone, theirs], {"append": append, "shared_names": "same", "jobs": 1}
+    with pytest.raises(UsageError, match=r"can't be joined.*--column alignment="):
+        shardwriter.pack(inputs, out, **options)
+    bare = shardwriter.ReadOptions(columns={"alignment": ""})
+    shardwriter.pack([shardwriter.open_corpus(one, options=bare) for one in inputs], out, **options)
+    if not append:
+        assert set(scores(out).values()) == {None}
+        shardwriter.add(out, align=seeded, jobs=1)
+    assert_own_scores(out, seeded)
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_a_score_still_follows_its_text_after_a_merge_with_textgrids(alone, seeded, tmp_path, append):
+    timed = replace(utterances(1, "v")[0], alignment=shardwriter.Alignment([shardwriter.Interval(0, 1, "word")], []))
+    shardwriter.pack([timed], theirs := tmp_path / "theirs", codec=None, jobs=1)
+    out = theirs if append else tmp_path / "out"
+    shardwriter.pack([alone] if append else [theirs, alone], out, append=append, shared_names="same", jobs=1)
+    shardwriter.update(out, [{"id": "u5", "text": "quite other"}], jobs=1)
+    assert scores(out) == scores(alone) | {"u5": None, "v0": None}
+    assert shardwriter.add(out, align=seeded, jobs=1).samples == 1
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("gpus", [1, 2])
 def test_every_gpu_takes_a_share(alone, out, seeded, tmp_path, gpus):
