@@ -51,7 +51,7 @@ def joined(speech: Path) -> Wave:
     for path in sorted(speech.rglob("*.flac")):
         pause = np.zeros(round(random.uniform(0.2, 2) * RATE), np.float32)
         waves += [resample(*decode_audio(path.read_bytes()), RATE), pause]
-    wave = np.concatenate(waves)
+    wave: Wave = np.concatenate(waves)
     return wave + np.float32(0.001) * random.standard_normal(len(wave), np.float32)
 
 

@@ -1,7 +1,7 @@
 """Where to cut a recording, given where it has speech. All times are whole milliseconds."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +38,7 @@ class Cuts(NamedTuple):
 
 def choose_cuts(activity: Activity, least: int, most: int) -> Cuts:
     """The cheapest way to group stretches of speech into spans of those lengths, by dynamic programming."""
-    stretches = np.fromiter(_stretches(activity, (most - least) // 2), np.dtype((np.int64, 2)))
+    stretches = np.fromiter(chain.from_iterable(_stretches(activity, (most - least) // 2)), np.int64).reshape(-1, 2)
     starts, ends = np.minimum(stretches.T * FRAME_MILLISECONDS, activity.milliseconds)
     if not (count := len(starts)):
         return Cuts(activity.milliseconds, [], [], 0, 0)
@@ -68,7 +68,7 @@ def choose_cuts(activity: Activity, least: int, most: int) -> Cuts:
                 best, firsts[last] = totals.min(), earliest[last] + totals.argmin()
         costs[last + 1] += best
 
-    spans, too_short, within_speech, last = [], [], 0, count - 1
+    spans, too_short, within_speech, last = list[Span](), list[Span](), 0, count - 1
     while last >= 0:
         if (first := firsts[last]) < 0:
             goes_on = too_short and too_short[-1][0] == starts[last + 1] and pauses[last] < _CLEAR_PAUSE
