@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardwriter.jobs.columns.transcripts import derived_metadata
+from shardwriter.jobs.columns.registry import derived_metadata
 from shardwriter.jobs.editing.compare import Comparison
 from shardwriter.jobs.editing.leaks import keep_apart
 from shardwriter.jobs.editing.running import open_for_edit, run_edit

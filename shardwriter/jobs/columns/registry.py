@@ -5,8 +5,18 @@ import re
 from shardwriter.errors import UsageError
 from shardwriter.format.forms import FORMS
 from shardwriter.format.index import BASE_COLUMNS, METADATA_PREFIX
-from shardwriter.format.manifest import Column
-from shardwriter.format.members import ALIGNMENT, CODES, DNSMOS, FEATURE, LEVELS, PHONEMES, PITCH, TRANSCRIPT
+from shardwriter.format.manifest import Column, Manifest
+from shardwriter.format.members import (
+    ALIGNMENT,
+    CODES,
+    DNSMOS,
+    FEATURE,
+    LEVELS,
+    PHONEMES,
+    PITCH,
+    TEXT_MODEL,
+    TRANSCRIPT,
+)
 from shardwriter.format.tar import Extent
 from shardwriter.jobs.columns.alignment import Alignments
 from shardwriter.jobs.columns.codes import CodecCodes
@@ -55,6 +65,14 @@ def kind_of(column: Column) -> type[ColumnKind]:
         f"This process doesn't know the kind of column {column.kind!r}. "
         "Import the module that calls shardwriter.register_kind for it, and run the job from Python."
     )
+
+
+def derived_metadata(manifest: Manifest) -> list[str]:
+    """The names of what follows from the samples' texts, and so goes stale when one is corrected."""
+    columns = [column for column in manifest.columns.values() if column.kind in (ALIGNMENT, LEVELS, TRANSCRIPT)]
+    fields = [field for column in columns for field in kind_of(column).fields_of(column)]
+    names = [field.removeprefix(METADATA_PREFIX) for field in fields if field.startswith(METADATA_PREFIX)]
+    return names + [TEXT_MODEL] * bool(manifest.of_kind(TRANSCRIPT))
 
 
 def require_column_name(name: str, kind: str, way_out: str) -> None:

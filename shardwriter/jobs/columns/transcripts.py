@@ -15,7 +15,7 @@ from shardwriter.errors import UsageError
 from shardwriter.format.catalog import read_catalog
 from shardwriter.format.forms import FORMS
 from shardwriter.format.index import METADATA_PREFIX
-from shardwriter.format.manifest import Column, Manifest
+from shardwriter.format.manifest import Column
 from shardwriter.format.members import AUDIO, JSON, TEXT_MODEL, TRANSCRIPT
 from shardwriter.jobs.columns.kind import ColumnKind, Draft, Made, Plan, Written
 from shardwriter.jobs.execution.encoding import ModelRunner, Unencoded
@@ -111,12 +111,6 @@ class Comparing(ColumnKind):
 
 def _text_of(sample: Draft) -> str:
     return (sample.values[JSON]["text"] or "").strip()
-
-
-def derived_metadata(manifest: Manifest) -> list[str]:
-    """The names of what follows from the samples' transcripts and texts."""
-    fields = [(column.settings or {}).get("field", _CER) for column in manifest.of_kind(TRANSCRIPT).values()]
-    return [*fields, TEXT_MODEL] if fields else []
 
 
 def plan_transcripts(dataset: OpenDataset, name: str | None, model: str | Path, language: str | None) -> Plan:

@@ -192,6 +192,13 @@ def test_a_corrected_text_loses_its_alignment_and_score_until_it_is_aligned_agai
     assert_own_scores(out, seeded)
 
 
+def test_a_listing_that_is_handed_back_again_restores_no_score(alone, tmp_path):
+    out, listed = shutil.copytree(alone, tmp_path / "out"), [{"id": "u5", "text": "other", "align_score": 0.9}]
+    for _ in range(2):
+        assert "no update can change them: align_score" in str(shardwriter.update(out, listed, jobs=1))
+    assert scores(out)["u5"] is None
+
+
 def test_another_model_needs_a_name_and_gets_a_score_of_its_own(alone, tmp_path):
     out, other = shutil.copytree(alone, tmp_path / "out"), save_seeded_ctc(tmp_path / "other", seed=1)
     with pytest.raises(UsageError, match="made another way"):

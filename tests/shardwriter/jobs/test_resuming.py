@@ -371,11 +371,12 @@ def test_a_full_disk_is_named_and_the_job_goes_on_once_there_is_room(
 
 
 def test_a_full_disk_is_not_taken_for_bad_audio(pack, tmp_path, monkeypatch):
-    (tmp_path / "long.mp3").write_bytes(audio_bytes(tone(20), format="MP3"))
+    (tmp_path / "long.wav").write_bytes(audio_bytes(tone(20)))
+    subprocess.run(["ffmpeg", "-loglevel", "error", "-i", tmp_path / "long.wav", tmp_path / "long.m4a"], check=True)
     with little_room(tmp_path / "scratch", 1_000_000):
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
         with pytest.raises(StorageError, match="is full"):
-            pack([Utterance("a", tmp_path / "long.mp3", start=1, end=2)], tmp_path / "out", max_rejected=1)
+            pack([Utterance("a", tmp_path / "long.m4a")], tmp_path / "out", max_rejected=1)
 
 
 @contextmanager
