@@ -55,7 +55,7 @@ from shardwriter.jobs.packing.options import PackOptions
 from shardwriter.jobs.packing.phoneme_survey import PhonemeSurvey, phonemizer_for
 from shardwriter.jobs.packing.prepare import Preparer
 from shardwriter.jobs.packing.shard import PackWork
-from shardwriter.jobs.packing.sources import each_input
+from shardwriter.jobs.packing.sources import can_be_cut, each_input
 from shardwriter.jobs.packing.speakers import SharedNames
 from shardwriter.jobs.packing.spool import Spool
 from shardwriter.jobs.packing.validate import normalise
@@ -285,7 +285,10 @@ class _Job:
             rejects.inputs += 1
             item = self._copying.admit(given, self._codes.copied) if isinstance(given, Utterance) else given
             item = item if isinstance(item, Rejected) else normalise(item, number)
-            if isinstance(item := append.unless_removed(item, removed), Rejected):
+            item = append.unless_removed(item, removed)
+            if isinstance(item, Utterance) and not (segmenter and can_be_cut(item)):
+                item = append.unless_cut_before(item, spool, removed, self._store)
+            if isinstance(item, Rejected):
                 rejects.add(item)
                 spool.note_rejected(item.id, item.reason)
                 continue

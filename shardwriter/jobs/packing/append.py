@@ -40,18 +40,21 @@ _COMPARED = _MEMBERS | {_NEIGHBORS: _NEIGHBORS}
 _ANY = -1
 
 
-def stored_checksums(store: Store, manifest: Manifest) -> Iterator[tuple[str, str | None, str]]:
+def stored_checksums(store: Store, manifest: Manifest) -> Iterator[tuple[str, str | None, str, str | None]]:
     for shard in manifest.shards:
         table = read_index(store, shard, _MEMBERS)
         corrected = set(table["id"].filter(table[CORRECTED]).to_pylist()) if CORRECTED in table.column_names else ()
-        fields = table.select(["id", "speaker", _NEIGHBORS, *(f"{column}.crc32" for column in _MEMBERS)]).to_pydict()
-        for id, speaker, neighbors, *checksums in zip(*fields.values(), strict=True):
+        names = ["id", "speaker", "recording", _NEIGHBORS, *(f"{column}.crc32" for column in _MEMBERS)]
+        for id, speaker, recording, neighbors, *checksums in zip(
+            *table.select(names).to_pydict().values(), strict=True
+        ):
             if id in corrected:
                 checksums = [
                     own if column in (AUDIO, CODES) else _ANY for column, own in zip(_MEMBERS, checksums, strict=True)
                 ]
             listed = neighbors and {neighbor["id"]: neighbor["distance"] for neighbor in neighbors}
-            yield id, speaker, msgspec.json.encode([*checksums, _neighbors_checksum(listed)]).decode()
+            summed = msgspec.json.encode([*checksums, _neighbors_checksum(listed)]).decode()
+            yield id, speaker, summed, whole_id(id, recording)
 
 
 def _neighbors_checksum(neighbors: object) -> int:
@@ -133,10 +136,28 @@ def refuse_if_stored_whole(item: Utterance, spool: Spool, store: Store) -> None:
         )
 
 
+def unless_cut_before(
+    item: Utterance, spool: Spool, lists: Mapping[str, Removed], store: Store
+) -> Utterance | Rejected:
+    """For an input that is to stay whole. It would repeat the speech of its pieces, or bring back what was removed."""
+    if item.stored or item.start is not None or spool.is_stored(item.id):
+        return item
+    if spool.is_stored_in_pieces(item.id):
+        raise CorpusError(
+            f"{item.source} is the whole recording {item.id!r}, which {store} has in pieces. Append only new files, "
+            "or remove those pieces and append with --readmit."
+        )
+    is_removed = any(removed.digests and removed.has("id", item.piece(0, 0, 1).id) for removed in lists.values())
+    return _as_removed(item) if is_removed else item
+
+
+def whole_id(id: str, recording: str | None) -> str | None:
+    """The id that a piece's recording has when it is packed whole."""
+    return recording if recording and id.startswith(f"{recording}/") else None
+
+
 def _cut_from(item: Utterance | Rejected) -> str | None:
-    """The id that its recording has when it is packed whole."""
-    recording = item.recording if isinstance(item, Utterance) and item.start is not None else None
-    return recording if recording and item.id.startswith(f"{recording}/") else None
+    return whole_id(item.id, item.recording) if isinstance(item, Utterance) and item.start is not None else None
 
 
 def drop_namesakes(

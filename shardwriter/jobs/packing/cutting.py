@@ -19,7 +19,7 @@ from shardwriter.format.manifest import Manifest
 from shardwriter.format.removed import Removed
 from shardwriter.jobs.execution.progress import show_progress
 from shardwriter.jobs.execution.runner import Workers
-from shardwriter.jobs.packing.append import unless_removed
+from shardwriter.jobs.packing.append import unless_removed, whole_id
 from shardwriter.jobs.packing.audio_source import AudioSource
 from shardwriter.jobs.packing.hearing import Heard, Hearing, hear_each
 from shardwriter.jobs.packing.prepare import check_duration
@@ -139,7 +139,7 @@ class Segmenter:
                 continue
             fields = index.select(["id", "recording", "origin"]).to_pydict().values()
             for id, recording, origin in zip(*fields, strict=True):
-                name = recording if recording and id.startswith(f"{recording}/") else id
+                name = whole_id(id, recording) or id
                 if origin is not None and (name in origins or self.recordings.has(name)):
                     origins[name].add(origin)
         return origins

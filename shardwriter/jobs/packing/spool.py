@@ -33,7 +33,8 @@ _SCHEMA = """
     );
     CREATE INDEX spans ON inputs (recording_key) WHERE recording_key IS NOT NULL;
     CREATE TABLE utterances (pickled BLOB, size INTEGER, version BLOB, url TEXT, file_size INTEGER);
-    CREATE TABLE stored (id TEXT PRIMARY KEY, speaker TEXT, checksums TEXT) WITHOUT ROWID;
+    CREATE TABLE stored (id TEXT PRIMARY KEY, speaker TEXT, checksums TEXT, cut_from TEXT) WITHOUT ROWID;
+    CREATE INDEX pieces ON stored (cut_from) WHERE cut_from IS NOT NULL;
     CREATE TABLE placed (shard INTEGER, first INTEGER, members BLOB);
     CREATE INDEX shards ON placed (shard);
 """
@@ -79,9 +80,9 @@ class Spool:
         self._database.executescript(_SCHEMA)
         self._remote_versions = RemoteVersions(self._database)
 
-    def note_stored(self, samples: Iterable[tuple[str, str | None, str]]) -> None:
-        """Ids that the dataset already has, each with its speaker and its members' checksums."""
-        self._database.executemany("INSERT INTO stored VALUES (?, ?, ?)", samples)
+    def note_stored(self, samples: Iterable[tuple[str, str | None, str, str | None]]) -> None:
+        """Ids that the dataset has, each with its speaker, its members' checksums and the id that it was cut from."""
+        self._database.executemany("INSERT INTO stored VALUES (?, ?, ?, ?)", samples)
         self._has_stored = True
 
     def note_rejected(self, id: str, reason: str) -> None:
@@ -138,6 +139,10 @@ class Spool:
 
     def is_stored(self, id: str) -> bool:
         return bool(self._has_stored and self._database.execute("SELECT 1 FROM stored WHERE id = ?", (id,)).fetchone())
+
+    def is_stored_in_pieces(self, id: str) -> bool:
+        query = "SELECT 1 FROM stored WHERE cut_from = ?"
+        return bool(self._has_stored and self._database.execute(query, (id,)).fetchone())
 
     def has(self, id: str) -> bool:
         return bool(self._database.execute("SELECT 1 FROM inputs WHERE id = ?", (id,)).fetchone())

@@ -263,6 +263,19 @@ def test_an_append_cuts_only_the_new_recordings_as_the_others_were_cut(spoken, t
     assert append([Utterance("whole", corpus / "talk1.wav")]).rejected == {"duplicate": 1}
 
 
+def test_a_recording_that_was_cut_doesnt_come_again_whole(spoken, tmp_path):
+    corpus, out = write_talks(spoken, tmp_path / "corpus", [0, 1]), tmp_path / "out"
+    pack(corpus, out)
+    shardwriter.remove(out, where="recording == 'talk0'")
+    append = partial(pack, out=out, append=True, segment=False)
+    with pytest.raises(CorpusError, match=r"whole recording 'talk1', which .* has in pieces"):
+        append(corpus)
+    (corpus / "talk1.wav").rename(corpus / "talk2.wav")
+    assert append(corpus).rejected == {"removed": 1}
+    append(corpus, readmit=True)
+    assert [one.id for one in pieces(out)] == ["talk0", "talk1/0000", "talk1/0001", "talk2"]
+
+
 def test_an_append_that_is_stopped_after_its_commit_goes_on_to_its_end(spoken, tmp_path):
     corpus, out = write_talks(spoken, tmp_path / "corpus", [0]), tmp_path / "out"
     pack(corpus, out)
