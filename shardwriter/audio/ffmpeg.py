@@ -41,6 +41,7 @@ _PADDING_SECONDS, _PADDING_SAMPLES = 0.1, 3072
 # samples, sound is missing, and the time is logged. ld(0) is how far ahead the frame before was.
 _RETIME = "asetpts='if(N*gt(T-N/SR-ld(0),0.1),print(N/SR,24));st(0,T-N/SR);N/SR/TB'"
 _LEAP = re.compile(r"^\[warning\] (\d+\.\d+)$", re.MULTILINE)
+_FIRST_TIME = re.compile(r" n:0 pts:\S+ pts_time:(-?[\d.]+) ")
 # Containers that stamp each packet. For the others ffmpeg makes times up, and those leap in sound files too.
 _STAMPED = ("asf", "flv", "matroska", "mpegts")
 
@@ -106,10 +107,21 @@ def piped_recording(source: Path, least_seconds: float) -> Iterator[Recording]:
             run.kill()
 
 
+def sound_delay(source: Path) -> float:
+    """The seconds that a player shows before the sound begins. Spans count from the sound's first sample."""
+    _, log = _run(_sound(source).output("-", format="null", af="ashowinfo", aframes=1, copyts=None))
+    first, duration = _FIRST_TIME.search(log), _DURATION.search(log)
+    return float(first[1]) - float(duration[4] or 0) if first and duration else 0
+
+
 def _decoding(source: Path, target: str, **output: Any) -> Any:
+    return _sound(source).output(target, af=_RETIME, **output)
+
+
+def _sound(source: Path) -> Any:
     options = {"protocol_whitelist": "file", "format_whitelist": _CONTAINERS, "err_detect": "crccheck"}
     # The prefix keeps a name from being read as an option or a protocol.
-    return ffmpeg.input(f"file:{os.path.abspath(source)}", **options)["a:0"].output(target, af=_RETIME, **output)
+    return ffmpeg.input(f"file:{os.path.abspath(source)}", **options)["a:0"]
 
 
 def _require_no_faults(log: str) -> None:

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
+from shardwriter.audio.ffmpeg import sound_delay
 from shardwriter.corpora.durations import probe
 from shardwriter.corpora.names import ending_of, join, key_of, name_of, parent_of, some, split_ending
 from shardwriter.corpora.subtitles.captions import read_captions
@@ -15,8 +17,11 @@ from shardwriter.corpora.subtitles.turns import spoken
 from shardwriter.corpora.subtitles.whisper import is_whispers, read_whisper
 from shardwriter.corpora.tabular.json_rows import parse_record
 from shardwriter.corpora.tree.source import CorpusSource
-from shardwriter.errors import CorpusError, UsageError
+from shardwriter.errors import AudioError, CorpusError, UsageError
+from shardwriter.storage.urls import is_remote
 from shardwriter.utterance import Rejected, Utterance
+
+_LONGEST_DELAY_SECONDS = 0.25
 
 
 class _Reading(NamedTuple):
@@ -114,6 +119,13 @@ class Subtitles:
         file, track, cues = self._only(item, [self._read(folder, file) for file in fitting])
         if self._choice is None and (sign := translation_sign(file, track, self._language)):
             return lacking(f"{file.name} seems to be a translation, since {sign}. {_way_out([file])}")
+        # Whisper counts from the sound's start, and a player from the picture's. Captions may come from either.
+        if seconds is None and not file.is_json and (delay := _delay(str(item.audio))) > _LONGEST_DELAY_SECONDS:
+            detail = (
+                f"its sound starts {delay:.2f} s after its picture, and {file.name} may count from either. Extract the "
+                "sound with ffmpeg, adding -af aresample=async=1:first_pts=0 if the subtitles are in step in a player"
+            )
+            return [Rejected(item.id, item.source or "", "bad span", detail)]
         others = dict.fromkeys(filter(None, [*(other.name for other in files), transcript]))
         passed = f", and not {some(unread)}" if (unread := [name for name in others if name != file.name]) else ""
         ending = ".".join(file.tags)
@@ -134,6 +146,13 @@ class Subtitles:
             return any(pieces[0].speaker for pieces in reading.cues), any(cue.words for cue in reading.track.cues)
 
         return max(readings, key=knowledge)
+
+
+def _delay(path: str) -> float:
+    try:
+        return 0 if is_remote(path) else sound_delay(Path(path))
+    except AudioError:  # It is for the writer to report.
+        return 0
 
 
 def _way_out(files: list[SubtitleFile]) -> str:

@@ -1,5 +1,6 @@
 """Subtitles through a whole job."""
 
+import subprocess
 from itertools import groupby
 
 import numpy as np
@@ -16,6 +17,7 @@ from tests.support.batches import loader
 from tests.support.commands import run
 from tests.support.datasets import listing, rejected
 from tests.support.jobs import stop_after_shards
+from tests.support.sound import BUNDLED, FFMPEGS, use_ffmpeg
 from tests.support.speech import expected_rows
 
 BARE = {"codec": None, "phonemizer": None, "jobs": 1}
@@ -57,6 +59,18 @@ def test_the_samples_are_the_clips(form, joined, tmp_path):
     for position, (id, (start, *_, wave)) in enumerate(zip(sorted(records), clips, strict=True)):
         np.testing.assert_array_equal(decoded(audio[id]) * 2**15, wave)
         assert [records[id][name] for name in ("recording", "start", "position")] == ["talk", start, position]
+
+
+@pytest.mark.parametrize("ffmpeg", FFMPEGS)
+@pytest.mark.parametrize("ending", ["mkv", "mp4", "ts"])
+def test_a_video_whose_sound_starts_late_is_rejected(ending, ffmpeg, tmp_path, monkeypatch):
+    use_ffmpeg(ffmpeg, monkeypatch)
+    for name, delay in (("late", 1.5), ("prompt", 0)):
+        inputs = f"-f lavfi -i color=s=16x16:d=5 -itsoffset {delay} -f lavfi -i sine=d=4".split()
+        subprocess.run([BUNDLED, "-v", "error", *inputs, tmp_path / f"{name}.{ending}"], check=True)
+        write(tmp_path, {f"{name}.srt": srt((2, 4, "Hello."))})
+    late, prompt = shardwriter.read_corpus(tmp_path)
+    assert (late.id, late.reason, prompt.id) == ("late", "bad span", "prompt/0000")
 
 
 @pytest.mark.soak
