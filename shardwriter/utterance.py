@@ -132,7 +132,7 @@ class Utterance:
 
     def piece(self, position: int, start: float, end: float, **changes: Any) -> "Utterance":
         """A span of this recording, numbered from 0 in the order of time. It keeps no speaker that was guessed."""
-        own = {
+        own: dict[str, Any] = {
             "id": f"{self.id}/{position:04d}",
             "speaker": None if isinstance(self.speaker, FolderName) else self.speaker,
             # Without an offset, its times count from this file's start and not from that of a longer recording.
