@@ -29,7 +29,7 @@ class ClipTransform(DatasetTransform):
         if not isinstance(self.url, str | os.PathLike) or not os.fspath(self.url):
             raise UsageError(
                 f"{type(self).__name__} takes the path or URL of one packed dataset, not {self.url!r}. "
-                "`shardwriter pack FOLDER DATASET` makes one from a folder of audio files."
+                "`shardwriter pack FOLDER --out DATASET --layout folder --codec none` makes one from audio files."
             )
 
     def draw(self, selection: Selection, rows: Ints, random: Random) -> Draws:
@@ -37,6 +37,11 @@ class ClipTransform(DatasetTransform):
 
     def reads(self, draws: Draws) -> dict[str, Read]:
         return {"clip": Read(AUDIO, draws["row"])}
+
+
+def is_silent(wave: Wave) -> bool:
+    """A recorder's silence may lie beside 0."""
+    return bool(wave.min() == wave.max())
 
 
 def unchanged_by_silence(wave: Wave, item: TransformItem) -> Wave:

@@ -12,7 +12,14 @@ from stream.plan.arrays import Ints
 from stream.plan.random import Random
 from stream.recipes.base import Draws
 from stream.recipes.transforms.arguments import decibel_range
-from stream.recipes.transforms.clips import ClipTransform, energy, filter_margin, period, unchanged_by_silence
+from stream.recipes.transforms.clips import (
+    ClipTransform,
+    energy,
+    filter_margin,
+    is_silent,
+    period,
+    unchanged_by_silence,
+)
 from stream.recipes.transforms.transform import TransformItem
 
 
@@ -51,7 +58,7 @@ class Noise(ClipTransform):
 def _looped(item: TransformItem, first: int, count: int) -> Wave | None:
     """None for a silent clip."""
     clip = _stored(item, 0, item.drawn("clip_samples"))
-    if _is_silent(clip):
+    if is_silent(clip):
         return None
     return np.resize(np.roll(resample(clip, item.drawn("clip_rate"), item.sample_rate), -first), count)
 
@@ -74,15 +81,10 @@ def _crop(item: TransformItem, first: int, count: int) -> Wave | None:
     margin = filter_margin(rate, new_rate)
     start = max(begin - begin % period(rate, new_rate) - margin, 0)
     part = _stored(item, start, min(end + margin, item.drawn("clip_samples")))
-    if _is_silent(part[begin - start : end - start]):
+    if is_silent(part[begin - start : end - start]):
         return None
     return fit_length(resample(part, rate, new_rate)[first - start * new_rate // rate :], count)
 
 
 def _stored(item: TransformItem, first: int, stop: int) -> Wave:
     return decode_excerpt(item.member("clip") or b"", first, stop)
-
-
-def _is_silent(wave: Wave) -> bool:
-    """A recorder's silence may lie beside 0."""
-    return bool(wave.min() == wave.max())

@@ -112,9 +112,10 @@ def test_a_silent_crop_gives_way_to_a_part_with_sound(speech, tmp_path, rate, of
         assert hertz(np.pad(np.diff(added), len(added)), RATE) == pytest.approx(3000, rel=0.01)
 
 
+@pytest.mark.parametrize("offset", [0, -1 / 32_768])
 @pytest.mark.parametrize("kind", [Noise, Reverb])
-def test_a_silent_clip_changes_nothing_and_is_counted(speech, tmp_path, kind):
-    url, _ = packed(tmp_path, {"short": np.zeros(100), "long": (np.zeros(200_000), 44_100)})
+def test_a_silent_clip_changes_nothing_and_is_counted(speech, tmp_path, kind, offset):
+    url, _ = packed(tmp_path, {"short": np.zeros(100) + offset, "long": (np.zeros(200_000) + offset, 44_100)})
     opened = loader(speech[0], Waveform(augment=[kind(url)]))
     seen = items(opened)
     assert len({item[f"augment/{kind.__name__.lower()}/id"] for item in seen}) == 2
@@ -152,7 +153,7 @@ def test_reverb_refuses_a_dataset_of_noises(speech, noises):
     with pytest.raises(UsageError, match=r"noises.* has a clip of 40.0 s, which is too long .* where="):
         changed(speech[0], Reverb(noises[0]))
     assert changed(speech[0], Reverb(noises[0], where="duration < 1"))
-    assert changed(speech[0], Reverb(noises[0], max_seconds=40))
+    assert changed(speech[0], Reverb(noises[0], max_clip_seconds=40))
 
 
 @pytest.mark.parametrize("rate", [16_000, 22_050])
@@ -263,7 +264,7 @@ def test_lists_single_numbers_and_arrays_are_taken_alike():
         *((lambda bad=bad: Speed(bad), "from 0.25 to 4") for bad in [(), 0, (90, 110), {0.9, 1.1}, "0.9"]),
         *((lambda bad=bad: Bandlimit(bad), "such as rates=(8000,)") for bad in [8, (8000.5,), []]),
         *((lambda bad=bad: Reverb(bad), "one packed dataset") for bad in [["a", "b"], None, ""]),
-        (lambda: Reverb("r", max_seconds=0), "max_seconds must be a number above 0"),
+        (lambda: Reverb("r", max_clip_seconds=0), "max_clip_seconds must be a number above 0"),
     ],
 )
 def test_wrong_arguments_are_refused_with_an_example(make, words):

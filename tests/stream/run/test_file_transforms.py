@@ -118,6 +118,7 @@ def test_a_transform_of_ones_own_and_its_file_lie_beside_the_run_file(spoken_dat
         ("name = 'gain'\nprob = 50", "prob must be"),
         ("name = 'gain'\nprob = '0,5'", "prob must be"),
         ("name = 'gain'\nseed = 1", r"seed is an argument of the loader. Move it above \[recipe\]"),
+        ("name = 'reverb'\nurl = 'r'\nmax_seconds = 20", "max_seconds is an argument of the loader"),
         ("name = 'gain'\nstretch_prob = 1", r"stretch_prob is an argument of the recipe. Move it right under"),
         ("name = 'absent_module:Mine'", "The transform's module absent_module can't be imported"),
         ("name = 'stream:Waveform'", "derives from stream.Transform"),
