@@ -65,6 +65,7 @@ def _resampled(blocks: Iterable[tuple[Wave, int]]) -> Iterator[tuple[Wave, bool]
 
 @cache
 def _session() -> Any:
+    require_extra("prepare", "Detecting speech", "silero_vad", "onnxruntime")
     stop_telemetry()
     import onnxruntime
 

@@ -12,7 +12,7 @@ from shardwriter.format.index import METADATA_PREFIX
 from shardwriter.format.manifest import Column
 from shardwriter.format.members import ALIGNMENT, AUDIO, JSON
 from shardwriter.jobs.columns.alignment import Alignments, phonemizers_of, with_word_ends
-from shardwriter.jobs.columns.kind import Draft, Made, Plan
+from shardwriter.jobs.columns.kind import Draft, Made, Plan, wherever_its_model_lies
 from shardwriter.jobs.execution.encoding import ModelRunner, Unencoded
 from shardwriter.jobs.transaction.recovery import OpenDataset
 from shardwriter.listening.aligner import LEAST_FIT, Aligned, Aligner
@@ -51,6 +51,10 @@ class ForcedAlignments(Alignments):
     @classmethod
     def fields_of(cls, column: Column) -> Mapping[str, pa.DataType]:
         return {f"{METADATA_PREFIX}{(column.settings or {}).get('score')}": pa.float64()}
+
+    @classmethod
+    def origin(cls, column: Column) -> Column:
+        return wherever_its_model_lies(super().origin(column))
 
     @classmethod
     def again(cls, dataset: OpenDataset, name: str, device: str) -> Plan | None:

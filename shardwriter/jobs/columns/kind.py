@@ -82,6 +82,11 @@ class Draft(Encodable):
         return members
 
 
+def wherever_its_model_lies(column: Column) -> Column:
+    """For an `origin`. The recorded version tells the model, whose folder may have moved."""
+    return column.replace(settings={name: value for name, value in (column.settings or {}).items() if name != "model"})
+
+
 class Written(NamedTuple):
     """A column in all of a dataset's `shards`, at a commit. `symbols` are those of the job's own samples."""
 

@@ -17,7 +17,7 @@ from shardwriter.format.forms import FORMS
 from shardwriter.format.index import METADATA_PREFIX
 from shardwriter.format.manifest import Column
 from shardwriter.format.members import AUDIO, JSON, TEXT_MODEL, TRANSCRIPT
-from shardwriter.jobs.columns.kind import ColumnKind, Draft, Made, Plan, Written
+from shardwriter.jobs.columns.kind import ColumnKind, Draft, Made, Plan, Written, wherever_its_model_lies
 from shardwriter.jobs.execution.encoding import ModelRunner, Unencoded
 from shardwriter.jobs.transaction.recovery import OpenDataset
 from shardwriter.listening.checkpoint import Checkpoint
@@ -80,6 +80,10 @@ class Transcripts(ColumnKind):
         return column.replace(statistics=dict(sorted(faults.items())) or None)
 
     @classmethod
+    def origin(cls, column: Column) -> Column:
+        return wherever_its_model_lies(super().origin(column))
+
+    @classmethod
     def again(cls, dataset: OpenDataset, name: str, device: str) -> Plan | None:
         plan = super().again(dataset, name, device)
         return plan.kind.plan(name) if plan and isinstance(plan.kind, cls) else None
@@ -129,7 +133,7 @@ def plan_transcripts(dataset: OpenDataset, name: str | None, model: str | Path, 
     earlier = (Checkpoint(own["model"], own["version"]) for own in stored.values() if own.get("model") == str(model))
     checkpoint = Checkpoint.named(model, next(earlier, None))
     Recogniser(checkpoint).require_usable()
-    chosen = {"model": checkpoint.source, "version": checkpoint.version, "language": language}
+    chosen = {"version": checkpoint.version, "language": language}
     name = name or next((other for other, own in stored.items() if chosen.items() <= own.items()), None)
     if name is None:
         is_free = TRANSCRIPT not in manifest.columns and METADATA_PREFIX + _CER not in manifest.catalog

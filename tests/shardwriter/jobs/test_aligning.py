@@ -172,6 +172,14 @@ def test_each_sample_gets_its_own_result_and_appended_ones_do_too(alone, seeded,
     assert_own_scores(out, seeded)
 
 
+def test_a_model_whose_folder_has_moved_completes_its_column(out, seeded, tmp_path):
+    shardwriter.add(out, align=shutil.copytree(seeded, tmp_path / "gone"), jobs=1)
+    shutil.rmtree(tmp_path / "gone")
+    assert "lack alignment until" in str(shardwriter.pack(utterances(2, "new"), out, append=True, jobs=1))
+    assert shardwriter.add(out, align=seeded, jobs=1).samples == 2
+    assert_own_scores(out, seeded)
+
+
 def test_a_stopped_job_resumes_and_parts_give_the_same(alone, out, unaligned, seeded, tmp_path):
     stop_after_shards(2, lambda: shardwriter.add(out, align=seeded, jobs=1))
     assert len(finished_shards(out)) == 2

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from dataclasses import replace
 
 import jiwer
@@ -13,6 +14,7 @@ import shardwriter
 import stream
 from shardwriter import Utterance
 from shardwriter.errors import ModelError, UsageError
+from shardwriter.listening import detector
 from tests.shardwriter.jobs.editing.corpus import catalog, manifest, members
 from tests.support.commands import run
 from tests.support.datasets import listing
@@ -163,6 +165,21 @@ def test_a_second_model_replaces_nothing_and_has_its_own_field(out, tmp_path):
     assert matching(out, "second_1_5_cer > 0") == set(before)
     with pytest.raises(UsageError, match="made another way"):
         transcribe(out, second, name="transcript")
+
+
+def test_a_model_in_another_folder_is_no_second_model(out, model, tmp_path):
+    with pytest.raises(UsageError, match="already has the column transcript"):
+        transcribe(out, shutil.copytree(model, tmp_path / "moved"))
+
+
+def test_an_append_without_the_extra_says_so_and_makes_its_other_columns(out, utterances, monkeypatch):
+    shardwriter.add(out, score="levels", jobs=1)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    detector._session.cache_clear()
+    summary = str(shardwriter.pack(utterances[6:], out, append=True, jobs=1))
+    assert "lack transcript until" in summary
+    assert "pip install '.[prepare]'" in summary
+    assert "levels to 2 samples" in summary
 
 
 def test_a_corpus_keeps_its_own_cer(utterances, model, tmp_path):
