@@ -38,8 +38,8 @@ class CutSummary:
             yield f"Cuts within speech, which had no pause: {self.cuts_within_speech:,}"
         if self.without_speaker:
             yield (
-                f"Recordings without a speaker: {self.without_speaker:,}. Prompts need one, "
-                "which --speaker or `shardwriter update` gives."
+                f"Recordings without a speaker: {self.without_speaker:,}. For prompts in a target's own voice, "
+                "give them one with --speaker or `shardwriter update`."
             )
         if self.left_whole:
             yield f"Not cut, having a text, a span or codes, or being a dataset's samples: {self.left_whole:,}"
