@@ -190,7 +190,7 @@ def test_limits_on_an_utterance(tmp_path, monkeypatch):
     ]
     pack_coded(given, tmp_path, max_rejected=1)
     assert {id: line["detail"] for id, line in rejected(tmp_path).items()} == {
-        "long": "longer than --max-seconds, which is 600. --segment cuts a recording that has no text at its pauses",
+        "long": "longer than --max-seconds, which is 600",
         "large": "its json takes 10,110 bytes, and the limit is 10,000",
         "deep": "its metadata nests deeper than 64 levels",
     }

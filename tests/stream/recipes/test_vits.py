@@ -186,9 +186,9 @@ class Louder(stream.Transform):
         return 4 * wave
 
 
-def test_the_spectrogram_is_that_of_the_changed_and_clipped_audio(hellos):
+def test_the_spectrogram_is_that_of_the_changed_audio_turned_down_to_full_scale(hellos):
     (batch,) = loader(hellos, Vits(phonemes_column="vits", augment=[Louder()]))
-    wave = (4 * tone(1, 440, RATE)).clip(-1, 1)
+    wave = tone(1, 440, RATE) / np.abs(tone(1, 440, RATE)).max()
     np.testing.assert_allclose(batch["audios"][0, 0, :RATE], wave, atol=1e-5)
     spectrum = librosa.stft(np.pad(wave, 384, "reflect"), n_fft=1024, hop_length=256, center=False)
     np.testing.assert_allclose(batch["spectrograms"][0], np.abs(spectrum), atol=2e-3)
