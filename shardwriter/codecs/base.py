@@ -10,6 +10,7 @@ from typing import Any, overload
 import torch
 from msgspec import UNSET
 
+from shardwriter.codecs.bars import without_progress_bars
 from shardwriter.codecs.device import default_device, full_precision, is_out_of_memory, to_device
 from shardwriter.codecs.limits import Limits
 from shardwriter.codecs.load import load_codec
@@ -169,22 +170,14 @@ def _as_tensor(values: Any) -> torch.Tensor:
 
 def library_model(kind: Any, config: Any, weights: Weights, tensors: Mapping[str, torch.Tensor] | None = None) -> Any:
     """A transformers model, built without its progress bar and without touching the trainer's random state."""
-    from transformers.utils import logging
-
-    had_bar = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            model, report = kind.from_pretrained(
-                None,
-                config=config,
-                state_dict=dict(tensors or weights.tensors),
-                dtype=torch.float32,
-                output_loading_info=True,
-            )
-    finally:
-        if had_bar:
-            logging.enable_progress_bar()
+    with without_progress_bars(), torch.random.fork_rng(devices=[]):
+        model, report = kind.from_pretrained(
+            None,
+            config=config,
+            state_dict=dict(tensors or weights.tensors),
+            dtype=torch.float32,
+            output_loading_info=True,
+        )
     if report["missing_keys"]:
         lacking = min(report["missing_keys"])
         raise CodecError(f"{weights.origin} is incomplete: it lacks {lacking!r}. Use the whole checkpoint.")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shardwriter.codecs.bars import without_progress_bars
 from shardwriter.codecs.names import is_path
 from shardwriter.errors import ModelError, first_line
 
@@ -90,15 +91,13 @@ def quietly() -> Iterator[None]:
     """Without the bars and reports that transformers would print in every worker."""
     from transformers.utils import logging
 
-    had_bar, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
-    logging.disable_progress_bar()
+    verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:
-        yield
+        with without_progress_bars():
+            yield
     finally:
         logging.set_verbosity(verbosity)
-        if had_bar:
-            logging.enable_progress_bar()
 
 
 def _download(repository: str, commit: str | None, may_be_pickled: bool) -> Path:

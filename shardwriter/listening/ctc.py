@@ -10,9 +10,10 @@ from transformers import AutoFeatureExtractor, AutoModelForCTC
 
 from shardwriter.audio.decode import Wave
 from shardwriter.codecs.device import full_precision
+from shardwriter.codecs.ragged import length_sorted_groups
 from shardwriter.errors import ModelError
 from shardwriter.listening.checkpoint import Pretrained
-from shardwriter.listening.model import in_batches, length_batches
+from shardwriter.listening.model import in_batches
 
 # Models are trained on no more, and attention costs the square.
 _WINDOW_SECONDS, _CONTEXT_SECONDS = 30, 2
@@ -49,7 +50,7 @@ class CtcModel:
     def __call__(self, waves: list[Wave]) -> list[Logits]:
         windows = [self._windows(len(wave)) for wave in waves]
         pieces = [wave[one.first : one.last] for wave, own in zip(waves, windows, strict=True) for one in own]
-        batches = length_batches(list(map(len, pieces)), self._capacity, self._least_fill)
+        batches = length_sorted_groups(list(map(len, pieces)), self._capacity, self._least_fill)
         heard = iter(in_batches(batches, lambda batch: self._run([pieces[place] for place in batch])))
         return [self._joined(own, list(islice(heard, len(own)))) for own in windows]
 

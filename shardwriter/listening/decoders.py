@@ -11,10 +11,11 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from shardwriter.audio.decode import Wave
 from shardwriter.audio.resample import resample
+from shardwriter.codecs.ragged import length_sorted_groups
 from shardwriter.errors import ModelError
 from shardwriter.listening.checkpoint import Pretrained
 from shardwriter.listening.ctc import CtcModel
-from shardwriter.listening.model import in_batches, length_batches
+from shardwriter.listening.model import in_batches
 from shardwriter.listening.transcript import CUT_OFF, SAMPLE_RATE, UNKNOWN_LANGUAGE, UNSURE, Transcript
 from shardwriter.text.language_codes import WHISPER_CODES, whisper_codes
 
@@ -149,7 +150,7 @@ class SequenceToSequence(_Generating):
     @torch.inference_mode()
     def transcribe(self, waves: list[Wave], languages: list[str | None]) -> list[Transcript]:
         capacity = self._batch_size * _WHISPER_SECONDS * SAMPLE_RATE // 2
-        batches = length_batches(list(map(len, waves)), capacity, self._least_fill)
+        batches = length_sorted_groups(list(map(len, waves)), capacity, self._least_fill)
         return in_batches(batches, lambda batch: self._batch([waves[place] for place in batch]))
 
     def _batch(self, waves: list[Wave]) -> list[Transcript]:

@@ -19,13 +19,6 @@ class Model(Protocol):
     def load(self, device: str) -> Listener: ...
 
 
-def length_batches(lengths: Sequence[int], capacity: int, least_fill: float = 0) -> list[list[int]]:
-    """Places, longest first. A batch's count x longest is within `capacity`, unless it has one item."""
-    from shardwriter.codecs.ragged import length_sorted_groups  # It imports torch.
-
-    return length_sorted_groups(lengths, capacity, least_fill)
-
-
 def in_batches(batches: Sequence[list[int]], run: Callable[[list[int]], Sequence[_Result]]) -> list[_Result]:
     """`run` gives a result for each place of a batch. They come back in the order of the places."""
     results = {place: result for batch in batches for place, result in zip(batch, run(batch), strict=True)}

@@ -6,15 +6,15 @@ from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from shardwriter.text.scripts import UNSPACED_LETTERS
 from shardwriter.text.tags import without_tags
 
 # Stands for whatever is said for a number, a sign or letters that the model lacks.
 UNSPELT = -1
 _UNKNOWN = "\0"
 # In scripts that have no spaces, each character is a word.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|(?:(?!--)[^\s—–…{_UNSPACED}])+")
-_UNSPACED_WORD = re.compile(f"[{_UNSPACED}]")
+_WORD = re.compile(rf"[{UNSPACED_LETTERS}]|(?:(?!--)[^\s—–…{UNSPACED_LETTERS}])+")
+_UNSPACED_WORD = re.compile(f"[{UNSPACED_LETTERS}]")
 _SPOKEN_SIGNS = "%‰&@#§+=×÷°"
 # They choose how an emoji or a character is drawn.
 _SELECTORS = re.compile("[\ufe00-\ufe0f\u20e3\U000e0100-\U000e01ef]")

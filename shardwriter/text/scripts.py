@@ -3,6 +3,8 @@
 import unicodedata
 from functools import cache
 
+# Kana and Han, which have no spaces between words, as ranges for a regular expression.
+UNSPACED_LETTERS = "\u3040-\u30ff\u3400-\u9fff"
 # Scripts go by the first word of their letters' Unicode names. Every voice reads Latin.
 _VOICES = {
     "ARABIC": "ar fa sd ug ur",

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
+from shardwriter.text.scripts import UNSPACED_LETTERS
 from shardwriter.utterance import Alignment
 
 SILENCE, NOISE = "[SILENCE]", "[NOISE]"
@@ -32,8 +33,7 @@ PAUSES = (SILENCE, *_MARKS)
 FIXED_TOKENS = (*PAUSES, NOISE, *sorted(_ARPABET.values()))
 
 # Scripts that have no spaces are compared character by character.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"([{_UNSPACED}]|[^\W_{_UNSPACED}]+)")
+_WORD = re.compile(rf"([{UNSPACED_LETTERS}]|[^\W_{UNSPACED_LETTERS}]+)")
 # A shorter gap inside a word is a slip of the hand or of rounding.
 _LEAST_GAP = 0.001
 
